@@ -1,0 +1,1 @@
+"""Downstream servers: connections, the tool catalog and presets. Knows nothing of steps."""

@@ -1,0 +1,35 @@
+"""The `onceward` command. Each subcommand is a module of `commands`, imported only when it is used."""
+
+import importlib
+import pkgutil
+import sys
+
+import click
+
+from onceward.cli import commands
+from onceward.policy.values import InputError, visible
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="onceward")
+def onceward() -> None:
+    """Stand between an agent and its MCP servers, so that each write happens once."""
+
+
+def main() -> None:
+    try:
+        onceward(prog_name="onceward")
+    except InputError as error:
+        click.echo("onceward: " + "\n".join(map(visible, str(error).splitlines())), err=True)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Fault injection, grading and the demo helpdesk."""

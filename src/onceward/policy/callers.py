@@ -1,0 +1,23 @@
+"""Who is calling or deciding."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    tenant: str
+    principal: str
+    roles: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    """A person who approves, denies or resolves."""
+
+    name: str
+    via: str
+    """`client`, `cli` or `console`."""
+    tenant: str | None = None
+    """None for whoever can open the store, who acts in every tenant."""
+    roles: frozenset[str] | None = None
+    """None where nobody was authenticated, so that no role can be proven."""

@@ -1,0 +1,142 @@
+"""CEL expressions and `{{ ... }}` templates. The only module that knows the CEL library."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from onceward.policy.values import encode
+
+T = TypeVar("T")
+Scope = Mapping[str, Any]
+
+MAX_LENGTH = 4000
+_PATH = re.compile(r"[a-z_]+(\.[A-Za-z_]\w*)*", re.ASCII)
+_HOLE = re.compile(r"\{\{(.+?)\}\}(?!\})", re.DOTALL)
+_LITERAL = re.compile(r'"(?:\\.|[^"\\])*"' r"|'(?:\\.|[^'\\])*'")
+_NAME = re.compile(r"(?<![\w.])[a-z_]+\b")
+# The library cuts a string at its first NUL, which would hide the rest from a rule. A noncharacter stands in.
+_NUL = "\U0010fffe"
+
+
+class ExpressionError(ValueError):
+    """An expression that does not compile, fails, or gives the wrong type."""
+
+
+def check(source: str, variables: frozenset[str]) -> str:
+    """Return the expression, less any braces around it, if it compiles with just these variables."""
+    source = source.strip()
+    if (hole := _HOLE.match(source)) and hole.end() == len(source):
+        source = hole[1].strip()
+    if len(source) > MAX_LENGTH:
+        raise ExpressionError(f"an expression may have at most {MAX_LENGTH} characters")
+    if not (_PATH.fullmatch(source) and source.partition(".")[0] in variables):
+        _compile(source, variables)
+    return source
+
+
+@cache
+def names(source: str) -> frozenset[str]:
+    """The bare names in an expression: its variables, and some of its functions."""
+    return frozenset(_NAME.findall(_LITERAL.sub("", source)))
+
+
+def evaluate(source: str, scope: Scope) -> Any:
+    if _PATH.fullmatch(source) and source.partition(".")[0] in scope:
+        return _follow(source, scope)
+    data = {name: scope[name] for name in names(source) if name in scope}
+    try:
+        value = _compile(source, frozenset(data)).eval(data=_map_text(data, lambda text: text.replace("\0", _NUL)))
+        if value.type().name() == "ERROR":
+            raise ExpressionError(f"`{source}` failed: {value.plain_value()[:200]}")
+        return _map_text(value.plain_value(), lambda text: text.replace(_NUL, "\0"))
+    except RuntimeError as error:
+        raise ExpressionError(f"`{source}` failed: {error}") from error
+
+
+def typed(source: str, scope: Scope, kind: type[T]) -> T:
+    value = evaluate(source, scope)
+    if type(value) is not kind:
+        raise ExpressionError(f"`{source}` gave {type(value).__name__}, not {kind.__name__}")
+    return value
+
+
+def number(source: str, scope: Scope) -> float:
+    value = evaluate(source, scope)
+    if type(value) not in (int, float) or not 0 <= value < 1e300:
+        raise ExpressionError(f"`{source}` did not give a number of zero or more")
+    return float(value)
+
+
+def holds(source: str, scope: Scope, *, on_failure: bool) -> bool:
+    """Evaluate a condition. The caller says which branch is the strict one."""
+    try:
+        return typed(source, scope, bool)
+    except ExpressionError:
+        return on_failure
+
+
+def holes(template: object) -> Iterator[str]:
+    """The expressions in a template."""
+    if isinstance(template, str):
+        yield from (source.strip() for source in _HOLE.findall(template))
+    elif isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from holes(item)
+
+
+def render(template: T, scope: Scope) -> T:
+    """Fill a template. A hole that is a whole value keeps its type; one inside text becomes text."""
+
+    def fill(text: str) -> Any:
+        if (hole := _HOLE.match(text)) and hole.end() == len(text):
+            return evaluate(hole[1].strip(), scope)
+        return _HOLE.sub(lambda hole: as_text(evaluate(hole[1].strip(), scope)), text)
+
+    filled: T = _map_text(template, fill, keys=False)
+    return filled
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else encode(value)
+
+
+def _follow(path: str, scope: Scope) -> Any:
+    """Plain paths bypass CEL, whose integers end at 64 bits."""
+    value: Any = scope
+    for name in path.split("."):
+        if not isinstance(value, Mapping) or name not in value:
+            raise ExpressionError(f"`{path}` failed: there is no `{name}`")
+        value = value[name]
+    return value
+
+
+def _map_text(value: Any, change: Callable[[str], Any], *, keys: bool = True) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {
+            _map_text(name, change) if keys else name: _map_text(item, change, keys=keys)
+            for name, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_map_text(item, change, keys=keys) for item in value]
+    if value is None or isinstance(value, int | float):
+        return value
+    raise ExpressionError(f"{type(value).__name__} is not a JSON value")
+
+
+@cache
+def _compile(source: str, variables: frozenset[str]) -> Any:
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
+
+    environment = cel.NewEnv(
+        variables=dict.fromkeys(variables, cel.Type.DYN),
+        extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional(), ext_bindings.ExtBindings()],
+    )
+    try:
+        return environment.compile(source)
+    except RuntimeError as error:
+        cause = re.sub(r"^.*?<input>:[-\d]+:[-\d]+: | \(in container ''\)", "", str(error).partition("\n")[0])
+        raise ExpressionError(f"`{source}`: {cause} (variables here: {', '.join(sorted(variables))})") from None

@@ -1,0 +1,63 @@
+"""What became of one request to a downstream server."""
+
+import json
+from dataclasses import dataclass
+
+from onceward.policy.values import Json
+
+
+@dataclass(frozen=True, slots=True)
+class NeverSent:
+    """Provably, no complete request left this process."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """The MCP endpoint turned the request away with HTTP 401, 403 or 429 before any tool saw it."""
+
+    reason: str
+    status: int
+    retry_after: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Silent:
+    """The request may have arrived, and no answer will come."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """A JSON-RPC response as it came: a result, or else an error."""
+
+    result: Json | None = None
+    error: Json | None = None
+
+    @property
+    def is_error(self) -> bool:
+        return self.result is None or bool(self.result.get("isError"))
+
+    @property
+    def text(self) -> str:
+        if self.result is None:
+            return str((self.error or {}).get("message") or "")
+        content = self.result.get("content")
+        blocks = content if isinstance(content, list) else []
+        return "\n".join(str(block["text"]) for block in blocks if isinstance(block, dict) and "text" in block)
+
+    def variables(self) -> Json:
+        """What an expression sees of this reply."""
+        text = self.text
+        value = (self.result or {}).get("structuredContent")
+        if value is None:
+            try:
+                value = json.loads(text)
+            except (ValueError, RecursionError):
+                value = None
+        return {"text": text, "result": value, "is_error": self.is_error, "error": self.error}
+
+
+Reply = NeverSent | Rejected | Silent | Answered

@@ -1,0 +1,1 @@
+"""One step's life, from a call to its answer. Knows nothing of transports."""

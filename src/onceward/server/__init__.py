@@ -1,0 +1,1 @@
+"""The MCP front: transports, who the caller is, and what is relayed."""
