@@ -20,4 +20,4 @@ class Operator:
     tenant: str | None = None
     """None for whoever can open the store, who acts in every tenant."""
     roles: frozenset[str] | None = None
-    """None where nobody was authenticated, so that no role can be proven."""
+    """None for whoever can open the store, who holds every role."""

@@ -12,7 +12,7 @@ _PART = r"(\d+(?:\.\d+)?) ?(ms|min|s|m|h|d) ?"
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 def seconds(value: object) -> float:

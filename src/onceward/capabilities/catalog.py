@@ -1,0 +1,148 @@
+"""The tools of all downstream servers, under the names and terms that callers get."""
+
+import difflib
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from onceward.capabilities.downstream import TOOLS_CHANGED, Downstream
+from onceward.policy import expressions, schemas, terms
+from onceward.policy.config import Config, is_glob, matches
+from onceward.policy.contracts import Contract, overlaid
+from onceward.policy.schemas import Schema
+from onceward.policy.terms import Terms
+from onceward.policy.values import InputError, Json, digest, encode, fingerprint
+
+log = logging.getLogger(__name__)
+
+MAX_NAME = 64
+RESERVED = "onceward_"
+# At this similarity `create_tiket` names `create_ticket`, and `close_ticket` does not.
+NEAR_MISS = 0.86
+
+
+class Listed:
+    """One downstream tool."""
+
+    def __init__(self, catalog: "Catalog", server: Downstream, source: Json) -> None:
+        self._config = catalog.config
+        self._realm = catalog.realm
+        self.server = server
+        self.source = source
+        self.name: str = source["name"]
+        self.listed_name = self.name
+        self.namespace = catalog.namespace(server)
+        self.route = catalog.route(server)
+        self.input = Schema(source.get("inputSchema"))
+        self._entries = catalog.config.contracts_for(server.name, self.name)
+        self._cases: dict[int, Terms] = {}
+
+    @cached_property
+    def terms(self) -> Terms:
+        return self._resolve()
+
+    def terms_for(self, arguments: Json) -> Terms:
+        """The terms for one call. A case whose condition fails does not apply."""
+        for index, case in enumerate(self.terms.contract.cases):
+            if expressions.holds(case.when, {"args": arguments}, on_failure=False):
+                if index not in self._cases:
+                    self._cases[index] = self._resolve((self.name, overlaid(Contract(), case)))
+                return self._cases[index]
+        return self.terms
+
+    def _resolve(self, *more: tuple[str, Contract]) -> Terms:
+        hints = self.source.get("annotations")
+        return terms.resolve(self._config, self._realm, [*self._entries, *more], hints if type(hints) is dict else {})
+
+    @cached_property
+    def hidden(self) -> bool:
+        """Callers can neither see nor call it, though contracts may use it."""
+        config = self.server.config
+        allowed = config.allow is None or any(fnmatchcase(self.name, glob) for glob in config.allow)
+        return not allowed or any(fnmatchcase(self.name, glob) for glob in config.deny) or self.terms.mode == "deny"
+
+    @cached_property
+    def definition(self) -> Json:
+        listed = self.source | {"name": self.listed_name, "inputSchema": schemas.listed_input(self.input, self.terms)}
+        if self.terms.mode != "read" and (output := schemas.listed_output(listed.pop("outputSchema", None))):
+            listed["outputSchema"] = output
+        return listed
+
+
+class Catalog:
+    def __init__(self, config: Config, servers: Sequence[Downstream], *, home: str | None) -> None:
+        """`home` is the namespace to use in the default store, and None with an explicit one."""
+        self.config = config
+        self.servers = {server.name: server for server in servers}
+        self.realm = config.namespace or home or ""
+        self._by_server: dict[str, dict[str, Listed]] = {}
+        self._by_name: dict[str, Listed] = {}
+        for server in servers:
+            server.listeners.insert(0, self._notified)
+            self._index(server)
+
+    def namespace(self, server: Downstream) -> str:
+        return self.realm or server.name
+
+    def route(self, server: Downstream) -> str:
+        return fingerprint(self.namespace(server), server.name, server.target)[:16]
+
+    def prefix(self, server: str) -> str:
+        given = self.servers[server].config.prefix
+        return given if given is not None else f"{server}_" if len(self.servers) > 1 else ""
+
+    def __iter__(self) -> Iterator[Listed]:
+        return iter(self._by_name.values())
+
+    def find(self, listed_name: str) -> Listed | None:
+        return self._by_name.get(listed_name)
+
+    def named(self, server: str, name: str) -> Listed | None:
+        """A tool as a contract names it: `NAME` on this server, or `SERVER/NAME`."""
+        other, _, rest = name.partition("/")
+        return self._by_server.get(server, {}).get(name) or self._by_server.get(other, {}).get(rest)
+
+    def check(self) -> None:
+        """Report contracts that match no tool, and refuse one that looks like a slip for a real tool's name."""
+        tools = [tool for named in self._by_server.values() for tool in named.values()]
+        spellings = {
+            spelling.lower(): tool
+            for tool in tools
+            if not any(not is_glob(pattern) for pattern, _ in self.config.contracts_for(tool.server.name, tool.name))
+            for spelling in (tool.name, tool.listed_name, f"{tool.server.name}/{tool.name}")
+        }
+        silent = [name for name, server in self.servers.items() if not server.info]
+        for pattern in self.config.tools:
+            if any(matches(pattern, tool.server.name, tool.name) for tool in tools):
+                continue
+            near = [] if is_glob(pattern) else difflib.get_close_matches(pattern.lower(), spellings, 1, NEAR_MISS)
+            if near and pattern.partition("/")[0] not in silent:
+                tool = spellings[near[0]]
+                meant = tool.name if len(self.servers) == 1 else f"{tool.server.name}/{tool.name}"
+                raise InputError(f"there is a contract for `{pattern}` but no such tool; did you mean `{meant}`?")
+            log.warning("the contract for `%s` matches no tool that is listed now", pattern)
+
+    def _notified(self, server: Downstream, method: str, params: Json) -> None:
+        if method == TOOLS_CHANGED:
+            self._index(server)
+
+    def _index(self, server: Downstream) -> None:
+        sources = [tool for tool in server.tools if isinstance(tool.get("name"), str)]
+        self._by_server[server.name] = {source["name"]: Listed(self, server, source) for source in sources}
+        # A name stays with the tool that has it, so that a server which joins late cannot take another's calls.
+        owners = {(tool.server.name, tool.name): name for name, tool in self._by_name.items()}
+        shown = [tool for name in self.servers for tool in self._by_server.get(name, {}).values() if not tool.hidden]
+        taken = {owners.get((tool.server.name, tool.name)) for tool in shown}
+        for tool in shown:
+            tool.listed_name = owners.get((tool.server.name, tool.name)) or self._free_name(tool, taken)
+            taken.add(tool.listed_name)
+        self._by_name = {tool.listed_name: tool for tool in shown}
+
+    def _free_name(self, tool: Listed, taken: set[str | None]) -> str:
+        prefix = self.prefix(tool.server.name)
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", prefix + tool.name) if prefix else tool.name
+        if name in taken or name.startswith(RESERVED) or (prefix and len(name) > MAX_NAME):
+            return f"{name[: MAX_NAME - 9]}_{digest(encode([tool.server.name, tool.name]))[:8]}"
+        return name

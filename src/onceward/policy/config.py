@@ -1,0 +1,111 @@
+"""The whole configuration, and which contracts apply to a tool."""
+
+import base64
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self, get_args
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+
+from onceward.policy.contracts import Approval, ApprovalRule, Contract, Vias, overlaid
+from onceward.policy.fields import Count, Duration, Model, Names, listed
+from onceward.policy.limits import Limits, Risk, RunLimits
+from onceward.policy.servers import ServerConfig
+
+Announcement = Literal["approval_requested", "escalated", "duplicate_detected", "follow_up"]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+
+
+class Webhook(Model):
+    url: str
+    secret: str | None = None
+    format: Literal["standard", "slack"] = "standard"
+    events: Annotated[list[Announcement], BeforeValidator(listed)] = list(get_args(Announcement))
+    max_attempts: Count = 12
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        if (parts := urlsplit(url)).scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("expected an http:// or https:// URL")
+        return url
+
+    @property
+    def signing_key(self) -> bytes:
+        return base64.b64decode((self.secret or "").removeprefix("whsec_"), validate=True)
+
+    @model_validator(mode="after")
+    def _can_sign(self) -> Self:
+        try:
+            usable = len(self.signing_key) >= 24
+        except ValueError:
+            usable = False
+        if not usable and (self.secret or self.format == "standard"):
+            raise ValueError("`secret` must be 24 or more random bytes in base64; `openssl rand -base64 32` makes one")
+        return self
+
+
+class Approvals(Model):
+    """Defaults for every approval, and the risk classes that need one."""
+
+    risk: dict[Risk, ApprovalRule] = {}
+    expires: Duration = 2 * 86400
+    via: Vias = ["client", "cli", "console"]
+
+
+class Config(Model):
+    servers: dict[Name, ServerConfig] = {}
+    tools: dict[str, Contract] = {}
+    store: str | None = None
+    namespace: str | None = None
+    tenant: str = "local"
+    principal: str | None = None
+    console_url: str | None = None
+
+    repeat_window: Duration = 600
+    reply_within: Duration = 30
+    drain: Duration = 10
+    keep: Duration = 30 * 86400
+    max_concurrent_retries: Count = 8
+
+    approval: Approvals = Approvals.model_construct()
+    limits: Limits | None = None
+    runs: RunLimits | None = None
+    notify: dict[Name, Webhook] = {}
+    hooks: Names = []
+    hook_timeout: Annotated[Duration, Field(gt=0)] = 10
+
+    def contracts_for(self, server: str, tool: str) -> list[tuple[str, Contract]]:
+        """The entries that match a tool, from the least specific to the most."""
+        found = [(pattern, contract) for pattern, contract in self.tools.items() if matches(pattern, server, tool)]
+        return sorted(found, key=lambda entry: _specificity(entry[0]))
+
+
+def is_glob(pattern: str) -> bool:
+    return any(mark in pattern for mark in "*?[")
+
+
+def matches(pattern: str, server: str, tool: str) -> bool:
+    """Whether `NAME`, `SERVER/NAME` or a glob of either names this tool."""
+    return fnmatchcase(tool, pattern) or ("/" in pattern and fnmatchcase(f"{server}/{tool}", pattern))
+
+
+def _specificity(pattern: str) -> tuple[bool, int, bool, bool]:
+    server, _, name = pattern.rpartition("/")
+    return not is_glob(name), len(name.replace("*", "")), bool(server) and not is_glob(server), bool(server)
+
+
+def with_flags(
+    config: Config, read: Iterable[str] = (), repeatable: Iterable[str] = (), approve: Iterable[str] = ()
+) -> Config:
+    """Add the contracts that `wrap`'s flags stand for."""
+    tools = dict(config.tools)
+    for patterns, contract in (
+        (read, Contract(mode="read")),
+        (repeatable, Contract(repeat="run")),
+        (approve, Contract(approval=Approval())),
+    ):
+        for pattern in patterns:
+            tools[pattern] = overlaid(tools.get(pattern, Contract()), contract)
+    return config.model_copy(update={"tools": tools})

@@ -1,0 +1,112 @@
+"""Which calls are the same call. The row numbers are those of the table in docs/concepts.md."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from onceward.policy.steps import Step
+from onceward.policy.terms import Terms
+
+KeyKind = Literal["typed", "program"]
+
+
+@dataclass(slots=True)
+class Known:
+    """What the ledger holds that bears on a call."""
+
+    keyed: Step | None = None
+    same_identity: Step | None = None
+    twins: Sequence[Step] = ()
+    """Newest first: the open twins, the last one, the last confirmed one and the last in this submission."""
+    twin_is_latest: bool = False
+    """The last confirmed twin is still this principal's latest write to its server."""
+    submission: str | None = None
+    """The call's run, if that stands for an outside submission which may be delivered again."""
+    alerts: Sequence[Step] = ()
+
+
+class Decision(NamedTuple):
+    action: Literal["run", "replace", "join", "ask", "conflict", "hold"]
+    row: int
+    steps: Sequence[Step] = ()
+
+
+def decide(call: Step, key: KeyKind | None, known: Known, terms: Terms, now: float) -> Decision:
+    """`call` is the step that the call would become, and `key` says what kind of key it carries."""
+    for row, match in ((2, known.keyed), (3, known.same_identity)):
+        if match and not match.void and (decision := _named(call, key, match, row)):
+            return decision
+
+    decision = _unnamed(call, key, known, terms, now)
+    if decision.action == "run":
+        held = [twin for twin in known.twins if (twin.hold_until or 0) > now and twin.route == call.route]
+        if held:
+            return Decision("hold", decision.row, held[:1])
+    return decision
+
+
+def _named(call: Step, key: KeyKind | None, match: Step, row: int) -> Decision | None:
+    if match.principal != call.principal:
+        return Decision("conflict", row)
+    if match.route != call.route:
+        return None if row == 3 and key and match.warned else Decision("ask", row, [match])
+    if match.twin == call.twin:
+        return Decision("join", row, [match])
+    if row == 3 and match.state in ("planned", "approved") and match.attempts == match.unsent:
+        return Decision("replace", row, [match])
+    return Decision("conflict", row, [match])
+
+
+def _unnamed(call: Step, key: KeyKind | None, known: Known, terms: Terms, now: float) -> Decision:
+    if key == "program":
+        return Decision("run", 4)
+
+    twins = [twin for twin in known.twins if not twin.void and not (key and twin.warned and twin.route != call.route)]
+    if terms.repeat == "run":
+        for twin in twins:
+            unseen = twin.seen_at is None and (twin.state != "needs_reconciliation" or not twin.warned)
+            if twin.approval and unseen and twin.route == call.route:
+                return Decision("join", 5, [twin])
+        return Decision("run", 5)
+
+    if twins and (decision := _repeated(call, key, twins, known, terms, now)):
+        return decision
+    others = [step for step in known.alerts if step.twin != call.twin]
+    return Decision("ask", 10, others) if others else Decision("run", 11)
+
+
+def _repeated(
+    call: Step, key: KeyKind | None, twins: list[Step], known: Known, terms: Terms, now: float
+) -> Decision | None:
+    def join(row: int, twin: Step, allowed: bool = True) -> Decision:
+        return Decision("join" if allowed and twin.route == call.route else "ask", row, [twin])
+
+    def recent(twin: Step, moment: float) -> bool:
+        return now - moment <= terms.repeat_window or (known.submission is not None and twin.root == known.submission)
+
+    unresolved = [twin for twin in twins if not twin.final]
+    lapsed = [twin for twin in unresolved if twin.queue in ("agent", "person") and _lapsed(twin, terms, now)]
+    for twin in unresolved:
+        if twin not in lapsed:
+            return join(6, twin)
+    for twin in lapsed:
+        if not twin.warned:
+            return Decision("ask", 6, [twin])
+
+    confirmed = [twin for twin in twins if twin.final]
+    for twin in confirmed:
+        if twin.seen_at is None:
+            return join(7, twin, recent(twin, twin.changed))
+    for twin in confirmed:
+        if twin.seen_at is not None and recent(twin, twin.seen_at):
+            if key:
+                return Decision("run", 8) if twin.warned else Decision("ask", 8, [twin])
+            latest = twin is confirmed[0] and known.twin_is_latest
+            return join(9, twin, terms.repeat == "replay" or (terms.repeat == "replay_if_latest" and latest))
+    return Decision("run", 6) if lapsed else None
+
+
+def _lapsed(twin: Step, terms: Terms, now: float) -> bool:
+    """An old, ordinary error that the agent could have resolved by itself. Any other doubt blocks for good."""
+    ordinary = twin.doubt == "mild" and twin.reason == "unknown" and twin.recovery == "agent"
+    return ordinary and now - twin.changed > terms.repeat_window

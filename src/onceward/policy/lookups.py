@@ -1,0 +1,138 @@
+"""What a lookup's answer shows about a write."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from onceward.policy import expressions, outcomes
+from onceward.policy.contracts import Contract, Lookup, Reconcile
+from onceward.policy.expressions import ExpressionError
+from onceward.policy.replies import Answered
+from onceward.policy.steps import Intent
+from onceward.policy.values import Json, encode, fingerprint, visible
+
+Kind = Literal["several", "found", "partial", "maybe", "failed", "inconclusive", "none"]
+# The strongest finding of several lookups stands.
+STRENGTH: tuple[Kind, ...] = ("several", "found", "partial", "maybe", "failed", "inconclusive", "none")
+_MORE = ("nextCursor", "next_cursor", "nextPageToken", "next_page_token", "has_more", "hasMore", "truncated")
+
+
+@dataclass(slots=True)
+class Reading:
+    """One lookup's answer, over all its pages."""
+
+    tool: str
+    query: Json = field(default_factory=dict)
+    matches: list[Any] = field(default_factory=list)
+    complete: bool = True
+    error: str | None = None
+    first_page: Json | None = None
+    """Kept only for a lookup whose expressions use `before`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    kind: Kind
+    reading: Reading
+    matches: Sequence[Any] = ()
+    basis: Literal["key", "unique", "before"] | None = None
+    external_id: str | None = None
+
+
+def plan(planned: Contract, current: Contract | None) -> Reconcile:
+    """How to look for a step that was planned under an earlier contract.
+
+    A mended plan applies at once, but only if it looks where this step's key went. `settle` never shrinks.
+    """
+    if current is None or current.send_key != planned.send_key or not current.reconcile.lookups:
+        return planned.reconcile
+    old, new = planned.reconcile.settle, current.reconcile.settle
+    return current.reconcile.model_copy(update={"settle": new if old is None or new is None else max(old, new)})
+
+
+def name_of(lookup: Lookup) -> str:
+    """Ties a reading taken before the send to the lookup that took it."""
+    return fingerprint(lookup.model_dump(mode="json"))
+
+
+def add_page(reading: Reading, lookup: Lookup, reply: Answered, call: Json, page: int, before: Json | None) -> Json:
+    """Add a page's matches, and return the arguments that change for the next, if any. Raises `ExpressionError`."""
+    seen = reply.variables()
+    sources = filter(None, (lookup.matches, lookup.absent_when, lookup.inconclusive_when, lookup.next_page))
+    if page == 1 and any("before" in expressions.names(source) for source in sources):
+        reading.first_page = seen
+    # In the reading before the send, the page is its own `before`.
+    scope = call | seen | {"page": page, "before": seen if before is None else before.get("first_page")}
+    if lookup.absent_when and expressions.holds(lookup.absent_when, scope, on_failure=False):
+        return {}
+    if reply.is_error:
+        raise ExpressionError(f"{lookup.tool} answered: {visible(reply.text, 200) or 'an error with no text'}")
+    reading.matches += expressions.typed(lookup.matches, scope, list)
+    if lookup.inconclusive_when and expressions.holds(lookup.inconclusive_when, scope, on_failure=True):
+        reading.complete = False
+    if lookup.next_page:
+        return expressions.typed(lookup.next_page, scope, dict)
+    if isinstance(seen["result"], dict) and any(seen["result"].get(name) for name in _MORE):
+        reading.complete = False
+    return {}
+
+
+def remembered(lookup: Lookup, reading: Reading) -> Json:
+    """What the ledger keeps of a reading taken before the send."""
+    marks = [_mark(lookup, match) for match in reading.matches]
+    return {"marks": marks, "complete": reading.complete, "first_page": reading.first_page}
+
+
+def judge(lookup: Lookup, reading: Reading, call: Json, intent: Intent, before: Json | None) -> Finding:
+    if reading.error:
+        return Finding("failed", reading)
+    # Pages shift while they are read, so one object can be listed twice.
+    by_id = {_id(lookup, match) or index: match for index, match in enumerate(reading.matches)}
+    matches = list(by_id.values())
+    basis: Literal["key", "unique", "before"] | None = None
+    if keyed := [match for match in matches if call["key"] in encode(match)]:
+        matches, basis = keyed, "key"
+    elif lookup.unique:
+        basis = "unique"
+    elif before is not None and before["complete"]:
+        new = _since(lookup, matches, before["marks"])
+        # Without ids, an old object that changed looks new; only a longer listing shows an addition.
+        if all(_id(lookup, match) for match in new) or len(matches) - len(before["marks"]) == len(new):
+            matches, basis = new, "before"
+
+    if not matches:
+        return Finding("none" if reading.complete and _could_find(lookup, call, intent) else "inconclusive", reading)
+    try:
+        expected = expressions.typed(lookup.expect, call, int) if lookup.expect else 1
+    except ExpressionError as error:
+        reading.error = str(error)
+        return Finding("failed", reading)
+    kind: Kind = "several" if len(matches) > expected else "found" if basis else "maybe"
+    if kind == "found" and len(matches) < expected:
+        kind = "partial" if reading.complete else "inconclusive"
+    return Finding(kind, reading, matches, basis, _id(lookup, matches[0]) if len(matches) == 1 else None)
+
+
+def _could_find(lookup: Lookup, call: Json, intent: Intent) -> bool:
+    """A search for a key that was never sent finds nothing, whatever happened."""
+    sources = (lookup.matches, *expressions.holes(lookup.arguments))
+    by_key = any("key" in expressions.names(source) for source in sources)
+    return not by_key or call["key"] in encode([intent.arguments, intent.params])
+
+
+def _since(lookup: Lookup, matches: list[Any], marks: list[str]) -> list[Any]:
+    old, new = Counter(marks), []
+    for match in matches:
+        old[mark := _mark(lookup, match)] -= 1
+        if old[mark] < 0:
+            new.append(match)
+    return new
+
+
+def _id(lookup: Lookup, match: object) -> str | None:
+    return outcomes.external_id(lookup.id or "match.id", {"match": match})
+
+
+def _mark(lookup: Lookup, match: object) -> str:
+    return _id(lookup, match) or fingerprint(match)

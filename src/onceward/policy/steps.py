@@ -1,0 +1,229 @@
+"""A step as the ledger holds it, and what follows from its fields."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from onceward.policy.states import State
+from onceward.policy.values import Json
+
+Outcome = Literal[
+    "success",
+    "validation_failure",
+    "permission_denied",
+    "retryable_failure",
+    "side_effect_unknown",
+    "partial_side_effect",
+]
+Task = Literal["send", "time_out", "look", "verify", "expire", "release"]
+Queue = Literal["approval", "person", "duplicate", "recovering", "agent"]
+
+ID_LENGTH = 12
+FOREVER = 1e18
+
+
+@dataclass(slots=True, kw_only=True)
+class Step:
+    """One row of `ow_steps`. Flags are 0 or 1 and times are seconds on the ledger's clock."""
+
+    seq: int = 0
+    id: str = ""
+    key: str = ""
+    """Goes downstream. It begins with the id of the first step that bore it."""
+    caller_key: str | None = None
+    namespace: str = ""
+    server: str = ""
+    tool: str = ""
+    route: str = ""
+    """A hash of namespace, server and target: only a process with this route may send or look up."""
+    tenant: str = ""
+    principal: str = ""
+    run: str | None = None
+    root: str | None = None
+    """The run at the top of `run`'s tree."""
+    risk: str = "medium"
+    contract: str = ""
+    """The version of the terms that it is handled by."""
+    recovery: Literal["agent", "person"] = "agent"
+    twin: str = ""
+    """A hash of the principal, the tool and the arguments as the caller sent them."""
+    identity: str | None = None
+    args_hash: str = ""
+    """A hash of the arguments as they go downstream."""
+    resource: str | None = None
+    cost: float = 0.0
+    undoes: str | None = None
+    queued: int = 0
+
+    state: State = "planned"
+    reason: str | None = None
+    detail: str | None = None
+    outcome: Outcome | None = None
+    attempts: int = 0
+    unsent: int = 0
+    """Attempts that provably never left."""
+    doubt: Literal["mild", "grave"] | None = None
+    """Set for as long as any attempt's effect is unknown, whatever later attempts do."""
+    doubted: int = 0
+    """It, or a predecessor with its key, was in doubt at some time."""
+    landed: int = 0
+    """The attempt whose reply proved the effect."""
+    external_id: str | None = None
+    duplicates: int = 0
+    decided_by: Literal["agent", "person"] | None = None
+    closed: int = 0
+    """A person took it out of the queue."""
+
+    created: float = 0.0
+    changed: float = 0.0
+    """When it last moved."""
+    version: int = 0
+    """Counts its events. Every update is conditional on it."""
+    first_sent: float | None = None
+    expires: float | None = None
+    hold_until: float | None = None
+    """A cooldown or a denial answers the same call until then."""
+
+    task: Task | None = None
+    due: float | None = None
+    owner: str | None = None
+    fence: int = 0
+    send_by: float | None = None
+    settle_from: float | None = None
+    looks: int = 0
+    escalated: int = 0
+    slots: int = 0
+    blocked: str | None = None
+    """The concurrency limit or resource that it is waiting for."""
+
+    waiters: str = ""
+    """The calls now waiting for it, as `PROCESS:CALL` separated by spaces."""
+    told: int = 0
+    seen_at: float | None = None
+    warned: int = 0
+    """The caller has had a notice about repeating it."""
+    asked: int = 0
+    """A call with other arguments has been stopped because of it."""
+    question: str | None = None
+
+    approval: str | None = None
+    role: str | None = None
+    approver: str | None = None
+    approved_hash: str | None = None
+    approval_expires: float | None = None
+
+    # Derived by `derive`, and stored so that partial indexes can find them.
+    open: int = 0
+    alert: float | None = None
+    queue: Queue | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.state == "confirmed" or self.state == "failed"
+
+    @property
+    def void(self) -> bool:
+        """It left no effect, so it stands in no other call's way."""
+        return self.state == "failed" or self.reason == "undone"
+
+    @property
+    def effect(self) -> str:
+        if self.state == "confirmed":
+            return "none" if self.reason == "undone" else "applied"
+        if self.reason == "partial":
+            return "partial"
+        return "unknown" if self.doubt or self.state == "dispatched" else "none"
+
+    @property
+    def code(self) -> str:
+        match self.state:
+            case "confirmed":
+                return {"answered": "ok", "undone": "failed"}.get(self.reason or "", "reconciled")
+            case "failed":
+                return _FAILURE_CODES.get(self.reason or "", "failed")
+            case "needs_reconciliation":
+                return "partial" if self.reason == "partial" else "outcome_unknown"
+            case "planned":
+                return "approval_pending"
+            case _:
+                return "in_progress"
+
+    def summary(self, code: str | None = None) -> Json:
+        """What callers get in `_meta`."""
+        return {
+            "id": self.id,
+            "tool": self.tool,
+            "key": self.key,
+            "state": self.state,
+            "outcome": self.outcome,
+            "code": code or self.code,
+            "effect": self.effect,
+            "attempts": self.attempts,
+        }
+
+    def record(self) -> Json:
+        """What operators get in listings and webhooks."""
+        return self.summary() | {name: getattr(self, name) for name in _RECORDED}
+
+    def derive(self) -> None:
+        unseen = self.seen_at is None and not self.void
+        self.open = int(not self.final or unseen or bool(self.waiters or self.owner or self.hold_until))
+        # A doubt that the proxy settled by itself still misleads a caller who has not heard of it.
+        misleading = self.doubt == "grave" or (unseen and (not self.told or (self.final and self.doubted)))
+        self.alert = self.changed if misleading and not self.asked and not (self.waiters and not self.doubt) else None
+        self.queue = None if self.closed else self._queue()
+
+    def _queue(self) -> Queue | None:
+        if self.state == "planned":
+            return "approval"
+        if self.duplicates:
+            return "duplicate"
+        if self.hold_until == FOREVER:
+            return "person"
+        if not self.doubt:
+            return None
+        if self.state != "needs_reconciliation" or (self.task and not self.escalated):
+            return "recovering"
+        ordinary = self.doubt == "mild" and self.reason == "unknown" and self.recovery == "agent"
+        return "agent" if ordinary and (self.told or self.waiters) else "person"
+
+
+_FAILURE_CODES = {"denied": "denied", "retries_exhausted": "budget_exhausted", "budget": "budget_exhausted"}
+_RECORDED = (
+    *("reason", "detail", "queue", "caller_key", "external_id", "duplicates", "namespace", "server", "tenant"),
+    *("principal", "run", "risk", "contract", "approval", "approver", "undoes", "created", "changed"),
+)
+
+
+@dataclass(slots=True, kw_only=True)
+class Intent:
+    """The bulky part of a step, which never changes."""
+
+    arguments: Json
+    """Exactly what goes downstream."""
+    params: Json = field(default_factory=dict)
+    """The request's other parameters, such as `_meta`."""
+    target: str = ""
+    account: str | None = None
+    session: str | None = None
+    trace: str | None = None
+    branches: list[Json] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why a call was not run."""
+
+    code: str
+    reason: str
+    retry_after: float | None = None
+    line: str | None = None
+    """The limit to wait in line for, where waiting can help."""
+
+
+def redacted(value: object, names: list[str]) -> object:
+    """Hide the fields with these names, at any depth."""
+    if names and isinstance(value, dict):
+        return {name: "[redacted]" if name in names else redacted(item, names) for name, item in value.items()}
+    if names and isinstance(value, list):
+        return [redacted(item, names) for item in value]
+    return value

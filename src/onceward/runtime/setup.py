@@ -1,0 +1,28 @@
+"""Loading a configuration file."""
+
+import os
+from pathlib import Path
+
+from onceward.policy import config_text
+from onceward.policy.config import Config
+from onceward.policy.values import InputError
+
+
+def load_config(path: Path, *, servers: bool = True) -> Config:
+    """Relative paths in the file are relative to the file, since clients start the proxy wherever they like."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(config_text.MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    config = config_text.parse(text, Config, str(path), os.environ, skip=() if servers else ("servers",))
+
+    def beside(name: str) -> str:
+        return str(path.resolve().parent / Path(name).expanduser())
+
+    store = config.store if not config.store or "://" in config.store else beside(config.store)
+    placed = {
+        name: server.model_copy(update={"cwd": beside(server.cwd or ".")}) if server.command else server
+        for name, server in config.servers.items()
+    }
+    return config.model_copy(update={"store": store or None, "servers": placed})
