@@ -1,6 +1,6 @@
 """How a downstream server is configured."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import ConfigDict, model_validator
 
@@ -21,6 +21,9 @@ class ServerConfig(Model):
 
     url: str | None = None
     headers: dict[str, str] = {}
+
+    era: Literal["auto", "handshake", "stateless"] = "auto"
+    """Which of MCP's two eras to speak to it in."""
 
     prefix: str | None = None
     allow: Names | None = None

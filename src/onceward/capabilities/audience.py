@@ -1,0 +1,64 @@
+"""Whom downstream servers are told they serve: the one client on stdio, or else any number of callers."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from onceward.capabilities import eras
+from onceward.capabilities.downstream import CannotAsk
+from onceward.capabilities.messages import member, without
+from onceward.policy.values import Json
+
+Ask = Callable[[Json], Awaitable[Json]]
+
+
+class Declined(CannotAsk):
+    """The client answered a question with this JSON-RPC error."""
+
+    def __init__(self, error: Json) -> None:
+        super().__init__(str(error.get("message")))
+        self.error = error
+
+
+def relayable(capabilities: Json) -> Json:
+    """A server is not told of tasks: it would answer a write with a handle, and the ledger needs the outcome."""
+    if "tasks" not in capabilities and "extensions" not in capabilities:
+        return capabilities
+    extensions = without(member(capabilities, "extensions"), eras.TASKS)
+    return without(capabilities, "tasks", "extensions") | ({"extensions": extensions} if extensions else {})
+
+
+class Audience:
+    def __init__(self, *, sole: bool = False) -> None:
+        self.sole = sole
+        self.version = eras.HANDSHAKE_VERSION
+        self.info: Json = {"name": "onceward", "version": "1"}
+        # No roots: a server keeps them for its whole connection, which callers share.
+        self.capabilities: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
+        self.ask: Ask | None = None
+        """Puts a question that belongs to no request to the sole client."""
+        self.log_level: str | None = None
+        self.listeners: list[Callable[[str, Json], None]] = []
+        """Called with each notification that every server should get."""
+        self.known = asyncio.Event()
+        if not sole:
+            self.known.set()
+
+    @property
+    def stateless(self) -> bool:
+        return self.version >= eras.STATELESS_VERSION
+
+    def introduce(self, version: str, info: Json, capabilities: Json, ask: Ask) -> None:
+        """Stand for the sole client, now that it has spoken."""
+        self.version, self.info, self.capabilities, self.ask = version, info or self.info, relayable(capabilities), ask
+        self.known.set()
+
+    def want_logs(self, level: str) -> None:
+        """Shared servers log as much as anyone has asked for, and each caller's share is filtered for it."""
+        if self.sole or self.log_level is None or eras.LOG_LEVELS.index(level) < eras.LOG_LEVELS.index(self.log_level):
+            changed, self.log_level = level != self.log_level, level
+            if changed:
+                self.notify("logging/setLevel", {"level": level})
+
+    def notify(self, method: str, params: Json) -> None:
+        for listener in self.listeners:
+            listener(method, params)

@@ -1,0 +1,90 @@
+"""The configured servers, each with the link that reaches it, started side by side."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from onceward.capabilities.audience import Audience
+from onceward.capabilities.link import Link
+from onceward.capabilities.process import environment
+from onceward.capabilities.stdio import StdioLink
+from onceward.capabilities.supervisor import Supervisor, happens
+from onceward.policy.servers import ServerConfig
+from onceward.policy.values import InputError, fingerprint
+
+# Seconds. Clients give up on their first request after a minute, and some after five seconds.
+_WAIT_FOR_FIRST = 50
+_WAIT_FOR_REST = 4
+
+
+def target(config: ServerConfig) -> str:
+    """Arguments and the rest of a URL often hold a credential, so they are kept only as a hash."""
+    if config.url:
+        url = urlsplit(config.url)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]} #{fingerprint(url.path, url.query)[:16]}"
+    if not config.command:
+        return "in-process"
+    chosen = {name: environment(config).get(name) for name in config.target_env}
+    return f"{config.command} in {Path(config.cwd or '.').resolve()} #{fingerprint(config.args, chosen)[:16]}"
+
+
+def _links(name: str, config: ServerConfig, in_process: Any) -> Callable[[], Link]:
+    if in_process is not None:
+        from onceward.capabilities.inprocess import InProcessLink
+
+        return lambda: InProcessLink(in_process)
+    if config.command:
+        return lambda: StdioLink(config)
+    raise InputError(f"The server {name} needs a `command`.")
+
+
+class Fleet:
+    """Entering it starts every server, and leaving it ends them."""
+
+    def __init__(self, configs: Mapping[str, ServerConfig], in_process: Mapping[str, Any], audience: Audience) -> None:
+        self.servers: list[Supervisor] = []
+        self._tasks: list[asyncio.Task[None]] = []
+        for name, config in {**dict.fromkeys(in_process, ServerConfig()), **configs}.items():
+            links = _links(name, config, in_process.get(name))
+            self.servers.append(server := Supervisor(name, config, target(config), links, audience))
+            # A second connection to a URL is the same server. A second process would not be.
+            if config.url and config.era == "auto" and not audience.sole:
+                stateless = config.model_copy(update={"era": "stateless"})
+                server.pair(Supervisor(name, stateless, server.target, links, audience))
+
+    async def __aenter__(self) -> Self:
+        for server in self.servers:
+            self._tasks.append(asyncio.create_task(server.run()))
+            if server.twin:
+                self._tasks.append(asyncio.create_task(_run_twin(server, server.twin)))
+        await asyncio.sleep(0)  # The processes now start while the caller does its own slow work.
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def wait(self, stage: Callable[[Supervisor], asyncio.Event], *, patient: bool = True) -> None:
+        """Wait until every server has reached a stage, but not for long once one of them has."""
+        waits = {asyncio.create_task(happens(stage(server), _WAIT_FOR_FIRST)): server for server in self.servers}
+        pending = set(waits)
+        try:
+            while patient and pending and all(waits[wait].failure for wait in waits.keys() - pending):
+                _, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+            if pending:
+                await asyncio.wait(pending, timeout=_WAIT_FOR_REST if patient else 1)
+        finally:
+            for wait in pending:
+                wait.cancel()
+
+
+async def _run_twin(server: Supervisor, twin: Supervisor) -> None:
+    while not await server.ready(_WAIT_FOR_FIRST):
+        await asyncio.sleep(0)
+    if not server.stateless:
+        await twin.run(optional=True)
+    server.twin = None
+    twin.listed.set()
