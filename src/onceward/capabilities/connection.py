@@ -31,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 OMITTED = "onceward/result-omitted"
 """In the `_meta` of a result that stands in for one past the limits."""
+RELEASED = "onceward/released"
+"""Tells a peer that the server would rather not hold a connection while it works."""
 # Seconds for which a cancelled request may still be the cause of a question.
 _LINGER = 600
 # The requests that run on somebody's behalf, and so can cause questions.
@@ -129,6 +131,10 @@ class Connection:
             self._settle(request_id, Rejected(reason, reply.status, reply.retry_after))
         else:
             self._settle(request_id, type(reply)(reason))
+
+    def released(self, request_id: RequestId) -> None:
+        if (entry := self._open.get(request_id)) and entry.peer:
+            entry.peer.notify(RELEASED, {})
 
     def closed(self, reason: str) -> None:
         if not self.over.done():

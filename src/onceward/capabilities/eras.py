@@ -26,3 +26,8 @@ LIST_CHANGES = {
 def enveloped(params: Json) -> bool:
     """Whether a request was made in the stateless era."""
     return VERSION in member(params, "_meta")
+
+
+def loud_enough(log: Json, level: object) -> bool:
+    """Whether a log message is for a client that asked for `level`, or for none."""
+    return level in LOG_LEVELS and log.get("level") not in LOG_LEVELS[: LOG_LEVELS.index(level)]

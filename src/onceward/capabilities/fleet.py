@@ -17,6 +17,7 @@ from onceward.policy.values import InputError, fingerprint
 # Seconds. Clients give up on their first request after a minute, and some after five seconds.
 _WAIT_FOR_FIRST = 50
 _WAIT_FOR_REST = 4
+_WAIT_FOR_REFRESH = 1
 
 
 def target(config: ServerConfig) -> str:
@@ -46,6 +47,7 @@ class Fleet:
     def __init__(self, configs: Mapping[str, ServerConfig], in_process: Mapping[str, Any], audience: Audience) -> None:
         self.servers: list[Supervisor] = []
         self._tasks: list[asyncio.Task[None]] = []
+        self._stages: dict[str, asyncio.Task[None]] = {}
         for name, config in {**dict.fromkeys(in_process, ServerConfig()), **configs}.items():
             links = _links(name, config, in_process.get(name))
             self.servers.append(server := Supervisor(name, config, target(config), links, audience))
@@ -63,22 +65,38 @@ class Fleet:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for task in self._tasks:
+        for task in (*self._tasks, *self._stages.values()):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def wait(self, stage: Callable[[Supervisor], asyncio.Event], *, patient: bool = True) -> None:
-        """Wait until every server has reached a stage, but not for long once one of them has."""
-        waits = {asyncio.create_task(happens(stage(server), _WAIT_FOR_FIRST)): server for server in self.servers}
-        pending = set(waits)
+    async def greeted(self) -> None:
+        """Wait until the servers have said what they offer, but not for long once one of them has."""
+        await self._reached("greeted", [server.greeted for server in self.servers])
+
+    async def listed(self) -> None:
+        await self.greeted()
+        await self._reached("listed", [server.listed for server in self.servers if server.greeted.is_set()])
+        await self._reached("paired", [server.twin.listed for server in self.servers if server.twin and server.info])
+
+    async def _reached(self, stage: str, events: list[asyncio.Event]) -> None:
+        """Each stage is waited for once, so that a hung server delays only the first request."""
+        if stage not in self._stages:
+            self._stages[stage] = asyncio.create_task(self._wait(events))
+        await asyncio.shield(self._stages[stage])
+
+    async def _wait(self, events: list[asyncio.Event]) -> None:
+        pending = {asyncio.create_task(happens(event, _WAIT_FOR_FIRST)) for event in events}
         try:
-            while patient and pending and all(waits[wait].failure for wait in waits.keys() - pending):
-                _, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+            while pending and not any(server.listed.is_set() and server.info for server in self.servers):
+                _, pending = await asyncio.wait(pending, timeout=0.1)
             if pending:
-                await asyncio.wait(pending, timeout=_WAIT_FOR_REST if patient else 1)
+                await asyncio.wait(pending, timeout=_WAIT_FOR_REST)
         finally:
             for wait in pending:
                 wait.cancel()
+
+    async def refresh(self) -> None:
+        await asyncio.gather(*[server.refresh(_WAIT_FOR_REFRESH) for server in self.servers])
 
 
 async def _run_twin(server: Supervisor, twin: Supervisor) -> None:

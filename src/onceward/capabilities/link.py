@@ -29,6 +29,9 @@ class Inbox(Protocol):
     def failed(self, request_id: RequestId, reply: NeverSent | Rejected | Silent) -> None:
         """No response will come for this request. Ignored if one has come already."""
 
+    def released(self, request_id: RequestId) -> None:
+        """The server ended this request's stream in good order, for us to resume. The caller's is ended likewise."""
+
     def closed(self, reason: str) -> None:
         """The link is over. Requests still open count as `Silent`, so first report those that were never sent."""
 

@@ -30,7 +30,7 @@ class Reader:
     """Hands `on_message` what `messages.parse` makes of each line, and calls `on_end` once. It owns the descriptor."""
 
     def __init__(
-        self, descriptor: int, on_message: Callable[[Any], None], on_end: Callable[[], None], *, strict: bool = False
+        self, descriptor: int, on_message: Callable[[Any], object], on_end: Callable[[], None], *, strict: bool = False
     ) -> None:
         self._descriptor = descriptor
         self._on_message = on_message
@@ -38,8 +38,8 @@ class Reader:
         self._line = Collector(strict=strict)
         self._loop = asyncio.get_running_loop()
         self._open = True
-        self._polled = _pollable(descriptor)
-        if self._polled:
+        self.polled = _pollable(descriptor)
+        if self.polled:
             self._loop.add_reader(descriptor, self._read)
         else:
             threading.Thread(target=self._read_blocking, daemon=True).start()
@@ -80,7 +80,7 @@ class Reader:
             self._on_end()
 
     def close(self) -> None:
-        if self._open and self._polled:
+        if self._open and self.polled:
             self._loop.remove_reader(self._descriptor)
             os.close(self._descriptor)
         self._open = False

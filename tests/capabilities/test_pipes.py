@@ -1,0 +1,88 @@
+import asyncio
+import json
+import os
+
+import pytest
+
+from onceward.capabilities.messages import dump
+from onceward.capabilities.pipes import Reader, Writer
+from support.wire import until
+
+LARGER_THAN_A_PIPE = "x" * 2**21
+
+
+@pytest.fixture
+async def pipe():
+    """A writer, the other end of its pipe, and what it reported as unsent."""
+    theirs, ours = os.pipe()
+    unsent = []
+    writer = Writer(ours, lambda: None, lambda message, withheld: unsent.append((message["id"], withheld)))
+    with os.fdopen(theirs, "rb", buffering=0) as other_end:
+        yield writer, other_end, unsent
+        writer.close()
+
+
+async def test_a_line_for_a_reader_that_has_gone_is_unsent(pipe):
+    writer, other_end, unsent = pipe
+    other_end.close()
+    writer.send({"id": 1})
+    await writer.idle.wait()
+    writer.send({"id": 2})
+    assert unsent == [(1, False), (2, False)]
+
+
+async def test_only_lines_that_did_not_leave_whole_are_unsent(pipe):
+    writer, other_end, unsent = pipe
+    for message in ({"id": 1}, {"id": 2, "text": LARGER_THAN_A_PIPE}, {"id": 3}):
+        writer.send(message)
+    await asyncio.sleep(0)
+    other_end.close()
+    await writer.idle.wait()
+    assert unsent == [(2, False), (3, False)]
+
+
+async def test_a_line_that_lacks_only_its_line_break_may_have_been_read(pipe):
+    writer, other_end, unsent = pipe
+    writer.send({"id": 1, "text": LARGER_THAN_A_PIPE})
+    await asyncio.sleep(0)
+    room = len(other_end.read(2**22))
+    theirs, ours = os.pipe()
+    exact = Writer(ours, lambda: None, lambda message, _: unsent.append(message["id"]))
+    message = {"id": 2, "text": "x" * (room - len(dump({"id": 2, "text": ""})))}
+    exact.send(message)
+    await asyncio.sleep(0)
+    assert exact.backlog == 1
+    exact.close()
+    with os.fdopen(theirs, "rb") as file:
+        assert json.loads(file.read()) == message
+    assert unsent == []
+
+
+async def test_a_line_that_waited_is_asked_about_when_its_turn_comes(pipe):
+    writer, other_end, unsent = pipe
+    allowed, received = True, []
+    writer.send({"id": 1, "text": LARGER_THAN_A_PIPE}, lambda: allowed)
+    writer.send({"id": 2}, lambda: allowed)
+    writer.send({"id": 3})
+    await asyncio.sleep(0)
+    allowed = False
+    reader = Reader(os.dup(other_end.fileno()), received.append, lambda: None)
+    await until(lambda: len(received) == 2)
+    reader.close()
+    assert [message["id"] for message in received] == [1, 3]
+    assert unsent == [(2, True)]
+
+
+async def test_files_serve_as_well_as_pipes(tmp_path):
+    messages = [{"id": 1, "text": LARGER_THAN_A_PIPE}, {"id": 2}]
+    writer = Writer(os.open(tmp_path / "lines", os.O_WRONLY | os.O_CREAT), lambda: None)
+    for message in messages:
+        writer.send(message)
+    await writer.idle.wait()
+    writer.close()
+    with (tmp_path / "lines").open("ab") as file:
+        file.write(b'\r\n\n{"id": 3}')
+    received, ended = [], asyncio.Event()
+    Reader(os.open(tmp_path / "lines", os.O_RDONLY), received.append, ended.set)
+    await ended.wait()
+    assert received == [*messages, {"id": 3}]
