@@ -9,6 +9,7 @@ from functools import cached_property
 
 from onceward.capabilities.downstream import TOOLS_CHANGED, Downstream
 from onceward.policy import expressions, schemas, terms
+from onceward.policy.callers import Caller
 from onceward.policy.config import Config, is_glob, matches
 from onceward.policy.contracts import Contract, overlaid
 from onceward.policy.schemas import Schema
@@ -62,6 +63,9 @@ class Listed:
         config = self.server.config
         allowed = config.allow is None or any(fnmatchcase(self.name, glob) for glob in config.allow)
         return not allowed or any(fnmatchcase(self.name, glob) for glob in config.deny) or self.terms.mode == "deny"
+
+    def open_to(self, caller: Caller) -> bool:
+        return not (roles := self.terms.contract.roles) or not caller.roles.isdisjoint(roles)
 
     @cached_property
     def definition(self) -> Json:

@@ -76,6 +76,13 @@ class Config(Model):
     hooks: Names = []
     hook_timeout: Annotated[Duration, Field(gt=0)] = 10
 
+    @model_validator(mode="after")
+    def _delegation_has_a_budget(self) -> Self:
+        for name, contract in self.tools.items():
+            if contract.mode == "delegate" and not (self.runs and self.runs.fanout):
+                raise ValueError(f"tools.{name} has `mode: delegate`, which needs `runs.fanout`")
+        return self
+
     def contracts_for(self, server: str, tool: str) -> list[tuple[str, Contract]]:
         """The entries that match a tool, from the least specific to the most."""
         found = [(pattern, contract) for pattern, contract in self.tools.items() if matches(pattern, server, tool)]

@@ -1,6 +1,6 @@
 """A tool's contract: what a write means, how it fails, and how it is looked up and undone."""
 
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar, cast
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
@@ -131,7 +131,8 @@ class Rollback(Model):
 
     @model_validator(mode="after")
     def _compensation_is_whole(self) -> Self:
-        if (self.strategy == "compensate") != (self.tool is not None):
+        lacks_tool = self.strategy == "compensate" and not self.tool
+        if lacks_tool or (self.tool and "strategy" not in self.model_fields_set):
             raise ValueError("`strategy: compensate` and `tool` go together")
         return self
 
@@ -187,6 +188,8 @@ class Contract(_Handling):
     follow_up: FollowUp | None = None
     delegate: Delegate | None = None
     redact: Names = []
+    roles: Names = []
+    """Only a holder of one of these sees the tool."""
     cases: list[Case] = []
 
     @field_validator("retry", mode="before")
@@ -206,4 +209,4 @@ def overlaid(base: M, over: Model) -> M:
         merges = isinstance(new, Retry | RateLimit | Reconcile | Rollback) and old is not None
         changes[name] = overlaid(old, new) if merges else new
     kept = {name: getattr(base, name) for name in base.model_fields_set}
-    return type(base).model_construct(**kept | changes)
+    return cast("M", type(base).model_construct(**kept | changes))

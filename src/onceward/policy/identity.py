@@ -85,7 +85,8 @@ def _repeated(
         return now - moment <= terms.repeat_window or (known.submission is not None and twin.root == known.submission)
 
     unresolved = [twin for twin in twins if not twin.final]
-    lapsed = [twin for twin in unresolved if twin.queue in ("agent", "person") and _lapsed(twin, terms, now)]
+    # Only a doubt that the agent could have resolved by itself lapses. Any other blocks until a person decides.
+    lapsed = [twin for twin in unresolved if twin.ordinary_error and not (twin.closed or recent(twin, twin.changed))]
     for twin in unresolved:
         if twin not in lapsed:
             return join(6, twin)
@@ -104,9 +105,3 @@ def _repeated(
             latest = twin is confirmed[0] and known.twin_is_latest
             return join(9, twin, terms.repeat == "replay" or (terms.repeat == "replay_if_latest" and latest))
     return Decision("run", 6) if lapsed else None
-
-
-def _lapsed(twin: Step, terms: Terms, now: float) -> bool:
-    """An old, ordinary error that the agent could have resolved by itself. Any other doubt blocks for good."""
-    ordinary = twin.doubt == "mild" and twin.reason == "unknown" and twin.recovery == "agent"
-    return ordinary and now - twin.changed > terms.repeat_window

@@ -16,7 +16,7 @@ class Limit(NamedTuple):
     """As the user wrote it, for refusals."""
     per: str
     """`tenant`, `principal`, `run`, or empty for all callers together."""
-    count: int
+    most: int
     period: float | None
     """None for a limit on calls in flight."""
     burst: int | None

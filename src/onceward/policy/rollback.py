@@ -44,9 +44,8 @@ def describe(rollback: Rollback) -> str:
 
 def compensation(step: Step, rollback: Rollback, scope: Json, now: float) -> PlannedCall | str:
     """The call that undoes a step, or why there is none."""
-    if step.reason == "undone":
-        return "it has been undone already"
-    if step.effect not in ("applied", "partial"):
+    undone = step.reason == "undone"
+    if step.effect not in ("applied", "partial") and not undone:
         return "it had no effect" if step.effect == "none" else "its effect is unknown; resolve that first"
     owner = f"; its owner is {rollback.owner}" if rollback.owner else ""
     point = f"it is past its point of no return ({rollback.point_of_no_return or 'none is described'})"
@@ -54,7 +53,8 @@ def compensation(step: Step, rollback: Rollback, scope: Json, now: float) -> Pla
         how = "it can be undone only by hand" if rollback.strategy == "manual_only" else "it has no compensation"
         return (f"{point}, and {how}" if rollback.point_of_no_return else how) + owner
     late = rollback.window is not None and now > (step.first_sent or now) + rollback.window
-    if late or (rollback.past_when and expressions.holds(rollback.past_when, scope, on_failure=True)):
+    passed = late or (rollback.past_when and expressions.holds(rollback.past_when, scope, on_failure=True))
+    if passed and not undone:
         return point + owner
     try:
         return PlannedCall(rollback.tool, expressions.render(rollback.arguments, scope))

@@ -1,5 +1,6 @@
 """A run or branch as the ledger holds it, and whether a delegation may be launched."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -8,21 +9,20 @@ from pydantic import Field
 
 from onceward.policy.fields import Count, Model, Names
 from onceward.policy.limits import Fanout, RunLimits
+from onceward.policy.values import Json
 
 StopReason = Literal[
     "finished", "budget", "unrecoverable_error", "waiting_for_person", "looping", "operator", "abandoned"
 ]
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Run:
     """One row of `ow_runs`. Spending includes that of the branches below."""
 
     id: str
     """The handle, which is unguessable."""
     root: str
-    parent: str | None = None
-    depth: int = 0
     realm: str
     tenant: str
     principal: str
@@ -31,6 +31,8 @@ class Run:
     created: float
     active: float
     version: int = 0
+    parent: str | None = None
+    depth: int = 0
 
     submission_id: str | None = None
     deliveries: int = 1
@@ -57,6 +59,23 @@ class Run:
     tools: str | None = None
     """A branch's declared tools, as a JSON list. A run has none and may use all."""
     resources: str | None = None
+
+    def summary(self) -> Json:
+        """What its caller is told."""
+        named = {name: getattr(self, name) for name in _TOLD}
+        result = json.loads(self.result or "null")
+        return {
+            "run": self.id,
+            "accepted_at": self.created,
+            "durable_state_version": self.version,
+            "result": result,
+        } | named
+
+
+_TOLD = (
+    *("principal", "submission_id", "agent_instance_id", "scheduled_wakeup_id", "resumable_stream_id"),
+    *("stopped", "detail", "calls", "writes", "cost", "subagents", "token_budget", "tokens_used"),
+)
 
 
 class Branch(Model):
@@ -130,3 +149,10 @@ def shared_resource(claims: Sequence[Sequence[str]], taken: Sequence[str]) -> st
                 return resource
         seen += resources
     return None
+
+
+def token_charge(run: Run, reported: int | None) -> int:
+    """What a run has used when it ends: its own report on top of its branches', or else all that it was given."""
+    if reported is not None:
+        return run.tokens_used + reported
+    return max(run.tokens_used, run.token_budget or 0) if run.parent else run.tokens_used

@@ -21,7 +21,7 @@ ID_LENGTH = 12
 FOREVER = 1e18
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Step:
     """One row of `ow_steps`. Flags are 0 or 1 and times are seconds on the ledger's clock."""
 
@@ -53,6 +53,8 @@ class Step:
     cost: float = 0.0
     undoes: str | None = None
     queued: int = 0
+    unbilled: int = 0
+    """The proxy or an application made the call, so no agent's run pays for it."""
 
     state: State = "planned"
     reason: str | None = None
@@ -64,7 +66,7 @@ class Step:
     doubt: Literal["mild", "grave"] | None = None
     """Set for as long as any attempt's effect is unknown, whatever later attempts do."""
     doubted: int = 0
-    """It, or a predecessor with its key, was in doubt at some time."""
+    """The attempt with which its latest doubt began, or 0 if there never was one."""
     landed: int = 0
     """The attempt whose reply proved the effect."""
     external_id: str | None = None
@@ -77,7 +79,7 @@ class Step:
     changed: float = 0.0
     """When it last moved."""
     version: int = 0
-    """Counts its events. Every update is conditional on it."""
+    """Grows with each change and numbers its events. Every update is conditional on it."""
     first_sent: float | None = None
     expires: float | None = None
     hold_until: float | None = None
@@ -124,6 +126,11 @@ class Step:
     def void(self) -> bool:
         """It left no effect, so it stands in no other call's way."""
         return self.state == "failed" or self.reason == "undone"
+
+    @property
+    def ordinary_error(self) -> bool:
+        """A mild doubt that its caller may resolve."""
+        return self.doubt == "mild" and self.reason == "unknown" and self.recovery == "agent"
 
     @property
     def effect(self) -> str:
@@ -183,8 +190,7 @@ class Step:
             return None
         if self.state != "needs_reconciliation" or (self.task and not self.escalated):
             return "recovering"
-        ordinary = self.doubt == "mild" and self.reason == "unknown" and self.recovery == "agent"
-        return "agent" if ordinary and (self.told or self.waiters) else "person"
+        return "agent" if self.ordinary_error and (self.told or self.waiters) else "person"
 
 
 _FAILURE_CODES = {"denied": "denied", "retries_exhausted": "budget_exhausted", "budget": "budget_exhausted"}
@@ -206,7 +212,6 @@ class Intent:
     account: str | None = None
     session: str | None = None
     trace: str | None = None
-    branches: list[Json] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,123 @@
+"""Tool results: the downstream's own, with the step in `_meta` and a notice where one is due."""
+
+import math
+
+from onceward.policy.config import Config
+from onceward.policy.outcomes import Verdict
+from onceward.policy.replies import Answered
+from onceward.policy.schemas import Schema
+from onceward.policy.steps import FOREVER, Refusal, Step
+from onceward.policy.values import Json, shown
+from onceward.runtime import notices
+from onceward.runtime.calls import STEP_META
+from onceward.runtime.core import Core
+from onceward.store.admission import Admission
+from onceward.store.waiters import Report
+
+# A missing client capability and a required URL elicitation: errors that the client itself must act on.
+_FOR_THE_CLIENT = (-32021, -32042)
+
+
+def text(words: str) -> Json:
+    return {"type": "text", "text": words}
+
+
+def notice(words: str) -> Json:
+    return text(f"{notices.PREFIX} {words}")
+
+
+def where(config: Config, step: Step) -> str:
+    return f"at {config.console_url.rstrip('/')}/steps/{step.id}" if config.console_url else "in `onceward queue`"
+
+
+def refused(refusal: Refusal, words: str | None = None) -> Answered:
+    return _error([], words or notices.refusal(refusal), {"code": refusal.code, "effect": "none"}, refusal.retry_after)
+
+
+def succeeded(reply: Answered, step: Json) -> Answered:
+    result = reply.result or {"content": [text(reply.text)]}
+    meta = result.get("_meta")
+    # A contract's rule may have found a success in what the server marked as an error.
+    cleared = {"isError": False} if result.get("isError") else {}
+    return Answered(result | cleared | {"_meta": (meta if isinstance(meta, dict) else {}) | {STEP_META: step}})
+
+
+def about(core: Core, report: Report, *, repeat: bool, declined: bool = False) -> Answered:
+    step, reply = report.step, report.reply
+    code = "denied" if declined and step.state == "planned" else step.code
+    if code == "ok" and reply and not repeat:
+        return succeeded(reply, step.summary())
+    if step.state == "failed" and reply and reply.error and reply.error.get("code") in _FOR_THE_CLIENT:
+        return reply
+    tool = core.catalog.named(step.server, step.tool)
+    harmless = tool is not None and tool.terms.repeat == "run" and not tool.terms.contract.cases
+    words = notices.about(report, repeat=repeat, where=where(core.config, step), harmless=harmless, declined=declined)
+    if code == "ok" and reply:
+        result = succeeded(reply, step.summary("replayed")).result or {}
+        return Answered(result | {"content": [*_content(reply), notice(words)]})
+    if step.effect == "applied":
+        found = [text(shown(report.attached["match"]))] if report.attached else []
+        result = {
+            "content": [*found, notice(words)],
+            "isError": False,
+            "_meta": {STEP_META: step.summary("reconciled")},
+        }
+        if schema := tool and tool.definition.get("outputSchema"):
+            match = report.attached.get("match")
+            result["structuredContent"] = match if isinstance(match, dict) and not Schema(schema).problem(match) else {}
+        return Answered(result)
+    return _error(_content(reply), words, step.summary(code), _retry_after(step, report.now), reply)
+
+
+def stopped(core: Core, admission: Admission, route: str) -> Answered:
+    """A call that an earlier step stands in the way of."""
+    step, now = admission.step, core.store.clock()
+    if admission.action == "held" and step:
+        words = notices.held(step, now, where(core.config, step))
+        return _error([], words, step.summary(), _retry_after(step, now))
+    if admission.action == "asked":
+        same = admission.row == 10 or (step is not None and step.route == route)
+        code, words = (
+            "possible_duplicate",
+            notices.possible_duplicate(admission.earlier, admission.more, admission.row, same_target=same),
+        )
+    else:
+        code, words = "key_conflict", notices.conflict(admission.earlier, admission.row)
+    return _error([], words, step.summary(code) if step else {"code": code}, None)
+
+
+def unrecorded(step: Step, verdict: Verdict, reply: Answered | None) -> Answered:
+    """The attempt is over, and the ledger does not know yet."""
+    if reply and verdict.outcome == "success":
+        return succeeded(reply, step.summary("ok") | {"outcome": "success", "effect": "applied"})
+    summary = step.summary("in_progress" if verdict.never_sent else "outcome_unknown")
+    return _error(_content(reply), notices.unrecorded(step, verdict.never_sent), summary, None, reply)
+
+
+def input_required(requests: Json, token: str) -> Answered:
+    return Answered(
+        {"resultType": "input_required", "requestState": token} | ({"inputRequests": requests} if requests else {})
+    )
+
+
+def _retry_after(step: Step, now: float) -> float | None:
+    if step.reason == "retries_exhausted":
+        return step.hold_until - now if step.hold_until and now < step.hold_until < FOREVER else None
+    return max(step.due - now, 1) if step.due and step.task in ("send", "look") and not step.owner else None
+
+
+def _content(reply: Answered | None) -> list[Json]:
+    if reply is None:
+        return []
+    content = (reply.result or {}).get("content")
+    return content if isinstance(content, list) else [text(reply.text)] if reply.text else []
+
+
+def _error(
+    content: list[Json], words: str, step: Json, retry_after: float | None, reply: Answered | None = None
+) -> Answered:
+    if retry_after:
+        step = step | {"retry_after": math.ceil(retry_after * 1000) / 1000}
+    meta = (reply.result or {}).get("_meta") if reply else None
+    meta = (meta if isinstance(meta, dict) else {}) | {STEP_META: step}
+    return Answered({"content": [*content, notice(words)], "isError": True, "_meta": meta})

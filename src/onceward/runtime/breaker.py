@@ -1,0 +1,37 @@
+"""Keeps retries from burying a server that is down. Callers' first attempts always pass, and serve as probes."""
+
+import asyncio
+from collections import Counter
+
+from onceward.policy.outcomes import Verdict
+
+THRESHOLD = 5
+FIRST_PAUSE = 1.0
+LONGEST_PAUSE = 30.0
+
+
+class Breaker:
+    def __init__(self) -> None:
+        self._failures: Counter[str] = Counter()
+        self._next_probe: dict[str, float] = {}
+
+    def observe(self, server: str, verdict: Verdict) -> None:
+        if verdict.grave or verdict.outcome == "retryable_failure":
+            self._failures[server] += 1
+            if self._failures[server] == THRESHOLD:
+                self.probing(server)
+        elif server in self._failures:
+            del self._failures[server]
+
+    def is_open(self, server: str) -> bool:
+        return self._failures[server] >= THRESHOLD
+
+    def room(self, server: str, most: int) -> int:
+        """How many retries may start now: while open, one after each pause."""
+        if not self.is_open(server):
+            return most
+        return min(most, int(asyncio.get_running_loop().time() >= self._next_probe[server]))
+
+    def probing(self, server: str) -> None:
+        pause = min(FIRST_PAUSE * 2.0 ** min(self._failures[server] - THRESHOLD, 10), LONGEST_PAUSE)
+        self._next_probe[server] = asyncio.get_running_loop().time() + pause

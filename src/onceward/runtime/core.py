@@ -1,0 +1,34 @@
+"""What the parts of the runtime share."""
+
+import base64
+from dataclasses import dataclass
+from random import Random
+
+from onceward.capabilities.catalog import Catalog
+from onceward.policy.config import Config
+from onceward.runtime.background import Background
+from onceward.runtime.breaker import Breaker
+from onceward.runtime.hooks import Hooks
+from onceward.runtime.visits import Visits
+from onceward.store.ledger import Store
+
+# Lower case, digits and no look-alikes: safe in a label, a search box or a file name.
+_ALPHABET = bytes.maketrans(
+    b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", b"0123456789abcdefghjkmnpqrstvwxyz" * 2
+)
+
+
+@dataclass(slots=True)
+class Core:
+    config: Config
+    store: Store
+    catalog: Catalog
+    hooks: Hooks
+    random: Random
+    background: Background
+    visits: Visits
+    breaker: Breaker
+
+    def token(self, length: int) -> str:
+        """Five random bits for each character."""
+        return base64.b64encode(self.random.randbytes(length))[:length].translate(_ALPHABET).decode()

@@ -1,0 +1,110 @@
+"""Delivering the outbox: webhooks to their receivers, and calls into the ledger as steps."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+
+from onceward.capabilities.downstream import CannotAsk
+from onceward.policy.callers import Caller
+from onceward.policy.steps import Refusal
+from onceward.policy.values import Json
+from onceward.runtime import answers, webhooks
+from onceward.runtime.calls import Call
+from onceward.runtime.core import Core
+from onceward.runtime.drafts import Origin, Prepared
+from onceward.runtime.writes import Writes
+from onceward.store import outbox
+from onceward.store.outbox import Letter
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 16
+FIRST_PAUSE = 1.0
+GROWTH = 3
+LONGEST_PAUSE = 4 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Absent:
+    """A caller that is not there to be asked or told anything."""
+
+    caller: Caller
+    capabilities: Json = field(default_factory=dict)
+    stateless: bool = False
+    wants_progress: bool = False
+
+    async def ask(self, requests: Json) -> Json:
+        raise CannotAsk("nobody is there to answer")
+
+    def notify(self, method: str, params: Json) -> None:
+        pass
+
+
+class Courier:
+    def __init__(self, core: Core, writes: Writes) -> None:
+        self._core, self._writes = core, writes
+        catalog = core.catalog
+        self._webhooks = {
+            outbox.webhook_address(catalog.namespace(server), name): webhook
+            for server in catalog.servers.values()
+            for name, webhook in core.config.notify.items()
+        }
+        self._servers = {
+            address: server
+            for server in catalog.servers.values()
+            for address in (catalog.route(server), outbox.server_address(catalog.namespace(server), server.name))
+        }
+        self.room = AT_ONCE
+
+    def addresses(self) -> list[str]:
+        """What can be delivered now. A call waits until its server has said which tools it has."""
+        up = [address for address, server in self._servers.items() if not server.problem]
+        return [*up, *self._webhooks] if self.room else []
+
+    def start(self, letter: Letter) -> "asyncio.Task[None]":
+        self.room -= 1
+        return self._core.background.spawn(self._deliver(letter), owed=False)
+
+    async def _deliver(self, letter: Letter) -> None:
+        try:
+            await (self._post(letter) if letter.kind == "webhook" else self._call(letter))
+        finally:
+            self.room += 1
+
+    async def _post(self, letter: Letter) -> None:
+        core, webhook = self._core, self._webhooks[letter.address]
+        failure = await webhooks.post(webhook, letter, core.store.clock(), core.config.console_url)
+        if failure is None:
+            await core.background.insist(outbox.delivered, letter.id)
+            return
+        pause = min(FIRST_PAUSE * GROWTH ** min(letter.attempts - 1, 20), LONGEST_PAUSE) * (
+            1 + core.random.random() / 4
+        )
+        again = letter.attempts < webhook.max_attempts and not failure.final
+        await self._undelivered(
+            letter, failure.reason, max(pause, min(failure.retry_after, LONGEST_PAUSE)) if again else None
+        )
+
+    async def _call(self, letter: Letter) -> None:
+        """Admitting the call marks the letter delivered, in the same transaction."""
+        core, body = self._core, outbox.body_of(letter)
+        tool = core.catalog.named(body["server"], body["tool"])
+        terms = tool.terms_for(body["arguments"]) if tool else None
+        if tool is None or terms is None or terms.mode != "write":
+            await self._undelivered(letter, f"{body['server']} has no write tool {body['tool']}", None)
+            return
+        call = Call(tool.listed_name, body["arguments"], Absent(Caller(letter.tenant, body["principal"])))
+        call.key = body.get("program_key")
+        age = max(core.store.clock() - letter.created, 0)
+        key = body.get("key") or (None if call.key else letter.id)
+        origin = Origin(key, body.get("undoes"), body.get("review", False), letter.id, age)
+        outcome = await self._writes.admit(Prepared(core, tool, terms, call, origin))
+        if isinstance(outcome, Refusal):
+            await self._undelivered(letter, outcome.reason, outcome.retry_after)
+        elif outcome.action not in ("created", "joined"):
+            await self._undelivered(letter, answers.stopped(core, outcome, tool.route).text, None)
+
+    async def _undelivered(self, letter: Letter, reason: str, retry_after: float | None) -> None:
+        if retry_after is None:
+            log.warning("%s is a dead letter; see `onceward outbox`", letter.id)
+        await self._core.background.insist(outbox.undelivered, letter.id, reason, retry_after)

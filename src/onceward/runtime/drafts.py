@@ -1,0 +1,220 @@
+"""Preparing a write: naming it, passing it through `before_tool_call`, and freezing what will be sent."""
+
+from dataclasses import dataclass
+
+from onceward.capabilities.catalog import Listed
+from onceward.policy import expressions
+from onceward.policy.callers import Caller
+from onceward.policy.hooks import RequireApproval, ToolCall
+from onceward.policy.identity import KeyKind
+from onceward.policy.schemas import KEY_ARGUMENT, REASON_ARGUMENT, RUN_ARGUMENT
+from onceward.policy.steps import ID_LENGTH, Intent, Refusal, Step
+from onceward.policy.terms import Terms
+from onceward.policy.values import Json, digest, fingerprint, visible
+from onceward.runtime import checks, delegation
+from onceward.runtime.calls import RUN_META, Call
+from onceward.runtime.checks import Checked
+from onceward.runtime.core import Core
+from onceward.store import steps
+from onceward.store.admission import Draft
+from onceward.store.fanout import Launch
+
+MAX_KEY = 255
+KEY_LENGTH = 24
+# Stands for a resource that could not be worked out: such calls exclude each other, and no branch holds it.
+UNKNOWN_RESOURCE = "?"
+# Ours to answer, or a way for the downstream to reply before it has written.
+_NOT_PASSED_ON = ("requestState", "task")
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Why the proxy, and not an agent, makes a call."""
+
+    key: str | None = None
+    undoes: str | None = None
+    review: bool = False
+    outbox: str | None = None
+    age: float = 0.0
+
+
+def name_problem(what: str, value: object) -> Refusal | None:
+    if value is None or (isinstance(value, str) and 0 < len(value) <= MAX_KEY and value.isprintable()):
+        return None
+    return Refusal("invalid_arguments", f"{what} must be text of 1 to {MAX_KEY} printable characters")
+
+
+def take_run(call: Call, arguments: Json, tool: Listed) -> str | Refusal | None:
+    """Remove the run argument, and return the run that the call names."""
+    typed = None if RUN_ARGUMENT in tool.input.properties else arguments.pop(RUN_ARGUMENT, None) or None
+    if call.run is not None and typed not in (None, call.run):
+        return Refusal("invalid_arguments", "it names two different runs")
+    run = typed if call.run is None else call.run
+    return name_problem("a run handle", run) or (None if run is None else str(run))
+
+
+def cost_of(terms: Terms, scope: Json) -> float | Refusal:
+    cost = terms.contract.cost
+    try:
+        return expressions.number(cost, scope) if isinstance(cost, str) else cost
+    except expressions.ExpressionError as error:
+        limited = terms.runs and terms.runs.max_cost is not None
+        return Refusal("invalid_arguments", f"its cost cannot be worked out: {error}") if limited else 0.0
+
+
+class Prepared:
+    """A write that has been named. Its key is settled only in the ledger, so it may be frozen more than once."""
+
+    def __init__(self, core: Core, tool: Listed, terms: Terms, call: Call, origin: Origin | None) -> None:
+        self._core, self.tool, self.terms, self.call, self._origin = core, tool, terms, call, origin
+        self.caller: Caller = call.peer.caller
+        self.own_key = core.token(KEY_LENGTH)
+        self.id = self.own_key[:ID_LENGTH]
+        self._arguments = dict(call.arguments)
+        typed = self._arguments.pop(KEY_ARGUMENT, None)
+        # Models type a key as a number, or leave it blank, as readily as they type text.
+        self._typed = str(typed) if type(typed) is int else None if typed == "" else typed
+        run = take_run(call, self._arguments, tool)
+        self._run = run if isinstance(run, str) else None
+        self.problem = (
+            name_problem(f"`{KEY_ARGUMENT}`", self._typed)
+            or name_problem("an idempotency key", call.key)
+            or (run if isinstance(run, Refusal) else None)
+        )
+        self._scope = (tool.namespace, tool.server.name, tool.name, self.caller.tenant)
+        self.twin = fingerprint(repr((self._scope, self.caller.principal)), self._arguments)
+        self._caller_key = (origin and origin.key) or (self._typed if call.key is None else str(call.key))
+        self._checked = Checked(self._arguments)
+        self._launch: Launch | None = None
+
+    async def check(self) -> Refusal | None:
+        """Run the hooks that see the caller's arguments. Returns a refusal that no earlier step can make moot."""
+        tool, terms, hooks = self.tool, self.terms, self._core.hooks
+        seen = {"args": self._arguments, "caller_key": self._caller_key or (self._origin and self._origin.outbox)}
+        if refusal := checks.by_contract(checks.ON_CALLERS_ARGUMENTS, self._checked, seen, tool, terms).refusal:
+            return Refusal(refusal.code, refusal.reason)
+        if hooks["before_tool_call"]:
+            risk = terms.contract.risk
+            self._checked = await checks.by_users(
+                hooks,
+                ToolCall(
+                    tool.server.name, tool.name, self._arguments, self.caller, True, risk, self._caller_key, self._run
+                ),
+            )
+        if self._origin and self._origin.review:
+            self._checked = self._checked.after(RequireApproval(f"it undoes step {self._origin.undoes}"))
+        if terms.mode == "delegate":
+            launch = delegation.from_call(self._core, terms, self._variables(self._checked.arguments, self.own_key))
+            if isinstance(launch, Refusal):
+                return launch
+            self._launch = launch
+        return None
+
+    def freeze(self, key: str) -> tuple[Draft, Intent]:
+        tool, terms, origin, contract = self.tool, self.terms, self._origin, self.terms.contract
+        intent = self._intent(key)
+        scope = self._variables(intent.arguments, key)
+        checked = checks.by_contract(checks.ON_FINAL_ARGUMENTS, self._checked, scope, tool, terms)
+        cost = cost_of(terms, scope)
+        refusal = Refusal(checked.refusal.code, checked.refusal.reason) if checked.refusal else None
+        outbox = origin.outbox if origin else None
+        step = Step(
+            id=self.id,
+            key=key,
+            caller_key=self._caller_key,
+            namespace=tool.namespace,
+            server=tool.server.name,
+            tool=tool.name,
+            route=tool.route,
+            tenant=self.caller.tenant,
+            principal=self.caller.principal,
+            run=self._run,
+            risk=contract.risk,
+            contract=terms.version,
+            recovery=terms.recovery,
+            twin=self.twin,
+            identity=self._identity() if contract.identity else None,
+            args_hash=fingerprint(intent.arguments),
+            resource=_resource(contract.resource, scope) if contract.resource else None,
+            cost=0.0 if isinstance(cost, Refusal) else cost,
+            undoes=origin.undoes if origin else None,
+            queued=int(contract.delivery == "queued" or outbox is not None),
+            unbilled=int(origin is not None),
+            waiters="" if outbox else f"{self._core.store.process}:{self.id}",
+        )
+        kind: KeyKind | None = "program" if origin or self.call.key is not None else "typed" if self._typed else None
+        draft = Draft(
+            step=step,
+            intent=steps.intent_text(intent),
+            terms=terms,
+            listed_name=tool.listed_name,
+            keys=self._keys() if kind else (),
+            key_kind=kind,
+            refusal=refusal or (cost if isinstance(cost, Refusal) else None),
+            approval=checked.approval,
+            launch=self._launch,
+            direct=not (self._core.hooks["before_side_effect_commit"] or terms.reads_first),
+            waited=origin.age if origin else 0.0,
+            outbox=outbox,
+        )
+        return draft, intent
+
+    def _variables(self, arguments: Json, key: str) -> Json:
+        return {"args": arguments, "key": key, "tenant": self.caller.tenant, "principal": self.caller.principal}
+
+    def _keys(self) -> list[str]:
+        named = [
+            ("proxy", self._origin and self._origin.key),
+            ("program", self.call.key),
+            (("typed", self.caller.principal), self._typed),
+        ]
+        return [digest(ascii((self._scope, kind, key))) for kind, key in named if key]
+
+    def _identity(self) -> str | None:
+        fields = {name: self._arguments.get(name) for name in self.terms.contract.identity}
+        return fingerprint(self._scope, fields) if any(value is not None for value in fields.values()) else None
+
+    def _intent(self, key: str) -> Intent:
+        tool, send_key = self.tool, self.terms.contract.send_key
+        arguments = dict(self._checked.arguments)
+        params = {name: value for name, value in self.call.params.items() if name not in _NOT_PASSED_ON}
+        meta: Json = {}
+        if KEY_ARGUMENT in tool.input.properties:
+            arguments[KEY_ARGUMENT] = self._typed or key
+        if send_key and send_key.argument:
+            arguments[send_key.argument] = key
+        elif send_key and send_key.append_to:
+            arguments[send_key.append_to] = _appended(arguments.get(send_key.append_to), key)
+        elif send_key and send_key.meta:
+            meta[send_key.meta] = key
+        if self._launch:
+            handles = list(self._launch.handles)
+            meta |= {delegation.BRANCHES_META: handles} | ({RUN_META: handles[0]} if len(handles) == 1 else {})
+            if REASON_ARGUMENT not in tool.input.properties:
+                arguments.pop(REASON_ARGUMENT, None)
+        if meta:
+            params["_meta"] = (params.get("_meta") or {}) | meta
+        server = tool.server
+        return Intent(
+            arguments=arguments,
+            params=params,
+            target=server.target,
+            account=server.config.account,
+            session=self.call.session,
+        )
+
+
+def _appended(value: object, key: str) -> object:
+    """A list gets the key as an item. Text gets it as a last line, visible, since some servers strip comments."""
+    if isinstance(value, list):
+        return [*value, key]
+    if value is None or isinstance(value, str):
+        return f"{value}\n\nOnceward-Key: {key}" if value else f"Onceward-Key: {key}"
+    return value
+
+
+def _resource(source: str, scope: Json) -> str:
+    try:
+        return visible(expressions.as_text(expressions.evaluate(source, scope)), 500)
+    except expressions.ExpressionError:
+        return UNKNOWN_RESOURCE

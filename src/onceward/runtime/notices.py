@@ -1,0 +1,193 @@
+"""Every word that the proxy says to a model: what happened, whether it took effect, and the one thing to do next."""
+
+import math
+from collections.abc import Sequence
+
+from onceward.policy.steps import FOREVER, Refusal, Step
+from onceward.policy.values import Json, shown, visible
+from onceward.store.waiters import Report
+
+PREFIX = "[onceward]"
+MAX_QUOTE = 400
+_NEW_KEY = "To repeat it on purpose, send it with a new idempotency_key."
+_NEXT = {
+    "invalid_arguments": "Correct the call.",
+    "key_required": "Send it with a key that names this one write, and keep that key for its retries.",
+    "key_conflict": "If this is a different write, give it a new key.",
+    "denied": "Do not try it another way; tell the user.",
+    "budget_exhausted": "Stop, and tell the user.",
+    "unavailable": "Tell the user if you cannot go on without it.",
+}
+
+
+def refusal(it: Refusal) -> str:
+    if it.code == "outcome_unknown":
+        return f"Not recorded: {it.reason}. Check again in {_wait(it.retry_after or 0)}, and report what you find then."
+    advice = f"You may call again in {_wait(it.retry_after)}." if it.retry_after else _NEXT[it.code]
+    return f"Not run: {_clause(it.reason)}. Nothing took effect. {advice}"
+
+
+def unread(it: Refusal) -> str:
+    """A read that got no answer."""
+    return f"No answer from {_clause(it.reason)}. This tool only reads, so you may call it again."
+
+
+def about(report: Report, *, repeat: bool, where: str, harmless: bool = False, declined: bool = False) -> str:
+    """`repeat`: the call joined an earlier one. `where` a person can look. `harmless`: the tool may be repeated."""
+    step = report.step
+    lead = f"Not run again: this repeats step {step.id}, which" if repeat else f"Step {step.id}"
+    match step.code:
+        case "ok":
+            result = "Its result is above." if report.reply else "Its result cannot be read now."
+            return f"{lead} took effect. {result} {_NEW_KEY if repeat else 'Go on.'}"
+        case "reconciled":
+            how = "a lookup found it" if step.reason == "reconciled" else f"as {_decider(step)} reported"
+            shown_above = " What was found is above." if report.attached else ""
+            return (
+                f"{lead} took effect ({how}), but its reply was lost.{shown_above} {_NEW_KEY if repeat else 'Go on.'}"
+            )
+        case "approval_pending":
+            return _pending(report, lead, where, declined)
+        case "in_progress":
+            return f"{lead} {_underway(step)}. Do not send it again; call onceward_status for its outcome."
+        case "outcome_unknown":
+            return f"{lead} may or may not have taken effect{_why(step)}. {_after_doubt(step, where, harmless)}"
+        case "partial":
+            return f"{lead} took effect only in part{_why(step)}. Do not send it again; tell the user to look {where}."
+    if step.reason == "undone":
+        return f"{lead} took effect and was undone. Do not send it again unless the user asks."
+    return f"{lead} failed and had no effect{_why(step)}. {_after_failure(step, report.now, where)}"
+
+
+def unrecorded(step: Step, never_sent: bool) -> str:
+    if never_sent:
+        return (
+            f"Step {step.id} has not been sent, and the ledger cannot be written. Do not send it again; tell the user."
+        )
+    return f"Step {step.id} was sent, and its outcome cannot be recorded. Do not send it again; tell the user."
+
+
+def held(step: Step, now: float, where: str) -> str:
+    return f"Not run: the same call, step {step.id}, failed{_why(step)}. {_after_failure(step, now, where)}"
+
+
+def possible_duplicate(earlier: Sequence[tuple[Report, Json]], more: int, row: int, *, same_target: bool) -> str:
+    listed = " ".join(_earlier(report, arguments) for report, arguments in earlier) + (
+        f" And {more} more." if more else ""
+    )
+    if not same_target:
+        return f"Not run: this matches a write made to another target of this server. {listed} {_NEW_KEY}"
+    if row == 10:
+        return (
+            f"Not run: it may be a reworded retry. {listed} Only if this is a different write, send it again unchanged."
+        )
+    if row == 6:
+        return f"Not run: it repeats an earlier call. {listed} Check; only if it had no effect, send it again."
+    return f"Not run: it repeats an earlier call. {listed} {_NEW_KEY}"
+
+
+def conflict(earlier: Sequence[tuple[Report, Json]], row: int) -> str:
+    what = "this key" if row == 2 else "a write with these identifying fields"
+    if not earlier:
+        return f"Not run: {what} belongs to another caller. {_NEXT['key_conflict' if row == 2 else 'denied']}"
+    advice = _NEXT["key_conflict"] if row == 2 else "Use that write, or tell the user."
+    return f"Not run: {what} already stands for other arguments. {_earlier(*earlier[0])} {advice}"
+
+
+def resolved(step: Step) -> str:
+    if step.state == "confirmed":
+        return f"Recorded: step {step.id} took effect. Do not send it again."
+    if step.reason == "withdrawn":
+        return f"Step {step.id} is withdrawn, and will never be sent."
+    return f"Recorded: step {step.id} had no effect. The same call will now run."
+
+
+def waiting(step: Step) -> str:
+    """For a progress notification."""
+    return f"step {step.id} " + ("awaits approval" if step.state == "planned" else _underway(step))
+
+
+def run_begun(redelivered: bool, stopped: str | None, by_argument: bool) -> str:
+    if stopped:
+        return f"This submission was handled before, and its run has stopped ({stopped}). Do not handle it again."
+    naming = " Pass `run` as onceward_run in each call." if by_argument else ""
+    if redelivered:
+        return f"This submission was delivered before. Its steps are above; do only what is left.{naming}"
+    return f"The run has begun.{naming} Call onceward_finish when it is done."
+
+
+BRANCHES_RESERVED = "Give each subagent only its own handle, to pass as onceward_run and then to onceward_finish."
+
+
+def _pending(report: Report, lead: str, where: str, declined: bool) -> str:
+    step = report.step
+    who = f"someone with the role {step.role}" if step.role else "a person"
+    others = ", ".join(report.also_pending)
+    also = f" Also pending: {others}; withdraw any that this corrects with onceward_resolve." if others else ""
+    if declined:
+        return (
+            f"{lead} was declined in this client and not sent. Do not try it another way; {who} can review it {where}."
+        )
+    return (
+        f"{lead} is not sent yet: it awaits approval by {who}, who can look {where}. "
+        f"Tell the user, and call onceward_status later.{also}"
+    )
+
+
+def _underway(step: Step) -> str:
+    if step.state == "dispatched":
+        return "has been sent, and its outcome is not known yet"
+    if step.doubt:
+        return "may have taken effect, and is being reconciled"
+    return f"has had no effect yet, and waits to be sent{_why(step)}"
+
+
+def _after_doubt(step: Step, where: str, harmless: bool) -> str:
+    if harmless:
+        return "Repeating this tool is harmless, so you may call it again."
+    if step.task and not step.escalated:
+        return "It is being looked up. Do not send it again, even reworded; call onceward_status."
+    if step.recovery == "agent" and step.reason == "unknown" and not step.closed:
+        return "Do not send it again, even reworded. Check with a read tool, then report with onceward_resolve."
+    return f"Do not send it again, even reworded. Tell the user that a person must decide {where}."
+
+
+def _after_failure(step: Step, now: float, where: str) -> str:
+    if step.hold_until == FOREVER:
+        return f"Stop; tell the user that a person must release it {where}."
+    if step.reason == "retries_exhausted" and step.hold_until and step.hold_until > now:
+        return f"You may call again in {_wait(step.hold_until - now)}."
+    if step.reason in ("denied", "permission_denied", "budget", "withdrawn"):
+        return _NEXT["denied"]
+    return _NEXT["invalid_arguments"] if step.reason == "validation_failure" else "Call again if it is still needed."
+
+
+def _earlier(report: Report, arguments: Json) -> str:
+    step = report.step
+    outcome = {
+        "applied": "took effect",
+        "partial": "took effect in part",
+        "unknown": "may have taken effect",
+        "none": "awaits approval" if step.state == "planned" else "waits to be sent",
+    }[step.effect]
+    result = report.reply.text if report.reply else shown(report.attached["match"]) if report.attached else ""
+    quoted = f": {visible(result, MAX_QUOTE)}" if result else ""
+    return f"Step {step.id} {shown(arguments, MAX_QUOTE)}, {_wait(report.now - step.created)} ago, {outcome}{quoted}."
+
+
+def _decider(step: Step) -> str:
+    return "a person" if step.decided_by == "person" else "its caller"
+
+
+def _why(step: Step) -> str:
+    return f" ({_clause(step.detail)})" if step.detail else ""
+
+
+def _clause(text: str) -> str:
+    return visible(str(text), 600).rstrip(". ")
+
+
+def _wait(seconds: float) -> str:
+    if seconds < 120:
+        return f"{math.ceil(max(seconds, 0))} s"
+    return f"{math.ceil(seconds / 60)} min" if seconds < 7200 else f"{math.ceil(seconds / 3600)} h"

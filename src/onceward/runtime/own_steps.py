@@ -1,0 +1,84 @@
+"""What a caller can do about its own steps after their calls have been answered."""
+
+from onceward.capabilities.downstream import Peer
+from onceward.policy.callers import Caller
+from onceward.policy.replies import Answered
+from onceward.policy.steps import Refusal, Step
+from onceward.policy.values import Json
+from onceward.runtime import forms
+from onceward.runtime.calls import Call
+from onceward.runtime.core import Core
+from onceward.runtime.drafts import Origin, name_problem
+from onceward.runtime.visits import Visit
+from onceward.runtime.waiting import Waiting
+from onceward.runtime.writes import Writes
+from onceward.store import approvals, outbox, questions, resolution, steps, waiters
+from onceward.store.entry import no_such_step
+
+
+class OwnSteps:
+    def __init__(self, core: Core, waiting: Waiting, writes: Writes) -> None:
+        self._core, self._waiting, self._writes = core, waiting, writes
+
+    async def get(self, caller: Caller, step_id: str) -> Step | None:
+        return None if name_problem("", step_id) else await self._core.store.read(steps.owned, caller, step_id)
+
+    async def status(self, caller: Caller, step_id: str, wait: float = 0.0, peer: Peer | None = None) -> Json | None:
+        """The tool result that the step's call would get now, or after waiting for its outcome."""
+        core = self._core
+        if await self.get(caller, step_id) is None:
+            return None
+        waiter = f"{core.store.process}:{core.token(12)}"
+        try:
+            step = await core.store.write(waiters.join, caller, step_id, waiter)
+        except BaseException:
+            self._waiting.leave(waiter, step_id)
+            raise
+        if step is None:
+            return None
+        answer = await self._waiting.attend(Visit(step, waiter, peer, author=True), wait, polling=True)
+        return answer.result or {"content": [{"type": "text", "text": answer.text}], "isError": True}
+
+    async def attest(self, caller: Caller, step_id: str, finding: resolution.Finding, evidence: str) -> Step | Refusal:
+        return name_problem("a step's id", step_id) or await self._core.store.write(
+            resolution.attest, caller, step_id, finding, evidence
+        )
+
+    async def withdraw(self, caller: Caller, step_id: str) -> Step | Refusal:
+        return await self.attest(caller, step_id, "withdrawn", "")
+
+    async def question(self, caller: Caller, step_id: str, capabilities: Json) -> Json | None:
+        """The `inputRequests` that the step is waiting on: its approval form, or the downstream's question."""
+        step = await self.get(caller, step_id)
+        if step and step.question and (asked := await self._core.store.read(questions.get, step.question)):
+            return asked.requests
+        if step and step.state == "planned" and forms.can_show(capabilities):
+            return await self._core.store.read(forms.build, step)
+        return None
+
+    async def respond(self, caller: Caller, step_id: str, responses: Json) -> None:
+        step, store = await self.get(caller, step_id), self._core.store
+        if step and step.question:
+            await store.write(questions.answer, step.id, step.question, {"responses": responses})
+        elif step and step.state == "planned":
+            await store.write(approvals.answer_form, step.id, step.approval, responses)
+
+    async def undo(self, call: Call, step_id: str) -> Answered | Refusal:
+        """Run a step's compensation as a write of its own, which its contract may hold for review."""
+        core = self._core
+        step = await self.get(call.peer.caller, step_id)
+        tool = core.catalog.named(step.server, step.tool) if step else None
+        if step is None or tool is None:
+            return Refusal("invalid_arguments", no_such_step(step_id))
+        if tool.route != step.route:
+            return Refusal("denied", f"step {step.id} was sent to another target of {step.server}")
+        rule = tool.terms_for((await core.store.read(steps.intent, step)).arguments).contract.rollback
+        planned = await core.store.read(resolution.compensation, step, rule, again=True)
+        if isinstance(planned, Refusal):
+            return planned
+        undoer = core.catalog.named(step.server, planned.tool)
+        if undoer is None or (terms := undoer.terms_for(planned.arguments)).mode != "write":
+            return Refusal("denied", f"step {step.id} cannot be undone: there is no write tool {planned.tool}")
+        origin = Origin(outbox.undo_key(step), step.id, rule.requires_human_review)
+        inner = Call(undoer.listed_name, planned.arguments, call.peer, call.params, session=call.session)
+        return await self._writes.call(undoer, terms, inner, origin)

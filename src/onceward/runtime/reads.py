@@ -1,0 +1,99 @@
+"""Reads: passed through, counted where a limit applies, and never recorded."""
+
+import logging
+from contextlib import suppress
+
+from onceward.capabilities.catalog import Listed
+from onceward.capabilities.downstream import Peer
+from onceward.policy.callers import Caller
+from onceward.policy.hooks import ToolCall
+from onceward.policy.replies import Answered, NeverSent
+from onceward.policy.schemas import RUN_ARGUMENT
+from onceward.policy.steps import Refusal, Step
+from onceward.policy.terms import Terms
+from onceward.policy.values import Json, fingerprint
+from onceward.runtime import checks, drafts
+from onceward.runtime.calls import Call
+from onceward.runtime.core import Core
+from onceward.runtime.lines import Lines
+from onceward.store import budgets, slots
+from onceward.store.tx import StoreError
+
+log = logging.getLogger(__name__)
+
+
+class Reads:
+    def __init__(self, core: Core, lines: Lines) -> None:
+        self._core, self._lines = core, lines
+
+    async def call(self, tool: Listed, terms: Terms, call: Call) -> Answered | Refusal:
+        arguments, run, caller = call.arguments, None, call.peer.caller
+        if call.run is not None or RUN_ARGUMENT in arguments:
+            arguments = dict(arguments)
+            if isinstance(named := drafts.take_run(call, arguments, tool), Refusal):
+                return named
+            run = named
+        if self._core.hooks["before_tool_call"]:
+            seen = ToolCall(tool.server.name, tool.name, arguments, caller, False, terms.contract.risk, None, run)
+            arguments, refusal, approval = await checks.by_users(self._core.hooks, seen)
+            if refusal:
+                return Refusal(refusal.code, refusal.reason)
+            if approval:
+                return Refusal("denied", "a hook requires approval, which only a tool with `mode: write` can wait for")
+        return await self.send(tool, terms, call.params | {"arguments": arguments}, caller, run, call.peer)
+
+    async def send(
+        self, tool: Listed, terms: Terms, params: Json, caller: Caller, run: str | None, peer: Peer | None
+    ) -> Answered | Refusal:
+        """With no `peer` it is a lookup, which a run's budget counts and never stops."""
+        if not (terms.all_limits or terms.runs):
+            return await self._request(tool, params, caller, peer)
+        core, arguments = self._core, params["arguments"]
+        scope = {"args": arguments, "key": "", "tenant": caller.tenant, "principal": caller.principal}
+        if isinstance(cost := drafts.cost_of(terms, scope), Refusal):
+            return cost
+        read = Step(
+            id=f"{core.store.process}:{core.token(8)}",
+            namespace=tool.namespace,
+            server=tool.server.name,
+            tool=tool.name,
+            tenant=caller.tenant,
+            principal=caller.principal,
+            run=run,
+            cost=cost,
+            twin=fingerprint(tool.listed_name, arguments) if terms.runs and terms.runs.max_repeats else "",
+        )
+        try:
+            return await self._spend(tool, terms, read, lookup=peer is None) or await self._request(
+                tool, params, caller, peer
+            )
+        finally:
+            if any(limit.period is None for _, limit in terms.all_limits):
+                core.background.spawn(self._release(read.id))
+
+    async def _spend(self, tool: Listed, terms: Terms, read: Step, *, lookup: bool) -> Refusal | None:
+        async def take(counted: bool = True) -> Refusal | None:
+            return await self._core.store.write_unsynced(
+                budgets.take_for_read, read, terms, tool.listed_name, counted=counted, lookup=lookup
+            )
+
+        try:
+            refusal = await take(counted=False)
+            return refusal and await self._lines.wait(refusal, take, self._core.config.reply_within)
+        except StoreError as error:
+            # A read changes nothing, and is how people and agents find out where they stand.
+            log.warning("%s; a read goes uncounted", error)
+            return None
+
+    async def _release(self, holder: str) -> None:
+        with suppress(StoreError):
+            await self._core.store.write_unsynced(slots.release, holder)
+
+    async def _request(self, tool: Listed, params: Json, caller: Caller, peer: Peer | None) -> Answered | Refusal:
+        server, params["name"] = tool.server, tool.name
+        reply = await server.request("tools/call", params, tenant=caller.tenant, peer=peer)
+        if isinstance(reply, NeverSent) and await server.ready(self._core.config.reply_within):
+            reply = await server.request("tools/call", params, tenant=caller.tenant, peer=peer)
+        if isinstance(reply, Answered):
+            return reply
+        return Refusal("unavailable", f"{server.name}: {reply.reason}", getattr(reply, "retry_after", None))

@@ -1,0 +1,102 @@
+"""Asking a downstream, through its own read tools, what became of a write."""
+
+import asyncio
+from collections import OrderedDict
+
+from onceward.policy import expressions, lookups
+from onceward.policy.callers import Caller
+from onceward.policy.contracts import Lookup, Reconcile
+from onceward.policy.expressions import ExpressionError
+from onceward.policy.lookups import Finding, Reading
+from onceward.policy.rollback import call_variables
+from onceward.policy.steps import Intent, Refusal, Step
+from onceward.policy.terms import Terms
+from onceward.policy.values import Json, visible
+from onceward.runtime.core import Core
+from onceward.runtime.reads import Reads
+from onceward.store import dispatch, evidence, steps
+from onceward.store.work import Claimed
+
+# All of a step's lookups must end well within its claim.
+TIME_FOR_ALL = dispatch.CLAIM / 2
+MAX_WATCHED = 50_000
+
+
+class Reconciler:
+    def __init__(self, core: Core, reads: Reads) -> None:
+        self._core, self._reads = core, reads
+        self._first_look: OrderedDict[tuple[str, float | None], float] = OrderedDict()
+
+    async def look(self, claimed: Claimed) -> None:
+        core, (step, intent, readings) = self._core, claimed
+        planned = await core.store.read(steps.terms, step)
+        tool = core.catalog.named(step.server, step.tool)
+        plan = lookups.plan(planned.contract, tool.terms_for(intent.arguments).contract if tool else None)
+        settled, call = self._settled(step, plan), call_variables(step, intent)
+        findings = [] if plan.lookups else [Finding("failed", Reading("", error="its contract has no lookup"))]
+        for lookup in plan.lookups:
+            before = readings.get(lookups.name_of(lookup), {}) if lookup.before else {}
+            reading = await self._read(lookup, step, call, before, TIME_FOR_ALL / len(plan.lookups))
+            findings.append(lookups.judge(lookup, reading, call, intent, before or None))
+            if findings[-1].kind in ("found", "several"):
+                break
+        await core.background.insist(
+            evidence.record, step, plan, findings, settled=settled, chance=core.random.random()
+        )
+
+    async def read_before(self, step: Step, intent: Intent, terms: Terms) -> Json:
+        """A reading that fails does not hold up the write; it only leaves a later doubt to a person."""
+        wanted = [lookup for lookup in terms.contract.reconcile.lookups if lookup.before]
+        readings = {}
+        for lookup in wanted:
+            reading = await self._read(lookup, step, call_variables(step, intent), None, TIME_FOR_ALL / len(wanted))
+            readings[lookups.name_of(lookup)] = {} if reading.error else lookups.remembered(lookup, reading)
+        return readings
+
+    def _settled(self, step: Step, plan: Reconcile) -> bool:
+        """`settle` must have passed on the ledger's clock, and on this process's steady clock since its first look.
+
+        So absence rests on two readings that far apart, and no jump of a clock can shorten the wait.
+        """
+        now, doubt = asyncio.get_running_loop().time(), (step.id, step.settle_from)
+        if doubt not in self._first_look:
+            self._first_look[doubt] = now
+            if len(self._first_look) > MAX_WATCHED:
+                self._first_look.popitem(last=False)
+            return False
+        if plan.settle is None or step.due is None or step.settle_from is None:
+            return False
+        claimed_at = step.due - dispatch.CLAIM
+        return min(claimed_at - step.settle_from, now - self._first_look[doubt]) >= plan.settle
+
+    async def _read(self, lookup: Lookup, step: Step, call: Json, before: Json | None, seconds: float) -> Reading:
+        reading = Reading(lookup.tool)
+        try:
+            async with asyncio.timeout(seconds):
+                reading.error = await self._pages(reading, lookup, step, call, before)
+        except TimeoutError:
+            reading.error = f"{lookup.tool} did not answer within {seconds:g} s"
+        except ExpressionError as error:
+            reading.error = visible(str(error), 400)
+        return reading
+
+    async def _pages(self, reading: Reading, lookup: Lookup, step: Step, call: Json, before: Json | None) -> str | None:
+        """Fill in the reading, or return why it failed."""
+        catalog = self._core.catalog
+        await catalog.servers[step.server].ready(self._core.config.reply_within)
+        tool = catalog.named(step.server, lookup.tool)
+        reading.query = arguments = expressions.render(lookup.arguments, call)
+        if tool is None:
+            return f"there is no tool {lookup.tool}"
+        for page in range(1, lookup.max_pages + 1):
+            if (terms := tool.terms_for(arguments)).mode != "read":
+                return f"{lookup.tool} is not known to be a read; give it `mode: read` if it is one"
+            caller = Caller(step.tenant, step.principal)
+            reply = await self._reads.send(tool, terms, {"arguments": arguments}, caller, step.run, None)
+            if isinstance(reply, Refusal):
+                return visible(reply.reason, 400)
+            if not (changes := lookups.add_page(reading, lookup, reply, call, page, before)):
+                return None
+            arguments = arguments | changes
+        reading.complete = False
+        return None

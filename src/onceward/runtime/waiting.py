@@ -1,0 +1,150 @@
+"""A caller's wait for its step: putting questions to it, and answering when waiting longer cannot help."""
+
+import asyncio
+from collections.abc import Callable
+
+from onceward.capabilities.downstream import PROGRESS, CannotAsk, Peer
+from onceward.policy.replies import Answered
+from onceward.policy.steps import Step
+from onceward.policy.values import Json
+from onceward.runtime import answers, forms, notices
+from onceward.runtime.core import Core
+from onceward.runtime.flights import TOKEN_LENGTH
+from onceward.runtime.sender import Sender
+from onceward.runtime.visits import Visit
+from onceward.store import approvals, questions, waiters
+from onceward.store.tx import StoreError
+from onceward.store.waiters import Report
+
+HEARTBEAT = 5.0
+# A running step should have moved by its due time. Past that and this, the ledger is not being written.
+OVERDUE = 15.0
+
+
+class Waiting:
+    def __init__(self, core: Core, sender: Sender) -> None:
+        self._core, self._sender = core, sender
+
+    async def attend(
+        self, visit: Visit, patience: float, *, form: approvals.Answer | None = None, polling: bool = False
+    ) -> Answered:
+        """Stay with a step that has this visit among its waiters, and answer for it.
+
+        `patience` bounds the time that it spends not running. `form` is the answer that an approval form has had.
+        A `polling` caller is asked nothing, waits for an approval too, and waits no longer than `patience` at all.
+        """
+        self._core.visits.add(visit)
+        try:
+            return await self._attend(visit, patience, form, polling)
+        except StoreError:
+            self.leave(visit.waiter, visit.step.id)
+            return answers.about(self._core, Report(visit.step, self._core.store.clock()), repeat=not visit.author)
+        except BaseException:
+            self.leave(visit.waiter, visit.step.id)
+            raise
+        finally:
+            self._core.visits.remove(visit)
+
+    def leave(self, waiter: str, step_id: str | None) -> None:
+        async def leave() -> None:
+            if step := await self._core.background.insist(waiters.leave, waiter, step_id):
+                self._sender.abandoned(step)
+
+        self._core.background.spawn(leave())
+
+    async def _attend(self, visit: Visit, patience: float, form: approvals.Answer | None, polling: bool) -> Answered:
+        core, loop = self._core, asyncio.get_running_loop()
+        peer = None if polling else visit.peer
+        while True:
+            step = visit.step
+            if visit.reply and step.landed and not visit.reply.is_error and visit.waiter not in step.waiters:
+                return answers.succeeded(visit.reply, step.summary())
+            if visit.unrecorded:
+                core.background.spawn(core.background.insist(waiters.tell, step.id, visit.waiter, repeat=False))
+                return answers.unrecorded(step, visit.unrecorded, visit.reply)
+            if peer and step.question:
+                if handed := await self._put_question(visit, peer, step.question):
+                    return handed
+            elif peer and step.state == "planned" and form is None and forms.can_show(peer.capabilities):
+                if isinstance(outcome := await self._put_form(visit, peer), Answered):
+                    return outcome
+                form = outcome
+            elif (pause := _pause(step, core.store.clock(), patience, polling)) is None:
+                break
+            elif _running(step) and not polling:
+                await visit.signal.sleep(pause)
+            else:
+                began = loop.time()
+                await self._sleep(visit, pause)
+                patience -= loop.time() - began
+        report = await self._tell(visit)
+        return answers.about(core, report, repeat=not visit.author, declined=form == "no")
+
+    async def _tell(self, visit: Visit) -> Report:
+        told = await self._core.store.write(waiters.tell, visit.step.id, visit.waiter, repeat=not visit.author)
+        return told or Report(visit.step, self._core.store.clock())
+
+    async def _sleep(self, visit: Visit, seconds: float) -> None:
+        if not _running(visit.step):
+            visit.notify(PROGRESS, {"message": notices.waiting(visit.step)})
+        await visit.signal.sleep(min(seconds, HEARTBEAT))
+
+    async def _put_form(self, visit: Visit, peer: Peer) -> approvals.Answer | Answered:
+        core, step = self._core, visit.step
+        if (requests := await core.store.read(forms.build, step)) is None:
+            return "none"
+        if peer.stateless:
+            await core.store.write(questions.put_form, step, token := core.token(TOKEN_LENGTH), requests)
+            await self._tell(visit)
+            return answers.input_required(requests, token)
+        answer = await self._ask(visit, peer, requests, lambda later: later.state == "planned")
+        resumed = await core.store.write(approvals.answer_form, step.id, step.approval, answer.get("responses"))
+        if resumed is None or resumed.answer is None:
+            return "none"
+        visit.update(resumed.step)
+        visit.author |= resumed.answer == "yes"
+        return resumed.answer
+
+    async def _put_question(self, visit: Visit, peer: Peer, token: str) -> Answered | None:
+        core = self._core
+        question = await core.store.read(questions.get, token)
+        requests = question.requests if question and question.answer is None else None
+        if requests is not None and peer.stateless:
+            await self._tell(visit)
+            return answers.input_required(requests, token)
+        if requests is not None:
+            answer = await self._ask(visit, peer, requests, lambda later: later.question == token)
+            await core.store.write(questions.answer, visit.step.id, token, answer)
+        if visit.step.question == token:
+            await visit.signal.sleep(HEARTBEAT)
+        return None
+
+    async def _ask(self, visit: Visit, peer: Peer, requests: Json, still: Callable[[Step], bool]) -> Json:
+        """Ask the caller, for as long as the question stands."""
+        asking = asyncio.ensure_future(peer.ask(requests))
+        asking.add_done_callback(visit.signal.wake)
+        try:
+            while not asking.done() and still(visit.step):
+                await self._sleep(visit, HEARTBEAT)
+            return {"responses": asking.result()} if asking.done() else {"error": "it was answered elsewhere"}
+        except CannotAsk as error:
+            return {"error": str(error)}
+        finally:
+            asking.cancel()
+
+
+def _running(step: Step) -> bool:
+    return step.state == "dispatched" or (step.task == "send" and step.owner is not None)
+
+
+def _pause(step: Step, now: float, patience: float, polling: bool) -> float | None:
+    """How long to wait for the step's next change, or None to answer now."""
+    if step.final or step.due is None:
+        return None
+    if polling:
+        return patience if patience > 0 and not step.question else None
+    if _running(step):
+        return left if (left := step.due + OVERDUE - now) > 0 else None
+    if step.state == "planned" or patience <= 0:
+        return None
+    return patience if step.owner or step.blocked or step.due - now < patience else None

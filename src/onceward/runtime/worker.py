@@ -1,0 +1,109 @@
+"""The background worker: whatever is due and has no caller driving it, here or in a process that has died."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from onceward.runtime.background import Signal
+from onceward.runtime.core import Core
+from onceward.runtime.courier import Courier
+from onceward.runtime.reconciler import Reconciler
+from onceward.runtime.sender import Sender
+from onceward.store import outbox, runs, work
+from onceward.store.tx import StoreError, Tx
+from onceward.store.work import Claimed, Room
+
+log = logging.getLogger(__name__)
+
+# How soon another process's death, or a decision made elsewhere, is noticed.
+POLL = 0.25
+# Work that is due and could not be taken is another process's for now.
+SHORTEST_PAUSE = 0.02
+# For each server. Retries have their own limit in the configuration.
+FIRST_SENDS = 64
+LOOKS = 8
+RUN_SWEEP = 10.0
+
+
+class Worker:
+    def __init__(self, core: Core, sender: Sender, reconciler: Reconciler, courier: Courier) -> None:
+        self._core, self._sender, self._reconciler, self._courier = core, sender, reconciler, courier
+        self._routes = {core.catalog.route(server): server for server in core.catalog.servers.values()}
+        self._busy: Counter[tuple[str, str]] = Counter()
+        self._signal = Signal()
+        self._stopping = False
+        self._runs_swept = 0.0
+        core.store.listeners.append(self._committed)
+        for server in self._routes.values():
+            server.listeners.append(lambda *_: self._signal.wake())
+
+    async def run(self) -> None:
+        complaint = None
+        while not self._stopping:
+            try:
+                pause, complaint = await self._round(), None
+            except Exception as error:
+                if complaint != str(error):
+                    log.warning("the worker is held up: %s", error, exc_info=not isinstance(error, StoreError))
+                pause, complaint = 4 * POLL, str(error)
+            await self._signal.sleep(pause)
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._signal.wake()
+
+    async def _round(self) -> float:
+        """Start what is due, and return how long to sleep."""
+        core, store = self._core, self._core.store
+        rooms, addresses = {route: self._room(route) for route in self._routes}, self._courier.addresses()
+        dead, steps_due, letters_due = await store.read(self._survey, rooms, addresses)
+        if dead:
+            await store.write(work.reap, store.dead, core.random.random())
+        if steps_due <= 0:
+            for claimed in await store.write(work.take, rooms, core.random.random()):
+                self._start(claimed)
+        if letters_due <= 0:
+            for letter in await store.write(outbox.take, addresses, self._courier.room):
+                self._courier.start(letter).add_done_callback(self._signal.wake)
+        if core.config.runs and abs(store.clock() - self._runs_swept) > RUN_SWEEP:
+            self._runs_swept = store.clock()
+            await store.write(runs.expire_all)
+        soonest = min(steps_due, letters_due, POLL)
+        return soonest if soonest > 0 else SHORTEST_PAUSE
+
+    def _survey(self, tx: Tx, rooms: Mapping[str, Room], addresses: Sequence[str]) -> tuple[bool, float, float]:
+        steps_due, letters_due = work.next_due(tx, rooms), outbox.next_due(tx, addresses)
+        dead = bool(self._core.store.dead(tx))
+        return dead, POLL if steps_due is None else steps_due, POLL if letters_due is None else letters_due
+
+    def _room(self, route: str) -> Room:
+        server, busy = self._routes[route], self._busy
+        looks = LOOKS - busy[route, "looks"]
+        if server.problem:
+            return Room(0, 0, looks)
+        resends = self._core.config.max_concurrent_retries - busy[route, "resends"]
+        return Room(FIRST_SENDS - busy[route, "first_sends"], self._core.breaker.room(server.name, resends), looks)
+
+    def _start(self, claimed: Claimed) -> None:
+        core, step = self._core, claimed.step
+        kind = (step.route, work.kind_of(step))
+        if kind[1] == "resends":
+            core.breaker.probing(step.server)
+
+        async def carry_out() -> None:
+            try:
+                await (
+                    self._sender.resume(step, claimed.intent) if step.task == "send" else self._reconciler.look(claimed)
+                )
+            except StoreError:
+                await core.background.insist(work.put_back, step, POLL)
+            finally:
+                self._busy[kind] -= 1
+                self._signal.wake()
+
+        self._busy[kind] += 1
+        core.background.spawn(carry_out(), owed=False)
+
+    def _committed(self, tx: Tx) -> None:
+        if tx.posted or any(step.due is not None and step.owner is None for step in tx.changed):
+            self._signal.wake()

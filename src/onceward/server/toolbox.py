@@ -1,0 +1,73 @@
+"""All the tools that a caller has, the downstreams' and ours, and where each call goes."""
+
+from collections.abc import Awaitable, Callable
+
+from onceward.policy.callers import Caller
+from onceward.policy.replies import Answered
+from onceward.policy.schemas import Schema
+from onceward.policy.steps import Refusal
+from onceward.policy.values import Json, shown
+from onceward.runtime import answers, notices
+from onceward.runtime.calls import STEP_META, Call
+from onceward.runtime.guard import Guard
+from onceward.runtime.own_runs import OwnRuns
+from onceward.server.builtins import BUILTINS, MAX_WAIT
+from onceward.store.entry import no_such_step
+from onceward.store.tx import StoreError
+
+_SCHEMAS = {builtin.definition["name"]: Schema(builtin.definition["inputSchema"]) for builtin in BUILTINS}
+
+
+class Toolbox:
+    def __init__(self, guard: Guard) -> None:
+        self._guard, self._core = guard, guard.core
+        runs = OwnRuns(guard.core)
+        self._handlers: dict[str, Callable[[Call], Awaitable[Answered | Refusal]]] = {
+            "onceward_status": self._status,
+            "onceward_resolve": self._resolve,
+            "onceward_undo": lambda call: guard.steps.undo(call, call.arguments["step"]),
+        }
+        if guard.core.config.runs:
+            self._handlers |= {"onceward_begin_run": runs.begin, "onceward_finish": runs.finish}
+            if guard.core.config.runs.fanout:
+                self._handlers["onceward_delegate"] = runs.delegate
+
+    def tools(self, caller: Caller) -> list[Json]:
+        listed = [tool for tool in self._core.catalog if tool.open_to(caller)]
+        writes = [tool.terms for tool in listed if tool.terms.mode != "read"]
+        builtins = [builtin.definition for builtin in BUILTINS if builtin.useful(self._core.config, writes)]
+        return [*(tool.definition for tool in listed), *builtins]
+
+    async def call(self, call: Call) -> Answered:
+        if (tool := self._core.catalog.find(call.name)) and tool.open_to(call.peer.caller):
+            return await self._guard.call(tool, call)
+        if call.name not in self._handlers:
+            return self._unknown(call.name)
+        if problem := _SCHEMAS[call.name].problem(call.arguments):
+            return answers.refused(Refusal("invalid_arguments", problem))
+        try:
+            outcome = await self._handlers[call.name](call)
+        except StoreError as error:
+            outcome = Refusal("unavailable", str(error))
+        return answers.refused(outcome) if isinstance(outcome, Refusal) else outcome
+
+    def _unknown(self, name: str) -> Answered:
+        catalog = self._core.catalog
+        for server in catalog.servers.values():
+            if server.problem and not server.tools and name.startswith(catalog.prefix(server.name)):
+                return answers.refused(Refusal("unavailable", f"{server.name} is not available: {server.problem}"))
+        return Answered(error={"code": -32602, "message": f"Unknown tool: {shown(name, 200)[1:-1]}"})
+
+    async def _status(self, call: Call) -> Answered | Refusal:
+        step, wait = call.arguments["step"], min(call.arguments.get("wait", 0), MAX_WAIT)
+        result = await self._guard.steps.status(call.peer.caller, step, wait, call.peer)
+        return Refusal("invalid_arguments", no_such_step(step)) if result is None else Answered(result)
+
+    async def _resolve(self, call: Call) -> Answered | Refusal:
+        finding, evidence = call.arguments["finding"], call.arguments.get("evidence", "")
+        if finding != "withdrawn" and not evidence.strip():
+            return Refusal("invalid_arguments", "`evidence` must say what you checked")
+        step = await self._guard.steps.attest(call.peer.caller, call.arguments["step"], finding, evidence)
+        if isinstance(step, Refusal):
+            return step
+        return Answered({"content": [answers.text(notices.resolved(step))], "_meta": {STEP_META: step.summary("ok")}})

@@ -1,0 +1,205 @@
+"""The transaction that meets a call: it finds the step that the call repeats, or makes a new one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from onceward.policy import identity
+from onceward.policy.hooks import RequireApproval, Stop
+from onceward.policy.identity import Decision, KeyKind, Known
+from onceward.policy.steps import Refusal, Step
+from onceward.policy.terms import Terms
+from onceward.policy.values import Json
+from onceward.store import approvals, budgets, dispatch, endings, fanout, outbox, runs, steps
+from onceward.store.entry import Entry
+from onceward.store.steps import STEPS
+from onceward.store.tx import Tx
+from onceward.store.waiters import Report, report
+
+# Open twins beyond these cannot change a decision; alerts beyond these are left for the next call.
+MAX_TWINS = 50
+MAX_ALERTS = 1000
+SHOWN = 3
+_ALERTS = "WHERE principal = ? AND tool = ? AND alert >= ? AND tenant = ? AND namespace = ? AND server = ?"
+_NOT_VOID = "state != 'failed' AND COALESCE(reason, '') != 'undone'"
+
+
+@dataclass(slots=True, kw_only=True)
+class Draft:
+    """A call, prepared as far as it can be without the ledger."""
+
+    step: Step
+    intent: str
+    terms: Terms
+    listed_name: str
+    keys: Sequence[str] = ()
+    """The hashed, scoped names that the caller gave it."""
+    key_kind: KeyKind | None = None
+    refusal: Refusal | None = None
+    """Stands unless the call only repeats a step, whose outcome the caller must still be able to learn."""
+    approval: RequireApproval | None = None
+    launch: fanout.Launch | None = None
+    direct: bool = True
+    """Nothing has to run between its claim and its send, so one commit does both."""
+    waited: float = 0.0
+    counted: bool = False
+    """An earlier try has counted it in its run."""
+    outbox: str | None = None
+
+
+class Admission(NamedTuple):
+    action: Literal["created", "joined", "asked", "conflict", "held", "refused", "rekey"]
+    step: Step | None = None
+    refusal: Refusal | None = None
+    row: int = 0
+    earlier: Sequence[tuple[Report, Json]] = ()
+    """For `asked`: the first few of the steps in the way, each with its arguments."""
+    more: int = 0
+
+
+def admit(tx: Tx, draft: Draft) -> Admission:
+    admission = _admit(tx, draft, STEPS.copy(draft.step))
+    if draft.outbox and admission.step and admission.action in ("created", "joined"):
+        outbox.delivered(tx, draft.outbox, admission.step.id)
+    return admission
+
+
+def _admit(tx: Tx, draft: Draft, step: Step) -> Admission:
+    terms = draft.terms
+    standing = runs.enter(tx, step, terms, count=not draft.counted)
+    if isinstance(standing, Refusal):
+        return Admission("refused", refusal=standing)
+    known = _gather(tx, draft, step, standing[-1].id if standing and standing[-1].submission_id else None)
+    decision = identity.decide(step, draft.key_kind, known, terms, tx.now)
+    if decision.action == "join":
+        return _join(tx, draft, decision)
+    refusal = draft.refusal or runs.refusal(tx, step, terms, standing, draft.listed_name)
+    if refusal and (decision.action in ("run", "replace") or refusal.code in ("invalid_arguments", "denied")):
+        return Admission("refused", refusal=refusal)
+    if decision.action not in ("run", "replace"):
+        return _stop(tx, step, decision)
+
+    last = known.twins[0] if known.twins else None
+    same_intent = (
+        last and last.route == step.route and (draft.key_kind != "program" or last.caller_key == step.caller_key)
+    )
+    key = last.key if last and same_intent and last.state == "failed" else None
+    if key not in (None, step.key) or (key is None and not step.key.startswith(step.id)):
+        return Admission("rekey", last if key else None)
+
+    refusal = fanout.refusal(tx, standing, draft.launch) if draft.launch else None
+    if draft.approval or step.queued:
+        refusal = refusal or runs.charge(tx, step, terms, write=False)
+    else:
+        refusal = refusal or budgets.take(tx, step, terms)
+    if refusal:
+        return Admission("refused", refusal=refusal)
+    if decision.action == "replace":
+        with Entry(tx, decision.steps[0]) as old:
+            endings.fail(old, Stop("replaced", f"step {step.id} took its place, with other arguments"))
+    if draft.launch:
+        fanout.launch(tx, standing, draft.launch, step.id)
+    _create(tx, draft, step, decision.row)
+    return Admission("created", step)
+
+
+def _gather(tx: Tx, draft: Draft, step: Step, submission: str | None) -> Known:
+    known = Known(submission=submission)
+    for name in draft.keys:
+        found = STEPS.first(tx, "WHERE seq = (SELECT step FROM ow_keys WHERE name = ?)", name)
+        if found and not found.void:
+            known.keyed = found
+            return known
+    if step.identity:
+        known.same_identity = STEPS.first(tx, f"WHERE identity = ? AND {_NOT_VOID} ORDER BY seq DESC", step.identity)
+    # Most calls are new, and asking for one column costs a fraction of asking for a step.
+    has_twin, has_alert = tx.execute(
+        f"SELECT (SELECT 1 FROM ow_steps WHERE twin = ? LIMIT 1), (SELECT 1 FROM ow_steps {_ALERTS} LIMIT 1)",
+        (step.twin, *_alert_scope(tx, step, draft.terms)),
+    ).fetchone()
+    if has_twin:
+        _gather_twins(tx, step, known)
+    if has_alert and draft.key_kind != "program" and draft.terms.repeat != "run":
+        clause = f"{_ALERTS} ORDER BY alert DESC LIMIT {MAX_ALERTS}"
+        known.alerts = STEPS.select(tx, clause, *_alert_scope(tx, step, draft.terms))
+    return known
+
+
+def _alert_scope(tx: Tx, step: Step, terms: Terms) -> tuple[object, ...]:
+    return step.principal, step.tool, tx.now - terms.repeat_window, step.tenant, step.namespace, step.server
+
+
+def _gather_twins(tx: Tx, step: Step, known: Known) -> None:
+    applied = "twin = ? AND state = 'confirmed' AND reason != 'undone'"
+    confirmed = STEPS.first(tx, f"WHERE {applied} ORDER BY seq DESC", step.twin)
+    twins = [
+        confirmed,
+        STEPS.first(tx, "WHERE twin = ? ORDER BY seq DESC", step.twin),
+        *STEPS.select(tx, f"WHERE twin = ? AND open = 1 ORDER BY seq DESC LIMIT {MAX_TWINS}", step.twin),
+        STEPS.first(tx, f"WHERE root = ? AND {applied}", known.submission, step.twin) if known.submission else None,
+    ]
+    known.twins = sorted({twin.seq: twin for twin in twins if twin}.values(), key=lambda twin: -twin.seq)
+    if confirmed:
+        known.twin_is_latest = not tx.execute(
+            "SELECT 1 FROM ow_steps WHERE principal = ? AND seq > ? AND tenant = ? AND namespace = ? AND server = ? "
+            "AND state != 'failed' LIMIT 1",
+            (step.principal, confirmed.seq, step.tenant, step.namespace, step.server),
+        ).fetchone()
+
+
+def _create(tx: Tx, draft: Draft, step: Step, row: int) -> None:
+    tx.buffer(steps.Contracts).keep(draft.terms)
+    step.created = step.changed = tx.now
+    if (expires := draft.terms.contract.expires) is not None:
+        step.expires = tx.now - draft.waited + expires
+    with Entry(tx, step, intent=draft.intent) as entry:
+        if draft.approval:
+            entry.note("tool_policy_decision", decision="approval_required", row=row)
+            approvals.request(entry, draft.approval)
+        else:
+            entry.move("approve", None, "tool_policy_decision", decision="allow", row=row)
+            step.task, step.due = "send", tx.now
+            if not step.queued:
+                dispatch.claim(entry)
+                if draft.direct:
+                    dispatch.begin_attempt(entry)
+    _bind(tx, draft, step)
+
+
+def _join(tx: Tx, draft: Draft, decision: Decision) -> Admission:
+    (step,) = decision.steps
+    with Entry(tx, step) as entry:
+        step.waiters = f"{step.waiters} {draft.step.waiters}".strip()
+        entry.note("call_joined", row=decision.row, caller_key=draft.step.caller_key)
+    if step.attempts:
+        tx.tally(step.tenant, "repeats_stopped")
+    _bind(tx, draft, step)
+    return Admission("joined", step, row=decision.row)
+
+
+def _stop(tx: Tx, call: Step, decision: Decision) -> Admission:
+    first = decision.steps[0] if decision.steps else None
+    if decision.action == "hold":
+        return Admission("held", first)
+    tx.tally(call.tenant, "repeats_stopped")
+    for step in decision.steps:
+        with Entry(tx, step) as entry:
+            entry.note("call_stopped", row=decision.row, caller_key=call.caller_key, answer=decision.action)
+            if decision.row == 10:
+                step.asked = 1
+            elif decision.action == "ask":
+                step.warned = step.told = 1
+                step.seen_at = step.seen_at or (tx.now if step.final else None)
+    earlier = [(report(tx, step), steps.intent(tx, step).arguments) for step in decision.steps[:SHOWN]]
+    action: Literal["asked", "conflict"] = "asked" if decision.action == "ask" else "conflict"
+    return Admission(action, first, row=decision.row, earlier=earlier, more=len(decision.steps) - len(earlier))
+
+
+def _bind(tx: Tx, draft: Draft, step: Step) -> None:
+    """A name that a live step has stays with it."""
+    for name in draft.keys:
+        tx.execute(
+            "INSERT INTO ow_keys VALUES (?,?) ON CONFLICT (name) DO UPDATE SET step = excluded.step WHERE NOT EXISTS "
+            f"(SELECT 1 FROM ow_steps WHERE seq = ow_keys.step AND {_NOT_VOID})",
+            (name, step.seq),
+        )

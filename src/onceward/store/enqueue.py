@@ -1,0 +1,40 @@
+"""Putting a guarded call into an application's own transaction."""
+
+import getpass
+import json
+import sqlite3
+import time
+from typing import Any
+
+from onceward.store import outbox
+
+
+def enqueue(
+    connection: Any,
+    server: str,
+    tool: str,
+    arguments: dict[str, Any],
+    *,
+    key: str | None = None,
+    tenant: str = "local",
+    principal: str | None = None,
+    namespace: str | None = None,
+) -> str:
+    """Have a proxy make this call once the connection's transaction commits, and never if it rolls back.
+
+    `connection` is a `sqlite3` or `psycopg` connection to the ledger's database. `key` names the write, as a
+    program's idempotency key does. Returns the id of the outbox row.
+    """
+    json.dumps(arguments, allow_nan=False)
+    body = {"server": server, "tool": tool, "arguments": arguments, "principal": principal or getpass.getuser()}
+    letter = outbox.call_letter(
+        outbox.server_address(namespace or server, server), tenant, time.time(), body | {"program_key": key}
+    )
+    sql, values = outbox.OUTBOX.insertion(letter)
+    if isinstance(connection, sqlite3.Connection):
+        # Checkpoints are left to the proxy, which keeps them from meeting a write.
+        connection.execute("PRAGMA wal_autocheckpoint = 0")
+    else:
+        sql = sql.replace("?", "%s")
+    connection.execute(sql, values)
+    return letter.id

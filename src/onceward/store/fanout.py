@@ -1,0 +1,137 @@
+"""Beginning a run, delegating branches of it, and finishing either."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onceward.policy import runs as rules
+from onceward.policy.callers import Caller, Operator
+from onceward.policy.limits import Fanout
+from onceward.policy.runs import Delegation, Run
+from onceward.policy.steps import Refusal, Step
+from onceward.policy.terms import Terms
+from onceward.policy.values import encode, visible
+from onceward.store import runs
+from onceward.store.runs import RUNS
+from onceward.store.steps import STEPS
+from onceward.store.tx import Tx
+
+MAX_DONE = 100
+
+
+class Launch(NamedTuple):
+    wanted: Delegation
+    handles: Sequence[str]
+    risky: Sequence[Sequence[str]]
+    """The names of each high-risk tool whose writes pass no common approval."""
+
+
+class Begun(NamedTuple):
+    run: Run
+    done: Sequence[Step] = ()
+    """The latest steps of a submission that was delivered before."""
+
+
+def begin(tx: Tx, fresh: Run, terms: Terms) -> Begun | Refusal:
+    """Start a run, or find the one that its submission already has."""
+    clause = "WHERE realm = ? AND tenant = ? AND submission_id = ?"
+    if fresh.submission_id and (run := RUNS.first(tx, clause, fresh.realm, fresh.tenant, fresh.submission_id)):
+        if run.principal != fresh.principal:
+            return Refusal("key_conflict", "another caller has submitted this `submission_id`")
+        with runs.editing(tx, run):
+            run.deliveries += 1
+        return Begun(run, STEPS.select(tx, f"WHERE root = ? ORDER BY seq DESC LIMIT {MAX_DONE}", run.id)[::-1])
+    # A fresh run is a fresh budget, so beginning one is itself counted.
+    if refusal := runs.charge(tx, Step(tenant=fresh.tenant, principal=fresh.principal), terms, write=False):
+        return refusal
+    run = RUNS.copy(fresh)
+    run.created = run.active = tx.now
+    tx.execute(*RUNS.insertion(run))
+    return Begun(run)
+
+
+def delegate(tx: Tx, handle: str, realm: str, caller: Caller, wanted: Launch) -> list[Run] | Refusal:
+    found = runs.own_lineage(tx, handle, realm, caller.tenant, caller.principal)
+    if isinstance(found, Refusal):
+        return found
+    return runs.why_stopped(found) or refusal(tx, found, wanted) or launch(tx, found, wanted)
+
+
+def refusal(tx: Tx, found: Sequence[Run], it: Launch) -> Refusal | None:
+    """Why these branches may not be launched below `found`, a run or branch and those above it."""
+    wanted, parent, root = it.wanted, found[0], found[-1]
+    if not wanted.delegation_reason.strip():
+        return Refusal("invalid_arguments", "it gives no `delegation_reason`")
+    if parent.token_budget is not None and not all(branch.token_budget for branch in wanted.branches):
+        return Refusal("invalid_arguments", "each branch must declare its `token_budget`")
+    live = runs.branches(tx, root.realm, root.tenant)
+    above = {run.id for run in found}
+    beside = [run for run in live if run.id not in above]
+
+    taken = [resource for run in beside for resource in json.loads(run.resources or "[]")]
+    if shared := rules.shared_resource([branch.resources for branch in wanted.branches], taken):
+        return Refusal("denied", f"two branches would write the resource {visible(shared, 100)}")
+    running = [json.loads(run.tools or "[]") for run in beside if run.root == root.id]
+    for names in it.risky:
+        new = sum(runs.reaches(branch.tools, names) for branch in wanted.branches)
+        if new and new + sum(runs.reaches(tools, names) for tools in running) > 1:
+            return Refusal(
+                "denied", f"several branches could call {names[0]}, which is high-risk and needs no approval"
+            )
+    over = rules.over_budget(wanted, _fanout(root), parent, root, sum(run.root == root.id for run in live))
+    return Refusal("budget_exhausted", over) if over else None
+
+
+def launch(tx: Tx, found: Sequence[Run], it: Launch, step: str | None = None) -> list[Run]:
+    found, wanted = runs.lineage(tx, found[0].id), it.wanted
+    parent = found[0]
+    launched = [
+        Run(
+            *(handle, parent.root, parent.realm, parent.tenant, parent.principal, parent.limits, tx.now, tx.now),
+            parent=parent.id,
+            depth=parent.depth + 1,
+            token_budget=branch.token_budget,
+            step=step,
+            task=visible(branch.task, 500),
+            delegation_reason=visible(wanted.delegation_reason, 500),
+            stop_condition=visible(wanted.stop_condition or "", 500) or None,
+            tools=encode(branch.tools),
+            resources=encode(branch.resources),
+        )
+        for handle, branch in zip(it.handles, wanted.branches, strict=True)
+    ]
+    for run in launched:
+        tx.execute(*RUNS.insertion(run))
+    for run in found:
+        with runs.editing(tx, run):
+            run.subagents, run.active = run.subagents + len(launched), tx.now
+            if run is parent:
+                run.tokens_reserved += sum(rules.reserved(branch, _fanout(run)) for branch in wanted.branches)
+                run.tokens_used += wanted.merge_tokens
+    return launched
+
+
+def finish(tx: Tx, handle: str, realm: str, caller: Caller, tokens: int | None, result: str | None) -> Run | Refusal:
+    """Finishing twice changes nothing."""
+    found = runs.own_lineage(tx, handle, realm, caller.tenant, caller.principal)
+    if isinstance(found, Refusal):
+        return found
+    first = runs.stop(tx, handle, "finished", tokens=tokens)
+    run = runs.lineage(tx, handle)[0]
+    if first and result is not None:
+        with runs.editing(tx, run):
+            run.result = result
+    return run
+
+
+def halt(tx: Tx, run_id: str, operator: Operator, note: str = "") -> Run | Refusal:
+    """An operator stops a run or branch. What it has not yet sent is never sent."""
+    found = runs.lineage(tx, run_id)
+    if not found or operator.tenant not in (None, found[0].tenant):
+        return Refusal("invalid_arguments", f"there is no run {visible(run_id, 80)}")
+    runs.stop(tx, run_id, "operator", visible(f"{operator.name} stopped it" + (f": {note}" if note else ""), 300))
+    return runs.lineage(tx, run_id)[0]
+
+
+def _fanout(run: Run) -> Fanout:
+    return runs.limits_of(run).fanout or Fanout()

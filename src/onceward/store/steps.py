@@ -1,0 +1,99 @@
+"""Steps' rows, and the bulky values that stand beside them."""
+
+import json
+from typing import TYPE_CHECKING, Literal
+
+from onceward.policy.callers import Caller
+from onceward.policy.replies import Answered
+from onceward.policy.steps import Intent, Step
+from onceward.policy.values import Json, encode
+from onceward.store.tables import Table
+from onceward.store.tx import Tx
+
+if TYPE_CHECKING:
+    from onceward.policy.terms import Terms
+
+STEPS = Table("ow_steps", Step)
+
+# A version is the hash of its text, so one cache serves every ledger.
+_terms: dict[str, "Terms"] = {}
+
+
+def get(tx: Tx, step_id: str) -> Step | None:
+    return STEPS.first(tx, "WHERE id = ?", step_id)
+
+
+def owned(tx: Tx, caller: Caller, step_id: str) -> Step | None:
+    """Another principal's step is as good as absent."""
+    return STEPS.first(tx, "WHERE id = ? AND tenant = ? AND principal = ?", step_id, caller.tenant, caller.principal)
+
+
+def intent_text(intent: Intent) -> str:
+    return encode({name: value for name in Intent.__slots__ if (value := getattr(intent, name)) or name == "arguments"})
+
+
+def intent(tx: Tx, step: Step) -> Intent:
+    return Intent(**_body(tx, "ow_intents", step))
+
+
+def reply(tx: Tx, step: Step) -> Answered | None:
+    """The first result, or else the latest error."""
+    body = _body(tx, "ow_results", step)
+    return Answered(**body) if body.keys() & {"result", "error"} else None
+
+
+def match(tx: Tx, step: Step) -> Json:
+    """`{"match": ...}` if a lookup or a person attached an object in place of a result, or else nothing."""
+    body = _body(tx, "ow_results", step)
+    return body if "match" in body else {}
+
+
+def reply_variables(tx: Tx, step: Step) -> Json:
+    """What an expression sees of a step's result. An attached object stands in for a lost one."""
+    if answered := reply(tx, step):
+        return answered.variables()
+    found = match(tx, step).get("match")
+    return {"text": encode(found), "result": found, "is_error": False, "error": None}
+
+
+def readings(tx: Tx, step: Step) -> Json:
+    return _body(tx, "ow_readings", step)
+
+
+def keep(tx: Tx, table: Literal["ow_results", "ow_readings"], step: Step, body: Json) -> None:
+    tx.execute(
+        f"INSERT INTO {table} VALUES (?,?) ON CONFLICT (step) DO UPDATE SET body = excluded.body",
+        (step.seq, encode(body)),
+    )
+
+
+def terms(tx: Tx, step: Step) -> "Terms":
+    if step.contract not in _terms:
+        from onceward.policy.terms import Terms
+
+        (body,) = tx.execute("SELECT body FROM ow_contracts WHERE version = ?", (step.contract,)).fetchone()
+        _terms[step.contract] = Terms.model_validate_json(body)
+    return _terms[step.contract]
+
+
+class Contracts:
+    """Stores each version of the terms once."""
+
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+        self._kept: set[str] = set()
+
+    def keep(self, kept: "Terms") -> None:
+        if kept.version not in self._kept:
+            self._tx.execute("INSERT INTO ow_contracts VALUES (?,?) ON CONFLICT DO NOTHING", (kept.version, kept.text))
+            self._kept.add(kept.version)
+            _terms[kept.version] = kept
+
+    def flush(self) -> None:
+        pass
+
+
+def _body(tx: Tx, table: str, step: Step) -> Json:
+    row = tx.execute(f"SELECT body FROM {table} WHERE step = ?", (step.seq,)).fetchone()
+    body: Json = json.loads(row[0]) if row else {}
+    return body

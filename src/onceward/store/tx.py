@@ -1,0 +1,92 @@
+"""What a transaction function is given.
+
+A transaction function takes a `Tx`, and any driver can run it. It runs as if it were alone, and may be run again
+after a rollback, so it changes nothing outside the `Tx`. Its SQL is what SQLite and Postgres share, with `?` for
+each parameter. It reports an expected refusal as a value: an exception rolls it back.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from onceward.policy.steps import Step
+from onceward.policy.values import InputError, Json, encode
+
+HOUR = 3600
+_EVENTS_PER_STATEMENT = 32
+
+
+class StoreError(InputError):
+    """The ledger cannot be read or written. After a failed write, the commit may or may not have happened."""
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    def fetchone(self) -> Any: ...
+    def fetchall(self) -> list[Any]: ...
+
+
+class Connection(Protocol):
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor: ...
+
+    def insert(self, sql: str, parameters: Sequence[Any], /) -> int:
+        """Insert one row into a table that has a `seq`, and return that."""
+
+
+class Event(NamedTuple):
+    step: Step
+    number: int
+    name: str
+    state: str
+    data: Json
+
+
+class Buffer(Protocol):
+    """State that the functions of one batch share, read once and written back once."""
+
+    def flush(self) -> None: ...
+
+
+B = TypeVar("B", bound=Buffer)
+
+
+class Tx:
+    def __init__(self, connection: Connection, now: float, process: str) -> None:
+        self.execute = connection.execute
+        self.insert = connection.insert
+        self.now = now
+        self.process = process
+        self.changed: list[Step] = []
+        self.events: list[Event] = []
+        self.posted = False
+        """Work became due that `changed` does not show."""
+        self.freed = False
+        """A slot was released."""
+        self._tallies: Counter[tuple[str, str]] = Counter()
+        self._buffers: dict[object, Any] = {}
+
+    def buffer(self, kind: Callable[["Tx"], B]) -> B:
+        if kind not in self._buffers:
+            self._buffers[kind] = kind(self)
+        found: B = self._buffers[kind]
+        return found
+
+    def tally(self, tenant: str, name: str) -> None:
+        """Count something by the hour. Tallies outlive the steps that they count."""
+        self._tallies[tenant, name] += 1
+
+    def flush(self) -> None:
+        for buffer in self._buffers.values():
+            buffer.flush()
+        for start in range(0, len(self.events), _EVENTS_PER_STATEMENT):
+            events = self.events[start : start + _EVENTS_PER_STATEMENT]
+            rows = ",".join(["(?,?,?,?,?,?)"] * len(events))
+            values = [v for e in events for v in (e.step.seq, e.number, self.now, e.name, e.state, encode(e.data))]
+            self.execute(f"INSERT INTO ow_events (step, number, at, name, state, data) VALUES {rows}", values)
+        for (tenant, name), amount in self._tallies.items():
+            self.execute(
+                "INSERT INTO ow_tallies (hour, tenant, name, amount) VALUES (?,?,?,?) "
+                "ON CONFLICT (hour, tenant, name) DO UPDATE SET amount = ow_tallies.amount + excluded.amount",
+                (int(self.now // HOUR), tenant, name, amount),
+            )
