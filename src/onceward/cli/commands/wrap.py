@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import click
+
+from onceward.cli.serving import globs, log_to_stderr, store_option
+from onceward.policy.values import InputError
+
+
+@click.command("wrap", options_metavar="[OPTIONS]", short_help="Guard one MCP server.")
+@click.argument("name")
+@click.argument("words", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
+@click.option("--url", help="Reach the server at this URL instead of running a command.")
+@click.option("--config", "path", type=click.Path(path_type=Path), help="Take all but `servers` from this file.")
+@store_option
+@click.option("--read", metavar="GLOBS", multiple=True, help="Tools that only read, whatever they say of themselves.")
+@click.option("--repeatable", metavar="GLOBS", multiple=True, help="Tools that are harmless to run again.")
+@click.option("--approve", metavar="GLOBS", multiple=True, help="Tools that wait for a person's approval.")
+def command(
+    name: str,
+    words: tuple[str, ...],
+    url: str | None,
+    path: Path | None,
+    store: str | None,
+    read: tuple[str, ...],
+    repeatable: tuple[str, ...],
+    approve: tuple[str, ...],
+) -> None:
+    """Guard one MCP server, known in the ledger as NAME, and serve it on stdio.
+
+    \b
+        onceward wrap git -- uvx mcp-server-git
+    """
+    from pydantic import TypeAdapter, ValidationError
+
+    from onceward.policy.config import Config, Name, with_flags
+    from onceward.policy.servers import ServerConfig
+    from onceward.runtime.setup import load_config
+    from onceward.server.proxy import Proxy
+
+    if bool(words and words[0]) == bool(url):
+        raise InputError("give the server's command after `--`, or else its --url: onceward wrap NAME -- COMMAND...")
+    try:
+        TypeAdapter(Name).validate_python(name)
+    except ValidationError:
+        raise InputError(f"`{name}` cannot be the NAME: use up to 64 letters, digits, `_`, `.` and `-`") from None
+    try:
+        server = ServerConfig(url=url) if url else ServerConfig(command=words[0], args=[*words[1:]], inherit_env=True)
+    except ValidationError as error:
+        raise InputError(f"--url: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+    config = load_config(path, servers=False) if path else Config()
+    config = with_flags(config, globs(read), globs(repeatable), globs(approve))
+    log_to_stderr()
+    home = name if url else f"{name} {Path.cwd()}"
+    Proxy(config.model_copy(update={"servers": {name: server}}), store=store, home=home).run()

@@ -1,0 +1,94 @@
+"""One request from a client, as the rest of the proxy sees its caller."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from onceward.capabilities import eras
+from onceward.capabilities.connection import RELEASED
+from onceward.capabilities.downstream import PROGRESS, CannotAsk
+from onceward.capabilities.messages import INTERNAL_ERROR, RequestId, is_id, member, notification, without
+from onceward.policy.replies import Answered, Reply
+from onceward.policy.values import Json
+
+if TYPE_CHECKING:
+    from onceward.server.session import Session
+
+Outlet = Callable[[Json], None]
+"""Takes a message for the client, without waiting."""
+
+
+class RpcError(Exception):
+    """Answers the request with this JSON-RPC error."""
+
+    def __init__(self, code: int, message: str, **more: object) -> None:
+        super().__init__(message)
+        self.error: Json = {"code": code, "message": message, **more}
+
+
+def result_of(reply: Reply) -> Json:
+    if not isinstance(reply, Answered):
+        raise RpcError(INTERNAL_ERROR, reply.reason)
+    if reply.result is None:
+        problem = RpcError(INTERNAL_ERROR, reply.text)
+        problem.error |= reply.error or {}
+        raise problem
+    return reply.result
+
+
+def check_askable(requests: Json, capabilities: Json) -> None:
+    """A shared server is told of capabilities that this client may lack, and a client may ignore what it lacks."""
+    for request in requests.values():
+        kind = str(request.get("method") if isinstance(request, dict) else request).partition("/")[0]
+        if kind not in capabilities and (kind in ("elicitation", "sampling", "roots") or not isinstance(request, dict)):
+            raise CannotAsk(f"The client does not support {kind}")
+        mode = str(member(request, "params").get("mode", "form"))
+        if kind == "elicitation" and mode not in (member(capabilities, kind) or ["form"]):
+            raise CannotAsk(f"The client does not support {mode} elicitation")
+
+
+class Exchange:
+    """A `Peer`."""
+
+    def __init__(self, session: "Session", message: Json, outlet: Outlet, headers: Mapping[str, str] | None) -> None:
+        self.session = session
+        self.caller = session.caller
+        self.id: RequestId = message["id"]
+        self.method: str = message["method"]
+        self.params = member(message, "params")
+        self.meta = member(self.params, "_meta")
+        self.outlet = outlet
+        self.headers = headers
+        """None unless it came by HTTP."""
+        self.stateless = self.method != "initialize" and (session.stateless or eras.VERSION in self.meta)
+        self.capabilities = member(self.meta, eras.CAPABILITIES) if self.stateless else session.capabilities
+        self.wants_progress = is_id(self.meta.get("progressToken"))
+        self.admitted = False
+        """Whether it passed the protocol's own checks."""
+        self.guarded = False
+        """Whether the ledger must hear at once if its caller leaves."""
+        self.open = True
+        self.release: Callable[[], None] | None = None
+        """Ends its HTTP response for the client to resume."""
+
+    def onward(self, *dropped: str) -> Json:
+        """Its parameters for a server. The stateless envelope stays, to choose the era that it is sent in."""
+        params = without(self.params, "_meta", "task", *dropped)
+        meta = {name: value for name, value in self.meta.items() if not name.startswith(("progressToken", "onceward/"))}
+        return {**params, "_meta": meta} if meta else params
+
+    async def ask(self, requests: Json) -> Json:
+        return await self.session.ask(requests, self.outlet if self.open else self.session.send)
+
+    def notify(self, method: str, params: Json) -> None:
+        if not self.open:
+            return
+        if method == PROGRESS:
+            if self.wants_progress:
+                self.outlet(notification(method, {**params, "progressToken": self.meta["progressToken"]}))
+        elif method == RELEASED:
+            if self.release:
+                self.release()
+        elif method != eras.LOG or eras.loud_enough(
+            params, self.meta.get(eras.LOG_LEVEL) if self.stateless else self.session.log_level
+        ):
+            self.outlet(notification(method, params))

@@ -1,0 +1,215 @@
+"""The MCP server that clients see: the SDK's low-level `Server`, with one middleware that relays plain dicts.
+
+The SDK negotiates versions and knows which methods and parameters each has. Its handlers would drop unknown fields,
+so the middleware answers in their place.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from types import SimpleNamespace
+from typing import Any, cast
+
+from mcp import MCPError
+from mcp.server import Server, ServerRequestContext
+from mcp.server.connection import Connection
+from mcp.server.context import CallNext
+from mcp.server.runner import ServerRunner
+from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request, validate_mcp_param_headers
+from mcp.shared.message import ServerMessageMetadata
+from mcp_types.methods import INPUT_REQUIRED_METHODS, SPEC_CLIENT_METHODS, validate_client_request
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, KNOWN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from onceward.capabilities import eras
+from onceward.capabilities.audience import Audience
+from onceward.capabilities.connection import OMITTED
+from onceward.capabilities.downstream import Peer
+from onceward.capabilities.fleet import Fleet
+from onceward.capabilities.messages import INVALID_PARAMS, METHOD_NOT_FOUND, member
+from onceward.policy.values import Json
+from onceward.runtime.calls import KEY_META, RUN_META, STEP_META, Call
+from onceward.runtime.guard import Guard
+from onceward.server import shaping
+from onceward.server.exchange import Exchange, RpcError, check_askable, result_of
+from onceward.server.library import LISTINGS, Library
+from onceward.server.parking import Parking, Work
+from onceward.server.session import Session
+from onceward.server.subscriptions import Subscriptions
+from onceward.server.tasks import Tasks, wants_tasks
+from onceward.server.toolbox import Toolbox
+
+
+class Front:
+    def __init__(self, guard: Guard, fleet: Fleet, audience: Audience, ready: Callable[[], Awaitable[None]]) -> None:
+        """No tool is listed or called before `ready` returns."""
+        self._toolbox = Toolbox(guard)
+        self._catalog = catalog = guard.core.catalog
+        self._servers = list(catalog.servers.values())
+        self._fleet = fleet
+        self._audience = audience
+        self._ready = ready
+        self._initialized = asyncio.Event()
+        self._parking = Parking()
+        self._tasks = Tasks(guard)
+        library = Library(catalog)
+        self.subscriptions = Subscriptions(catalog, library, sole=audience.sole)
+        self._other = library.other
+        self._handlers: dict[str, Work] = {
+            "tools/list": self._list_tools,
+            "tools/call": self._call_tool,
+            "logging/setLevel": self._set_level,
+            **dict.fromkeys(LISTINGS, library.listing),
+            "prompts/get": library.get_prompt,
+            "resources/read": library.read,
+            "completion/complete": library.complete,
+            "resources/subscribe": self.subscriptions.subscribe,
+            "resources/unsubscribe": self.subscriptions.unsubscribe,
+            "subscriptions/listen": self.subscriptions.listen,
+        }
+        self._server: Server[None] = Server("onceward")
+        self._server.middleware = [self._relay]
+        # What the SDK would keep of a client is in `Session`, so one runner serves all the clients of a version.
+        self._runners = {version: self._runner(version) for version in KNOWN_PROTOCOL_VERSIONS}
+
+    def _runner(self, version: str) -> ServerRunner[None]:
+        return ServerRunner(self._server, Connection.from_envelope(version, None, None), None)
+
+    async def answer(self, exchange: Exchange) -> Json:
+        """Return the result, or raise `RpcError`."""
+        try:
+            version = self._admit(exchange)
+            # The handshake changes its runner's version.
+            runner = self._runner(version) if exchange.method == "initialize" else self._runners[version]
+            # All that the SDK reads of a dispatch context when no handler of its own talks to the client.
+            context = SimpleNamespace(
+                request_id=exchange.id, message_metadata=ServerMessageMetadata(request_context=exchange)
+            )
+            result = await runner.on_request(cast(Any, context), exchange.method, exchange.params)
+        except MCPError as error:
+            raise RpcError(**error.error.model_dump(exclude_none=True)) from None
+        except RpcError as problem:
+            problem.error = shaping.error_for(exchange, problem.error)
+            raise
+        return shaping.result_for(exchange, result, self._servers)
+
+    def _admit(self, exchange: Exchange) -> str:
+        """Check a request against its protocol version, and return that."""
+        method, params, session = exchange.method, exchange.params, exchange.session
+        if exchange.stateless:
+            route = classify_inbound_request({"method": method, "params": params}, headers=exchange.headers)
+            if isinstance(route, InboundLadderRejection):
+                raise _rejected(route)
+            version = route.protocol_version
+        elif method == "initialize":
+            asked = params.get("protocolVersion")
+            version = asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else eras.HANDSHAKE_VERSION
+        elif session.version or method == "ping":
+            version = session.version or eras.HANDSHAKE_VERSION
+        else:
+            raise RpcError(INVALID_PARAMS, "Send `initialize` first, or give the protocol version in `_meta`.")
+        try:
+            if method in SPEC_CLIENT_METHODS:
+                validate_client_request(method, version, params)
+        except KeyError:
+            raise RpcError(METHOD_NOT_FOUND, "Method not found", data=method) from None
+        except ValidationError as error:
+            first = error.errors(include_input=False, include_url=False)[0]
+            raise RpcError(INVALID_PARAMS, f"Invalid {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        exchange.admitted = True
+        self._meet(exchange, version)
+        return version
+
+    def _meet(self, exchange: Exchange, version: str) -> None:
+        """Note who the client is before anything is awaited, since its next request may not wait for this one."""
+        session, audience = exchange.session, self._audience
+
+        async def ask(requests: Json) -> Json:
+            if exchange.stateless:
+                check_askable(requests, exchange.capabilities)
+                return await self._parking.ask_with_next_request(requests)
+            await self._initialized.wait()
+            return await session.ask(requests, session.send)
+
+        if exchange.method == "initialize":
+            session.version, session.capabilities = version, exchange.params["capabilities"]
+            if audience.sole:
+                audience.introduce(version, exchange.params["clientInfo"], session.capabilities, ask)
+        elif exchange.stateless:
+            if audience.sole and audience.ask is None:
+                audience.introduce(version, member(exchange.meta, eras.CLIENT_INFO), exchange.capabilities, ask)
+            if exchange.meta.get(eras.LOG_LEVEL) in eras.LOG_LEVELS:
+                audience.want_logs(exchange.meta[eras.LOG_LEVEL])
+
+    def notified(self, session: Session, method: str, params: Json) -> None:
+        if method == "notifications/initialized":
+            self._initialized.set()
+        elif self._audience.sole and method != "notifications/progress" and method.startswith("notifications/"):
+            self._audience.notify(method, params)
+
+    async def _relay(self, ctx: ServerRequestContext[None, Any], call_next: CallNext) -> Json:
+        exchange = cast(Exchange, ctx.request)
+        method = exchange.method
+        if handler := self._handlers.get(method):
+            if exchange.stateless and method in INPUT_REQUIRED_METHODS:
+                return await self._parking.run(exchange, handler)
+            return await handler(exchange, exchange)
+        if method.startswith("tasks/"):
+            await self._ready()
+            return await self._tasks.answer(exchange)
+        if method not in SPEC_CLIENT_METHODS:
+            return await self._other(exchange, exchange)
+        result = cast(Json, await call_next(ctx))
+        if method == "ping":
+            return result
+        await self._fleet.greeted()
+        if method == "initialize":
+            result["serverInfo"] = shaping.server_info(self._servers)
+            self.subscriptions.add(exchange.session)
+        return result | shaping.description(self._servers, stateless=exchange.stateless)
+
+    async def _set_level(self, exchange: Exchange, peer: Peer) -> Json:
+        exchange.session.log_level = exchange.params["level"]
+        self._audience.want_logs(exchange.session.log_level)
+        return {}
+
+    async def _list_tools(self, exchange: Exchange, peer: Peer) -> Json:
+        await self._ready()
+        await self._fleet.refresh()
+        return {"tools": self._toolbox.tools(exchange.caller)}
+
+    async def _call_tool(self, exchange: Exchange, peer: Peer) -> Json:
+        await self._ready()
+        name, arguments, headers = exchange.params["name"], member(exchange.params, "arguments"), exchange.headers
+        listed = self._catalog.find(name)
+        exchange.guarded = listed is None or listed.terms_for(arguments).mode != "read"
+        schema = listed.definition["inputSchema"] if listed and exchange.stateless else None
+        if schema and headers and (rejection := validate_mcp_param_headers(schema, arguments, headers)):
+            raise _rejected(rejection)
+        call = Call(name, arguments, peer, exchange.onward("name", "arguments"), session=exchange.session.name)
+        call.key = _either(exchange, KEY_META, "idempotency-key")
+        call.run = _either(exchange, RUN_META, "onceward-run")
+        call.detach = wants_tasks(exchange)
+        result = result_of(await self._toolbox.call(call))
+        if OMITTED in (meta := member(result, "_meta")) and STEP_META not in meta:
+            return {**result, "isError": True}  # A write without its result is still done. A read is nothing.
+        return await self._tasks.instead_of(result, exchange) if call.detach and listed else result
+
+    def close(self) -> None:
+        self._parking.close()
+        self.subscriptions.close()
+
+
+def _either(exchange: Exchange, meta_key: str, header: str) -> object:
+    """A value that a program may give in `_meta` or in a header."""
+    value, text = exchange.meta.get(meta_key), exchange.headers.get(header) if exchange.headers else None
+    if text is None:
+        return value
+    # The header's draft standard writes it in quotes, and most programs do not.
+    text = text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
+    if value is not None and value != text:
+        raise RpcError(INVALID_PARAMS, f"The {header.title()} header and `{meta_key}` differ. Nothing was run.")
+    return text
+
+
+def _rejected(rejection: InboundLadderRejection) -> RpcError:
+    return RpcError(rejection.code, rejection.message, **({} if rejection.data is None else {"data": rejection.data}))

@@ -1,0 +1,201 @@
+"""Puts the servers, the ledger, the guards and a front together. This is the Python API."""
+
+import asyncio
+import contextlib
+import getpass
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import anyio
+
+from onceward.capabilities.audience import Audience
+from onceward.capabilities.catalog import Catalog
+from onceward.capabilities.downstream import Downstream
+from onceward.capabilities.fleet import Fleet
+from onceward.capabilities.supervisor import Supervisor
+from onceward.policy.callers import Caller
+from onceward.policy.config import Config
+from onceward.policy.values import InputError
+from onceward.runtime.guard import Guard
+from onceward.server import stdio
+from onceward.store.ledger import Store, open_store
+from onceward.store.location import default_store
+
+if TYPE_CHECKING:
+    from mcp.client import Transport
+    from mcp.server import MCPServer, Server
+
+    from onceward.server.front import Front
+
+logger = logging.getLogger(__name__)
+
+
+class Proxy:
+    """`run` it on stdio or HTTP, or enter it with `async with` and use `connect`, `serve_http` or `guard`."""
+
+    store: Store
+    catalog: Catalog
+    guard: Guard
+
+    def __init__(
+        self,
+        config: Config | None = None,
+        *,
+        store: str | os.PathLike[str] | None = None,
+        home: str | None = None,
+        hooks: Sequence[Any] = (),
+        servers: "Mapping[str, Server[Any] | MCPServer] | None" = None,
+        wrap: Callable[[Downstream], Downstream] = lambda server: server,
+    ) -> None:
+        """`servers` run in this process, beside those of `config`. `wrap` may put something in front of each server.
+
+        `home` keeps this proxy's steps apart from others' in the default store, and is unused with any other.
+        """
+        self.config = config or Config()
+        location = os.fspath(store) if store else self.config.store
+        self._location = location or default_store()
+        self._home = None if location else home
+        self._hooks = hooks
+        self._in_process = servers or {}
+        self._wrap = wrap
+        self._audience = Audience()
+        self._front: Front | None = None
+        self._fatal: InputError | None = None
+        self._stop = asyncio.Event()
+        self._leave = asyncio.Event()
+        self._checked = asyncio.Event()
+        self.caller = Caller(self.config.tenant, self.config.principal or _os_user())
+        """Whoever calls without a credential."""
+        if not self.config.servers and not self._in_process:
+            raise InputError("there is no server to stand in front of; add one under `servers`")
+
+    async def __aenter__(self) -> Self:
+        # The parts live in a task of their own, so that no cancellation of the caller cuts their shutdown short.
+        opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._life = asyncio.create_task(self._live(opened))
+        self._life.add_done_callback(lambda _: self.stop())
+        try:
+            await asyncio.wait([opened, self._life], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if not opened.done():
+                await self.__aexit__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._leave.set()
+        with anyio.CancelScope(shield=True):
+            await asyncio.shield(self._life)
+        if self._fatal:
+            raise self._fatal
+
+    async def _live(self, opened: asyncio.Future[None]) -> None:
+        self._fleet = Fleet(self.config.servers, self._in_process, self._audience)
+        async with self._fleet, open_store(self._location) as self.store:
+            self.catalog = Catalog(self.config, [self._wrap(each) for each in self._fleet.servers], home=self._home)
+            self.guard = Guard(self.config, self.store, self.catalog, self._hooks)
+            async with self.guard:
+                checking = asyncio.create_task(self._check())
+                opened.set_result(None)
+                await self._leave.wait()
+                checking.cancel()
+                if self._front:
+                    self._front.close()
+                await asyncio.sleep(0)  # Calls that were cancelled say so before the guard drains.
+
+    async def _check(self) -> None:
+        """Stop if no server can work, or if a server's first listing shows a slip in a contract."""
+
+        async def late(server: Supervisor) -> None:
+            while not await server.ready(3600):
+                await asyncio.sleep(0)
+            self.catalog.check()
+
+        try:
+            await self._fleet.listed()
+            servers = self._fleet.servers
+            if all(
+                each.failure and (each.failure.lasting or (self._audience.sole and each.config.command))
+                for each in servers
+            ):
+                raise InputError("\n".join(each.problem or "" for each in servers))
+            self.catalog.check()
+            self._checked.set()
+            await asyncio.gather(*[late(server) for server in servers if server.problem])
+        except InputError as error:
+            self._fatal = error
+            self._checked.clear()
+            self.stop()
+
+    async def ready(self) -> None:
+        """Wait until the servers have listed their tools, or as long as is worth waiting for one that has not."""
+        if not self._checked.is_set():
+            waits = [asyncio.create_task(event.wait()) for event in (self._checked, self._stop)]
+            try:
+                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for wait in waits:
+                    wait.cancel()
+            if not self._checked.is_set():
+                raise self._fatal or InputError("the proxy has stopped")
+
+    @property
+    def front(self) -> "Front":
+        if self._front is None:
+            # The SDK takes longer to import than most servers take to start, so they are started first.
+            from onceward.server.front import Front
+
+            self._front = Front(self.guard, self._fleet, self._audience, self.ready)
+        return self._front
+
+    def connect(self, caller: Caller | None = None) -> "Transport":
+        """For an SDK client in this process: `async with Client(proxy.connect()) as client`."""
+        from onceward.server.inprocess import transport
+
+        return transport(self.front, caller or self.caller)
+
+    async def serve_http(self, host: str, port: int, on_listening: Callable[[str], None] = lambda url: None) -> None:
+        """Serve until `stop`. Port 0 takes a free one; `on_listening` gets the URL of the MCP endpoint."""
+        from onceward.server.http import app
+
+        await app.serve(self, host, port, self._stop, on_listening)
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def run(self, http: tuple[str, int] | None = None) -> None:
+        """Be the program: serve on stdio, or on HTTP at a host and port, until the client leaves or a signal comes."""
+        if http:
+            self._run(lambda: self.serve_http(*http, lambda url: logger.info("serving MCP at %s", url)))
+            return
+        self._audience = Audience(sole=True)
+        with stdio.private_streams() as streams:
+            self._run(lambda: stdio.serve(self.front, self.caller, streams, self._stop))
+
+    def _run(self, serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        async def main() -> None:
+            loop = asyncio.get_running_loop()
+            with contextlib.ExitStack() as stack:
+                for name in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
+                    earlier = signal.signal(signal.Signals[name], lambda *_: loop.call_soon_threadsafe(self.stop))
+                    stack.callback(signal.signal, signal.Signals[name], earlier)
+                async with self:
+                    if not self._stop.is_set():
+                        await serve()
+
+        if sys.platform == "win32":
+            asyncio.run(main())
+        else:
+            import uvloop
+
+            uvloop.run(main())
+
+
+def _os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run under a number that has no name.
+        return "user"
