@@ -29,7 +29,7 @@ def refusal(it: Refusal) -> str:
 
 def unread(it: Refusal) -> str:
     """A read that got no answer."""
-    return f"No answer from {_clause(it.reason)}. This tool only reads, so you may call it again."
+    return f"No answer: {_clause(it.reason)}. This tool only reads, so you may call it again."
 
 
 def about(report: Report, *, repeat: bool, where: str, harmless: bool = False, declined: bool = False) -> str:

@@ -96,4 +96,4 @@ class Reads:
             reply = await server.request("tools/call", params, tenant=caller.tenant, peer=peer)
         if isinstance(reply, Answered):
             return reply
-        return Refusal("unavailable", f"{server.name}: {reply.reason}", getattr(reply, "retry_after", None))
+        return Refusal("unavailable", reply.reason, getattr(reply, "retry_after", None))

@@ -111,6 +111,6 @@ class _Admitting:
             draft = replace(draft, counted=True, waited=draft.waited + self.waited)
         self._tried = True
         if (problem := server.problem) and not (draft.refusal or draft.approval or draft.step.queued):
-            self.server_down = Refusal("unavailable", f"{server.name} is not available: {problem}")
+            self.server_down = Refusal("unavailable", problem)
             return replace(draft, refusal=self.server_down)
         return draft

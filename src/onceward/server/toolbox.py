@@ -55,7 +55,7 @@ class Toolbox:
         catalog = self._core.catalog
         for server in catalog.servers.values():
             if server.problem and not server.tools and name.startswith(catalog.prefix(server.name)):
-                return answers.refused(Refusal("unavailable", f"{server.name} is not available: {server.problem}"))
+                return answers.refused(Refusal("unavailable", server.problem))
         return Answered(error={"code": -32602, "message": f"Unknown tool: {shown(name, 200)[1:-1]}"})
 
     async def _status(self, call: Call) -> Answered | Refusal:
