@@ -80,12 +80,13 @@ class Supervisor:
         setbacks = failed_starts = 0
         while True:
             link, began = self._new_link(), time.monotonic()
+            known, last_problem = self.listed.is_set(), self.problem
             connection = Connection(self.name, link, self._audience, self._from_server, self._schemas.get)
             try:
                 try:
                     await link.open(connection)
                     await self._start(connection, failed_starts)
-                    failed_starts = 0
+                    known, failed_starts = True, 0
                     self._down(await self._keep_listed(connection))
                 except LinkError as error:
                     if optional and (isinstance(error, WrongEra) or failed_starts + 1 >= _BROKEN_AFTER):
@@ -104,10 +105,10 @@ class Supervisor:
                 connection.closed("was stopped")
             pause = _BACKOFF[min(setbacks, len(_BACKOFF) - 1)]
             setbacks += 1
-            # The pause ends first so that a proxy that is about to exit over this failure says it only once.
-            await asyncio.sleep(pause)
-            if not optional:
+            # Whoever waits for a first start reports how it went, and the same failure is no news.
+            if known and not optional and (self.problem != last_problem or not failed_starts):
                 logger.warning("%s; starting it again", self.problem)
+            await asyncio.sleep(pause)
 
     def _down(self, reason: str) -> None:
         self.problem = f"{self.name} {reason}"
@@ -134,9 +135,8 @@ class Supervisor:
             raise LinkError(f"did not answer within {limit} s") from None
         self.problem = self.failure = None
         self._up.set()
-        if self.listed.is_set():
-            for method in without(eras.LIST_CHANGES, TOOLS_CHANGED):
-                self._tell(method, {})
+        for kind in {"prompts", "resources"} & member(self.info, "capabilities").keys():
+            self._tell(f"notifications/{kind}/list_changed", {})
         self.listed.set()
 
     async def _list(self, connection: Connection) -> None:

@@ -5,7 +5,6 @@ so the middleware answers in their place.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -24,15 +23,15 @@ from onceward.capabilities import eras
 from onceward.capabilities.audience import Audience
 from onceward.capabilities.connection import OMITTED
 from onceward.capabilities.downstream import Peer
-from onceward.capabilities.fleet import Fleet
-from onceward.capabilities.messages import INVALID_PARAMS, METHOD_NOT_FOUND, member
-from onceward.policy.values import Json
+from onceward.capabilities.messages import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, member
+from onceward.policy.values import InputError, Json
 from onceward.runtime.calls import KEY_META, RUN_META, STEP_META, Call
 from onceward.runtime.guard import Guard
 from onceward.server import shaping
 from onceward.server.exchange import Exchange, RpcError, check_askable, result_of
 from onceward.server.library import LISTINGS, Library
 from onceward.server.parking import Parking, Work
+from onceward.server.readiness import Readiness
 from onceward.server.session import Session
 from onceward.server.subscriptions import Subscriptions
 from onceward.server.tasks import Tasks, wants_tasks
@@ -40,19 +39,17 @@ from onceward.server.toolbox import Toolbox
 
 
 class Front:
-    def __init__(self, guard: Guard, fleet: Fleet, audience: Audience, ready: Callable[[], Awaitable[None]]) -> None:
-        """No tool is listed or called before `ready` returns."""
+    def __init__(self, guard: Guard, readiness: Readiness, audience: Audience) -> None:
         self._toolbox = Toolbox(guard)
-        self._catalog = catalog = guard.core.catalog
+        catalog = guard.core.catalog
         self._servers = list(catalog.servers.values())
-        self._fleet = fleet
+        self._readiness = readiness
         self._audience = audience
-        self._ready = ready
         self._initialized = asyncio.Event()
         self._parking = Parking()
         self._tasks = Tasks(guard)
         library = Library(catalog)
-        self.subscriptions = Subscriptions(catalog, library, sole=audience.sole)
+        self.subscriptions = Subscriptions(catalog, library, readiness.settled, sole=audience.sole)
         self._other = library.other
         self._handlers: dict[str, Work] = {
             "tools/list": self._list_tools,
@@ -87,6 +84,8 @@ class Front:
             result = await runner.on_request(cast(Any, context), exchange.method, exchange.params)
         except MCPError as error:
             raise RpcError(**error.error.model_dump(exclude_none=True)) from None
+        except InputError as error:
+            raise RpcError(INTERNAL_ERROR, str(error)) from None
         except RpcError as problem:
             problem.error = shaping.error_for(exchange, problem.error)
             raise
@@ -154,14 +153,14 @@ class Front:
                 return await self._parking.run(exchange, handler)
             return await handler(exchange, exchange)
         if method.startswith("tasks/"):
-            await self._ready()
+            await self._readiness.wait()
             return await self._tasks.answer(exchange)
         if method not in SPEC_CLIENT_METHODS:
             return await self._other(exchange, exchange)
         result = cast(Json, await call_next(ctx))
         if method == "ping":
             return result
-        await self._fleet.greeted()
+        await self._readiness.greeted()
         if method == "initialize":
             result["serverInfo"] = shaping.server_info(self._servers)
             self.subscriptions.add(exchange.session)
@@ -173,14 +172,14 @@ class Front:
         return {}
 
     async def _list_tools(self, exchange: Exchange, peer: Peer) -> Json:
-        await self._ready()
-        await self._fleet.refresh()
+        await self._readiness.wait()
+        await self._readiness.fleet.refresh()
         return {"tools": self._toolbox.tools(exchange.caller)}
 
     async def _call_tool(self, exchange: Exchange, peer: Peer) -> Json:
-        await self._ready()
         name, arguments, headers = exchange.params["name"], member(exchange.params, "arguments"), exchange.headers
-        listed = self._catalog.find(name)
+        exchange.guarded = True
+        listed = await self._readiness.tool(name)
         exchange.guarded = listed is None or listed.terms_for(arguments).mode != "read"
         schema = listed.definition["inputSchema"] if listed and exchange.stateless else None
         if schema and headers and (rejection := validate_mcp_param_headers(schema, arguments, headers)):

@@ -16,12 +16,12 @@ from onceward.capabilities.audience import Audience
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.downstream import Downstream
 from onceward.capabilities.fleet import Fleet
-from onceward.capabilities.supervisor import Supervisor
 from onceward.policy.callers import Caller
 from onceward.policy.config import Config
 from onceward.policy.values import InputError
 from onceward.runtime.guard import Guard
 from onceward.server import stdio
+from onceward.server.readiness import Readiness
 from onceward.store.ledger import Store, open_store
 from onceward.store.location import default_store
 
@@ -64,10 +64,8 @@ class Proxy:
         self._wrap = wrap
         self._audience = Audience()
         self._front: Front | None = None
-        self._fatal: InputError | None = None
         self._stop = asyncio.Event()
         self._leave = asyncio.Event()
-        self._checked = asyncio.Event()
         self.caller = Caller(self.config.tenant, self.config.principal or _os_user())
         """Whoever calls without a credential."""
         if not self.config.servers and not self._in_process:
@@ -89,58 +87,26 @@ class Proxy:
         self._leave.set()
         with anyio.CancelScope(shield=True):
             await asyncio.shield(self._life)
-        if self._fatal:
-            raise self._fatal
 
     async def _live(self, opened: asyncio.Future[None]) -> None:
-        self._fleet = Fleet(self.config.servers, self._in_process, self._audience)
-        async with self._fleet, open_store(self._location) as self.store:
-            self.catalog = Catalog(self.config, [self._wrap(each) for each in self._fleet.servers], home=self._home)
-            self.guard = Guard(self.config, self.store, self.catalog, self._hooks)
-            async with self.guard:
-                checking = asyncio.create_task(self._check())
+        fleet = Fleet(self.config.servers, self._in_process, self._audience)
+        async with fleet, open_store(self._location) as self.store:
+            self.catalog = Catalog(self.config, [self._wrap(server) for server in fleet.servers], home=self._home)
+            self._readiness = Readiness(fleet, self.catalog, sole=self._audience.sole)
+            async with Guard(self.config, self.store, self.catalog, self._hooks) as self.guard:
+                checking = asyncio.create_task(self._readiness.run(self.stop))
                 opened.set_result(None)
                 await self._leave.wait()
                 checking.cancel()
                 if self._front:
                     self._front.close()
-                await asyncio.sleep(0)  # Calls that were cancelled say so before the guard drains.
-
-    async def _check(self) -> None:
-        """Stop if no server can work, or if a server's first listing shows a slip in a contract."""
-
-        async def late(server: Supervisor) -> None:
-            while not await server.ready(3600):
-                await asyncio.sleep(0)
-            self.catalog.check()
-
-        try:
-            await self._fleet.listed()
-            servers = self._fleet.servers
-            if all(
-                each.failure and (each.failure.lasting or (self._audience.sole and each.config.command))
-                for each in servers
-            ):
-                raise InputError("\n".join(each.problem or "" for each in servers))
-            self.catalog.check()
-            self._checked.set()
-            await asyncio.gather(*[late(server) for server in servers if server.problem])
-        except InputError as error:
-            self._fatal = error
-            self._checked.clear()
-            self.stop()
+                await asyncio.sleep(0.01)  # Calls that were cancelled say so before the guard drains.
+        if self._readiness.fatal:
+            raise self._readiness.fatal
 
     async def ready(self) -> None:
         """Wait until the servers have listed their tools, or as long as is worth waiting for one that has not."""
-        if not self._checked.is_set():
-            waits = [asyncio.create_task(event.wait()) for event in (self._checked, self._stop)]
-            try:
-                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for wait in waits:
-                    wait.cancel()
-            if not self._checked.is_set():
-                raise self._fatal or InputError("the proxy has stopped")
+        await self._readiness.wait()
 
     @property
     def front(self) -> "Front":
@@ -148,7 +114,7 @@ class Proxy:
             # The SDK takes longer to import than most servers take to start, so they are started first.
             from onceward.server.front import Front
 
-            self._front = Front(self.guard, self._fleet, self._audience, self.ready)
+            self._front = Front(self.guard, self._readiness, self._audience)
         return self._front
 
     def connect(self, caller: Caller | None = None) -> "Transport":

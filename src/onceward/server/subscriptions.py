@@ -32,8 +32,9 @@ class _Listener:
 
 
 class Subscriptions:
-    def __init__(self, catalog: Catalog, library: Library, *, sole: bool) -> None:
+    def __init__(self, catalog: Catalog, library: Library, started: asyncio.Event, *, sole: bool) -> None:
         self._library = library
+        self._started = started
         self._sole = sole
         self._listeners: dict[Session | Exchange, _Listener] = {}
         self._errands: set[asyncio.Task[Reply]] = set()
@@ -43,7 +44,7 @@ class Subscriptions:
     def _publish(self, server: Downstream, method: str, params: Json) -> None:
         for owner, listener in self._listeners.items():
             if method in eras.LIST_CHANGES:
-                wanted = method in listener.changes
+                wanted = method in listener.changes and self._started.is_set()
             elif self._sole and isinstance(owner, Session):
                 wanted = method != eras.LOG or eras.loud_enough(params, owner.log_level)
             else:

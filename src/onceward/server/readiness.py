@@ -1,0 +1,81 @@
+"""When tools may be listed and called: once the servers have listed theirs and the contracts are seen to fit."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from onceward.capabilities.catalog import Catalog, Listed
+from onceward.capabilities.fleet import Fleet
+from onceward.capabilities.supervisor import Supervisor
+from onceward.policy.values import InputError
+
+logger = logging.getLogger(__name__)
+
+# Seconds that a call waits for a changed listing, and for a server that is being restarted.
+_RELIST_WITHIN = 60
+_RESTART_WITHIN = 10
+
+
+class Readiness:
+    def __init__(self, fleet: Fleet, catalog: Catalog, *, sole: bool) -> None:
+        self.fleet = fleet
+        self.settled = asyncio.Event()
+        self.fatal: InputError | None = None
+        """Why the proxy must stop."""
+        self._catalog = catalog
+        self._sole = sole
+        self._supervisors = {server.name: server for server in fleet.servers}
+
+    async def run(self, stop: Callable[[], None]) -> None:
+        servers = self.fleet.servers
+        try:
+            await self.fleet.listed()
+            if all(map(self._hopeless, servers)):
+                raise InputError("\n".join(server.problem or "" for server in servers))
+            self._catalog.check()
+            self.settled.set()
+            await asyncio.gather(*[self._follow(server) for server in servers if server.problem])
+        except InputError as error:
+            self.fatal = error
+            self.settled.set()
+            await asyncio.sleep(0.05)  # The requests that waited are answered with the reason.
+            stop()
+
+    def _hopeless(self, server: Supervisor) -> bool:
+        """A client on stdio would have seen a command fail without us. A URL may be down only for now."""
+        return server.failure is not None and (server.failure.lasting or bool(self._sole and server.config.command))
+
+    async def _follow(self, server: Supervisor) -> None:
+        logger.warning("%s; its tools will be listed when it is up", first := server.problem)
+        await server.listed.wait()
+        if server.problem not in (first, None):
+            logger.warning("%s", server.problem)
+        while not await server.ready(3600):
+            await asyncio.sleep(0)
+        self._catalog.check()
+
+    async def wait(self) -> None:
+        await self.settled.wait()
+        if self.fatal:
+            raise self.fatal
+
+    async def greeted(self) -> None:
+        await self.fleet.greeted()
+        if not any(server.info for server in self.fleet.servers):
+            await self.wait()
+
+    async def tool(self, name: str) -> Listed | None:
+        """A tool as its server would list it now, since a stale listing could pass a write off as a read."""
+        await self.wait()
+        if (listed := self._catalog.find(name)) is None:
+            if not name.startswith("onceward_"):
+                await self.fleet.refresh()
+                await asyncio.gather(*[server.ready(1) for server in self.fleet.servers if not server.problem])
+            return self._catalog.find(name)
+        server = self._supervisors[listed.server.name]
+        if server.problem is None:
+            if not await server.ready(_RELIST_WITHIN) and server.problem is None:
+                raise InputError(f"{server.name} has changed its tools and does not list them. Nothing was run.")
+        elif listed.terms.mode == "read" and not server.failure:
+            await server.ready(_RESTART_WITHIN)
+        return self._catalog.find(name)

@@ -1,0 +1,58 @@
+"""The SDK's own client and server, on either side of a proxy."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.server import MCPServer
+from mcp.types import ElicitResult
+
+from onceward.server.proxy import Proxy
+from support.puppet import Puppet
+
+MODES = ["legacy", "auto"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_an_sdk_server_in_this_process_is_guarded_for_an_sdk_client_in_this_process(tmp_path, mode):
+    desk, tickets = MCPServer("desk"), []
+
+    @desk.tool()
+    def create_ticket(title: str) -> int:
+        tickets.append(title)
+        return len(tickets)
+
+    async with (
+        Proxy(servers={"desk": desk}, store=tmp_path / "ledger.db") as proxy,
+        Client(proxy.connect(), mode=mode) as client,
+    ):
+        assert "create_ticket" in [tool.name for tool in (await client.list_tools()).tools]
+        results = [await client.call_tool("create_ticket", {"title": "x", "idempotency_key": "k"}) for _ in range(2)]
+    assert [result.structured_content for result in results] == [{"result": 1}] * 2
+    assert tickets == ["x"]
+
+
+@pytest.mark.parametrize(("mode", "version"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
+async def test_the_sdk_client_drives_a_write_that_asks_for_input_on_stdio(tmp_path, wrap, mode, version):
+    async def accept(context, params):
+        return ElicitResult(action="accept", content={"word": "yes"})
+
+    puppet = Puppet(tmp_path)
+    command, *args = map(str, wrap(puppet))
+    transport = stdio_client(StdioServerParameters(command=command, args=args))
+    async with Client(transport, mode=mode, elicitation_callback=accept) as client:
+        assert client.protocol_version == version
+        results = [await client.call_tool("change", {"do": "elicit"}) for _ in range(2)]
+    assert [result.meta["onceward/step"]["code"] for result in results] == ["ok", "replayed"]
+    assert '"word": "yes"' in results[0].content[0].text
+    assert len(puppet.calls("change")) == 1
+
+
+def test_the_example_in_the_manual_runs(tmp_path):
+    [example] = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/transports.md").read_text(), re.S)
+    done = subprocess.run([sys.executable, "-W", "error", "-c", example], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
