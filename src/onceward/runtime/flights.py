@@ -53,12 +53,7 @@ class Flight:
 
     @property
     def capabilities(self) -> Json:
-        """Less tasks, since a task in place of a result would hide the write's outcome."""
-        declared = next((visit.peer.capabilities for visit in self._core.visits.at(self._step.id) if visit.peer), {})
-        extensions = declared.get("extensions")
-        if not isinstance(extensions, dict):
-            return declared
-        return declared | {"extensions": {name: it for name, it in extensions.items() if not name.endswith("/tasks")}}
+        return next((visit.peer.capabilities for visit in self._core.visits.at(self._step.id) if visit.peer), {})
 
     def notify(self, method: str, params: Json) -> None:
         self._heard = self._loop.time()
