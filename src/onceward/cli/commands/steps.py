@@ -1,0 +1,45 @@
+import click
+
+from onceward.cli import ledger, terminal
+from onceward.policy.steps import Step
+from onceward.store import reports
+from onceward.store.ledger import Store
+
+
+@click.command("steps", short_help="List steps, newest first.")
+@click.option("--state", type=click.Choice(reports.STATES), metavar="STATE", help=f"{', '.join(reports.STATES)}.")
+@click.option("--tool", help="The tool's name at its server.")
+@click.option("--server")
+@click.option("--principal")
+@click.option("--tenant")
+@click.option("--namespace")
+@click.option("--run", help="A run or branch, or the start of its handle.")
+@click.option("--key", help="The step's key or the caller's.")
+@click.option("--external-id", help="The id of the object that it made.")
+@ledger.limit_option(100)
+@click.option("--all", "everything", is_flag=True, help="Show every match, however long that takes.")
+@click.option("--before", type=click.IntRange(0, reports.NEWEST), metavar="N", help="Go on from an earlier listing.")
+@ledger.json_option
+@ledger.on_ledger
+async def command(
+    store: Store, limit: int, everything: bool, before: int | None, as_json: bool, **filters: str
+) -> None:
+    """List the steps that match every filter, newest first."""
+    if filters["run"]:
+        filters["run"] = await ledger.find_run(store, filters["run"])
+    found: list[Step] = []
+    while True:
+        start = reports.NEWEST if before is None else before
+        page, before = await store.read(reports.search, filters, None, 5000 if everything else limit, start)
+        found += page
+        if before is None or not everything:
+            break
+    if as_json:
+        terminal.print_json([step.record() for step in found])
+    elif found:
+        terminal.step_table(found, store.clock())
+    elif before is None:
+        click.echo("No step matches." if any(filters.values()) else "No steps: each guarded write makes one.")
+    if before is not None:
+        cut = f"These are the newest {limit}." if len(found) == limit else "Older steps have not been searched."
+        terminal.aside(f"{cut} Go on with --before {before}, or see them all with --all.")

@@ -1,0 +1,44 @@
+"""`approve` and `deny`, which differ only in the answer."""
+
+import click
+
+from onceward.cli import ledger, terminal
+from onceward.policy import wording
+from onceward.policy.values import InputError
+from onceward.store import reports
+from onceward.store.ledger import Store
+
+BRIEF = ("Asked by", "Asked at", "Server", "Target", "Account", "Risk", "Key", "Caller's key", "Undoes", "Run")
+
+
+async def decide(store: Store, name: str, *, approve: bool, note: str, yes: bool) -> None:
+    from onceward.store import approvals, reviews
+
+    operator = ledger.operator()
+    review = ledger.done(await store.read(reviews.review, (await ledger.find_step(store, name)).id, operator))
+    step = review.packet.step
+    if step.state != "planned":
+        by = f"{step.approver} approved it, and " if step.approver else ""
+        raise InputError(f"step {step.id} is not awaiting approval: {by}its status is `{wording.status(step)}`")
+    if review.forbidden:
+        raise InputError(f"step {step.id} cannot be decided here: {review.forbidden}")
+
+    terminal.summary(review.packet, BRIEF)
+    terminal.block("Arguments, exactly as they will be sent", review.arguments)
+    if review.meta:
+        terminal.block("Sent with them, in _meta", review.meta)
+    for other, differences in review.versions:
+        same = "" if differences else ", with the same arguments"
+        terminal.heading(f"The same caller also has step {other.id} ({wording.status(other)}){same}")
+        terminal.table([[path, f"there {theirs}", f"here {ours}"] for path, theirs, ours in differences])
+    click.echo(f"\n{review.undo}")
+
+    ledger.confirm("Approve it?" if approve else "Deny it?", yes=yes)
+    ledger.done(await store.write(approvals.decide, step.id, step.approval or "", operator, approve=approve, note=note))
+    click.echo(f"Approved step {step.id}. {await who_sends(store)}" if approve else f"Denied step {step.id}.")
+
+
+async def who_sends(store: Store) -> str:
+    if await store.read(reports.proxies):
+        return "A running proxy that has its server will send it."
+    return "No proxy is running; the next one to start with its server will send it."

@@ -1,0 +1,105 @@
+"""What the commands that work on a ledger share."""
+
+import asyncio
+import functools
+import getpass
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from onceward.cli.serving import store_option
+from onceward.policy import wording
+from onceward.policy.callers import Operator
+from onceward.policy.steps import Refusal, Step
+from onceward.policy.values import InputError, shown
+from onceward.store import reports, takeover, trees
+from onceward.store.ledger import Store, open_store
+from onceward.store.location import default_store
+
+T = TypeVar("T")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+tenant_option = click.option("--tenant", help="Only this tenant's.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+note_option = click.option("--note", default="", help="Why, for the record.")
+
+
+def limit_option(default: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    kind = click.IntRange(1, 10**9)
+    return click.option("--limit", type=kind, metavar="N", default=default, help=f"Show at most N ({default}).")
+
+
+def on_ledger(function: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Give a command `--store` and `--config`, and run it with the ledger that they name, which it never creates."""
+
+    async def run(location: str, options: dict[str, Any]) -> None:
+        async with open_store(location, create=False) as store:
+            await takeover.reap(store)
+            await function(store, **options)
+
+    @store_option
+    @click.option("--config", type=click.Path(path_type=Path), help="Use the ledger that this configuration names.")
+    @functools.wraps(function)
+    def command(store: str | None, config: Path | None, **options: Any) -> None:
+        if config and not store:
+            from onceward.runtime.setup import load_config
+
+            store = load_config(config, servers=False).store
+        asyncio.run(run(store or default_store(), options))
+
+    return command
+
+
+def given(option: str) -> Any:
+    """`store` or `config`, for a command that needs more of them than the ledger."""
+    return click.get_current_context().params[option]
+
+
+def operator() -> Operator:
+    try:
+        return Operator(getpass.getuser(), "cli")
+    except (KeyError, OSError):
+        return Operator("user", "cli")
+
+
+async def find_step(store: Store, name: str) -> Step:
+    found = await store.read(reports.named, name, None)
+    if not found:
+        raise InputError(f"no step has the id or key {shown(name, 80)}; `onceward steps` lists them")
+    if len(found) > 1:
+        listed = "".join(f"\n  {step.id}  {step.tool}  {wording.status(step)}" for step in found)
+        raise InputError(f"{shown(name, 80)} names several steps, among them:{listed}")
+    return found[0]
+
+
+async def find_run(store: Store, name: str) -> str:
+    found = await store.read(trees.named, name, None)
+    if len(found) != 1:
+        problem = f"names several runs, among them {', '.join(found)}" if found else "names no run"
+        raise InputError(f"{shown(name, 80)} {problem}; `onceward runs` lists them")
+    return found[0]
+
+
+def done(outcome: T | Refusal | None) -> T:
+    if outcome is None:
+        raise InputError("the step has just been pruned")
+    if isinstance(outcome, Refusal):
+        raise InputError(outcome.reason)
+    return outcome
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise InputError("nothing was changed: there is no terminal to confirm on; pass --yes to decide without one")
+    # The loop's own handler would hold Ctrl-C back until the question was answered.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        click.confirm(question, abort=True)
+    finally:
+        signal.signal(signal.SIGINT, earlier)

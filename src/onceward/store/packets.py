@@ -1,0 +1,132 @@
+"""A step's review packet: all that the ledger knows of it, less its contract's `redact` fields."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from onceward.policy import wording
+from onceward.policy.redaction import Redactor
+from onceward.policy.steps import Intent, Step
+from onceward.policy.values import Json, visible
+from onceward.store import reports, steps
+from onceward.store.tx import Tx
+
+# A caller that loops can give one step any number of events. A view shows the first and the last half of these.
+MAX_EVENTS = 400
+_SECTIONS = {
+    "approvals": ("approval_requested", "approval_granted", "approval_denied", "approval_declined", "approval_expired"),
+    "attempts": ("step_dispatched", "tool_execution", "retry_scheduled", "resend_stopped"),
+    "evidence": ("verification_result", "write_absent", "duplicate_detected", "agent_report"),
+    "decisions": ("recovery_approval_requested", "recovery_decision", "agent_report", "compensation_requested"),
+}
+# The fields of events that can hold a tool's or a person's words.
+_QUOTING = ("detail", "error", "evidence", "query", "candidates", "why", "note", "no_compensation")
+
+
+class Happening(NamedTuple):
+    number: int
+    at: float
+    name: str
+    state: str
+    data: Json
+
+    @property
+    def text(self) -> str:
+        return wording.sentence(self.name, self.data)
+
+    def record(self) -> Json:
+        return {
+            "number": self.number,
+            "at": self.at,
+            "event": self.name,
+            "state": self.state,
+            "text": self.text,
+            "data": self.data,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Packet:
+    step: Step
+    intent: Intent
+    events: list[Happening]
+    left_out: int
+    """Events missing from the middle."""
+    result: object
+    """Its result or latest error, or the object that a lookup attached."""
+    contract: Json
+    now: float
+
+    def section(self, name: str) -> list[Happening]:
+        return [event for event in self.events if event.name in _SECTIONS[name]]
+
+    @property
+    def trace_id(self) -> str | None:
+        parts = (self.intent.trace or "").split("-")
+        return parts[1] if len(parts) > 2 else self.intent.trace
+
+    def facts(self) -> list[tuple[str, str]]:
+        step, intent = self.step, self.intent
+        facts = {
+            "Asked by": f"{step.principal} (tenant {step.tenant})",
+            "Asked at": wording.moment(step.created),
+            "Server": step.server,
+            "Target": intent.target,
+            "Account": intent.account,
+            "Risk": step.risk,
+            "Key": step.key,
+            "Caller's key": step.caller_key,
+            "External id": step.external_id,
+            "Resource": step.resource,
+            "Approval": step.approval and f"{step.approval}, {f'by {step.approver}' if step.approver else 'not given'}",
+            "Undoes": step.undoes,
+            "Run": step.run,
+            "Trace id": self.trace_id,
+            "Session": intent.session,
+            "Namespace": step.namespace if step.namespace != step.server else None,
+            "Contract": step.contract,
+            "Arguments' hash": step.args_hash,
+        }
+        return [(label, visible(value)) for label, value in facts.items() if value]
+
+    def record(self) -> Json:
+        intent = {name: getattr(self.intent, name) for name in ("arguments", "target", "account", "session")}
+        return {
+            "step": self.step.record(),
+            "intent": intent | {"arguments_hash": self.step.args_hash, "trace_id": self.trace_id},
+            "result": self.result,
+            **{name: [event.record() for event in self.section(name)] for name in _SECTIONS},
+            "events": [event.record() for event in self.events],
+        }
+
+
+def packet(tx: Tx, step_id: str, *, whole: bool = False) -> Packet | None:
+    """With `whole`, no event is left out."""
+    if (step := steps.get(tx, step_id)) is None:
+        return None
+    hide, intent = reports.redactor(tx, step), steps.intent(tx, step)
+    step.detail = hide(step.detail)
+    count = 0 if whole else tx.execute("SELECT COUNT(*) FROM ow_events WHERE step = ?", (step.seq,)).fetchone()[0]
+    if left_out := max(count - MAX_EVENTS, 0):
+        first, last = (events(tx, step, hide, f"{order} LIMIT {MAX_EVENTS // 2}") for order in ("ASC", "DESC"))
+        found = first + last[::-1]
+    else:
+        found = events(tx, step, hide)
+    intent = replace(intent, arguments=hide(intent.arguments), params={})
+    return Packet(step, intent, found, left_out, hide(_result(tx, step)), reports.contract(tx, step), tx.now)
+
+
+def events(tx: Tx, step: Step, hide: Redactor, order: str = "") -> list[Happening]:
+    query = f"SELECT number, at, name, state, data FROM ow_events WHERE step = ? ORDER BY number {order}"
+    rows = tx.execute(query, (step.seq,)).fetchall()
+    found = [Happening(number, at, name, state, json.loads(data)) for number, at, name, state, data in rows]
+    for event in found:
+        event.data.update({name: hide(event.data[name]) for name in _QUOTING if name in event.data})
+    return found
+
+
+def _result(tx: Tx, step: Step) -> object:
+    seen = steps.reply_variables(tx, step)
+    if seen["result"] is not None or seen["error"]:
+        return seen["error"] or seen["result"]
+    return (seen["text"] or None) if steps.reply(tx, step) else None
