@@ -31,14 +31,22 @@ def target(config: ServerConfig) -> str:
     return f"{config.command} in {Path(config.cwd or '.').resolve()} #{fingerprint(config.args, chosen)[:16]}"
 
 
-def _links(name: str, config: ServerConfig, in_process: Any) -> Callable[[], Link]:
+def _links(name: str, config: ServerConfig, in_process: Any, audience: Audience) -> Callable[[], Link]:
     if in_process is not None:
         from onceward.capabilities.inprocess import InProcessLink
 
         return lambda: InProcessLink(in_process)
     if config.command:
         return lambda: StdioLink(config)
-    raise InputError(f"The server {name} needs a `command`.")
+    if url := config.url:
+        from onceward.capabilities.http.link import HttpLink
+        from onceward.capabilities.http.oauth import Tokens
+
+        # Unasked, a browser opens only where one person is at the other end of stdio.
+        logs_in = config.oauth or (audience.sole and not config.has_credential)
+        tokens = Tokens(url, config.oauth, "local") if logs_in else None
+        return lambda: HttpLink(url, config.headers, tokens)
+    raise InputError(f"The server {name} needs a `command` or a `url`.")
 
 
 class Fleet:
@@ -49,7 +57,7 @@ class Fleet:
         self._tasks: list[asyncio.Task[None]] = []
         self._stages: dict[str, asyncio.Task[None]] = {}
         for name, config in {**dict.fromkeys(in_process, ServerConfig()), **configs}.items():
-            links = _links(name, config, in_process.get(name))
+            links = _links(name, config, in_process.get(name), audience)
             self.servers.append(server := Supervisor(name, config, target(config), links, audience))
             # A second connection to a URL is the same server. A second process would not be.
             if config.url and config.era == "auto" and not audience.sole:

@@ -1,10 +1,60 @@
 """How a downstream server is configured."""
 
-from typing import Literal, Self
+import re
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from onceward.policy.fields import Model, Names
+from onceward.policy.urls import Url
+
+_FIELD_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_OURS = re.compile(
+    r"accept|accept-encoding|connection|content-(?:length|type)|transfer-encoding|upgrade|expect|last-event-id"
+    r"|mcp-(?:session-id|protocol-version|method|name|param-.*)"
+)
+
+
+def _sendable(headers: dict[str, str]) -> dict[str, str]:
+    # A secret that was read from a file often ends in a line break.
+    trimmed = {name: value.strip() for name, value in headers.items()}
+    for name, value in trimmed.items():
+        if not _FIELD_NAME.fullmatch(name):
+            raise ValueError("a header's name has only letters, digits and `-`")
+        if _OURS.fullmatch(name.lower()):
+            raise ValueError(f"Onceward sets the header {name} itself")
+        if not value.replace("\t", " ").isprintable():
+            raise ValueError(f"the value of {name} holds a line break or another control character")
+    return trimmed
+
+
+Headers = Annotated[dict[str, str], AfterValidator(_sendable)]
+
+
+class OAuth(Model):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    grant: Literal["browser", "client_credentials"] = "browser"
+    issuer: Url | None = None
+    client_id: str | None = None
+    client_secret: str | None = Field(None, repr=False)
+    scopes: Names | None = None
+    resource: Url | None = None
+    redirect_uri: Url | None = None
+
+    @property
+    def machine(self) -> bool:
+        return self.grant == "client_credentials"
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.machine and not (self.client_id and self.client_secret):
+            raise ValueError("`grant: client_credentials` needs `client_id` and `client_secret`")
+        if self.client_secret and not self.client_id:
+            raise ValueError("`client_secret` needs `client_id`")
+        if self.client_id and not self.issuer:
+            raise ValueError("`client_id` needs `issuer`, the only address that the client's credentials may go to")
+        return self
 
 
 class ServerConfig(Model):
@@ -19,20 +69,32 @@ class ServerConfig(Model):
     target_env: Names = []
     """Variables that choose which system the command writes to."""
 
-    url: str | None = None
-    headers: dict[str, str] = {}
+    url: Url | None = None
+    headers: Headers = {}
+    oauth: OAuth | None = None
 
     era: Literal["auto", "handshake", "stateless"] = "auto"
     """Which of MCP's two eras to speak to it in."""
 
+    preset: str | None = None
+    """A bundled preset's name, which also turns on its parts that alter what is sent; `none` for no preset."""
     prefix: str | None = None
     allow: Names | None = None
     deny: Names = []
     account: str | None = None
     """The downstream account that writes are made as, for the record."""
 
+    @property
+    def has_credential(self) -> bool:
+        """Whether its `Authorization` header is given, by `headers` or by a user name in the URL."""
+        return "authorization" in map(str.lower, self.headers) or "@" in (self.url or "//").split("/")[2]
+
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:
         if self.command and self.url:
             raise ValueError("give `command` or `url`, not both")
+        if self.command and (self.headers or self.oauth):
+            raise ValueError("`headers` and `oauth` are for a `url`; a command takes `env`")
+        if self.oauth and self.has_credential:
+            raise ValueError("give `oauth` or an Authorization header, not both")
         return self
