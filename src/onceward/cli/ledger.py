@@ -14,7 +14,7 @@ import click
 from onceward.cli.serving import store_option
 from onceward.policy import wording
 from onceward.policy.callers import Operator
-from onceward.policy.steps import Refusal, Step
+from onceward.policy.steps import FOREVER, Refusal, Step
 from onceward.policy.values import InputError, shown
 from onceward.store import reports, takeover, trees
 from onceward.store.ledger import Store, open_store
@@ -103,3 +103,12 @@ def confirm(question: str, *, yes: bool) -> None:
         click.confirm(question, abort=True)
     finally:
         signal.signal(signal.SIGINT, earlier)
+
+
+def duration(option: str, text: str) -> float:
+    from onceward.policy.fields import seconds
+
+    try:
+        return min(seconds(text), FOREVER)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}") from None

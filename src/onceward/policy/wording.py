@@ -180,8 +180,8 @@ def effect(step: Step) -> str:
     }[step.effect]
 
 
-def spending(run: Json) -> list[tuple[str, float, float | None]]:
-    """What a run or branch has spent, each with its limit if it has one. A branch's calls count against its run's."""
+def spending(run: Json) -> list[tuple[str, str, float | None]]:
+    """What a run or branch has spent: of what, how much, and what share of its own limit if it has one."""
     limits = {} if run["parent"] else run["limits"]
     spent = [
         ("calls", run["calls"], limits.get("max_calls")),
@@ -190,10 +190,16 @@ def spending(run: Json) -> list[tuple[str, float, float | None]]:
         ("subagents", run["subagents"], (limits.get("fanout") or {}).get("subagent_count")),
         ("tokens", run["tokens_used"], run["token_budget"]),
     ]
-    return [each for each in spent if each[0] in ("calls", "writes") or each[1] or each[2] is not None]
+    return [
+        (name, _number(amount), None)
+        if most is None
+        else (name, f"{_number(amount)} of {_number(most)}", amount / most if most else 1.0)
+        for name, amount, most in spent
+        if name in ("calls", "writes") or amount or most is not None
+    ]
 
 
-def number(value: float) -> str:
+def _number(value: float) -> str:
     return f"{value:,.4f}".rstrip("0").rstrip(".")
 
 

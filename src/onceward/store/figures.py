@@ -1,13 +1,15 @@
 """The figures that say how well writes are going. They come from hourly tallies, which outlive pruned steps."""
 
+import difflib
 from collections import Counter
 
-from onceward.policy.values import Json
+from onceward.policy.values import Json, shown
 from onceward.store import reports
 from onceward.store.tx import HOUR, Tx
 
 # How many of the latest steps tell of each server.
 RECENT = 20_000
+_RECENT = f"seq > (SELECT MAX(seq) FROM ow_steps) - {RECENT}"
 
 
 def unresolved(tx: Tx, tenant: str | None) -> tuple[Counter[str], float | None]:
@@ -60,7 +62,21 @@ def servers(tx: Tx, tenant: str | None) -> list[Json]:
     scope, within = reports.scoped(tenant)
     query = (
         "SELECT server, COUNT(*), MAX(CASE WHEN landed > 0 THEN changed END), SUM(unsent), COUNT(doubt) FROM ow_steps "
-        f"WHERE seq > (SELECT MAX(seq) FROM ow_steps) - {RECENT} AND {scope} GROUP BY server ORDER BY server"
+        f"WHERE {_RECENT} AND {scope} GROUP BY server ORDER BY server"
     )
     names = ("name", "steps", "answered", "unsent", "doubts")
     return [dict(zip(names, row, strict=True)) for row in tx.execute(query, within).fetchall()]
+
+
+def unmatched(tx: Tx, kind: reports.Pausable, name: str, tenant: str | None) -> str | None:
+    """A remark on a pause that names nothing seen lately, since a slip would leave the writes going."""
+    from onceward.policy.config import matches
+
+    scope, within = reports.scoped(tenant)
+    query = f"SELECT DISTINCT server, {kind} FROM ow_steps WHERE {_RECENT} AND {scope}"
+    seen = tx.execute(query, within).fetchall()
+    if any(matches(name, server, it) if kind == "tool" else name == it for server, it in seen):
+        return None
+    near = difflib.get_close_matches(name, [it for _, it in seen], 1)
+    hint = f" Did you mean {shown(near[0])}?" if near else ""
+    return f"The pause is in force, but no recent step has the {kind} {shown(name, 80)}.{hint}"

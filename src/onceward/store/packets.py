@@ -13,7 +13,7 @@ from onceward.store.tx import Tx
 
 # A caller that loops can give one step any number of events. A view shows the first and the last half of these.
 MAX_EVENTS = 400
-_SECTIONS = {
+SECTIONS = {
     "approvals": ("approval_requested", "approval_granted", "approval_denied", "approval_declined", "approval_expired"),
     "attempts": ("step_dispatched", "tool_execution", "retry_scheduled", "resend_stopped"),
     "evidence": ("verification_result", "write_absent", "duplicate_detected", "agent_report"),
@@ -58,12 +58,13 @@ class Packet:
     now: float
 
     def section(self, name: str) -> list[Happening]:
-        return [event for event in self.events if event.name in _SECTIONS[name]]
+        return [event for event in self.events if event.name in SECTIONS[name]]
 
     @property
-    def trace_id(self) -> str | None:
-        parts = (self.intent.trace or "").split("-")
-        return parts[1] if len(parts) > 2 else self.intent.trace
+    def result_title(self) -> str:
+        if self.step.reason == "reconciled":
+            return "What the lookup found"
+        return "Result" if self.step.state == "confirmed" else "Latest reply"
 
     def facts(self) -> list[tuple[str, str]]:
         step, intent = self.step, self.intent
@@ -81,7 +82,7 @@ class Packet:
             "Approval": step.approval and f"{step.approval}, {f'by {step.approver}' if step.approver else 'not given'}",
             "Undoes": step.undoes,
             "Run": step.run,
-            "Trace id": self.trace_id,
+            "Trace id": _trace_id(intent),
             "Session": intent.session,
             "Namespace": step.namespace if step.namespace != step.server else None,
             "Contract": step.contract,
@@ -90,14 +91,23 @@ class Packet:
         return [(label, visible(value)) for label, value in facts.items() if value]
 
     def record(self) -> Json:
-        intent = {name: getattr(self.intent, name) for name in ("arguments", "target", "account", "session")}
         return {
             "step": self.step.record(),
-            "intent": intent | {"arguments_hash": self.step.args_hash, "trace_id": self.trace_id},
+            "intent": intent_record(self.step, self.intent),
             "result": self.result,
-            **{name: [event.record() for event in self.section(name)] for name in _SECTIONS},
+            **{name: [event.record() for event in self.section(name)] for name in SECTIONS},
             "events": [event.record() for event in self.events],
         }
+
+
+def intent_record(step: Step, intent: Intent) -> Json:
+    given = {name: getattr(intent, name) for name in ("arguments", "target", "account", "session")}
+    return given | {"arguments_hash": step.args_hash, "risk": step.risk, "trace_id": _trace_id(intent)}
+
+
+def _trace_id(intent: Intent) -> str | None:
+    parts = (intent.trace or "").split("-")
+    return parts[1] if len(parts) > 2 else intent.trace
 
 
 def packet(tx: Tx, step_id: str, *, whole: bool = False) -> Packet | None:

@@ -7,7 +7,7 @@ commands which only read start quickly.
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 from onceward.policy.redaction import Redactor
 from onceward.policy.states import State
@@ -23,6 +23,8 @@ SCAN = 200_000
 NEWEST = (1 << 62) - 1
 STATES: tuple[State, ...] = get_args(State)
 FOR_A_PERSON: tuple[Queue, ...] = ("person", "duplicate", "approval")
+Pausable = Literal["tool", "server", "tenant"]
+PAUSABLE: tuple[Pausable, ...] = get_args(Pausable)
 FILTERS = ("state", "tool", "server", "tenant", "principal", "namespace", "run", "key", "external_id")
 
 

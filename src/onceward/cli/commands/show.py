@@ -24,4 +24,4 @@ async def command(store: Store, step: str, as_json: bool) -> None:
     if packet.left_out:
         terminal.aside(f"{packet.left_out:,} events in the middle are left out; --json has them all.")
     if packet.result is not None:
-        terminal.block("Result" if packet.step.state == "confirmed" else "Latest reply", packet.result)
+        terminal.block(packet.result_title, packet.result)

@@ -1,0 +1,19 @@
+import click
+
+from onceward.cli import ledger
+from onceward.policy.values import InputError, shown
+from onceward.store import reports
+from onceward.store.ledger import Store
+
+
+@click.command("resume", short_help="Lift a pause.")
+@click.argument("kind", type=click.Choice(reports.PAUSABLE))
+@click.argument("name")
+@ledger.on_ledger
+async def command(store: Store, kind: reports.Pausable, name: str) -> None:
+    """Let paused writes go on. KIND and NAME are as `onceward pause` lists them."""
+    from onceward.store import pauses
+
+    if not await store.write(pauses.resume, kind, name.strip(), ledger.operator()):
+        raise InputError(f"the {kind} {shown(name, 80)} is not paused; `onceward pause` lists what is")
+    click.echo(f"Resumed the {kind} {shown(name, 80)}.")

@@ -1,0 +1,62 @@
+"""Undoing steps on an operator's word, and waiting to see each compensation through."""
+
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from onceward.policy import wording
+from onceward.policy.callers import Operator
+from onceward.policy.contracts import Rollback
+from onceward.policy.rollback import PlannedCall
+from onceward.policy.steps import Refusal, Step
+from onceward.store import outbox, reports, resolution, steps, takeover
+from onceward.store.ledger import Store
+from onceward.store.tx import Tx
+
+Rules = Callable[[Tx, Step], Rollback | None]
+"""Today's rule for a step, where the configuration is at hand."""
+
+
+def plan(tx: Tx, wanted: Sequence[Step], rules: Rules) -> tuple[list[tuple[Step, PlannedCall]], Refusal | None]:
+    """The compensations of these steps in order, up to the first that has none, and why that has none.
+
+    The arguments are for showing, so they are redacted.
+    """
+    calls: list[tuple[Step, PlannedCall]] = []
+    for step in wanted:
+        if isinstance(call := resolution.compensation(tx, step, rules(tx, step)), Refusal):
+            return calls, call
+        calls.append((step, call._replace(arguments=reports.redactor(tx, step)(call.arguments))))
+    return calls, None
+
+
+async def undo(store: Store, step: Step, operator: Operator, rules: Rules, patience: float) -> Step | Refusal:
+    """Returns the compensation once it is confirmed."""
+    posted = await store.write(resolution.request_undo, step.id, operator, await store.read(rules, step))
+    if isinstance(posted, Refusal):
+        return posted
+    outcome, settled = await store.read(_standing, posted, step)
+    with anyio.move_on_after(patience):
+        while not settled:
+            await store.changed()
+            await takeover.reap(store)
+            outcome, settled = await store.read(_standing, posted, step)
+    return outcome
+
+
+def _standing(tx: Tx, posted: str, undone: Step) -> tuple[Step | Refusal, bool]:
+    """How a compensation stands, and whether waiting would change nothing."""
+    letter = outbox.get(tx, posted)
+    step = steps.get(tx, letter.step or "") if letter and letter.state == "delivered" else None
+    if step is None:
+        dead, error = letter is None or letter.state == "dead", letter and letter.error
+        why = f"was refused: {error}" if dead else f"is held up: {error}" if error else "has not been taken up"
+        later = "" if dead else ". It stays in the outbox, and a proxy with that server and target will send it"
+        return Refusal("unavailable", f"the compensation of step {undone.id} {why}{later}"), dead
+    if step.state == "confirmed":
+        return step, True
+    detail = f" ({reports.redactor(tx, step)(step.detail)})" if step.detail else ""
+    reason = (
+        f"step {undone.id} is not undone: its compensation, step {step.id}, stands at `{wording.status(step)}`{detail}"
+    )
+    return Refusal(step.code, reason), step.final or step.queue not in (None, "recovering")

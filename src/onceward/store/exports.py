@@ -1,0 +1,67 @@
+"""The audit trail as JSON Lines, and a review packet as Markdown."""
+
+import re
+
+from onceward.policy import wording
+from onceward.policy.values import Json, shown, visible
+from onceward.store import packets, reports, steps
+from onceward.store.packets import Packet
+from onceward.store.steps import STEPS
+from onceward.store.tx import Tx
+
+BATCH = 500
+_ON_EACH_LINE = ("tool", "server", "namespace", "tenant", "principal", "run", "key", "caller_key")
+
+
+def trail(tx: Tx, after: int, tenant: str | None, since: float) -> tuple[list[Json], int | None]:
+    """The events of the next few steps, and where to go on. A step's first event comes with its intent."""
+    batch = STEPS.select(tx, f"WHERE seq > ? ORDER BY seq LIMIT {BATCH}", after)
+    lines = []
+    for step in batch:
+        if tenant not in (None, step.tenant):
+            continue
+        hide = reports.redactor(tx, step)
+        for index, event in enumerate(packets.events(tx, step, hide)):
+            if event.at < since:
+                continue
+            lines.append({"step": step.id} | {name: getattr(step, name) for name in _ON_EACH_LINE} | event.record())
+            if index == 0:
+                intent = steps.intent(tx, step)
+                lines[-1]["intent"] = packets.intent_record(step, intent) | {"arguments": hide(intent.arguments)}
+    return lines, batch[-1].seq if batch else None
+
+
+def markdown(packet: Packet) -> str:
+    step = packet.step
+    lines = [
+        f"# Step {step.id}: {_code(visible(step.tool))}",
+        "",
+        f"**{wording.status(step)}.** {wording.effect(step)}",
+    ]
+    lines += ["", _code(visible(step.detail))] if step.detail else []
+    lines += ["", "## Intent", "", *(f"- {label}: {_code(value)}" for label, value in packet.facts())]
+    lines += ["", _block(packet.intent.arguments)]
+    sections = {name: packet.section(name) for name in packets.SECTIONS} | {"timeline": packet.events}
+    for name, events in sections.items():
+        lines += ["", f"## {name.capitalize()}", "", *([] if events else ["None."])]
+        for event in events:
+            lines.append(f"- {wording.moment(event.at)}: {_code(event.text)}")
+            lines += [f"  - {_code(shown(each))}" for each in event.data.get("candidates", ()) if name == "evidence"]
+    if packet.result is not None:
+        lines += ["", f"## {packet.result_title}", "", _block(packet.result)]
+    return "\n".join(lines) + "\n"
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    """No renderer makes a link, an image or a mention of what is in a code span."""
+    fence, gap = _fence(text, 1), " " * ("`" in text)
+    return f"{fence}{gap}{text}{gap}{fence}"
+
+
+def _block(value: object) -> str:
+    fence = _fence(text := shown(value, indent=2), 3)
+    return f"{fence}json\n{text}\n{fence}"
