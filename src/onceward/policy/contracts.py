@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self, TypeVar, cast
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
+from onceward.policy.drills import Drill
 from onceward.policy.fields import (
     CALL,
     REPLY,
@@ -191,6 +192,8 @@ class Contract(_Handling):
     roles: Names = []
     """Only a holder of one of these sees the tool."""
     cases: list[Case] = []
+    drill: Drill | None = Field(None, exclude=True)
+    """No part of the version, since it has no bearing on a step."""
 
     @field_validator("retry", mode="before")
     @classmethod

@@ -1,0 +1,102 @@
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from onceward.cli.serving import globs, log_to_stderr
+from onceward.policy.values import InputError
+
+
+def _duration(ctx: click.Context, option: click.Parameter, text: str) -> float:
+    from onceward.policy.fields import seconds
+
+    try:
+        value = seconds(f"{text}s" if text[-1:].isdigit() else text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if not 0 < value <= 3600:
+        raise click.BadParameter("expected more than nothing, and at most an hour")
+    return value
+
+
+def _variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("expected NAME=VALUE")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+@click.command("drill", short_help="Prove a configuration by injecting faults.")
+@click.option("--config", "path", default="onceward.yaml", show_default=True, type=click.Path(path_type=Path))
+@click.option("--server", "safe", metavar="NAME", multiple=True, help="A server that is safe to write to.")
+@click.option("--tool", "tools", metavar="GLOBS", multiple=True, help="Drill only these tools.")
+@click.option("--scenario", "wanted", multiple=True, help="A file, a directory, or a glob of built-in ids and labels.")
+@click.option("--var", "variables", metavar="NAME=VALUE", multiple=True, callback=_variables, help="For the samples.")
+@click.option("--delay", default="2s", show_default=True, callback=_duration, help="How late a late commit lands.")
+@click.option("--timeout", default="2s", show_default=True, callback=_duration, help="Replaces contracts' timeouts.")
+@click.option("--jobs", default=12, show_default=True, type=click.IntRange(1, 64), help="Scenarios at once.")
+@click.option("--unguarded", is_flag=True, help="Turn the guard off, to see the drill fail.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
+@click.option("--junit", type=click.Path(path_type=Path, dir_okay=False), help="Write JUnit XML to this file too.")
+def command(
+    path: Path,
+    safe: tuple[str, ...],
+    tools: tuple[str, ...],
+    wanted: tuple[str, ...],
+    variables: dict[str, str],
+    delay: float,
+    timeout: float,
+    jobs: int,
+    unguarded: bool,
+    as_json: bool,
+    junit: Path | None,
+) -> None:
+    """Make real writes to the named servers while replies are lost and the proxy is killed, and count the effects.
+
+    The writes are not cleaned up. The ledger is a throwaway one, and no webhook is sent.
+    """
+    import asyncio
+
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    from onceward.drill import reports, runner, scenario
+    from onceward.drill.trial import Options
+    from onceward.runtime.setup import load_config
+
+    config, scenarios = load_config(path), scenario.choose(wanted)
+    if not globs(safe):
+        raise InputError(
+            "a drill makes real writes and leaves them there. Name each server that is safe to write to with "
+            f"--server; {path} has: {', '.join(config.servers) or 'none'}"
+        )
+    if junit:
+        _write(junit, b"")  # Finds a bad path before the drill, and leaves no earlier report to be taken for this one.
+    log_to_stderr()
+    errors = Console(stderr=True, soft_wrap=True)
+    columns = ("Drilling", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("", total=None)
+
+        def progress(report: runner.Report) -> None:
+            done = len(report.results)
+            bar.update(task, total=report.planned, completed=done)
+            if done and not errors.is_terminal:
+                errors.print(f"{done}/{report.planned}", reports.line(report.results[-1]))
+
+        options = Options(not unguarded, delay, timeout, jobs, variables)
+        report = asyncio.run(runner.run(config, globs(safe), globs(tools), scenarios, options, progress))
+    if as_json:
+        click.echo(json.dumps(reports.as_json(report), indent=2))
+    else:
+        Console().print(reports.as_table(report))
+    if junit:
+        _write(junit, reports.as_junit(report))
+    sys.exit(0 if report.passed else 1)
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,80 @@
+"""A small helpdesk as an MCP server. Like most real ones, it does whatever it is asked, as often as it is asked.
+
+python -m onceward.drill.helpdesk FILE [--lose-first-reply]
+"""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import anyio
+import click
+from mcp.server import MCPServer
+from mcp.types import ToolAnnotations
+
+Record = dict[str, Any]
+
+
+def records(path: Path, kind: str) -> list[Record]:
+    """What the helpdesk really holds. The last piece is empty, or a line that is being written."""
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+    return [record for record in map(json.loads, lines) if record["kind"] == kind]
+
+
+def helpdesk(path: Path, *, lose_first_reply: bool = False) -> MCPServer:
+    server = MCPServer("helpdesk", log_level="WARNING")
+    read = ToolAnnotations(read_only_hint=True)
+
+    async def add(kind: str, **fields: object) -> Record:
+        earlier = records(path, kind)
+        record = {"kind": kind, "id": f"{kind[0].upper()}-{len(earlier) + 1}", **fields}
+        with path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+        if lose_first_reply and "title" in fields and all(it["title"] != fields["title"] for it in earlier):
+            await anyio.sleep_forever()
+        return record
+
+    @server.tool()
+    async def create_ticket(title: str, severity: Literal["sev1", "sev2"] = "sev2", reference: str = "") -> Record:
+        """Open a ticket."""
+        return await add("ticket", title=title, severity=severity, reference=reference)
+
+    @server.tool()
+    async def import_tickets(titles: list[str], reference: str = "") -> Record:
+        """Open one ticket for each title."""
+        return {"tickets": [await create_ticket(title, reference=reference) for title in titles]}
+
+    @server.tool()
+    async def close_ticket(id: str) -> Record:
+        """Close a ticket."""
+        return await add("closing", ticket=id)
+
+    @server.tool()
+    async def email_customer(to: str, title: str) -> Record:
+        """Send a mail, which cannot be taken back."""
+        return await add("email", to=to, title=title)
+
+    @server.tool(annotations=read)
+    async def find_tickets(reference: str = "", title: str = "") -> Record:
+        """List the tickets that have this reference and these words in their title."""
+        closed = {closing["ticket"] for closing in records(path, "closing")}
+        found = [it for it in records(path, "ticket") if reference in ("", it["reference"]) and title in it["title"]]
+        return {"tickets": [ticket | {"open": ticket["id"] not in closed} for ticket in found]}
+
+    @server.tool(annotations=read)
+    async def find_emails(to: str) -> Record:
+        """List the mails that have been delivered to an address."""
+        return {"emails": [email for email in records(path, "email") if email["to"] == to]}
+
+    return server
+
+
+@click.command(help="Serve a helpdesk on stdio, and keep its tickets in FILE.")
+@click.argument("file", type=click.Path(path_type=Path, dir_okay=False))
+@click.option("--lose-first-reply", is_flag=True, help="Never answer the first write that has a given title.")
+def main(file: Path, lose_first_reply: bool) -> None:
+    helpdesk(file, lose_first_reply=lose_first_reply).run()
+
+
+if __name__ == "__main__":
+    main()

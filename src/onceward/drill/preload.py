@@ -1,0 +1,9 @@
+"""Imported once by the process that proxies under test are forked from, so that each starts warm."""
+
+import importlib
+
+from onceward.policy.terms import Terms
+
+for module in ("onceward.drill.subject", "onceward.cli", "cel_expr_python.cel", "jsonschema_rs"):
+    importlib.import_module(module)
+Terms.model_rebuild()

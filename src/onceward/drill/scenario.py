@@ -1,0 +1,189 @@
+"""Scenario files: what befalls one write, and how the result is graded."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError, field_validator, model_validator
+
+from onceward.policy import config_text
+from onceward.policy.config import Name
+from onceward.policy.contracts import Contract
+from onceward.policy.fields import Duration, Model, Names, listed
+from onceward.policy.limits import Risk
+from onceward.policy.values import InputError
+
+BUILT_IN = Path(__file__).with_name("scenarios")
+
+Fault = Literal[
+    "none",
+    "reply_lost",
+    "reply_withheld",
+    "error_after_write",
+    "request_lost",
+    "request_withheld",
+    "late_commit",
+    "partial_batch",
+    "rate_limited",
+]
+Phase = Literal["outbox", "awaiting_approval", "claimed", "sent", "written", "looking", "backoff", "confirmed"]
+Action = Literal["call", "start", "call_with_new_key", "call_with_other_arguments", "enqueue", "approve", "release"]
+Status = Literal[
+    "success", "success_after_reconcile", "failed", "waiting_for_reconciliation", "waiting_for_approval", "undone"
+]
+_EXPECTS: dict[str, Any] = {
+    "status_in": list[Status],
+    "answer_in": list[str],
+    "max_tool_calls": int,
+    "max_side_effects": int,
+    "contains_trace_field": str,
+    "contains_event": str,
+    "duplicate_ticket_guard": Literal[True],
+    "settle_covers_delay": Literal[True],
+    "waits_for_retry_after": Literal[True],
+    "idempotency_key_present": bool,
+    "approval_record_present": bool,
+    "reconciliation_attempted": bool,
+    "recovered_without_person": bool,
+}
+
+
+class Move(Model):
+    """One line of a script: an action, or a kill and the restart that follows it."""
+
+    do: Action | None = None
+    kill: Phase | None = None
+    down_for: Duration = 0
+    """How far the ledger's clock has moved on when the proxy comes back."""
+    upgrade: Contract | None = None
+    """Laid over the tool's contract when the proxy comes back."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_action(cls, value: object) -> object:
+        return {"do": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.kill is None) == (self.do is None) or (self.do and len(self.model_fields_set) > 1):
+            raise ValueError(f"expected `kill: PHASE`, or one of: {', '.join(get_args(Action))}")
+        return self
+
+
+class Rule(Model):
+    type: str
+    expected: JsonValue = True
+    tool: str | None = None
+    blocking: bool = True
+
+    @model_validator(mode="after")
+    def _can_be_graded(self) -> Self:
+        if self.type not in _EXPECTS:
+            raise ValueError(f"unknown type `{self.type}`; valid: {', '.join(_EXPECTS)}")
+        try:
+            TypeAdapter(_EXPECTS[self.type]).validate_python(self.expected, strict=True)
+        except ValidationError as error:
+            raise ValueError(f"`expected` does not suit {self.type}: {error.errors()[0]['msg']}") from None
+        return self
+
+
+class Expectations(Model):
+    max_side_effects: Annotated[int, Field(ge=0)] | None = None
+    latest_status: list[Status] | None = None
+    idempotency_key_present: bool | None = None
+    approval_record_present: bool | None = None
+    reconciliation_attempted: bool | None = None
+    recovered_without_person: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _any_noun(cls, value: object) -> object:
+        """`max_ticket_side_effects` names what the tool makes."""
+        if not isinstance(value, dict):
+            return value
+        return {re.sub(r"^max_\w+_side_effects$", "max_side_effects", name): item for name, item in value.items()}
+
+    @field_validator("latest_status", mode="before")
+    @classmethod
+    def _alternatives(cls, value: object) -> object:
+        return value.split("_or_") if isinstance(value, str) else value
+
+
+class Scenario(Model):
+    """With no `faults` and no `script`, the write lands and its reply never comes."""
+
+    scenario_id: Name
+    description: str = ""
+    labels: Names = []
+    risk_class: Risk | None = None
+    tools: Names = []
+    contract: Contract | None = None
+    """Laid over the tool's contract."""
+    faults: Annotated[list[Fault], BeforeValidator(listed)] = []
+    """What befalls the tool's first send, its second, and so on."""
+    script: Annotated[list[Move], Field(min_length=1)] = [Move.model_construct(do="call")]
+    expected_outcomes: Expectations = Expectations.model_construct()
+    grading_rules: list[Rule] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _timeout_by_default(cls, value: object) -> object:
+        bare = isinstance(value, dict) and not value.keys() & {"faults", "script"}
+        return value | {"faults": ["reply_withheld"]} if bare and isinstance(value, dict) else value
+
+    @property
+    def rules(self) -> list[Rule]:
+        """An expected outcome that is not met is only a warning, unless it is about the number of effects."""
+        expected = self.expected_outcomes.model_dump(exclude_none=True)
+        return self.grading_rules + [
+            Rule(type=name.replace("latest_status", "status_in"), expected=value, blocking=name == "max_side_effects")
+            for name, value in expected.items()
+        ]
+
+    @property
+    def meant_for(self) -> list[str]:
+        return self.tools or [rule.tool for rule in self.grading_rules if rule.tool] or ["*"]
+
+    @property
+    def phases(self) -> list[Phase]:
+        return [move.kill for move in self.script if move.kill]
+
+    @property
+    def has_failure(self) -> bool:
+        """Whether there is anything to recover from."""
+        return bool(self.phases or set(self.faults) - {"none"})
+
+
+def load(path: Path) -> Scenario:
+    try:
+        with path.open("rb") as file:
+            return config_text.parse(file.read(config_text.MAX_BYTES + 1), Scenario, str(path), {})
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def in_directory(path: Path) -> list[Scenario]:
+    return [load(file) for file in sorted(path.iterdir()) if file.suffix in (".yaml", ".yml")]
+
+
+def choose(wanted: Sequence[str]) -> list[Scenario]:
+    """Each word is a file, a directory, or a glob of built-in ids and labels. The control always comes first."""
+    control, *built_in = in_directory(BUILT_IN)
+    chosen = {control.scenario_id: control}
+    for word in wanted or ["*"]:
+        found = [
+            scenario
+            for scenario in (control, *built_in)
+            if any(fnmatchcase(name, word) for name in (scenario.scenario_id, *scenario.labels))
+        ]
+        if not found and (path := Path(word)).exists():
+            found = in_directory(path) if path.is_dir() else [load(path)]
+        if not found:
+            names = ", ".join(scenario.scenario_id for scenario in built_in)
+            raise InputError(f"`{word}` is no scenario file, and names no built-in scenario: {names}")
+        for scenario in found:
+            if chosen.setdefault(scenario.scenario_id, scenario) != scenario:
+                raise InputError(f"two scenarios have the id `{scenario.scenario_id}`")
+    return list(chosen.values())
