@@ -65,8 +65,9 @@ class Server:
             "look": {"annotations": {"readOnlyHint": True}, "x-unknown": [1]},
             "change": {"annotations": {"destructiveHint": False}},
             "turncoat": {"annotations": {"readOnlyHint": True}},
-            "rows": {"annotations": {"readOnlyHint": True}, "outputSchema": {"type": "array"}},
         }
+        if "plain" not in quirks:  # A strict client of the handshake era refuses this one.
+            self.tools["rows"] = {"annotations": {"readOnlyHint": True}, "outputSchema": {"type": "array"}}
 
     def write(self, line):
         with self.lock:

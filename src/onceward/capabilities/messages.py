@@ -6,7 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from onceward.policy.values import Json
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from onceward.policy.values import Json, encode
 
 MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 200
@@ -48,19 +50,11 @@ class Unreadable:
         return self.problem in (TOO_LARGE, TOO_DEEP)
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
-    return number
-
-
-_strict = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
-_encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
-
-
 def dump(message: Json) -> bytes:
-    # Only a lone surrogate cannot be encoded, and its backslash form is also its JSON form.
-    return _encode(message).encode("utf-8", "backslashreplace")
+    try:
+        return to_json(message)
+    except PydanticSerializationError:  # A lone surrogate, which only the slower encoder can escape.
+        return encode(message).encode()
 
 
 def parse(data: bytes, *, strict: bool = False) -> Any:
@@ -71,27 +65,35 @@ def parse(data: bytes, *, strict: bool = False) -> Any:
     if len(data) > MAX_BYTES:
         return _unreadable(TOO_LARGE, data)
     try:
-        text = data.decode("utf-8", "strict" if strict else "replace").removeprefix("\ufeff")
-        value = _strict(text) if strict else json.loads(text)
+        value = _load(data, "strict" if strict else "replace")
     except RecursionError:
         return _unreadable(TOO_DEEP, data)
     except ValueError as error:
         return _unreadable(f"is not valid JSON ({error})", data)
-    return _unreadable(TOO_DEEP, data) if len(data) > 2 * MAX_DEPTH and _too_deep(value) else value
+    problem = _flaw(value, strict) if strict or len(data) > 2 * MAX_DEPTH else None
+    return _unreadable(problem, data) if problem else value
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value] if type(value) in (dict, list) else []
-    for _ in range(MAX_DEPTH):
-        level = [
-            item
-            for holder in level
-            for item in (holder.values() if type(holder) is dict else holder)
-            if type(item) is dict or type(item) is list
-        ]
+def _load(data: bytes, errors: str) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:  # Perhaps a lone surrogate, which only the slower decoder takes.
+        return json.loads(data.decode("utf-8-sig", errors))
+
+
+def _flaw(value: Any, strict: bool) -> str | None:
+    level: list[Any] = [[value]]
+    for _ in range(MAX_DEPTH + 1):
+        holders, level = level, []
+        for holder in holders:
+            for item in holder.values() if type(holder) is dict else holder:
+                if (kind := type(item)) is dict or kind is list:
+                    level.append(item)
+                elif kind is float and strict and not math.isfinite(item):
+                    return "holds NaN or a number that is too large"
         if not level:
-            return False
-    return True
+            return None
+    return TOO_DEEP
 
 
 def _unreadable(problem: str, data: bytes, failed: bool = False) -> Unreadable:

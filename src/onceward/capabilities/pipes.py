@@ -68,7 +68,8 @@ class Reader:
     def _take(self, data: bytes) -> None:
         if not self._open:
             return
-        *ends, start = (data or b"\n").split(b"\n")
+        # Searching is far quicker than splitting, and most pieces of a long line have no line break.
+        *ends, start = (data or b"\n").split(b"\n") if b"\n" in data or not data else [data]
         for end in ends:
             if self._line.size or end.strip():
                 self._line.add(end)

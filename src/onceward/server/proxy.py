@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import getpass
 import logging
 import os
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from onceward.server.front import Front
 
 logger = logging.getLogger(__name__)
+
+_COLLECT_AFTER = 50_000
 
 
 class Proxy:
@@ -149,9 +152,13 @@ class Proxy:
                     earlier = signal.signal(signal.Signals[name], lambda *_: loop.call_soon_threadsafe(self.stop))
                     stack.callback(signal.signal, signal.Signals[name], earlier)
                 async with self:
+                    _ = self.front
+                    gc.freeze()
                     if not self._stop.is_set():
                         await serve()
 
+        # By default, collections take a tenth of the time: they come every few calls, and walk all that is imported.
+        gc.set_threshold(_COLLECT_AFTER)
         if sys.platform == "win32":
             asyncio.run(main())
         else:
