@@ -113,7 +113,7 @@ DONE = {"content": [{"type": "text", "text": "done"}]}
 
 @dataclass
 class Script:
-    """Greets like a server of either era. `on_call` and `on_get` say what it does then, and `first` comes before all."""
+    """Greets like a server of either era. `first` may take any request, and `on_call` and `on_get` do the rest."""
 
     on_call: object = lambda visit: visit.answer(DONE)
     on_get: object = lambda visit: visit.reply(405)

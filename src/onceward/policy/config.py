@@ -4,32 +4,26 @@ import base64
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self, get_args
-from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
+from onceward.policy.auth import Auth, Capacity
 from onceward.policy.contracts import Approval, ApprovalRule, Contract, Vias, overlaid
 from onceward.policy.fields import Count, Duration, Model, Names, listed
 from onceward.policy.limits import Limits, Risk, RunLimits
 from onceward.policy.servers import ServerConfig
+from onceward.policy.urls import Url
 
 Announcement = Literal["approval_requested", "escalated", "duplicate_detected", "follow_up"]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 
 
 class Webhook(Model):
-    url: str
+    url: Url
     secret: str | None = None
     format: Literal["standard", "slack"] = "standard"
     events: Annotated[list[Announcement], BeforeValidator(listed)] = list(get_args(Announcement))
     max_attempts: Count = 12
-
-    @field_validator("url")
-    @classmethod
-    def _is_http(cls, url: str) -> str:
-        if (parts := urlsplit(url)).scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError("expected an http:// or https:// URL")
-        return url
 
     @property
     def signing_key(self) -> bytes:
@@ -72,6 +66,8 @@ class Config(Model):
     approval: Approvals = Approvals.model_construct()
     limits: Limits | None = None
     runs: RunLimits | None = None
+    auth: Auth | None = None
+    capacity: Capacity = Capacity.model_construct()
     notify: dict[Name, Webhook] = {}
     hooks: Names = []
     hook_timeout: Annotated[Duration, Field(gt=0)] = 10

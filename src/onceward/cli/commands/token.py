@@ -1,0 +1,83 @@
+import secrets
+
+import click
+
+from onceward.cli import ledger, terminal
+from onceward.policy import wording
+from onceward.policy.auth import checked_name, token_hash
+from onceward.policy.callers import Caller
+from onceward.policy.fields import seconds
+from onceward.policy.values import InputError, visible
+from onceward.store import tokens
+from onceward.store.ledger import Store
+
+_LONGEST = 3650 * 86400
+
+
+def _lifetime(text: str) -> float:
+    if not 0 < (lifetime := seconds(text)) <= _LONGEST:
+        raise ValueError("expected more than 0s and at most 3650d")
+    return lifetime
+
+
+@click.group("token", short_help="Make, list and revoke bearer tokens.")
+def command() -> None:
+    """Bearer tokens for `serve --http` with `auth`. The ledger keeps only their hashes."""
+
+
+@command.command("create")
+@click.option("--tenant", required=True, type=checked_name, metavar="NAME")
+@click.option("--principal", required=True, type=checked_name, metavar="NAME", help="Who holds it.")
+@click.option("--role", "roles", multiple=True, type=checked_name, metavar="NAME", help="Once for each role.")
+@click.option("--operator", is_flag=True, help="For a person at the console. It cannot call tools.")
+@click.option("--expires", type=_lifetime, metavar="DURATION", help="Such as 90d. By default, never.")
+@ledger.json_option
+@ledger.on_ledger
+async def create(
+    store: Store, tenant: str, principal: str, roles: list[str], operator: bool, expires: float | None, as_json: bool
+) -> None:
+    """Make a token and print it, this once."""
+    token, caller = tokens.PREFIX + secrets.token_hex(24), Caller(tenant, principal, frozenset(roles))
+    made = await store.write(
+        tokens.add, secrets.token_hex(5), token_hash(token), caller, operator=operator, lifetime=expires
+    )
+    if as_json:
+        terminal.print_json({"token": token, **made.record(store.clock())})
+    else:
+        click.echo(token)
+        terminal.aside(f"Its id is {made.id}. It cannot be shown again.")
+
+
+@command.command("list")
+@ledger.tenant_option
+@ledger.json_option
+@ledger.on_ledger
+async def listing(store: Store, tenant: str | None, as_json: bool) -> None:
+    """List the tokens, oldest first."""
+    found = await store.read(tokens.records, tenant)
+    if as_json:
+        terminal.print_json(found)
+    elif not found:
+        click.echo("No tokens: `onceward token create` makes one.")
+    else:
+        rows = [
+            [
+                *(visible(token[name]) for name in ("id", "tenant", "principal")),
+                visible(", ".join(token["roles"])),
+                "operator" if token["operator"] else "agent",
+                token["status"],
+                wording.moment(token["expires"]) if token["expires"] else "never",
+            ]
+            for token in found
+        ]
+        terminal.table(rows, ["ID", "TENANT", "PRINCIPAL", "ROLES", "KIND", "STATUS", "EXPIRES"])
+
+
+@command.command("revoke")
+@click.argument("name", metavar="ID")
+@ledger.on_ledger
+async def revoke(store: Store, name: str) -> None:
+    """Revoke a token, given its id or the token itself."""
+    if (token := await store.write(tokens.revoke, visible(name), token_hash(name))) is None:
+        raise InputError("no token has that id; `onceward token list` shows them")
+    click.echo(f"Revoked {token.id}, of {visible(token.principal)} in {visible(token.tenant)}.")

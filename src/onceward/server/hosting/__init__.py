@@ -1,0 +1,1 @@
+"""What a proxy that many callers share needs: credentials, fair shares, probes and reloading."""
