@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from onceward.capabilities import presets
 from onceward.capabilities.downstream import TOOLS_CHANGED, Downstream
 from onceward.policy import expressions, schemas, terms
 from onceward.policy.callers import Caller
 from onceward.policy.config import Config, is_glob, matches
-from onceward.policy.contracts import Contract, overlaid
+from onceward.policy.contracts import Case, Contract, overlaid
+from onceward.policy.presets import Applied, loosened
 from onceward.policy.schemas import Schema
 from onceward.policy.terms import Terms
 from onceward.policy.values import InputError, Json, digest, encode, fingerprint
@@ -27,7 +29,7 @@ NEAR_MISS = 0.86
 class Listed:
     """One downstream tool."""
 
-    def __init__(self, catalog: "Catalog", server: Downstream, source: Json) -> None:
+    def __init__(self, catalog: "Catalog", server: Downstream, source: Json, preset: Applied | None) -> None:
         self._config = catalog.config
         self._realm = catalog.realm
         self.server = server
@@ -37,25 +39,56 @@ class Listed:
         self.namespace = catalog.namespace(server)
         self.route = catalog.route(server)
         self.input = Schema(source.get("inputSchema"))
+        self.preset = preset
         self._entries = catalog.config.contracts_for(server.name, self.name)
-        self._cases: dict[int, Terms] = {}
+        self._base = preset.contract_for(self.name) if preset else None
+        self._cases: dict[tuple[int, int], Terms] = {}
 
     @cached_property
     def terms(self) -> Terms:
-        return self._resolve()
+        return self._resolve(None, None)
 
     def terms_for(self, arguments: Json) -> Terms:
         """The terms for one call. A case whose condition fails does not apply."""
-        for index, case in enumerate(self.terms.contract.cases):
-            if expressions.holds(case.when, {"args": arguments}, on_failure=False):
-                if index not in self._cases:
-                    self._cases[index] = self._resolve((self.name, overlaid(Contract(), case)))
-                return self._cases[index]
-        return self.terms
+        if self._case_lists == ([], []):
+            return self.terms
+        theirs, ours = (
+            next((case for case in cases if expressions.holds(case.when, {"args": arguments}, on_failure=False)), None)
+            for cases in self._case_lists
+        )
+        if (chosen := (id(theirs), id(ours))) not in self._cases:
+            self._cases[chosen] = self._resolve(theirs, ours)
+        return self._cases[chosen]
 
-    def _resolve(self, *more: tuple[str, Contract]) -> Terms:
+    def variants(self) -> list[tuple[str | None, Terms]]:
+        """Its terms where no case applies, and then under each case with that case's condition."""
+        theirs, ours = self._case_lists
+        return [
+            (None, self.terms),
+            *((case.when, self._resolve(case, None)) for case in theirs),
+            *((case.when, self._resolve(None, case)) for case in ours),
+        ]
+
+    def loosenings(self) -> list[str]:
+        """What the user's globs undo of its preset's care."""
+        return loosened(self.name, self._base, self._entries) if self._base else []
+
+    @cached_property
+    def _case_lists(self) -> tuple[list[Case], list[Case]]:
+        """The preset's and the user's."""
+        given = [contract.cases for _, contract in self._entries if "cases" in contract.model_fields_set]
+        return self._base.cases if self._base else [], given[-1] if given else []
+
+    def _resolve(self, presets_case: Case | None, users_case: Case | None) -> Terms:
         hints = self.source.get("annotations")
-        return terms.resolve(self._config, self._realm, [*self._entries, *more], hints if type(hints) is dict else {})
+        entries = [*self._entries, *([(self.name, overlaid(Contract(), users_case))] if users_case else [])]
+
+        def resolve(entries: Sequence[tuple[str, Contract]]) -> Terms:
+            return terms.resolve(self._config, self._realm, entries, hints if type(hints) is dict else {})
+
+        if self.preset and self._base:
+            entries = self.preset.laid_under(self.name, presets_case, entries, resolve(entries))
+        return resolve(entries)
 
     @cached_property
     def hidden(self) -> bool:
@@ -84,6 +117,7 @@ class Catalog:
         self._by_server: dict[str, dict[str, Listed]] = {}
         self._by_name: dict[str, Listed] = {}
         for server in servers:
+            presets.check_name(server)
             server.listeners.insert(0, self._notified)
             self._index(server)
 
@@ -117,6 +151,10 @@ class Catalog:
             if not any(not is_glob(pattern) for pattern, _ in self.config.contracts_for(tool.server.name, tool.name))
             for spelling in (tool.name, tool.listed_name, f"{tool.server.name}/{tool.name}")
         }
+        for server in self.servers.values():
+            presets.check_fit(server)
+        for warning in (warning for tool in tools for warning in tool.loosenings()):
+            log.warning("%s", warning)
         silent = [name for name, server in self.servers.items() if not server.info]
         for pattern in self.config.tools:
             if any(matches(pattern, tool.server.name, tool.name) for tool in tools):
@@ -134,7 +172,8 @@ class Catalog:
 
     def _index(self, server: Downstream) -> None:
         sources = [tool for tool in server.tools if isinstance(tool.get("name"), str)]
-        self._by_server[server.name] = {source["name"]: Listed(self, server, source) for source in sources}
+        preset = presets.applied(server)
+        self._by_server[server.name] = {source["name"]: Listed(self, server, source, preset) for source in sources}
         # A name stays with the tool that has it, so that a server which joins late cannot take another's calls.
         owners = {(tool.server.name, tool.name): name for name, tool in self._by_name.items()}
         shown = [tool for name in self.servers for tool in self._by_server.get(name, {}).values() if not tool.hidden]

@@ -100,6 +100,8 @@ class Lookup(Model):
     """Any match will do."""
     before: bool = False
     """Take this reading before the send too: what it lacked then is ours."""
+    remember: ReplyExpression | None = None
+    """What to keep of that reading's first page as `before`, in place of the whole reply."""
     expect: CallExpression | None = None
     """How many objects one write makes. Fewer is a partial effect."""
     absent_when: LookupExpression | None = None
@@ -109,6 +111,12 @@ class Lookup(Model):
     next_page: LookupExpression | None = None
     """The arguments that change for the next page, or an empty map after the last."""
     max_pages: Count = 20
+
+    @model_validator(mode="after")
+    def _before_is_read(self) -> Self:
+        if self.remember and not self.before:
+            raise ValueError("`remember` needs `before: true`")
+        return self
 
 
 class Reconcile(Model):
@@ -193,7 +201,6 @@ class Contract(_Handling):
     """Only a holder of one of these sees the tool."""
     cases: list[Case] = []
     drill: Drill | None = Field(None, exclude=True)
-    """No part of the version, since it has no bearing on a step."""
 
     @field_validator("retry", mode="before")
     @classmethod

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
+from onceward.policy.functions import FUNCTIONS
 from onceward.policy.values import encode
 
 T = TypeVar("T")
@@ -46,7 +47,7 @@ def evaluate(source: str, scope: Scope) -> Any:
         return _follow(source, scope)
     data = {name: scope[name] for name in names(source) if name in scope}
     try:
-        value = _compile(source, frozenset(data)).eval(data=_map_text(data, lambda text: text.replace("\0", _NUL)))
+        value = _compile(source, frozenset(data)).eval(data=_for_cel(data))
         if value.type().name() == "ERROR":
             raise ExpressionError(f"`{source}` failed: {value.plain_value()[:200]}")
         return _map_text(value.plain_value(), lambda text: text.replace(_NUL, "\0"))
@@ -111,6 +112,10 @@ def _follow(path: str, scope: Scope) -> Any:
     return value
 
 
+def _for_cel(value: Any) -> Any:
+    return _map_text(value, lambda text: text.replace("\0", _NUL))
+
+
 def _map_text(value: Any, change: Callable[[str], Any], *, keys: bool = True) -> Any:
     if isinstance(value, str):
         return change(value)
@@ -127,14 +132,31 @@ def _map_text(value: Any, change: Callable[[str], Any], *, keys: bool = True) ->
 
 
 @cache
-def _compile(source: str, variables: frozenset[str]) -> Any:
+def _environment(variables: frozenset[str]) -> Any:
     from cel_expr_python import cel
-    from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
+    from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
-    environment = cel.NewEnv(
+    def declared(name: str, function: Callable[..., Any], parameters: tuple[str, ...]) -> Any:
+        types = [getattr(cel.Type, kind) for kind in parameters]
+        overload = cel.Overload(name, cel.Type.DYN, types, impl=lambda *values: _for_cel(function(*values)))
+        return cel.FunctionDecl(name, [overload])
+
+    return cel.NewEnv(
         variables=dict.fromkeys(variables, cel.Type.DYN),
-        extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional(), ext_bindings.ExtBindings()],
+        extensions=[
+            ext_strings.ExtStrings(),
+            ext_optional.ExtOptional(),
+            ext_bindings.ExtBindings(),
+            ext_lists.ExtLists(),
+            ext_math.ExtMath(),
+        ],
+        functions=[declared(name, *function) for name, function in FUNCTIONS.items()],
     )
+
+
+@cache
+def _compile(source: str, variables: frozenset[str]) -> Any:
+    environment = _environment(variables)
     try:
         return environment.compile(source)
     except RuntimeError as error:

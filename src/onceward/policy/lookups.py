@@ -27,7 +27,7 @@ class Reading:
     matches: list[Any] = field(default_factory=list)
     complete: bool = True
     error: str | None = None
-    first_page: Json | None = None
+    first_page: Any = None
     """Kept only for a lookup whose expressions use `before`."""
 
 
@@ -60,17 +60,19 @@ def add_page(reading: Reading, lookup: Lookup, reply: Answered, call: Json, page
     """Add a page's matches, and return the arguments that change for the next, if any. Raises `ExpressionError`."""
     seen = reply.variables()
     sources = filter(None, (lookup.matches, lookup.absent_when, lookup.inconclusive_when, lookup.next_page))
-    if page == 1 and any("before" in expressions.names(source) for source in sources):
-        reading.first_page = seen
+    if before is None and page == 1 and any("before" in expressions.names(source) for source in sources):
+        reading.first_page = expressions.evaluate(lookup.remember, call | seen) if lookup.remember else seen
     # In the reading before the send, the page is its own `before`.
-    scope = call | seen | {"page": page, "before": seen if before is None else before.get("first_page")}
-    if lookup.absent_when and expressions.holds(lookup.absent_when, scope, on_failure=False):
-        return {}
-    if reply.is_error:
+    scope = call | seen | {"page": page, "before": reading.first_page if before is None else before.get("first_page")}
+    absent = bool(lookup.absent_when and expressions.holds(lookup.absent_when, scope, on_failure=False))
+    if reply.is_error and not absent:
         raise ExpressionError(f"{lookup.tool} answered: {visible(reply.text, 200) or 'an error with no text'}")
-    reading.matches += expressions.typed(lookup.matches, scope, list)
-    if lookup.inconclusive_when and expressions.holds(lookup.inconclusive_when, scope, on_failure=True):
+    # A condition that was written for a listing cannot be evaluated on an error, and says nothing about it.
+    if lookup.inconclusive_when and expressions.holds(lookup.inconclusive_when, scope, on_failure=not absent):
         reading.complete = False
+    if absent:
+        return {}
+    reading.matches += expressions.typed(lookup.matches, scope, list)
     if lookup.next_page:
         return expressions.typed(lookup.next_page, scope, dict)
     if isinstance(seen["result"], dict) and any(seen["result"].get(name) for name in _MORE):

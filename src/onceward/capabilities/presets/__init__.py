@@ -1,0 +1,58 @@
+"""The bundled presets, one YAML file each, and which of them a server gets."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from onceward.capabilities.downstream import Downstream
+from onceward.policy import config_text
+from onceward.policy.presets import Applied, Preset
+from onceward.policy.schemas import Schema
+from onceward.policy.values import InputError
+
+# By the name in `serverInfo`. Kept apart from the files, so that none is read for a server that is not listed here.
+KNOWN = {
+    "secure-filesystem-server": "filesystem",
+    "memory-server": "memory",
+    "mcp-git": "git",
+    "gitea-mcp": "gitea",
+    "email": "email",
+    "sqlite": "sqlite",
+    "github-mcp-server": "github",
+    "Atlassian MCP": "jira",
+    "Notion API": "notion",
+}
+NONE = "none"
+
+
+@cache
+def load(name: str) -> Preset:
+    path = Path(__file__).with_name(f"{name}.yaml")
+    return config_text.parse(path.read_bytes(), Preset, str(path), {}, skip=("anchors",))
+
+
+def applied(server: Downstream) -> Applied | None:
+    """The preset that the server is given, or else the one that it is recognised for."""
+    info = server.info.get("serverInfo")
+    info = info if isinstance(info, dict) else {}
+    name = server.config.preset or KNOWN.get(str(info.get("name")))
+    if name is None or name == NONE or not server.tools:
+        return None
+    offered = {str(tool.get("name")): Schema(tool.get("inputSchema")) for tool in server.tools}
+    if not load(name).fits(offered):
+        return None
+    version = tuple(map(int, re.findall(r"\d{1,9}", str(info.get("version")))))
+    return Applied(name, load(name), offered, version, marks=server.config.preset is not None)
+
+
+def check_name(server: Downstream) -> None:
+    if (name := server.config.preset) not in (None, NONE, *KNOWN.values()):
+        raise InputError(
+            f"{server.name}: there is no preset `{name}`; valid: {', '.join(sorted(KNOWN.values()))}, none"
+        )
+
+
+def check_fit(server: Downstream) -> None:
+    if (name := server.config.preset or NONE) != NONE and server.tools and not applied(server):
+        expected = ", ".join(f"{tool}({', '.join(takes)})" for tool, takes in load(name).signature.items())
+        raise InputError(f"{server.name}: the preset `{name}` is for another server, one that offers {expected}")

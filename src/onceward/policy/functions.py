@@ -1,0 +1,37 @@
+"""The functions that expressions have beside CEL's own. One that raises makes its expression fail."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from onceward.policy.values import fingerprint
+
+
+def squash(text: str) -> str:
+    """Letters and digits only, so that text still compares equal after a server has reworked its spacing or markup."""
+    return re.sub(r"[\W_]+", "", text.casefold())
+
+
+def find_all(text: str, pattern: str) -> list[Any]:
+    """Each match, or its group, or the list of its groups."""
+    return [list(found) if isinstance(found, tuple) else found for found in re.findall(pattern, text)]
+
+
+def replace_each(text: str, pairs: list[list[str]]) -> str | None:
+    """Replace the first occurrence for each pair in turn. None if one does not occur."""
+    for old, new in pairs:
+        if old not in text:
+            return None
+        text = text.replace(old, new, 1)
+    return text
+
+
+# Each with the CEL types of its parameters.
+FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
+    "json": (json.loads, ("STRING",)),
+    "digest": (fingerprint, ("DYN",)),
+    "squash": (squash, ("STRING",)),
+    "findAll": (find_all, ("STRING", "STRING")),
+    "replaceEach": (replace_each, ("STRING", "DYN")),
+}
