@@ -1,6 +1,24 @@
+import os
+
 import pytest
 
+from support.postgres import Postgres, binaries
 from support.world import World
+
+DRIVERS = ("sqlite", "postgres")
+# The tests in these folders run on both drivers. Others that use a ledger get SQLite, unless they ask for both.
+ON_BOTH = {"runtime", "store"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "drivers(*names): the ledgers that a test runs on, of sqlite and postgres")
+
+
+def pytest_generate_tests(metafunc):
+    if "driver" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("drivers")
+        if marker or metafunc.definition.path.parent.name in ON_BOTH:
+            metafunc.parametrize("driver", marker.args if marker else DRIVERS)
 
 
 @pytest.fixture
@@ -8,10 +26,24 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    if not binaries():
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("Postgres is not installed: there is no initdb in /usr/lib/postgresql/*/bin or on PATH")
+    with Postgres() as server:
+        yield server
+
+
 @pytest.fixture
-def ledger(tmp_path):
+def driver():
+    return "sqlite"
+
+
+@pytest.fixture
+def ledger(request, driver, tmp_path):
     """Where the store is."""
-    return str(tmp_path / "ledger.db")
+    return request.getfixturevalue("postgres").ledger() if driver == "postgres" else str(tmp_path / "ledger.db")
 
 
 @pytest.fixture

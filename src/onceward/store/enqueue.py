@@ -1,12 +1,14 @@
 """Putting a guarded call into an application's own transaction."""
 
 import getpass
+import inspect
 import json
 import sqlite3
 import time
 from typing import Any
 
 from onceward.store import outbox
+from onceward.store.tx import CHANNEL, WORK
 
 
 def enqueue(
@@ -25,6 +27,9 @@ def enqueue(
     `connection` is a `sqlite3` or `psycopg` connection to the ledger's database. `key` names the write, as a
     program's idempotency key does. Returns the id of the outbox row.
     """
+    # Its statement would never be awaited, and the call would be lost in silence.
+    if inspect.iscoroutinefunction(connection.commit):
+        raise TypeError("enqueue needs a synchronous sqlite3 or psycopg connection")
     json.dumps(arguments, allow_nan=False)
     body = {"server": server, "tool": tool, "arguments": arguments, "principal": principal or getpass.getuser()}
     letter = outbox.call_letter(
@@ -35,6 +40,7 @@ def enqueue(
         # Checkpoints are left to the proxy, which keeps them from meeting a write.
         connection.execute("PRAGMA wal_autocheckpoint = 0")
     else:
+        connection.execute(f"NOTIFY {CHANNEL}, '{WORK}'")
         sql = sql.replace("?", "%s")
     connection.execute(sql, values)
     return letter.id

@@ -1,17 +1,18 @@
 """The store as its users see it: transaction functions in, results out, many to a commit."""
 
 import asyncio
+import importlib.util
 import logging
+import re
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import anyio
 
-from onceward.store.tx import StoreError, Tx
+from onceward.store.tx import Function, StoreError, Tx
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +21,12 @@ T = TypeVar("T")
 
 # Bounds how long one batch holds the write lock against other processes.
 MAX_BATCH = 256
+# How long a write waits for other processes' before it fails.
+LOCK_TIMEOUT = 10
 
 
 class _Job(NamedTuple):
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    function: Function
     durable: bool
     future: "asyncio.Future[Any]"
 
@@ -37,8 +38,22 @@ class Store(ABC):
         self.process = secrets.token_hex(6)
         self.listeners: list[Callable[[Tx], None]] = []
         """Called after each commit of this process, before its functions' results are handed out."""
+        self.on_work: list[Callable[[], None]] = []
+        """Called when another process has left work for a worker, by a driver that can tell."""
         self._jobs: list[_Job] = []
         self._writer: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.open()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.close()
 
     def write(
         self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
@@ -47,13 +62,13 @@ class Store(ABC):
 
         It runs even if the future is cancelled.
         """
-        return self._submit(function, args, kwargs, durable=True)
+        return self._submit(lambda tx: function(tx, *args, **kwargs), durable=True)
 
     def write_unsynced(
         self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> "asyncio.Future[T]":
         """The same, for a change that a power cut may lose."""
-        return self._submit(function, args, kwargs, durable=False)
+        return self._submit(lambda tx: function(tx, *args, **kwargs), durable=False)
 
     async def read(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a function on one snapshot, without holding up writers."""
@@ -76,8 +91,8 @@ class Store(ABC):
         """Return soon after another process writes. It may return sooner."""
 
     @abstractmethod
-    async def _commit(self, work: Callable[[Tx], T], durable: bool) -> T:
-        """Run `work` in one transaction. The database's errors are raised as `StoreError`."""
+    async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
+        """Run the functions in one transaction. The database's errors are raised as `StoreError`."""
 
     @abstractmethod
     async def _read(self, work: Callable[[Tx], T]) -> T: ...
@@ -90,12 +105,10 @@ class Store(ABC):
             await asyncio.shield(self._writer)
         await self._disconnect()
 
-    def _submit(
-        self, function: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], *, durable: bool
-    ) -> "asyncio.Future[T]":
+    def _submit(self, function: Callable[[Tx], T], *, durable: bool) -> "asyncio.Future[T]":
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
-        self._jobs.append(_Job(function, args, kwargs, durable, future))
+        self._jobs.append(_Job(function, durable, future))
         if self._writer is None:
             self._writer = loop.create_task(self._write_all())
         return future
@@ -110,13 +123,8 @@ class Store(ABC):
             self._writer = None
 
     async def _write_batch(self, batch: list[_Job]) -> None:
-        def work(tx: Tx) -> tuple[Tx, list[Any]]:
-            results = [job.function(tx, *job.args, **job.kwargs) for job in batch]
-            tx.flush()
-            return tx, results
-
         try:
-            tx, results = await self._commit(work, any(job.durable for job in batch))
+            tx, results = await self._commit([job.function for job in batch], any(job.durable for job in batch))
         except Exception as error:
             if len(batch) > 1 and not isinstance(error, StoreError):
                 # One function raised and all were rolled back. Alone, only that one fails.
@@ -137,17 +145,20 @@ class Store(ABC):
                 job.future.set_result(result)
 
 
-@asynccontextmanager
-async def open_store(location: str, *, create: bool = True) -> AsyncIterator[Store]:
-    """Open the ledger at a SQLite path. With `create=False`, one that is not there is an error."""
+def open_store(location: str, *, create: bool = True, clock: Callable[[], float] | None = None) -> Store:
+    """The ledger at a SQLite path or a Postgres URL, for `async with`.
+
+    With `create=False`, one that is not there is an error. A `clock` stands in for the ledger's own.
+    """
+    if location.startswith(("postgresql://", "postgres://")):
+        if importlib.util.find_spec("psycopg") is None:
+            raise StoreError("a ledger on Postgres needs the `postgres` extra: install onceward[postgres]")
+        from onceward.store.postgres import PostgresStore
+
+        return PostgresStore(location, create=create, clock=clock)
+    # Any of these would otherwise become the name of a new file, password and all.
+    if re.search(r"://|^\s*(?i:postgres(ql)?):|^\s*(host|hostaddr|dbname|user|password|port|service)\s*=", location):
+        raise StoreError("a store is a SQLite path, or a URL that begins with postgresql://")
     from onceward.store.sqlite import SqliteStore
 
-    if "://" in location:
-        raise StoreError(f"a store is a SQLite path, not a {location.partition('://')[0]}:// URL")
-    store = SqliteStore(location, create=create)
-    try:
-        await store.open()
-        yield store
-    finally:
-        with anyio.CancelScope(shield=True):
-            await store.close()
+    return SqliteStore(location, create=create, clock=clock or time.time)

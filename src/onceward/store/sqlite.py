@@ -12,13 +12,12 @@ from typing import Any, TypeVar, cast
 import aiosqlite
 
 from onceward.store import schema
-from onceward.store.ledger import Store
+from onceward.store.ledger import LOCK_TIMEOUT, Store
 from onceward.store.locks import Lock, is_held
-from onceward.store.tx import StoreError, Tx
+from onceward.store.tx import Function, StoreError, Tx
 
 T = TypeVar("T")
 
-LOCK_TIMEOUT = 10
 # SQLite cannot announce another process's commit, so those who wait for one look this often.
 POLL = 0.05
 # The log is folded into the file past this size, and cut back to it. Overwriting a log syncs faster than growing one.
@@ -33,11 +32,14 @@ class _Connection(sqlite3.Connection):
 
 
 class SqliteStore(Store):
-    def __init__(self, location: str, *, create: bool = True, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, location: str, *, create: bool = True, clock: Callable[[], float] = time.time, moving: bool = False
+    ) -> None:
+        """Only with `moving` is a ledger opened that has been moved to Postgres."""
         super().__init__(clock)
         # Resolved, so that every name for the file leads to the same locks.
         self.path = Path(location).expanduser().resolve()
-        self._create = create
+        self._create, self._moving = create, moving
         self._locks = Path(f"{self.path}.locks")
         self._wal = Path(f"{self.path}-wal")
         self._write_lock: Lock | None = None
@@ -61,12 +63,18 @@ class SqliteStore(Store):
             for _ in ("writer", "reader"):
                 self._threads.append(await aiosqlite.connect(self.path, **_OPTIONS))
             await self._hop(0, self._prepare)
+        if not self._moving:
+            await self.read(schema.refuse_if_moved, str(self.path))
 
     async def enlist(self) -> None:
         with self._translated("write"):
             self._own_lock = Lock(self._locks / self.process)
             self._own_lock.acquire()
-        await self.write(lambda tx: tx.execute("INSERT INTO ow_processes VALUES (?,?)", (tx.process, tx.now)).rowcount)
+        await self.write(self._enlist)
+
+    def _enlist(self, tx: Tx) -> None:
+        schema.refuse_if_moved(tx, str(self.path))
+        tx.execute("INSERT INTO ow_processes (id, heard) VALUES (?,?)", (tx.process, tx.now))
 
     def dead(self, tx: Tx) -> list[str]:
         others = tx.execute("SELECT id FROM ow_processes WHERE id != ?", (self.process,)).fetchall()
@@ -75,8 +83,8 @@ class SqliteStore(Store):
     async def changed(self) -> None:
         await asyncio.sleep(POLL)
 
-    async def _commit(self, work: Callable[[Tx], T], durable: bool) -> T:
-        def run(connection: _Connection) -> T:
+    async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
+        def run(connection: _Connection) -> tuple[Tx, list[Any]]:
             with self._translated("write"), self._locked():
                 # Fails if the ledger was removed, where SQLite would go on writing to a file that has no name.
                 if self._wal.stat().st_size > WAL_LIMIT:
@@ -84,7 +92,7 @@ class SqliteStore(Store):
                 if durable != self._durable:
                     connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                     self._durable = durable
-                return self._transaction(connection, "BEGIN IMMEDIATE", work)
+                return self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: tx.run(functions))
 
         return await self._hop(0, run)
 
@@ -133,7 +141,7 @@ class SqliteStore(Store):
         with self._locked():
             if connection.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
                 raise StoreError(f"cannot open the ledger {self.path}: its file system cannot hold a write-ahead log")
-            self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: schema.migrate(tx, _TYPES, str(self.path)))
+            self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: schema.migrate(tx, _spell, str(self.path)))
 
     def _checkpoint(self, connection: _Connection) -> None:
         """SQLite before 3.51.3 can lose pages when a checkpoint meets a write.
@@ -184,4 +192,7 @@ _SETTINGS = (
     *("synchronous = FULL", "fullfsync = ON", "checkpoint_fullfsync = ON"),
     *("wal_autocheckpoint = 0", f"journal_size_limit = {WAL_LIMIT}", "cache_size = -8192"),
 )
-_TYPES = {"serial": "INTEGER PRIMARY KEY", "key": "INTEGER PRIMARY KEY", "clustered": "WITHOUT ROWID"}
+
+
+def _spell(script: str) -> str:
+    return script.format(serial="INTEGER PRIMARY KEY", key="INTEGER PRIMARY KEY", clustered="WITHOUT ROWID")

@@ -2,7 +2,8 @@
 
 A transaction function takes a `Tx`, and any driver can run it. It runs as if it were alone, and may be run again
 after a rollback, so it changes nothing outside the `Tx`. Its SQL is what SQLite and Postgres share, with `?` for
-each parameter. It reports an expected refusal as a value: an exception rolls it back.
+each parameter. It reports an expected refusal as a value: an exception rolls it back. A run that is thrown away may
+have been given made-up answers to its queries.
 """
 
 from collections import Counter
@@ -13,6 +14,8 @@ from onceward.policy.steps import Step
 from onceward.policy.values import InputError, Json, encode
 
 HOUR = 3600
+# On Postgres a commit is announced on this channel, with this word if it left something for a worker.
+CHANNEL, WORK = "onceward", "work"
 _EVENTS_PER_STATEMENT = 32
 
 
@@ -76,6 +79,16 @@ class Tx:
         """Count something by the hour. Tallies outlive the steps that they count."""
         self._tallies[tenant, name] += 1
 
+    @property
+    def left_work(self) -> bool:
+        """There is something new for a worker, in any process."""
+        return self.posted or any(step.due is not None and step.owner is None for step in self.changed)
+
+    def run(self, functions: Sequence["Function"]) -> tuple["Tx", list[Any]]:
+        results = [function(self) for function in functions]
+        self.flush()
+        return self, results
+
     def flush(self) -> None:
         for buffer in self._buffers.values():
             buffer.flush()
@@ -90,3 +103,6 @@ class Tx:
                 "ON CONFLICT (hour, tenant, name) DO UPDATE SET amount = ow_tallies.amount + excluded.amount",
                 (int(self.now // HOUR), tenant, name, amount),
             )
+
+
+Function = Callable[[Tx], Any]

@@ -112,7 +112,12 @@ CREATE TABLE ow_questions (
 );
 CREATE INDEX ow_questions_step ON ow_questions (step);
 
-CREATE TABLE ow_processes (id TEXT PRIMARY KEY, heard DOUBLE PRECISION NOT NULL);
+-- On Postgres, a process is taken for dead `lease` seconds after it was last heard.
+CREATE TABLE ow_processes (
+    id TEXT PRIMARY KEY,
+    heard DOUBLE PRECISION NOT NULL,
+    lease DOUBLE PRECISION NOT NULL DEFAULT 0
+);
 
 CREATE TABLE ow_budgets (name TEXT PRIMARY KEY, body TEXT NOT NULL, until DOUBLE PRECISION NOT NULL);
 

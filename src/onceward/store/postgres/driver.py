@@ -1,0 +1,138 @@
+"""The store on Postgres: a connection that writes, one that reads, and a lease."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from onceward.store import schema
+from onceward.store.ledger import Store
+from onceward.store.postgres.address import Address
+from onceward.store.postgres.news import News, announce
+from onceward.store.postgres.pipeline import Pipeline
+from onceward.store.postgres.rehearsal import Misled, Rehearsals
+from onceward.store.postgres.session import ADVISORY_LOCKS, NOW, Session, presence_key
+from onceward.store.tx import Connection, Function, StoreError, Tx
+
+T = TypeVar("T")
+
+RENEWALS_PER_LEASE = 4
+# A restart of the server drops every process's lock, so each has a whole lease from then to come back.
+_PROCESSES = f"""SELECT id, heard > started, GREATEST(heard, started) + lease < {NOW}
+FROM ow_processes, date_part('epoch', pg_postmaster_start_time()) AS started WHERE id != ?"""
+_PRESENT = f"SELECT (classid::bigint << 32) | objid::bigint FROM {ADVISORY_LOCKS} AND objsubid = 1"
+
+
+class PostgresStore(Store):
+    def __init__(self, url: str, *, create: bool = True, clock: Callable[[], float] | None = None) -> None:
+        super().__init__(clock or (lambda: time.time() + self.writing.offset))
+        self.address = Address(url)
+        self.writing = Session(self.address, writes=True)
+        self._reading = Session(self.address, writes=False)
+        self._threads = {session: ThreadPoolExecutor(1, "onceward") for session in (self.writing, self._reading)}
+        self._create, self._own_clock = create, clock
+        self._rehearsals = Rehearsals()
+        self._news: News | None = None
+        self._renewing: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        def is_current(tx: Tx) -> bool:
+            made = tx.execute("SELECT to_regclass('ow_meta') IS NOT NULL").fetchone()[0]
+            if not (made or self._create):
+                raise StoreError(f"there is no ledger at {self.address.name}")
+            return bool(made) and schema.is_current(tx, self.address.name)
+
+        if not await self._on(self._reading, "open", lambda: self._transaction(self._reading, is_current)):
+            await self._on(self.writing, "open", lambda: self._transaction(self.writing, self._migrate))
+        self.writing.offset = self._reading.offset
+
+    async def enlist(self) -> None:
+        self.writing.process = self.process
+        await self.write(_nothing)
+        self._renewing = asyncio.create_task(self._renew())
+        self._listen()
+
+    def dead(self, tx: Tx) -> list[str]:
+        """One that is killed drops its lock at once. One that is frozen or cut off keeps it, and its lease runs out."""
+        others = tx.execute(_PROCESSES, (self.process,)).fetchall()
+        present = {key for (key,) in tx.execute(_PRESENT).fetchall()} if others else set()
+        return [name for name, locked, lapsed in others if lapsed or (locked and presence_key(name) not in present)]
+
+    async def changed(self) -> None:
+        await self._listen().wait()
+
+    async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
+        def attempt(*, rehearsed: bool) -> tuple[Tx, list[Any]]:
+            def work(pipeline: Pipeline, now: float) -> tuple[Tx, list[Any]]:
+                if rehearsed:
+                    tx, results = self._rehearsals.run(pipeline, lambda script: self._tx(script, now), functions)
+                else:
+                    tx, results = self._tx(pipeline, now).run(functions)
+                announce(pipeline, tx)
+                return tx, results
+
+            return self.writing.transaction(work, durable=durable)
+
+        def run() -> tuple[Tx, list[Any]]:
+            if self._rehearsals.suit(functions):
+                with suppress(Misled):
+                    return attempt(rehearsed=True)
+            return attempt(rehearsed=False)
+
+        return await self._on(self.writing, "write", run)
+
+    async def _read(self, work: Callable[[Tx], T]) -> T:
+        return await self._on(self._reading, "read", lambda: self._transaction(self._reading, work))
+
+    async def close(self) -> None:
+        if self._renewing:
+            self._renewing.cancel()
+        await super().close()
+
+    async def _disconnect(self) -> None:
+        if self._news:
+            self._news.close()
+        threads, self._threads = self._threads, {}
+        for session, thread in threads.items():
+            await asyncio.wrap_future(thread.submit(session.close))
+            thread.shutdown()
+
+    async def _on(self, session: Session, verb: str, function: Callable[[], T]) -> T:
+        if not self._threads:
+            raise StoreError(f"the ledger {self.address.name} is closed")
+        with self.address.translated(verb):
+            return await asyncio.get_running_loop().run_in_executor(self._threads[session], function)
+
+    def _transaction(self, session: Session, work: Callable[[Tx], T]) -> T:
+        return session.transaction(lambda pipeline, now: work(self._tx(pipeline, now)))
+
+    def _tx(self, connection: Connection, now: float) -> Tx:
+        return Tx(connection, self._own_clock() if self._own_clock else now, self.process)
+
+    def _migrate(self, tx: Tx) -> None:
+        schema.migrate(tx, _spell, self.address.name)
+
+    def _listen(self) -> News:
+        self._news = self._news or News(self.address, self.process, self.on_work)
+        return self._news
+
+    async def _renew(self) -> None:
+        while True:
+            await asyncio.sleep(self.writing.lease / RENEWALS_PER_LEASE)
+            # The worker, which meets the same trouble, reports it.
+            with suppress(StoreError):
+                await self.write_unsynced(_nothing)
+
+
+def _nothing(tx: Tx) -> None:
+    """Beginning a transaction is what renews the lease."""
+
+
+def _spell(script: str) -> str:
+    # Text is compared byte by byte, as in SQLite, whatever the database's locale.
+    return re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', script).format(
+        serial="BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY", key="BIGINT PRIMARY KEY", clustered=""
+    )

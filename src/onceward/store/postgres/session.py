@@ -1,0 +1,198 @@
+"""One connection to the ledger, made again whenever it is lost, and the transactions on it.
+
+A write transaction holds the ledger's one advisory lock from its start to its commit. That is how each function runs
+as if alone: there is no anomaly to reason about, no deadlock, and nothing to retry under contention.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg import errors
+
+from onceward.policy.values import digest, visible
+from onceward.store.ledger import LOCK_TIMEOUT
+from onceward.store.postgres.address import Address
+from onceward.store.postgres.pipeline import Pipeline
+from onceward.store.tx import StoreError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+LEASE = 15.0
+LEASES = (1, 3600)
+# "once" in ASCII. With the oid of the ledger's schema, it is the key of the write lock.
+LOCK_CLASS = 0x6F6E6365
+NOW = "date_part('epoch', clock_timestamp())"
+ADVISORY_LOCKS = (
+    "pg_locks WHERE locktype = 'advisory' AND granted "
+    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
+# Roles can have different search paths, and must agree on the lock all the same.
+_FACTS = """
+SELECT (SELECT oid::int FROM pg_namespace WHERE CASE WHEN to_regclass('ow_meta') IS NULL THEN nspname = current_schema()
+        ELSE oid = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('ow_meta')) END),
+    current_setting('onceward.lease', true), current_setting('fsync'), current_setting('server_encoding'),
+    current_setting('synchronous_commit')
+"""
+_RENEW = f"""
+INSERT INTO ow_processes (id, heard, lease) VALUES (?, {NOW}, ?)
+ON CONFLICT (id) DO UPDATE SET heard = excluded.heard, lease = excluded.lease
+"""
+_EVICT = f"""
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE usename = session_user AND wait_event_type = 'Client' AND date_part('epoch', now() - state_change) > ?
+AND pid IN (SELECT pid FROM {ADVISORY_LOCKS} AND objsubid = 2 AND classid::int = {LOCK_CLASS} AND objid::int = ?)
+"""
+
+
+def presence_key(process: str) -> int:
+    """The advisory lock that a process holds for as long as it is connected."""
+    return int(digest(process)[:15], 16)
+
+
+class Session:
+    """For one thread at a time."""
+
+    def __init__(self, address: Address, *, writes: bool) -> None:
+        self._address, self._writes = address, writes
+        self._pipeline: Pipeline | None = None
+        self._schema = 0
+        self._present = False
+        self.lease = LEASE
+        self.process: str | None = None
+        """Once set, each transaction renews this process's lease, or enlists it again if it was taken for dead."""
+        self.offset = 0.0
+        """How far the database's clock is ahead of this machine's."""
+
+    @property
+    def _stall(self) -> float:
+        """How long a holder of the write lock may keep the server waiting. Others' leases must outlast that."""
+        return self.lease / 3
+
+    def transaction(self, work: Callable[[Pipeline, float], T], *, durable: bool = True) -> T:
+        """`work` is given the database's time."""
+        try:
+            pipeline, now = self._begin()
+            if not durable:
+                pipeline.execute("SET LOCAL synchronous_commit = off")
+            result = work(pipeline, now)
+            pipeline.execute("COMMIT")
+            pipeline.send()
+        except errors.ReadOnlySqlTransaction:
+            # After a failover, a new connection may reach the new primary.
+            self.close()
+            raise
+        except BaseException:
+            self._rollback()
+            raise
+        return result
+
+    def close(self) -> None:
+        if self._pipeline:
+            self._pipeline.connection.close()
+        self._pipeline, self._present = None, False
+
+    def _rollback(self) -> None:
+        try:
+            if self._pipeline:
+                self._pipeline.rollback()
+        except psycopg.Error:
+            self.close()
+
+    def _begin(self) -> tuple[Pipeline, float]:
+        deadline = time.monotonic() + max(LOCK_TIMEOUT, 2 * self._stall)
+        while True:
+            rested = self._pipeline is not None
+            pipeline = self._pipeline = self._pipeline or self._connect()
+            try:
+                return pipeline, self._lock(pipeline) if self._writes else self._snapshot(pipeline)
+            except errors.LockNotAvailable:
+                pipeline.rollback()
+                if time.monotonic() > deadline:
+                    raise
+                self._evict(pipeline)
+            except psycopg.Error:
+                # A connection that broke while it was not in use has lost nothing.
+                if not (rested and pipeline.connection.closed):
+                    raise
+                self.close()
+
+    def _lock(self, pipeline: Pipeline) -> float:
+        # Any stricter level would take its snapshot before the lock is granted.
+        pipeline.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+        pipeline.execute(f"SELECT pg_advisory_xact_lock({LOCK_CLASS}, {self._schema})")
+        if self.process:
+            if not self._present:
+                # Shared, since the server may not yet know that this process's last connection is gone.
+                pipeline.execute("SELECT pg_advisory_lock_shared(?)", (presence_key(self.process),))
+            pipeline.execute(_RENEW, (self.process, self.lease))
+        now = self._now(pipeline)
+        self._present = bool(self.process)
+        return now
+
+    def _snapshot(self, pipeline: Pipeline) -> float:
+        pipeline.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        return self._now(pipeline)
+
+    def _now(self, pipeline: Pipeline) -> float:
+        before = time.time()
+        now: float = pipeline.execute(f"SELECT {NOW}").fetchone()[0]
+        # A slow answer says little, so the offset moves only as far as this one proves it wrong.
+        self.offset = min(max(self.offset, now - time.time()), now - before)
+        return now
+
+    def _evict(self, pipeline: Pipeline) -> None:
+        """The server ends an idle holder by itself, but not one that has stopped reading a long answer."""
+        with suppress(errors.InsufficientPrivilege):
+            if pipeline.execute(_EVICT, (self._stall, self._schema)).fetchall():
+                log.warning("ended the connection of a process that stalled while it was writing the ledger")
+
+    def _connect(self) -> Pipeline:
+        pipeline = Pipeline(self._address.connect())
+        try:
+            for name, value in self._settings(*pipeline.execute(_FACTS).fetchone()).items():
+                pipeline.execute("SELECT set_config(?, ?, false)", (name, str(value)))
+            pipeline.execute(
+                "SELECT set_config('search_path', ?::int::oid::regnamespace::text, false)", (self._schema,)
+            )
+            pipeline.send()
+        except BaseException:
+            pipeline.connection.close()
+            raise
+        return pipeline
+
+    def _settings(
+        self, schema: int | None, lease: str | None, fsync: str, encoding: str, commit: str
+    ) -> dict[str, Any]:
+        """Refuse a server that cannot keep a ledger, and overrule the defaults that would weaken one."""
+        try:
+            seconds = float(lease or LEASE)
+        except ValueError:
+            seconds = math.nan
+        problems = {
+            "no schema of its search_path exists": schema is None,
+            f"its encoding is {encoding}, and must be UTF8": encoding != "UTF8",
+            "its server runs with fsync = off, so a power cut would lose the record of writes": fsync != "on",
+            f"onceward.lease is {visible(lease or '', 40)}, and must be a number of seconds from {LEASES[0]} to "
+            f"{LEASES[1]}": not LEASES[0] <= seconds <= LEASES[1],
+        }
+        for problem in filter(problems.get, problems):
+            raise StoreError(f"cannot open the ledger {self._address.name}: {problem}")
+        self._schema, self.lease = schema or 0, seconds
+        # Fewer digits would round times. Compiling would take longer than any of our queries.
+        settings: dict[str, Any] = {"extra_float_digits": 3, "jit": "off", "standard_conforming_strings": "on"}
+        if self._writes:
+            settings |= {
+                "synchronous_commit": "remote_apply" if commit == "remote_apply" else "on",
+                "idle_in_transaction_session_timeout": int(self._stall * 1000),
+                "lock_timeout": int(self._stall * 500),
+                # A plan is kept, and one made while the ledger was small would go on scanning it.
+                "enable_seqscan": "off",
+            }
+        return settings

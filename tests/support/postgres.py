@@ -1,0 +1,91 @@
+"""A throwaway Postgres from the system's binaries."""
+
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from urllib.parse import quote
+
+import psycopg
+
+from support.wire import PATIENCE
+
+PASSWORD = "open-sesame"
+
+
+def binaries():
+    """The folder that holds `initdb`, or None."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
+    found = debian[-1] if debian else shutil.which("initdb")
+    return found and Path(found).resolve().parent
+
+
+class Postgres:
+    """On a free port of the loopback address. Its defaults are unhelpful on purpose: the driver must overrule them."""
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="onceward-postgres-"))
+        self._run = {"cwd": self.folder}
+        if os.geteuid() == 0:  # Postgres refuses to run as root.
+            user = pwd.getpwnam("nobody")
+            os.chown(self.folder, user.pw_uid, user.pw_gid)
+            self._run |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.url = f"postgresql://onceward:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        self._names = itertools.count()
+        self.process = None
+
+    def __enter__(self):
+        (self.folder / "password").write_text(PASSWORD)
+        (self.folder / "password").chmod(0o644)
+        options = "-D data -U onceward --pwfile password -A password -E UTF8 --locale C --no-sync"
+        subprocess.run([binaries() / "initdb", *options.split()], check=True, capture_output=True, **self._run)
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.crash()
+        shutil.rmtree(self.folder)
+
+    def start(self, **settings):
+        settings = {
+            "port": self.port,
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": "",
+            "synchronous_commit": "off",
+            "default_transaction_isolation": "repeatable read",
+            "extra_float_digits": 0,
+        } | settings
+        command = [binaries() / "postgres", "-D", "data", *(f"--{name}={it}" for name, it in settings.items())]
+        with (self.folder / "log").open("ab") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, **self._run)
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                return self.sql("SELECT 1")
+            except psycopg.OperationalError:
+                assert self.process.poll() is None and time.monotonic() < deadline, (self.folder / "log").read_text()
+                time.sleep(0.02)
+
+    def crash(self):
+        """Stop with no checkpoint. What has not reached the write-ahead log's files is lost."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait(PATIENCE)
+
+    def sql(self, statement, url=None):
+        with psycopg.connect(url or self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def ledger(self, lease=None):
+        """The URL of an empty schema."""
+        self.sql(f"CREATE SCHEMA {(name := f'ledger{next(self._names)}')}")
+        options = f"-c search_path={name}" + (f" -c onceward.lease={lease}" if lease else "")
+        return f"{self.url}?options={quote(options)}"
