@@ -75,12 +75,14 @@ CREATE INDEX ow_steps_principal ON ow_steps (principal, seq);
 CREATE INDEX ow_steps_open ON ow_steps (twin, seq) WHERE open = 1;
 CREATE INDEX ow_steps_due ON ow_steps (route, due) WHERE due IS NOT NULL;
 CREATE INDEX ow_steps_alert ON ow_steps (principal, tool, alert) WHERE alert IS NOT NULL;
-CREATE INDEX ow_steps_queue ON ow_steps (queue, seq) WHERE queue IS NOT NULL;
+CREATE INDEX ow_steps_queue ON ow_steps (queue, seq, tenant) WHERE queue IS NOT NULL;
 CREATE INDEX ow_steps_identity ON ow_steps (identity, seq) WHERE identity IS NOT NULL;
 CREATE INDEX ow_steps_blocked ON ow_steps (blocked, seq) WHERE blocked IS NOT NULL;
 CREATE INDEX ow_steps_root ON ow_steps (root, twin) WHERE root IS NOT NULL;
 CREATE INDEX ow_steps_undoes ON ow_steps (undoes) WHERE undoes IS NOT NULL;
-CREATE INDEX ow_steps_doubted ON ow_steps (seq) WHERE doubted > 0;
+CREATE INDEX ow_steps_doubt ON ow_steps (tenant, queue, created) WHERE doubt IS NOT NULL;
+CREATE INDEX ow_steps_caller_key ON ow_steps (caller_key) WHERE caller_key IS NOT NULL;
+CREATE INDEX ow_steps_external ON ow_steps (external_id) WHERE external_id IS NOT NULL;
 
 -- Bulky values stand apart from the row that is updated.
 CREATE TABLE ow_intents (step {key}, body TEXT NOT NULL);
@@ -203,3 +205,17 @@ CREATE TABLE ow_tallies (
     amount BIGINT NOT NULL,
     PRIMARY KEY (hour, tenant, name)
 ) {clustered};
+
+CREATE TABLE ow_tokens (
+    id TEXT PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE,
+    tenant TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    roles TEXT NOT NULL,
+    operator INTEGER NOT NULL,
+    created DOUBLE PRECISION NOT NULL,
+    expires DOUBLE PRECISION,
+    revoked DOUBLE PRECISION
+);
+
+CREATE TABLE ow_logins (id TEXT PRIMARY KEY, body TEXT NOT NULL, until DOUBLE PRECISION NOT NULL);

@@ -82,6 +82,8 @@ class Session:
             if not durable:
                 pipeline.execute("SET LOCAL synchronous_commit = off")
             result = work(pipeline, now)
+            # If `work` swallowed a statement's error, COMMIT alone would roll back and report no failure.
+            pipeline.execute("SELECT 1")
             pipeline.execute("COMMIT")
             pipeline.send()
         except errors.ReadOnlySqlTransaction:
