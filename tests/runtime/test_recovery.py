@@ -1,0 +1,100 @@
+"""Real processes that are killed, stopped and run side by side."""
+
+import asyncio
+import contextlib
+import signal
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from support.wire import until
+from support.world import BY_KEY, GATEWAY, LOOKED_UP, A, B
+
+
+async def crash(world, client, *script):
+    world.desk.next_write(*script)
+    call = client.spawn(client.call("create_ticket", A))
+    await until(lambda: world.desk.writes and ("apply" not in script or world.desk.effects))
+    await client.kill()
+    with contextlib.suppress(ConnectionError):
+        await call
+
+
+async def test_a_killed_proxys_write_is_a_doubt_that_stops_its_retries(world):
+    await crash(world, await world.serve(), "apply")
+    agent = await world.open()
+    assert (await agent.create(B)).code == "possible_duplicate"
+    assert (await agent.create(typed="fresh")).code == "outcome_unknown"
+    assert (await world.step()).queue == "person"
+    assert len(world.desk.writes) == 1
+
+
+async def test_a_live_process_reconciles_a_killed_ones_write_with_nobody_asking(world):
+    await world.open(LOOKED_UP)
+    await crash(world, await world.serve(LOOKED_UP), "apply")
+    await world.step(state="confirmed", reason="reconciled")
+    assert len(world.desk.writes) == 1
+
+
+async def test_a_killed_proxys_backoff_is_taken_over(world):
+    contract = {"outcomes": [{"when": "is_error", "outcome": "retryable_failure"}], "retry": {"initial_delay": "20s"}}
+    client = await world.serve(contract)
+    world.desk.next_write(("error", "busy"))
+    client.spawn(client.call("create_ticket", A))
+    await world.step(reason="backoff")
+    await client.kill()
+    await world.open(contract)
+    await world.skip(30)
+    await world.step(state="confirmed", attempts=2)
+
+
+async def test_a_stalled_proxys_attempt_is_timed_out_by_another_and_its_late_reply_still_counts(world):
+    client, agent = await world.serve(), await world.open()
+    world.desk.next_write("apply", ("wait", "gate"), "reply")
+    call = client.spawn(client.call("create_ticket", A))
+    await world.effects(1)
+    client.process.send_signal(signal.SIGSTOP)
+    try:
+        await world.skip(700)
+        assert (await agent.create()).code == "outcome_unknown"
+        world.desk.open("gate")
+    finally:
+        client.process.send_signal(signal.SIGCONT)
+    await call
+    await world.step(state="confirmed", reason="answered", attempts=1)
+
+
+async def test_two_processes_given_the_same_calls_write_each_once(world):
+    clients = await asyncio.gather(world.serve(), world.serve())
+    calls = [client.call("create_ticket", A, key=f"k{n}") for n in range(50) for client in clients]
+    answers = await asyncio.gather(*calls)
+    assert len(world.desk.effects) == 50
+    assert sorted(answer.code for answer in answers) == ["ok"] * 50 + ["replayed"] * 50
+
+
+async def test_a_shutdown_that_cannot_wait_for_a_write_records_the_doubt(world):
+    agent = await world.open()
+    world.desk.next_write("apply")
+    await world.give_up(agent.create())
+    await agent.close()
+    assert [(step.state, step.owner) for step in await world.steps()] == [("needs_reconciliation", None)]
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_the_sdks_client_accepts_every_kind_of_answer_of_a_tool_with_an_output_schema(world, mode):
+    lookup = BY_KEY | {
+        "arguments": {},
+        "matches": "result.tickets.filter(t, t.idempotency_key == key).map(t, 'found ' + key)",
+    }
+    command, *args = map(str, world.command(tools={"charge": {"reconcile": {"lookups": [lookup]}}}))
+    async with Client(StdioServerParameters(command=command, args=args), mode=mode) as client:
+        assert (client.protocol_version >= "2026") == (mode == "auto")
+        first, replay = [await client.call_tool("charge", {"amount": 1}) for _ in range(2)]
+        world.desk.next_write("apply", GATEWAY)
+        found = await client.call_tool("charge", {"amount": 2})
+        refused = await client.call_tool("charge", {"amount": "x"})
+    codes = [answer.meta["onceward/step"]["code"] for answer in (first, replay, found, refused)]
+    assert codes == ["ok", "replayed", "reconciled", "invalid_arguments"]
+    assert first.structured_content == replay.structured_content == {"id": world.desk.effects[0]["id"]}
+    assert (found.is_error, found.structured_content, refused.structured_content) == (False, {}, None)
+    assert len(world.desk.effects) == 2
