@@ -268,7 +268,7 @@ async def test_an_agent_cannot_release_a_write_that_may_still_land_for_a_minute(
     report = {"step": (await agent.create()).step["id"], "finding": "not_applied", "evidence": "none listed"}
     early = await agent.call("onceward_resolve", report)
     assert not early.ok
-    assert early.step["effect"] == "unknown"
+    assert "no effect" not in early.text
     assert 0 < early.step["retry_after"] <= 60
     await world.skip(61)
     assert (await agent.call("onceward_resolve", report)).ok

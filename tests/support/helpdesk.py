@@ -36,7 +36,7 @@ class Desk:
         self.folder = Path(folder)
         (self.folder / "orders").mkdir(parents=True, exist_ok=True)
         self.command = [sys.executable, "-S", __file__, str(folder)]
-        self.config = {"command": self.command[0], "args": self.command[1:]}
+        self.config = {"command": self.command[0], "args": self.command[1:], "cwd": str(folder)}
 
     def next_write(self, *acts):
         """Script one coming write. Unscripted, a write does "apply" and then "reply".

@@ -168,7 +168,7 @@ class World:
 
         def age(tx):
             for table, names in _TIMES.items():
-                changes = [f"{name} = {name} - {seconds}" for name in names.split()]
+                changes = [f"{it} = CASE WHEN {it} < 1e17 THEN {it} - {seconds} ELSE {it} END" for it in names.split()]
                 changes += ["version = version + 1"] * (table == "ow_steps")
                 tx.execute(f"UPDATE {table} SET {', '.join(changes)}")
 

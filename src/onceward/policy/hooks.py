@@ -81,6 +81,14 @@ class BudgetExhausted:
 
 
 @dataclass(frozen=True, slots=True)
+class Span:
+    """A span about to be exported, for `on_trace_export`, which may return another to export in its place."""
+
+    name: str
+    attributes: dict[str, str | int | float | bool]
+
+
+@dataclass(frozen=True, slots=True)
 class Standing:
     """What the contract's guards see of a step inside the transaction that would send it."""
 

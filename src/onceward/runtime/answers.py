@@ -31,7 +31,9 @@ def where(config: Config, step: Step) -> str:
 
 
 def refused(refusal: Refusal, words: str | None = None) -> Answered:
-    return _error([], words or notices.refusal(refusal), {"code": refusal.code, "effect": "none"}, refusal.retry_after)
+    """With other `words` than a write's, nothing is claimed about an effect."""
+    step = {"code": refusal.code} if words else {"code": refusal.code, "effect": "none"}
+    return _error([], words or notices.refusal(refusal), step, refusal.retry_after)
 
 
 def succeeded(reply: Answered, step: Json) -> Answered:

@@ -21,10 +21,15 @@ _NEXT = {
 
 
 def refusal(it: Refusal) -> str:
+    advice = f"You may call again in {_wait(it.retry_after)}." if it.retry_after else _NEXT[it.code]
+    return f"Not run: {_clause(it.reason)}. This call had no effect. {advice}"
+
+
+def not_done(it: Refusal) -> str:
+    """A built-in tool's refusal, which says nothing about the effect of the step that it names."""
     if it.code == "outcome_unknown":
         return f"Not recorded: {it.reason}. Check again in {_wait(it.retry_after or 0)}, and report what you find then."
-    advice = f"You may call again in {_wait(it.retry_after)}." if it.retry_after else _NEXT[it.code]
-    return f"Not run: {_clause(it.reason)}. Nothing took effect. {advice}"
+    return f"Not done: {_clause(it.reason)}. {_NEXT.get(it.code, 'Try again later.')}"
 
 
 def unread(it: Refusal) -> str:

@@ -1,6 +1,7 @@
 """Loading a configuration file."""
 
 import os
+import sys
 from pathlib import Path
 
 from onceward.policy import config_text
@@ -20,6 +21,9 @@ def load_config(path: Path, *, servers: bool = True) -> Config:
     def beside(name: str) -> str:
         return str(path.resolve().parent / Path(name).expanduser())
 
+    if config.hooks:
+        # Last, so that a file beside the configuration cannot stand in for an installed module.
+        sys.path.append(beside("."))
     store = config.store if not config.store or "://" in config.store else beside(config.store)
     placed = {
         name: server.model_copy(update={"cwd": beside(server.cwd or ".")}) if server.command else server

@@ -17,8 +17,6 @@ from onceward.store.tx import StoreError
 from onceward.store.waiters import Report
 
 HEARTBEAT = 5.0
-# A running step should have moved by its due time. Past that and this, the ledger is not being written.
-OVERDUE = 15.0
 
 
 class Waiting:
@@ -56,7 +54,7 @@ class Waiting:
         core, loop = self._core, asyncio.get_running_loop()
         peer = None if polling else visit.peer
         while True:
-            step = visit.step
+            step, now = visit.step, core.store.clock()
             if visit.reply and step.landed and not visit.reply.is_error and visit.waiter not in step.waiters:
                 return answers.succeeded(visit.reply, step.summary())
             if visit.unrecorded:
@@ -69,9 +67,9 @@ class Waiting:
                 if isinstance(outcome := await self._put_form(visit, peer), Answered):
                     return outcome
                 form = outcome
-            elif (pause := _pause(step, core.store.clock(), patience, polling)) is None:
+            elif (pause := _pause(step, now, patience, polling)) is None:
                 break
-            elif _running(step) and not polling:
+            elif _running(step, now) and not polling:
                 await visit.signal.sleep(pause)
             else:
                 began = loop.time()
@@ -85,7 +83,7 @@ class Waiting:
         return told or Report(visit.step, self._core.store.clock())
 
     async def _sleep(self, visit: Visit, seconds: float) -> None:
-        if not _running(visit.step):
+        if not _running(visit.step, self._core.store.clock()):
             visit.notify(PROGRESS, {"message": notices.waiting(visit.step)})
         await visit.signal.sleep(min(seconds, HEARTBEAT))
 
@@ -133,8 +131,9 @@ class Waiting:
             asking.cancel()
 
 
-def _running(step: Step) -> bool:
-    return step.state == "dispatched" or (step.task == "send" and step.owner is not None)
+def _running(step: Step, now: float) -> bool:
+    """Past its due time a send is stalled, and waiting for it takes patience like any other wait."""
+    return step.owner is not None and step.task in ("send", "time_out") and now < (step.due or 0)
 
 
 def _pause(step: Step, now: float, patience: float, polling: bool) -> float | None:
@@ -143,8 +142,8 @@ def _pause(step: Step, now: float, patience: float, polling: bool) -> float | No
         return None
     if polling:
         return patience if patience > 0 and not step.question else None
-    if _running(step):
-        return left if (left := step.due + OVERDUE - now) > 0 else None
+    if _running(step, now):
+        return step.due - now
     if step.state == "planned" or patience <= 0:
         return None
     return patience if step.owner or step.blocked or step.due - now < patience else None

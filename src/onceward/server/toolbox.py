@@ -43,13 +43,12 @@ class Toolbox:
             return await self._guard.call(tool, call)
         if call.name not in self._handlers:
             return self._unknown(call.name)
-        if problem := _SCHEMAS[call.name].problem(call.arguments):
-            return answers.refused(Refusal("invalid_arguments", problem))
+        problem = _SCHEMAS[call.name].problem(call.arguments)
         try:
-            outcome = await self._handlers[call.name](call)
+            outcome = Refusal("invalid_arguments", problem) if problem else await self._handlers[call.name](call)
         except StoreError as error:
             outcome = Refusal("unavailable", str(error))
-        return answers.refused(outcome) if isinstance(outcome, Refusal) else outcome
+        return answers.refused(outcome, notices.not_done(outcome)) if isinstance(outcome, Refusal) else outcome
 
     def _unknown(self, name: str) -> Answered:
         catalog = self._core.catalog
