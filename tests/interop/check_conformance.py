@@ -56,7 +56,7 @@ async def test_every_check_that_the_reference_server_passes_also_passes_through_
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    async with Program([sys.executable, REFERENCE, "--port", port, "--log-level", "CRITICAL"]) as reference:
+    async with Program([sys.executable, "-Wignore", REFERENCE, "--port", port, "--log-level", "CRITICAL"]) as reference:
         await until(listening)
         direct = await checks(url, revision, tmp_path / "direct")
         async with Program(serve) as proxy:

@@ -22,8 +22,7 @@ async def test_each_name_and_uri_leads_to_its_own_server(tmp_path, serve):
             *("red_look", "red_turncoat", "red_rows", "b_look")
         }
         assert (await client.call("b_look")).value["server"] == "blue"
-        with pytest.raises(RpcError):
-            await client.call("red_change")
+        assert (await client.call("red_change")).text == "Unknown tool: red_change"
         assert red.calls("change") == []
 
         told = (await client.request("prompts/get", {"name": "b_three"}))["x-told"]

@@ -59,7 +59,7 @@ class Exchange:
         self.outlet = outlet
         self.headers = headers
         """None unless it came by HTTP."""
-        self.stateless = self.method != "initialize" and (session.stateless or eras.VERSION in self.meta)
+        self.stateless = session.stateless or (eras.VERSION in self.meta and self.method != "initialize")
         self.capabilities = member(self.meta, eras.CAPABILITIES) if self.stateless else session.capabilities
         self.wants_progress = is_id(self.meta.get("progressToken"))
         self.admitted = False

@@ -17,7 +17,7 @@ from onceward.policy.callers import Caller
 from onceward.policy.values import Json
 from onceward.server.exchange import Exchange
 from onceward.server.http.sessions import HttpSession, Sessions
-from onceward.server.http.streams import Headers, Refused, Stream, read_message, send_json
+from onceward.server.http.streams import Headers, Refused, Stream, read_message, send_whole
 from onceward.server.session import Session
 
 _SESSION = "mcp-session-id"
@@ -95,7 +95,9 @@ async def _post(session: Session, message: Json, request: Request, send: Send, h
             return
         if len(stream.queue) == 1 and "method" not in stream.queue[0]:
             response = stream.queue.pop()
-            await send_json(send, _status(exchange, response), response, headers)
+            # Each era is answered in the form that the SDKs' own servers use by default.
+            as_event = "text/event-stream" in accept and not exchange.stateless
+            await send_whole(send, _status(exchange, response), response, headers, as_event=as_event)
         elif resumable and isinstance(session, HttpSession):
             stream.name = secrets.token_hex(8)
             session.resumable[stream.name] = exchange, stream

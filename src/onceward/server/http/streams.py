@@ -20,6 +20,9 @@ _PING_EVERY = 15
 # Messages that a client may leave unread before it misses notifications, and that are kept for it to resume.
 _MAX_BACKLOG = 1000
 _MAX_KEPT = 64
+# The Python SDK's client refuses an event of 1 MiB, and takes JSON of any size.
+_MAX_EVENT = 2**19
+_EVENT = b"event: message\ndata: %s\n\n"
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -54,9 +57,11 @@ async def read_message(request: Request) -> Json:
     return dict(message)
 
 
-async def send_json(send: Send, status: int, message: Json, headers: Headers = ()) -> None:
-    body = dump(message)
-    fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *headers]
+async def send_whole(send: Send, status: int, message: Json, headers: Headers, *, as_event: bool) -> None:
+    body, kind = dump(message), b"application/json"
+    if as_event and len(body) < _MAX_EVENT:
+        body, kind = _EVENT % body, b"text/event-stream"
+    fields = [(b"content-type", kind), (b"content-length", b"%d" % len(body)), *headers]
     await send({"type": "http.response.start", "status": status, "headers": fields})
     await send({"type": "http.response.body", "body": body})
 
@@ -136,7 +141,7 @@ class Stream:
         return f"id: {self.name}-0\nretry: 500\ndata: \n\n".encode()
 
     def _event(self, message: Json) -> bytes:
-        event = b"event: message\ndata: %s\n\n" % dump(message)
+        event = _EVENT % dump(message)
         if self.name:
             self._count += 1
             event = f"id: {self.name}-{self._count}\n".encode() + event
