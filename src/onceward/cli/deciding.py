@@ -35,10 +35,5 @@ async def decide(store: Store, name: str, *, approve: bool, note: str, yes: bool
 
     ledger.confirm("Approve it?" if approve else "Deny it?", yes=yes)
     ledger.done(await store.write(approvals.decide, step.id, step.approval or "", operator, approve=approve, note=note))
-    click.echo(f"Approved step {step.id}. {await who_sends(store)}" if approve else f"Denied step {step.id}.")
-
-
-async def who_sends(store: Store) -> str:
-    if await store.read(reports.proxies):
-        return "A running proxy that has its server will send it."
-    return "No proxy is running; the next one to start with its server will send it."
+    sender = wording.who_sends(await store.read(reports.proxies))
+    click.echo(f"Approved step {step.id}. {sender}" if approve else f"Denied step {step.id}.")

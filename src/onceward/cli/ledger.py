@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import getpass
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -19,6 +18,7 @@ from onceward.policy.values import InputError, shown
 from onceward.store import reports, takeover, trees
 from onceward.store.ledger import Store, open_store
 from onceward.store.location import default_store
+from onceward.store.user import os_user
 
 T = TypeVar("T")
 
@@ -33,11 +33,11 @@ def limit_option(default: int) -> Callable[[Callable[..., None]], Callable[..., 
     return click.option("--limit", type=kind, metavar="N", default=default, help=f"Show at most N ({default}).")
 
 
-def on_ledger(function: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """Give a command `--store` and `--config`, and run it with the ledger that they name, which it never creates."""
+def on_ledger(function: Callable[..., Awaitable[None]], *, create: bool = False) -> Callable[..., None]:
+    """Give a command `--store` and `--config`, and run it with the ledger that they name."""
 
     async def run(location: str, options: dict[str, Any]) -> None:
-        async with open_store(location, create=False) as store:
+        async with open_store(location, create=create) as store:
             await takeover.reap(store)
             await function(store, **options)
 
@@ -60,10 +60,7 @@ def given(option: str) -> Any:
 
 
 def operator() -> Operator:
-    try:
-        return Operator(getpass.getuser(), "cli")
-    except (KeyError, OSError):
-        return Operator("user", "cli")
+    return Operator(os_user(), "cli")
 
 
 async def find_step(store: Store, name: str) -> Step:

@@ -6,17 +6,23 @@ Everything returned is plain text on one line, with control characters spelled o
 from collections.abc import Callable
 from datetime import UTC, datetime
 from string import Formatter
-from typing import Any
+from typing import Any, NamedTuple
 
 from onceward.policy.steps import FOREVER, Step
 from onceward.policy.values import Json, shown, visible
 
+
+class Choice(NamedTuple):
+    label: str
+    meaning: str
+
+
 CHOICES = {
-    "applied": "It took effect: confirm it, and attach the object if you know its id.",
-    "not-applied": "It had no effect: fail it, so that the same call can run.",
-    "retry": "Send it again with the same key. If it did take effect, this may duplicate it.",
-    "stop": "Send nothing more and take it out of the queue. A doubt still blocks its repeats.",
-    "follow-up": "Stop, and hand it on through the contract's follow-up task and webhooks.",
+    "applied": Choice("It took effect", "Confirm it, and attach the object that it made."),
+    "not-applied": Choice("It had no effect", "Fail it, so that the same call can run."),
+    "retry": Choice("Retry", "Send it again. If it did take effect, this can duplicate it."),
+    "stop": Choice("Stop", "Send nothing more. A doubt still blocks its repeats."),
+    "follow-up": Choice("Follow up", "Stop, and raise the contract's follow-up task and webhooks."),
 }
 
 # Each part is left out if the event lacks a field that it names.
@@ -112,6 +118,17 @@ def span(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds // size:.0f} {unit}"
     return f"{max(seconds, 0):.{0 if seconds >= 10 else 1}f} s".replace(".0 ", " ")
+
+
+def capital(text: str) -> str:
+    """For a clause that stands alone. A name at its start keeps its spelling."""
+    return text[0].upper() + text[1:] if text.partition(" ")[0].isalpha() else text
+
+
+def who_sends(proxies: int) -> str:
+    if proxies:
+        return "A running proxy that has its server will send it."
+    return "No proxy is running; the next one to start with its server will send it."
 
 
 def counted(count: int, noun: str) -> str:

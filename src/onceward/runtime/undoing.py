@@ -9,7 +9,7 @@ from onceward.policy.callers import Operator
 from onceward.policy.contracts import Rollback
 from onceward.policy.rollback import PlannedCall
 from onceward.policy.steps import Refusal, Step
-from onceward.store import outbox, reports, resolution, steps, takeover
+from onceward.store import outbox, reports, resolution, reviews, steps, takeover
 from onceward.store.ledger import Store
 from onceward.store.tx import Tx
 
@@ -18,15 +18,12 @@ Rules = Callable[[Tx, Step], Rollback | None]
 
 
 def plan(tx: Tx, wanted: Sequence[Step], rules: Rules) -> tuple[list[tuple[Step, PlannedCall]], Refusal | None]:
-    """The compensations of these steps in order, up to the first that has none, and why that has none.
-
-    The arguments are for showing, so they are redacted.
-    """
+    """The compensations of these steps in order, up to the first that has none, and why that has none."""
     calls: list[tuple[Step, PlannedCall]] = []
     for step in wanted:
-        if isinstance(call := resolution.compensation(tx, step, rules(tx, step)), Refusal):
+        if isinstance(call := reviews.compensation(tx, step, rules(tx, step)), Refusal):
             return calls, call
-        calls.append((step, call._replace(arguments=reports.redactor(tx, step)(call.arguments))))
+        calls.append((step, call))
     return calls, None
 
 

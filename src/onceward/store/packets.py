@@ -60,6 +60,14 @@ class Packet:
     def section(self, name: str) -> list[Happening]:
         return [event for event in self.events if event.name in SECTIONS[name]]
 
+    def gist(self) -> list[Happening]:
+        """What a decision on a doubt rests on: the approval, the latest attempts, and each lookup's latest finding."""
+        latest = {(event.name, event.data.get("lookup")): event for event in self.section("evidence")}
+        granted, ended = (
+            [it for it in self.events if it.name == name] for name in ("approval_granted", "tool_execution")
+        )
+        return sorted([*granted[-1:], *ended[-3:], *latest.values()], key=lambda event: event.number)
+
     @property
     def result_title(self) -> str:
         if self.step.reason == "reconciled":

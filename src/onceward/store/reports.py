@@ -74,6 +74,14 @@ def named(tx: Tx, name: str, tenant: str | None) -> list[Step]:
     return [step for step in found if step.state != "failed"] or found[:1]
 
 
+def anything(tx: Tx, words: str, tenant: str | None, limit: int) -> list[Step]:
+    """The steps that have this as an id, the start of one, a key or an external id."""
+    found = named(tx, words, tenant)
+    for name in ("key", "external_id"):
+        found += search(tx, {name: words}, tenant, limit).steps
+    return list({step.id: step for step in found}.values())
+
+
 def search(tx: Tx, filters: Mapping[str, str], tenant: str | None, limit: int, before: int = NEWEST) -> Page:
     """Steps that match all of `filters`, which are among `FILTERS`."""
     filters = {name: visible(value) for name, value in filters.items() if value}
@@ -129,6 +137,10 @@ def queue_sizes(tx: Tx, tenant: str | None) -> Counter[str]:
     scope, within = scoped(tenant)
     query = f"SELECT queue, COUNT(*) FROM ow_steps WHERE queue IS NOT NULL AND {scope} GROUP BY queue"
     return Counter(dict(tx.execute(query, within).fetchall()))
+
+
+def waiting(sizes: Counter[str]) -> int:
+    return sum(sizes[queue] for queue in FOR_A_PERSON)
 
 
 def letters(tx: Tx, state: str, tenant: str | None, limit: int) -> list[Letter]:

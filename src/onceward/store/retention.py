@@ -25,11 +25,13 @@ SWEEP_EVERY = 3600.0
 PAUSE = 0.05
 _BESIDE = ("ow_intents", "ow_results", "ow_readings", "ow_events", "ow_keys", "ow_questions")
 
-# A finished step whose caller never heard of its ending is still `open`, and stays: that caller may yet retry.
+# A step's age runs from the last that its caller heard of it, and one that a pending or dead letter is about stays.
 _STEP = """
-    state IN ('confirmed', 'failed') AND open = 0 AND doubt IS NULL AND queue IS NULL AND task IS NULL
-    AND hold_until IS NULL AND changed < {cutoff} AND COALESCE(seen_at, 0) < {cutoff}
-    AND NOT EXISTS (SELECT 1 FROM ow_steps AS undo WHERE undo.undoes = ow_steps.id AND undo.open = 1)
+    state IN ('confirmed', 'failed') AND waiters = '' AND owner IS NULL AND doubt IS NULL AND queue IS NULL
+    AND task IS NULL AND hold_until IS NULL AND changed < {cutoff} AND COALESCE(seen_at, 0) < {cutoff}
+    AND NOT EXISTS (
+        SELECT 1 FROM ow_steps AS undo WHERE undo.undoes = ow_steps.id AND undo.state NOT IN ('confirmed', 'failed')
+    )
     AND NOT EXISTS (SELECT 1 FROM ow_runs WHERE ow_runs.id = ow_steps.root AND active >= {cutoff})
     AND id NOT IN (SELECT step FROM ow_outbox WHERE due IS NOT NULL AND step IS NOT NULL)
     AND id NOT IN (SELECT step FROM ow_outbox WHERE state = 'dead' AND step IS NOT NULL)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from onceward.policy import rollback
 from onceward.policy.callers import Operator
-from onceward.policy.steps import Step
+from onceward.policy.contracts import Rollback
+from onceward.policy.rollback import PlannedCall
+from onceward.policy.steps import Refusal, Step
 from onceward.policy.values import Json, shown, visible
 from onceward.store import approvals, packets, reports, resolution, steps, waiters
 from onceward.store.entry import Entry
@@ -47,6 +49,11 @@ class Review(NamedTuple):
     choices: tuple[resolution.Choice, ...]
     versions: list[Version]
 
+    @property
+    def can_look(self) -> bool:
+        step, plan = self.packet.step, self.packet.contract.get("reconcile") or {}
+        return step.state == "needs_reconciliation" and step.reason != "partial" and bool(plan.get("lookups"))
+
 
 def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
     packet = packets.packet(tx, step_id)
@@ -59,6 +66,12 @@ def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
     versions = [Version(other, _compared(tx, other, step)) for other in _versions(tx, step)] if planned else []
     undo = visible(rollback.describe(entry.terms.contract.rollback))
     return Review(packet, intent.arguments, meta, undo, forbidden, resolution.choices(step), versions)
+
+
+def compensation(tx: Tx, step: Step, rule: Rollback | None = None) -> PlannedCall | Refusal:
+    """The call that would undo a step, for showing: its arguments are redacted."""
+    call = resolution.compensation(tx, step, rule)
+    return call if isinstance(call, Refusal) else call._replace(arguments=reports.redactor(tx, step)(call.arguments))
 
 
 def _versions(tx: Tx, step: Step) -> list[Step]:

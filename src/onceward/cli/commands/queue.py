@@ -32,7 +32,7 @@ async def command(store: Store, unfolded: bool, tenant: str | None, limit: int, 
     if as_json:
         terminal.print_json([step.record() for steps in sections.values() for step in steps])
     else:
-        waiting = sum(sizes[kind] for kind in reports.FOR_A_PERSON)
+        waiting = reports.waiting(sizes)
         click.echo(f"{wording.counted(waiting, 'step')} for a person." if waiting else "No step needs a person.")
         for kind, steps in sections.items():
             terminal.heading(f"{_SECTIONS[kind]}: {sizes[kind]:,}")

@@ -5,6 +5,7 @@ import click
 from onceward.cli import deciding, ledger, terminal
 from onceward.policy import wording
 from onceward.policy.values import InputError
+from onceward.store import reports
 from onceward.store.ledger import Store
 
 if TYPE_CHECKING:
@@ -41,11 +42,11 @@ async def command(
     terminal.timeline("Attempts", packet.section("attempts"))
     terminal.timeline("Evidence", packet.section("evidence"))
     click.echo(f"\n{review.undo}\n")
-    terminal.table([[each, wording.CHOICES[each]] for each in ([choice] if choice else review.choices)])
+    terminal.table([[each, wording.CHOICES[each].meaning] for each in ([choice] if choice else review.choices)])
     if choice is None:
         raise InputError(f"nothing was changed: add one of these, as in `onceward resolve {seen.id} stop`")
 
     ledger.confirm("Record this decision?", yes=yes)
     now = ledger.done(await store.write(resolution.resolve, seen, operator, choice, note=note, external_id=external_id))
-    after = await deciding.who_sends(store) if choice == "retry" else wording.effect(now)
+    after = wording.who_sends(await store.read(reports.proxies)) if choice == "retry" else wording.effect(now)
     click.echo(f"Step {now.id}: {terminal.status(now)}. {after}")

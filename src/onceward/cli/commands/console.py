@@ -1,0 +1,16 @@
+import click
+
+from onceward.cli import ledger
+from onceward.cli.serving import log_to_stderr
+from onceward.store.ledger import Store
+
+
+@click.command("console", short_help="Open the web console on this machine.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8642, metavar="PORT", help="On 127.0.0.1 (8642).")
+@ledger.on_ledger
+async def command(store: Store, port: int) -> None:
+    """Serve the console for a ledger on loopback, and print a one-time link that logs in with your authority."""
+    from onceward.server.console import local
+
+    log_to_stderr()
+    await local.serve(store, port=port, on_link=lambda link: click.echo(f"Open this link, which works once:\n{link}"))

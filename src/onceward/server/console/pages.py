@@ -1,0 +1,142 @@
+"""The pages that show the ledger."""
+
+from urllib.parse import urlencode
+
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, Response
+
+from onceward.policy.callers import Operator
+from onceward.policy.steps import Refusal, Step
+from onceward.policy.values import Json, digest, encode
+from onceward.server.console import chart
+from onceward.server.console.site import Visit
+from onceward.store import exports, figures, packets, reports, resolution, reviews, trees
+from onceward.store.tx import Tx
+
+CARDS = 25
+ROWS = 50
+TREES = 20
+
+
+def _inbox_version(tx: Tx, tenant: str | None) -> str:
+    """Changes when the inbox would look different."""
+    cards = [(step.id, step.version) for step in reports.queued(tx, reports.FOR_A_PERSON, tenant, CARDS)]
+    return digest(encode([cards, reports.queue_sizes(tx, tenant), _beside_the_queue(tx, tenant)]))
+
+
+def _beside_the_queue(tx: Tx, tenant: str | None) -> Json:
+    return {
+        "dead": reports.letter_count(tx, "dead", tenant),
+        "paused": len(reports.pauses(tx, tenant)),
+        "proxies": reports.proxies(tx),
+    }
+
+
+def _inbox(tx: Tx, operator: Operator) -> Json:
+    tenant = operator.tenant
+    waiting = reports.queued(tx, reports.FOR_A_PERSON, tenant, CARDS)
+    return _beside_the_queue(tx, tenant) | {
+        "reviews": [reviews.review(tx, step.id, operator) for step in waiting],
+        "recovering": reports.queued(tx, ["recovering"], tenant, CARDS),
+        "ordinary": reports.queued(tx, ["agent"], tenant, CARDS),
+        "version": _inbox_version(tx, tenant),
+    }
+
+
+async def inbox(visit: Visit) -> Response:
+    return await visit.page("inbox", **await visit.store.read(_inbox, visit.operator))
+
+
+async def pulse(visit: Visit) -> Response:
+    """What an open page asks every few seconds, to learn whether to fetch itself again."""
+    store, watched, version = visit.store, visit.get("watch"), ""
+    if watched == "inbox":
+        version = await store.read(_inbox_version, visit.tenant)
+    elif watched:
+        version = "".join(str(step.version) for step in await store.read(reports.named, watched, visit.tenant))
+    waiting = reports.waiting(await store.read(reports.queue_sizes, visit.tenant))
+    return JSONResponse({"waiting": waiting, "version": version})
+
+
+async def _step(visit: Visit) -> Step:
+    found = await visit.store.read(reports.named, visit.subject, visit.tenant)
+    if len(found) != 1:
+        raise HTTPException(404, "No one step has this id. It may have been pruned, or be another tenant's.")
+    return found[0]
+
+
+async def step(visit: Visit) -> Response:
+    store, found = visit.store, await _step(visit)
+    if (review := await store.read(reviews.review, found.id, visit.operator)) is None:
+        raise HTTPException(404, "This step has just been pruned.")
+    call = await store.read(reviews.compensation, review.packet.step)
+    undo = None if isinstance(call, Refusal) else call
+    return await visit.page("step", review=review, undo=undo, undos=await store.read(resolution.compensations, found))
+
+
+async def packet(visit: Visit) -> Response:
+    found, markdown = await _step(visit), visit.get("format") == "markdown"
+    if (whole := await visit.store.read(packets.packet, found.id, whole=True)) is None:
+        raise HTTPException(404, "This step has just been pruned.")
+    text, kind, suffix = (
+        (exports.markdown(whole), "text/markdown", "md")
+        if markdown
+        else (encode(whole.record()), "application/json", "json")
+    )
+    return Response(text, 200, {"Content-Disposition": f'attachment; filename="step-{found.id}.{suffix}"'}, kind)
+
+
+async def steps(visit: Visit) -> Response:
+    store, filters = visit.store, {name: visit.get(name) for name in reports.FILTERS if visit.get(name)}
+    if words := visit.get("q"):
+        found = await store.read(reports.anything, words, visit.tenant, ROWS)
+        if len(found) == 1:
+            return visit.site.redirect(f"/steps/{found[0].id}")
+        return await visit.page("steps", steps=found, filters={}, words=words, older=None, states=reports.STATES)
+    if "run" in filters and len(handles := await store.read(trees.named, filters["run"], visit.tenant)) == 1:
+        filters["run"] = handles[0]
+    found, before = await store.read(
+        reports.search, filters, visit.tenant, ROWS, visit.number("before", reports.NEWEST)
+    )
+    older = before and urlencode(filters | {"before": before})
+    return await visit.page("steps", steps=found, filters=filters, words="", older=older, states=reports.STATES)
+
+
+async def overview(visit: Visit) -> Response:
+    days = days if (days := visit.number("days", 1)) in chart.WIDTHS else 1
+    stats = await visit.store.read(figures.stats, visit.tenant, days)
+    periods = await visit.store.read(figures.tallies, visit.tenant, days * 24, chart.WIDTHS[days])
+    return await visit.page("overview", stats=stats, chart=chart.drawn(periods), days=days, ranges=chart.WIDTHS)
+
+
+async def runs(visit: Visit) -> Response:
+    found = await visit.store.read(trees.latest, visit.tenant, TREES + 1)
+    return await visit.page("runs", trees=found[:TREES], more=len(found) > TREES, whole=False)
+
+
+async def run(visit: Visit) -> Response:
+    if len(found := await visit.store.read(trees.named, visit.subject, visit.tenant)) != 1:
+        raise HTTPException(404, "No one run has this handle. It may have been pruned, or be another tenant's.")
+    return await visit.page("runs", trees=[await visit.store.read(trees.tree, found[0])], more=False, whole=True)
+
+
+async def servers(visit: Visit) -> Response:
+    """A server's health is known only to a console that shares a process with the proxy."""
+    store, live = visit.store, visit.site.servers()
+    seen = {each["name"]: each for each in await store.read(figures.servers, visit.tenant)}
+    return await visit.page(
+        "servers",
+        servers=[(name, live.get(name), seen.get(name)) for name in sorted({*live, *seen})],
+        proxies=await store.read(reports.proxies),
+        pauses=await store.read(reports.pauses, visit.tenant),
+        kinds=reports.PAUSABLE,
+        recent=figures.RECENT,
+    )
+
+
+async def outbox(visit: Visit) -> Response:
+    store, states = visit.store, ("dead", "pending")
+    letters = {state: await store.read(reports.letters, state, visit.tenant, ROWS) for state in states}
+    counts = {state: await store.read(reports.letter_count, state, visit.tenant) for state in states}
+    records = {state: [reports.letter_record(letter) for letter in found] for state, found in letters.items()}
+    return await visit.page("outbox", letters=records, counts=counts)

@@ -1,0 +1,107 @@
+"""What every handler is given: the site, and one request to it."""
+
+import asyncio
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from onceward.capabilities.downstream import Downstream
+from onceward.policy.callers import Operator
+from onceward.policy.values import digest, encode, visible
+from onceward.server.console import markup
+from onceward.server.console.logins import Logins, Ways
+from onceward.store import reports
+from onceward.store.ledger import Store
+
+MAX_FORM = 64_000
+
+
+class Site:
+    def __init__(self, store: Store, url: str, ways: Ways, servers: Callable[[], Mapping[str, Downstream]]) -> None:
+        self.store, self.url, self.ways, self.servers = store, url.rstrip("/"), ways, servers
+        self.base = urlsplit(self.url).path
+        self.logins = Logins(store, self.url, ways)
+        # Browsers share cookies between the ports of a host.
+        self._prefix = f"onceward-{digest(self.url)[:8]}-"
+
+    def cookie(self, request: Request, name: str) -> str:
+        return unquote(request.cookies.get(self._prefix + name, ""))
+
+    def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> Response:
+        """Lax, so that a link in a chat message opens the step for someone who is logged in."""
+        secure = self.url.startswith("https:")
+        response.set_cookie(
+            self._prefix + name, quote(value, safe=""), seconds, path=self.base or "/", secure=secure, httponly=True
+        )
+        return response
+
+    def redirect(self, path: str) -> Response:
+        """Only ever to a page of this console."""
+        own = re.fullmatch(r"/(?:[a-z]+(?:/[\w-]+)?)?(?:\?[\w=&%.+-]*)?", path, re.ASCII)
+        return RedirectResponse(self.base + (path if own else "/"), 303)
+
+    async def render(self, template: str, status: int = 200, **values: object) -> Response:
+        """On a thread, since arguments can be megabytes and a proxy may share this loop."""
+        values = {"base": self.base, "now": self.store.clock()} | values
+        return HTMLResponse(await asyncio.to_thread(markup.render, template, values), status)
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """A request from someone who is logged in."""
+
+    site: Site
+    request: Request
+    operator: Operator
+    csrf: str
+    given: Mapping[str, str]
+    """The form, or else the query."""
+
+    @property
+    def store(self) -> Store:
+        return self.site.store
+
+    @property
+    def tenant(self) -> str | None:
+        return self.operator.tenant
+
+    @property
+    def subject(self) -> str:
+        """The step, run or letter that the path names."""
+        return visible(self.request.path_params["id"])
+
+    def get(self, name: str) -> str:
+        return self.given.get(name, "").strip()
+
+    def number(self, name: str, default: int) -> int:
+        return int(text) if re.fullmatch(r"[0-9]{1,18}", text := self.get(name)) else default
+
+    async def page(self, template: str, status: int = 200, **values: object) -> Response:
+        sizes = await self.store.read(reports.queue_sizes, self.tenant)
+        kind, _, said = self.site.cookie(self.request, "said").partition(":")
+        frame = {"operator": self.operator, "csrf": self.csrf, "sizes": sizes, "waiting": reports.waiting(sizes)}
+        response = await self.site.render(template, status, **frame, said=said, said_kind=kind, **values)
+        return self.site.set_cookie(response, "said", "", 0) if said else response
+
+    def then(self, path: str, said: str, kind: str = "good") -> Response:
+        """Go to a page, and say there what was done."""
+        return self.site.set_cookie(self.site.redirect(path), "said", f"{kind}:{visible(said, 300)}", 60)
+
+
+def csrf_token(secret: str) -> str:
+    return digest(encode(["csrf", secret]))
+
+
+async def form(request: Request) -> dict[str, str]:
+    if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+        raise HTTPException(403, "This form was sent from another site, so nothing was changed.")
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > MAX_FORM:
+            raise HTTPException(413, f"A form may have at most {MAX_FORM:,} bytes, so nothing was changed.")
+    return dict(parse_qsl(body.decode(errors="replace")))

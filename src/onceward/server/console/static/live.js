@@ -1,0 +1,85 @@
+// Keeps an open page current. Everything else works without a script.
+
+const EVERY = 2000;
+// Nothing moves under someone who was reading or pointing this recently, so no click lands on another step.
+const STILL = 4000;
+
+const main = document.querySelector("main");
+const title = document.title;
+const skew = Date.now() / 1000 - main.dataset.now;
+let touched = 0;
+let merged;
+
+for (const kind of ["pointermove", "pointerdown", "keydown", "scroll"]) {
+  addEventListener(kind, () => (touched = Date.now()), { passive: true });
+}
+
+function inUse() {
+  const begun = (input) => (input.type === "radio" ? input.checked : input.type !== "hidden" && input.value);
+  return Date.now() - touched < STILL || [...main.querySelectorAll("input")].some(begun);
+}
+
+function replace(fresh) {
+  for (const open of main.querySelectorAll("details[id][open]")) {
+    fresh.querySelector(`#${open.id}`)?.setAttribute("open", "");
+  }
+  const card = document.activeElement.closest("article")?.id;
+  main.replaceChildren(...fresh.childNodes);
+  main.dataset.version = fresh.dataset.version;
+  document.getElementById(card)?.focus({ preventScroll: true });
+}
+
+// New cards go to the end, and those decided elsewhere keep their place.
+function merge(fresh) {
+  const cards = new Map([...fresh.querySelectorAll("#cards > article")].map((card) => [card.id, card]));
+  for (const card of main.querySelectorAll("#cards > article")) {
+    card.inert = !cards.delete(card.id);
+    if (card.inert) card.querySelector("form")?.reset();
+  }
+  if (cards.size) main.querySelector("#cards > .empty")?.remove();
+  main.querySelector("#cards")?.append(...cards.values());
+}
+
+async function get(url) {
+  const response = await fetch(url, { signal: AbortSignal.timeout(15000) });
+  if (response.redirected) location.reload(); // The login has ended.
+  if (!response.ok) throw new Error(response.statusText);
+  return response;
+}
+
+async function refresh() {
+  const { waiting, version } = await (await get(`${main.dataset.base}/pulse?watch=${main.dataset.watch ?? ""}`)).json();
+  Object.assign(document.querySelector("#waiting"), { textContent: waiting, hidden: !waiting });
+  document.title = waiting ? `(${waiting}) ${title}` : title;
+  if (!version || version === main.dataset.version || (inUse() && version === merged)) return;
+  const page = new DOMParser().parseFromString(await (await get(location.href)).text(), "text/html");
+  (inUse() ? merge : replace)(page.querySelector("main"));
+  merged = version;
+}
+
+function age() {
+  for (const time of document.querySelectorAll("time[data-at]")) {
+    const seconds = Math.max(Date.now() / 1000 - skew - time.dataset.at, 0);
+    const [unit, size] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
+    time.textContent = `${Math.floor(seconds / size)} ${unit} ago`;
+  }
+}
+
+async function beat() {
+  document.querySelector("#offline").hidden = await refresh().then(() => true, () => false);
+  age();
+  setTimeout(beat, EVERY);
+}
+setTimeout(beat, EVERY);
+
+addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=radio]), select")) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    document.querySelector("#find").focus();
+  } else if (event.key === "j" || event.key === "k") {
+    const cards = [...main.querySelectorAll("#cards > article:not([inert])")];
+    const at = cards.findIndex((card) => card.contains(document.activeElement));
+    cards[event.key === "j" ? at + 1 : Math.max(at - 1, 0)]?.focus();
+  }
+});
