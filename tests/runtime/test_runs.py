@@ -104,8 +104,7 @@ async def test_an_operators_stop_holds_back_what_the_run_has_not_sent(world):
     pending = await agent.create(run=run)
     await (await world.store()).write(fanout.halt, run, PERSON, "runaway")
     assert "runaway" in (await agent.call("open_task", A, run=run)).text
-    await world.decide(pending)
-    await world.step(state="failed")
+    await world.step(pending, state="failed", reason="withdrawn")
     assert world.desk.writes == []
 
 

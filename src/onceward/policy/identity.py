@@ -98,7 +98,7 @@ def _repeated(
     for twin in confirmed:
         if twin.seen_at is None:
             return join(7, twin, recent(twin, twin.changed))
-    for twin in confirmed:
+    for twin in confirmed if terms.repeat != "run_if_seen" else ():
         if twin.seen_at is not None and recent(twin, twin.seen_at):
             if key:
                 return Decision("run", 8) if twin.warned else Decision("ask", 8, [twin])

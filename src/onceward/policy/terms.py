@@ -10,13 +10,15 @@ from onceward.policy.fields import Model
 from onceward.policy.limits import Limit, Limits, RunLimits
 from onceward.policy.values import Json, digest
 
+Repeat = Literal["run", "run_if_seen", "replay", "ask", "replay_if_latest"]
+
 
 class Terms(Model):
     """The ledger keeps a copy of each version, so that any process can move a step without the configuration."""
 
     contract: Contract
     mode: Literal["read", "write", "delegate", "deny"]
-    repeat: Literal["run", "replay", "ask", "replay_if_latest"]
+    repeat: Repeat
     recovery: Literal["agent", "person"]
     approval: Approval | None
     approval_expires: float
@@ -70,7 +72,7 @@ def resolve(config: Config, realm: str, entries: Sequence[tuple[str, Contract]],
         # Only a step can wait for approval, and a repeated read must still run.
         mode, harmless = "write", True
 
-    repeat: Literal["run", "replay", "ask", "replay_if_latest"]
+    repeat: Repeat
     if contract.repeat:
         repeat = contract.repeat
     elif harmless and not contract.idempotency_key_required:

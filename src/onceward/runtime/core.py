@@ -3,6 +3,7 @@
 import base64
 from dataclasses import dataclass
 from random import Random
+from typing import TYPE_CHECKING
 
 from onceward.capabilities.catalog import Catalog
 from onceward.policy.config import Config
@@ -11,6 +12,9 @@ from onceward.runtime.breaker import Breaker
 from onceward.runtime.hooks import Hooks
 from onceward.runtime.visits import Visits
 from onceward.store.ledger import Store
+
+if TYPE_CHECKING:
+    from onceward.runtime.telemetry import Telemetry
 
 # Lower case, digits and no look-alikes: safe in a label, a search box or a file name.
 _ALPHABET = bytes.maketrans(
@@ -28,6 +32,7 @@ class Core:
     background: Background
     visits: Visits
     breaker: Breaker
+    telemetry: "Telemetry | None" = None
 
     def token(self, length: int) -> str:
         """Five random bits for each character."""

@@ -194,13 +194,14 @@ class Prepared:
                 arguments.pop(REASON_ARGUMENT, None)
         if meta:
             params["_meta"] = (params.get("_meta") or {}) | meta
-        server = tool.server
+        server, trace = tool.server, (params.get("_meta") or {}).get("traceparent")
         return Intent(
             arguments=arguments,
             params=params,
             target=server.target,
             account=server.config.account,
             session=self.call.session,
+            trace=visible(trace, 100) if isinstance(trace, str) else None,
         )
 
 

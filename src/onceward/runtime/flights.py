@@ -93,6 +93,8 @@ class Flight:
     async def _fly(self) -> None:
         step, intent = self._step, self._intent
         params = intent.params | {"name": step.tool, "arguments": intent.arguments}
+        telemetry = self._core.telemetry
+        span = telemetry.begin_attempt(step, params) if telemetry else None
         reply: Reply
         try:
             reply = await self._tool.server.request(
@@ -112,6 +114,8 @@ class Flight:
         self._core.background.owed.add(self.task)
         scope = call_variables(step, intent)
         verdict = outcomes.classify(reply, self._terms.contract, step.tool, scope, paused=self._turn is not None)
+        if telemetry and span:
+            telemetry.end_attempt(span, step, verdict)
         await self._record(verdict, reply if isinstance(reply, Answered) else None)
 
     def _in_time(self) -> bool:

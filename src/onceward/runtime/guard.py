@@ -11,7 +11,7 @@ from onceward.capabilities.catalog import Catalog, Listed
 from onceward.policy.config import Config
 from onceward.policy.replies import Answered
 from onceward.policy.steps import Refusal
-from onceward.runtime import answers, notices
+from onceward.runtime import answers, exporters, notices
 from onceward.runtime import hooks as user_hooks
 from onceward.runtime.background import Background
 from onceward.runtime.breaker import Breaker
@@ -28,7 +28,7 @@ from onceward.runtime.visits import Visits
 from onceward.runtime.waiting import Waiting
 from onceward.runtime.worker import Worker
 from onceward.runtime.writes import Writes
-from onceward.store import work
+from onceward.store import retention, work
 from onceward.store.ledger import Store
 from onceward.store.tx import StoreError
 
@@ -64,10 +64,12 @@ class Guard:
 
     async def __aenter__(self) -> Self:
         store = self.core.store
+        self.core.telemetry = exporters.start(store, self.core.background, self.core.hooks)
         await store.enlist()
         # Before the first call, which may be the retry of one that a dead process took with it.
         await store.write(work.reap, store.dead)
         self.core.background.spawn(self._worker.run())
+        self.core.background.spawn(retention.forever(store, self.core.config.keep, self._own_rows()), owed=False)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -79,9 +81,22 @@ class Guard:
                 await core.store.write(work.reap, lambda tx: [tx.process])
             except StoreError as error:
                 log.warning("%s; the next process to open it will take over", error)
+            if core.telemetry:
+                await core.background.finish(core.config.hook_timeout)
+                await exporters.flush()
+
+    def _own_rows(self) -> retention.Scope:
+        catalog = self.core.catalog
+        servers = catalog.servers.values()
+        return retention.Scope([*map(catalog.namespace, servers)], catalog.realm, [*map(catalog.route, servers)])
 
     async def call(self, tool: Listed, call: Call) -> Answered:
         """Cancelling this is how the runtime learns that the caller has left."""
+        if self.core.telemetry:
+            return await self.core.telemetry.call(tool, call, self._call)
+        return await self._call(tool, call)
+
+    async def _call(self, tool: Listed, call: Call) -> Answered:
         terms = tool.terms_for(call.arguments)
         outcome: Answered | Refusal
         if terms.mode == "read":

@@ -32,6 +32,11 @@ def not_done(it: Refusal) -> str:
     return f"Not done: {_clause(it.reason)}. {_NEXT.get(it.code, 'Try again later.')}"
 
 
+def maybe_accepted(it: Refusal) -> str:
+    """The commit that would have queued or approved a write failed, and may have happened all the same."""
+    return f"This write may be accepted and sent later: {_clause(it.reason)}. Tell the user; do not reword it."
+
+
 def unread(it: Refusal) -> str:
     """A read that got no answer."""
     return f"No answer: {_clause(it.reason)}. This tool only reads, so you may call it again."

@@ -34,6 +34,7 @@ class Worker:
         self._stopping = False
         self._runs_swept = 0.0
         core.store.listeners.append(self._committed)
+        core.store.on_work.append(self._signal.wake)
         for server in self._routes.values():
             server.listeners.append(lambda *_: self._signal.wake())
 
@@ -105,5 +106,5 @@ class Worker:
         core.background.spawn(carry_out(), owed=False)
 
     def _committed(self, tx: Tx) -> None:
-        if tx.posted or any(step.due is not None and step.owner is None for step in tx.changed):
+        if tx.left_work:
             self._signal.wake()

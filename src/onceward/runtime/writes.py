@@ -7,7 +7,7 @@ from onceward.capabilities.catalog import Listed
 from onceward.policy.replies import Answered
 from onceward.policy.steps import Refusal
 from onceward.policy.terms import Terms
-from onceward.runtime import answers
+from onceward.runtime import answers, notices
 from onceward.runtime.calls import Call
 from onceward.runtime.core import Core
 from onceward.runtime.drafts import Origin, Prepared, name_problem
@@ -52,9 +52,11 @@ class Writes:
         except BaseException as error:
             # The commit may have happened, and nobody is left to act on it.
             self._waiting.leave(waiter, None)
-            if isinstance(error, StoreError):
-                return Refusal("unavailable", str(error))
-            raise
+            if not isinstance(error, StoreError):
+                raise
+            refusal = Refusal("unavailable", str(error))
+            sent_later = state is not None or terms.contract.delivery == "queued"
+            return answers.refused(refusal, notices.maybe_accepted(refusal)) if sent_later else refusal
         patience = 0 if call.detach else core.config.reply_within - (loop.time() - began)
         visit = Visit(step, waiter, call.peer, author=author)
         return await self._waiting.attend(visit, patience, form="none" if call.detach else form)

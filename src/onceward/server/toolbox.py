@@ -6,7 +6,7 @@ from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
 from onceward.policy.schemas import Schema
 from onceward.policy.steps import Refusal
-from onceward.policy.values import Json, shown
+from onceward.policy.values import Json, visible
 from onceward.runtime import answers, notices
 from onceward.runtime.calls import STEP_META, Call
 from onceward.runtime.guard import Guard
@@ -55,7 +55,7 @@ class Toolbox:
         for server in catalog.servers.values():
             if server.problem and not server.tools and name.startswith(catalog.prefix(server.name)):
                 return answers.refused(Refusal("unavailable", server.problem))
-        return Answered(error={"code": -32602, "message": f"Unknown tool: {shown(name, 200)[1:-1]}"})
+        return Answered({"content": [answers.text(f"Unknown tool: {visible(name, 200)}")], "isError": True})
 
     async def _status(self, call: Call) -> Answered | Refusal:
         step, wait = call.arguments["step"], min(call.arguments.get("wait", 0), MAX_WAIT)

@@ -3,7 +3,7 @@
 from onceward.policy.limits import Limit
 from onceward.policy.steps import FOREVER, Refusal, Step
 from onceward.policy.terms import Terms
-from onceward.policy.values import visible
+from onceward.policy.values import digest, visible
 from onceward.store import runs, slots
 from onceward.store.pauses import Pauses
 from onceward.store.steps import STEPS
@@ -48,7 +48,7 @@ def take(tx: Tx, step: Step, terms: Terms, *, write: bool = True, lookup: bool =
 def _own_slots(step: Step, terms: Terms) -> list[tuple[str, int, str]]:
     wanted = []
     if step.resource is not None:
-        name = slots.RESOURCE + repr((step.namespace, step.server, step.tenant, step.resource))
+        name = slots.RESOURCE + digest(ascii((step.namespace, step.server, step.tenant, step.resource)))
         wanted.append((name, 1, f"another write holds the resource {visible(step.resource, 100)}"))
     if step.attempts:
         most = terms.max_concurrent_retries

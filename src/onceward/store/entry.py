@@ -18,7 +18,7 @@ RECOVERY_OPTIONS = ("attach", "retry", "stop", "follow_up")
 class Entry:
     """Saves its step on leaving a `with` block, if anything changed."""
 
-    __slots__ = ("_announcements", "_events", "_intent", "_queue", "_saved", "step", "tx")
+    __slots__ = ("_announcements", "_doubt", "_events", "_intent", "_queue", "_saved", "step", "tx")
 
     def __init__(self, tx: Tx, step: Step, *, intent: str | None = None) -> None:
         """With `intent`, the step is new."""
@@ -26,7 +26,7 @@ class Entry:
         self.step = step
         self._intent = intent
         self._saved = STEPS.row(step)
-        self._queue = step.queue
+        self._queue, self._doubt = step.queue, step.doubt
         self._events: list[tuple[str, str, Json]] = []
         self._announcements: list[Announcement] = []
 
@@ -68,6 +68,8 @@ class Entry:
                 required_role=step.role,
             )
             self.announce("escalated")
+        if self._doubt and not step.doubt:
+            tx.tally(step.tenant, f"settled_by_{step.decided_by or 'proxy'}")
         first = step.version + 1
         step.version += len(self._events) or 1
         if self._intent is None:

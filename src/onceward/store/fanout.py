@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from onceward.policy import runs as rules
 from onceward.policy.callers import Caller, Operator
+from onceward.policy.hooks import Stop
 from onceward.policy.limits import Fanout
 from onceward.policy.runs import Delegation, Run
 from onceward.policy.steps import Refusal, Step
 from onceward.policy.terms import Terms
 from onceward.policy.values import encode, visible
-from onceward.store import runs
+from onceward.store import endings, runs
+from onceward.store.entry import Entry
 from onceward.store.runs import RUNS
 from onceward.store.steps import STEPS
 from onceward.store.tx import Tx
@@ -130,6 +132,10 @@ def halt(tx: Tx, run_id: str, operator: Operator, note: str = "") -> Run | Refus
     if not found or operator.tenant not in (None, found[0].tenant):
         return Refusal("invalid_arguments", f"there is no run {visible(run_id, 80)}")
     runs.stop(tx, run_id, "operator", visible(f"{operator.name} stopped it" + (f": {note}" if note else ""), 300))
+    for step in STEPS.select(tx, "WHERE root = ? AND state IN ('planned', 'approved')", found[0].root):
+        if any(run.id == run_id for run in runs.lineage(tx, step.run)):
+            with Entry(tx, step) as entry:
+                endings.fail(entry, Stop("withdrawn", "an operator stopped its run"))
     return runs.lineage(tx, run_id)[0]
 
 

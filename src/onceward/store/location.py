@@ -1,7 +1,9 @@
 """Where the ledger is."""
 
+import os
+
 from platformdirs import user_state_path
 
 
 def default_store() -> str:
-    return str(user_state_path("onceward", appauthor=False) / "ledger.db")
+    return os.environ.get("ONCEWARD_STORE") or str(user_state_path("onceward", appauthor=False) / "ledger.db")

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal
 
 from onceward.policy.callers import Operator
-from onceward.policy.steps import Step, redacted
+from onceward.policy.redaction import Redactor
+from onceward.policy.steps import Step
 from onceward.policy.values import Json, encode, shown, visible
 from onceward.store import steps
 from onceward.store.tables import Table
@@ -62,11 +63,13 @@ def call_letter(address: str, tenant: str, now: float, body: Json, step: str | N
 def announce(tx: Tx, step: Step, terms: "Terms", what: str) -> None:
     if not (names := [name for name, events in terms.webhooks.items() if what in events]):
         return
-    arguments = redacted(steps.intent(tx, step).arguments, terms.contract.redact)
+    sent = steps.intent(tx, step).arguments
+    hide = Redactor(terms.contract.redact, sent)
+    arguments, record = hide(sent), step.record() | {"detail": hide(step.detail)}
     if len(encode(arguments)) > MAX_ARGUMENTS:
         arguments = shown(arguments, MAX_ARGUMENTS)
     at = datetime.fromtimestamp(tx.now, UTC).isoformat(timespec="seconds")
-    body = encode({"type": what, "timestamp": at, "data": step.record() | {"arguments": arguments}})
+    body = encode({"type": what, "timestamp": at, "data": record | {"arguments": arguments}})
     for name in names:
         letter_id = f"msg_{step.id}_{step.version}_{what}_{name}".replace(".", "-")
         address = webhook_address(step.namespace, name)

@@ -1,0 +1,120 @@
+"""Spans and metrics, as a real OTLP receiver gets them."""
+
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client.parser import text_string_to_metric_families
+
+from onceward.server import metrics
+from support.wire import until
+from support.world import GATEWAY, LOOKED_UP, A, B
+
+pytestmark = pytest.mark.drivers("sqlite")
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+PARENT = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01", "baggage": "user=ada"}
+
+
+@pytest.fixture
+def collector():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.bodies.append(body := self.rfile.read(int(self.headers["content-length"])))
+            if self.path == "/v1/traces":
+                for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+                    server.spans += [span for scope in resource.scope_spans for span in scope.spans]
+            else:
+                for resource in ExportMetricsServiceRequest.FromString(body).resource_metrics:
+                    server.metrics |= {it.name: it for scope in resource.scope_metrics for it in scope.metrics}
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.bodies, server.spans, server.metrics = [], [], {}
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        server.env = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_BSP_SCHEDULE_DELAY": "20"}
+        server.named = lambda name: [span for span in server.spans if span.name == name]
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def attributes(span):
+    return {it.key: getattr(it.value, it.value.WhichOneof("value")) for it in span.attributes}
+
+
+async def test_one_trace_follows_a_step_across_a_restart_and_holds_no_argument(world, collector):
+    client = await world.serve(LOOKED_UP, env=collector.env)
+    world.desk.next_write("apply")
+    client.spawn(client.call("create_ticket", A, meta=PARENT))
+    await world.effects(1)
+    await until(lambda: collector.named("step_dispatched"))
+    await client.kill()
+    client = await world.serve(LOOKED_UP, env=collector.env)
+    (reconciled,) = await until(lambda: collector.named("reconciled"))
+    step = await world.step()
+    assert {"tool_policy_decision", "reconciliation_started", "verification_result"} < {
+        it.name for it in collector.spans
+    }
+    assert {span.trace_id.hex() for span in collector.spans} == {TRACE}
+    assert attributes(reconciled).items() >= {"onceward.step.key": step.key, "onceward.step.attempts": 1}.items()
+    passed = world.desk.writes[0]["_meta"]
+    assert (passed["traceparent"].split("-")[1], passed["baggage"]) == (TRACE, "user=ada")
+
+    world.desk.next_write(("rpc", -32601, f"cannot {B['title']}"))
+    await client.call("create_ticket", B, key="b")
+    client.process.stdin.close()
+    await client.process.wait()
+    sent, served = sorted(collector.named("tools/call create_ticket"), key=lambda span: -span.kind)
+    assert sent.parent_span_id == served.span_id
+    assert sent.span_id.hex() == world.desk.writes[1]["_meta"]["traceparent"].split("-")[2]
+    assert attributes(sent)["error.type"] == "validation_failure"
+    assert attributes(served).items() >= {"mcp.method.name": "tools/call", "error.type": "tool_error"}.items()
+    assert {"mcp.server.operation.duration", "onceward.steps.unresolved.oldest_age"} <= collector.metrics.keys()
+    assert not any(it["title"].encode() in body for body in collector.bodies for it in (A, B))
+
+
+async def test_on_trace_export_redacts_and_exports_nothing_that_it_failed_to(world, collector):
+    (world.folder / "redact.py").write_text(
+        "from onceward import Span\n"
+        "def on_trace_export(span):\n"
+        "    assert span.name != 'step_dispatched'\n"
+        "    return Span(span.name, {k: v for k, v in span.attributes.items() if 'caller_key' not in k})\n"
+    )
+    client = await world.serve(hooks="redact:on_trace_export", env=collector.env)
+    await client.call("create_ticket", A, key="order-of-ada")
+    client.process.stdin.close()
+    await client.process.wait()
+    assert attributes(collector.named("tool_execution")[0])["onceward.step.outcome"] == "success"
+    assert attributes(collector.named("redacted")[0]) == {}
+    assert not any(b"order-of-ada" in body for body in collector.bodies)
+
+
+async def test_with_no_exporter_the_callers_trace_passes_through_and_is_kept(world):
+    agent = await world.open()
+    await agent.create(_meta=PARENT)
+    assert world.desk.writes[0]["_meta"].items() >= PARENT.items()
+    assert TRACE in await world.cli("show", (await world.step()).id)
+
+
+async def test_the_prometheus_page_gives_a_tenants_figures(world):
+    agent = await world.open()
+    await agent.create(A)
+    world.desk.next_write(GATEWAY)
+    await agent.create(B)
+    await world.skip(300)
+
+    async def figures(tenant):
+        text = (await metrics.page(agent.proxy.guard.core, tenant)).decode()
+        return {it.name: it.value for family in text_string_to_metric_families(text) for it in family.samples}
+
+    own, other = await figures("local"), await figures("globex")
+    assert (own["onceward_confirmed_total"], own["onceward_unresolved"], own["onceward_server_up"]) == (1, 1, 1)
+    assert 300 <= own["onceward_oldest_unresolved_seconds"] < 400
+    assert other["onceward_confirmed_total"] == other["onceward_unresolved"] == 0
