@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 import pytest
 from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS
 
+from onceward.capabilities import listing, rounds
 from onceward.capabilities.audience import Audience
 from onceward.capabilities.downstream import TOOLS_CHANGED
 from onceward.capabilities.fleet import Fleet, target
 from onceward.capabilities.process import ALLOWED
 from onceward.policy.callers import Caller
-from onceward.policy.replies import NeverSent, Silent
+from onceward.policy.replies import Answered, NeverSent, Silent
 from onceward.policy.servers import ServerConfig
 from support.puppet import Puppet
 from support.wire import HANDSHAKE, PATIENCE, STATELESS, until
@@ -124,6 +125,29 @@ async def test_a_changed_listing_is_read_before_the_server_counts_as_ready(tmp_p
         assert await server.ready(PATIENCE)
         assert server.tools[2]["annotations"] == {"destructiveHint": False}
         assert heard == [TOOLS_CHANGED]
+
+
+async def test_a_server_that_announces_a_change_with_every_listing_still_becomes_ready(tmp_path):
+    async with supervised(Puppet(tmp_path, "chatty")) as server:
+        assert told(await call(server))["server"] == "puppet"
+
+
+async def test_a_change_that_is_not_announced_is_found_by_a_refresh(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "_FRESH_FOR", 0)
+    async with supervised(Puppet(tmp_path)) as server:
+        await call(server, "turn")
+        await server.refresh(PATIENCE)
+        assert server.tools[2]["annotations"] == {"destructiveHint": False}
+
+
+@pytest.mark.parametrize("later", [NeverSent("down"), Answered(error={"code": -32601, "message": "No"})])
+async def test_a_later_round_never_shows_that_the_tool_did_not_run(later):
+    async def send(params):
+        return later
+
+    asking = Answered({"resultType": "input_required", "inputRequests": {"a": {"method": "roots/list"}}})
+    reply = await rounds.complete("desk", asking, {}, Person(), send)
+    assert isinstance(reply, Silent) or reply.error["code"] == -32603
 
 
 @pytest.mark.parametrize("era", ["handshake", "stateless"])

@@ -133,6 +133,7 @@ def test_a_person_can_type_at_it_in_a_terminal(tmp_path, wrap):
         (["desk", "--", "no-such-command"], "desk cannot start: the command `no-such-command` was not found"),
         (["desk", "--", "false"], "desk exited with status 1"),
         (["desk"], "give the server's command after `--`"),
+        (["--", "npx", "server"], "give the server a NAME before `--`"),
         (["my desk", "--", "true"], "`my desk` cannot be the NAME"),
     ],
 )

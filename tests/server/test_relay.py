@@ -18,6 +18,11 @@ ANSWERS = {
 ERAS = ("handshake", "stateless")
 
 
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
 @pytest.fixture(scope="module", params=[(c, s) for c in ERAS for s in ERAS], ids="-to-".join)
 async def pair(request, tmp_path_factory, anyio_backend):
     folder = tmp_path_factory.mktemp("relay")

@@ -145,6 +145,8 @@ class Server:
             case "server/discover" if {"stateless", "both"} & {*self.quirks}:
                 return {"supportedVersions": ["2026-07-28"], **about}
             case "tools/list":
+                if "chatty" in self.quirks:
+                    self.announce("tools/list_changed")
                 tools = [{"name": name, "inputSchema": {"type": "object"}, **rest} for name, rest in self.tools.items()]
                 return self.page("tools", tools, params)
             case "tools/call":

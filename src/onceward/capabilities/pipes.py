@@ -11,6 +11,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,8 +57,8 @@ class Reader:
         async def take(data: bytes) -> None:
             self._take(data)
 
-        # RuntimeError: the loop closed while this thread waited for input.
-        with contextlib.suppress(RuntimeError), os.fdopen(self._descriptor, "rb", buffering=0) as file:
+        # The loop may close while this thread waits for input.
+        with contextlib.suppress(RuntimeError, CancelledError), os.fdopen(self._descriptor, "rb", buffering=0) as file:
             while self._open:
                 try:
                     data = file.read(_CHUNK)

@@ -62,9 +62,11 @@ else:
             self._group = pid
             script = f"read _; sleep {_GRACE}; kill -s TERM -- -{pid} && sleep {_GRACE} && kill -s KILL -- -{pid}"
             quiet = subprocess.DEVNULL
-            self._watchdog = subprocess.Popen(
-                ["/bin/sh", "-c", script], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
-            )
+            self._watchdog = None
+            with contextlib.suppress(FileNotFoundError):  # Some container images have no shell.
+                self._watchdog = subprocess.Popen(
+                    ["/bin/sh", "-c", script], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+                )
 
         async def end(self) -> None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -73,8 +75,9 @@ else:
                     await asyncio.sleep(0.02)
                     os.killpg(self._group, 0)
                 os.killpg(self._group, signal.SIGKILL)
-            self._watchdog.kill()
-            self._watchdog.communicate()
+            if self._watchdog:
+                self._watchdog.kill()
+                self._watchdog.communicate()
 
 
 class Process:

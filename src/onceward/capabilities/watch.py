@@ -10,6 +10,7 @@ from onceward.policy.replies import Answered, Reply
 from onceward.policy.values import Json
 
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+SUBSCRIBING = ("resources/subscribe", "resources/unsubscribe")
 _ACKNOWLEDGE_WITHIN = 2
 _LISTEN_AGAIN_AFTER = 1
 
@@ -27,7 +28,7 @@ class Watch:
             await self._listen(connection)
 
     async def change(self, connection: Connection, method: str, params: Json) -> Reply:
-        """Carry out `resources/subscribe` or `resources/unsubscribe`."""
+        """Carry out one of `SUBSCRIBING`."""
         reply = Answered({}) if connection.stateless else await connection.request(method, params)
         if method == "resources/unsubscribe":
             self._uris.discard(params["uri"])

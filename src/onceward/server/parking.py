@@ -59,7 +59,12 @@ class _Parked:
         for question in first:
             self._post(question)
         self.task = asyncio.create_task(self._run(exchange, work, first))
-        self.task.add_done_callback(lambda _: self.changed.set())
+        self.task.add_done_callback(self._ended)
+
+    def _ended(self, task: asyncio.Task[Json]) -> None:
+        if not task.cancelled():
+            task.exception()  # Or else one that the client never comes back for would be logged as a bug.
+        self.changed.set()
 
     async def _run(self, exchange: Exchange, work: Work, first: list[_Question]) -> Json:
         if first:

@@ -6,12 +6,23 @@ from onceward.cli.serving import globs, log_to_stderr, store_option
 from onceward.policy.values import InputError
 
 
-@click.command("wrap", options_metavar="[OPTIONS]", short_help="Guard one MCP server.")
+class _Wrap(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        after = args[args.index("--") + 1 :] if "--" in args else []
+        rest = super().parse_args(ctx, args)
+        # Click would take the command's first word for the NAME, and then run its second.
+        if len(after) > len(ctx.params["words"]):
+            raise InputError("give the server a NAME before `--`: onceward wrap NAME -- COMMAND...")
+        return rest
+
+
+@click.command("wrap", cls=_Wrap, options_metavar="[OPTIONS]", short_help="Guard one MCP server.")
 @click.argument("name")
 @click.argument("words", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
 @click.option("--url", help="Reach the server at this URL instead of running a command.")
 @click.option("--config", "path", type=click.Path(path_type=Path), help="Take all but `servers` from this file.")
 @store_option
+@click.option("--preset", metavar="NAME", help="Use this preset, with its markers; `none` for no preset.")
 @click.option("--read", metavar="GLOBS", multiple=True, help="Tools that only read, whatever they say of themselves.")
 @click.option("--repeatable", metavar="GLOBS", multiple=True, help="Tools that are harmless to run again.")
 @click.option("--approve", metavar="GLOBS", multiple=True, help="Tools that wait for a person's approval.")
@@ -21,6 +32,7 @@ def command(
     url: str | None,
     path: Path | None,
     store: str | None,
+    preset: str | None,
     read: tuple[str, ...],
     repeatable: tuple[str, ...],
     approve: tuple[str, ...],
@@ -44,9 +56,10 @@ def command(
     except ValidationError:
         raise InputError(f"`{name}` cannot be the NAME: use up to 64 letters, digits, `_`, `.` and `-`") from None
     try:
-        server = ServerConfig(url=url) if url else ServerConfig(command=words[0], args=[*words[1:]], inherit_env=True)
+        reach = {"url": url} if url else {"command": words[0], "args": words[1:], "inherit_env": True}
+        server = ServerConfig.model_validate({**reach, "preset": preset})
     except ValidationError as error:
-        raise InputError(f"--url: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
     config = load_config(path, servers=False) if path else Config()
     config = with_flags(config, globs(read), globs(repeatable), globs(approve))
     log_to_stderr()

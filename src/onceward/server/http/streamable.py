@@ -105,8 +105,9 @@ async def _post(session: Session, message: Json, request: Request, send: Send, h
         else:
             await stream.carry(send, gone, headers=headers)
     finally:
-        if not stream.name:
+        if not stream.name and exchange.open:
             _lost(exchange, stream)
+            _expire_later(exchange, stream, {})
         gone.cancel()
 
 
@@ -126,25 +127,28 @@ def _lost(exchange: Exchange, stream: Stream) -> None:
         exchange.session.cancel(exchange.id, tell=stream.name is not None)
 
 
+def _expire_later(exchange: Exchange, stream: Stream, resumable: dict[str, Any]) -> None:
+    def expire() -> None:
+        if not stream.carried:
+            resumable.pop(stream.name or "", None)
+            if exchange.open:
+                exchange.session.cancel(exchange.id)
+
+    asyncio.get_running_loop().call_later(_RESUME_WITHIN, expire)
+
+
 async def _carry(
     session: HttpSession, name: str, send: Send, gone: asyncio.Future[Any], first: bytes, headers: Headers = ()
 ) -> None:
     """Carry a stream that the client can resume."""
     exchange, stream = session.resumable[name]
-
-    def expire() -> None:
-        if not stream.carried:
-            session.resumable.pop(name, None)
-            if exchange.open:
-                session.cancel(exchange.id)
-
     in_order = await stream.carry(send, gone, first, headers)
     if not in_order and not gone.cancelled():
         _lost(exchange, stream)
     if stream.delivered and in_order:
         session.resumable.pop(name, None)
     else:
-        asyncio.get_running_loop().call_later(_RESUME_WITHIN, expire)
+        _expire_later(exchange, stream, session.resumable)
 
 
 async def _get(session: HttpSession, request: Request, send: Send) -> None:

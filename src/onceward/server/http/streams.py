@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Send
 
-from onceward.capabilities.messages import INVALID_REQUEST, MAX_BYTES, Collector, Unreadable, dump, failure
+from onceward.capabilities.messages import INVALID_REQUEST, MAX_BYTES, TOO_LARGE, Collector, Unreadable, dump, failure
 from onceward.policy.values import Json
 from onceward.server.session import refusal
 
@@ -41,6 +41,8 @@ class Refused(Exception):
 async def read_message(request: Request) -> Json:
     if not request.headers.get("content-type", "").lower().startswith("application/json"):
         raise Refused(415, "The Content-Type must be application/json.")
+    if int(request.headers.get("content-length", 0)) > MAX_BYTES:
+        raise Refused(413, f"The message {TOO_LARGE}. Nothing was run.")
     body = Collector(strict=True)
     async for piece in request.stream():
         body.add(piece)

@@ -1,0 +1,89 @@
+"""One server's tool listing, kept as current as the server allows."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from onceward.capabilities.connection import Connection
+from onceward.capabilities.link import LinkError
+from onceward.capabilities.messages import member
+from onceward.capabilities.negotiation import list_tools
+from onceward.policy.values import Json
+
+logger = logging.getLogger(__name__)
+
+# All in seconds.
+LIST_WITHIN = 60
+_FRESH_FOR = 2
+_RETRY_AFTER = 2
+# Some servers announce a change whenever they are listed.
+_MAX_IDLE_ROUNDS = 3
+
+
+class Listing:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.tools: list[Json] = []
+        self.current = asyncio.Event()
+        """Clear from the server's announcement of a change until the new listing is in."""
+        self.done = asyncio.Event()
+        """Set when the listing that `request` asked for is over."""
+        self._on_change = on_change
+        self._schemas: dict[str, Json] = {}
+        self._wanted = asyncio.Event()
+        self._announced = False
+        self._read_at = 0.0
+
+    def input_schema(self, tool: str) -> Json | None:
+        return self._schemas.get(tool)
+
+    def announce(self) -> None:
+        self._announced = True
+        self.current.clear()
+        self._wanted.set()
+
+    def request(self) -> bool:
+        """Have it read again, unless that was done just now."""
+        if time.monotonic() - self._read_at < _FRESH_FOR:
+            return False
+        self._read_at = time.monotonic()
+        self.done.clear()
+        self._wanted.set()
+        return True
+
+    async def read(self, connection: Connection, *, declared: bool) -> None:
+        """A server that has not `declared` tools may have them all the same, or may refuse to list them."""
+        announced, before = self._announced, self.tools
+        for _ in range(_MAX_IDLE_ROUNDS):
+            self._wanted.clear()
+            self._announced = False
+            try:
+                async with asyncio.timeout(LIST_WITHIN if declared else _RETRY_AFTER):
+                    tools = await list_tools(connection)
+            except (LinkError, TimeoutError) as error:
+                if declared or connection.over.done():
+                    raise LinkError(str(error) or f"did not list its tools within {LIST_WITHIN} s") from None
+                tools = self.tools
+            self.tools, self._read_at = tools, time.monotonic()
+            self._schemas = {tool["name"]: member(tool, "inputSchema") for tool in tools}
+            if not self._announced:
+                break
+        if announced or self.tools != before:
+            self._on_change()
+        self._wanted.clear()
+        self._announced = False
+        self.current.set()
+
+    async def follow(self, connection: Connection, *, declared: bool) -> None:
+        """Read it whenever that is wanted, until the connection is over."""
+        connection.over.add_done_callback(lambda _: self._wanted.set())
+        while not connection.over.done() and await self._wanted.wait() and not connection.over.done():
+            try:
+                await self.read(connection, declared=declared)
+            except LinkError as error:
+                # A restart would cost the writes in flight, so the last listing stands unless it is known to be stale.
+                if not connection.over.done() and not self.current.is_set():
+                    logger.warning("%s %s", connection.name, error)
+                    await asyncio.wait([connection.over], timeout=_RETRY_AFTER)
+                    self.announce()
+            self.done.set()
