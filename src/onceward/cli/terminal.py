@@ -52,7 +52,8 @@ def step_table(steps: Iterable[Step], now: float) -> None:
 def summary(packet: Packet, only: Sequence[str] = ()) -> None:
     step = packet.step
     click.echo(f"{click.style(f'Step {step.id}: {visible(step.tool)}', bold=True)}  {status(step)}")
-    click.echo(wording.effect(step) + (f" ({visible(step.detail)})" if step.detail else "") + "\n")
+    label = "Why it waits" if step.state == "planned" else "Detail"
+    click.echo(wording.effect(step) + (f" {label}: {visible(step.detail)}" if step.detail else "") + "\n")
     table([[click.style(label, dim=True), value] for label, value in packet.facts() if not only or label in only])
 
 

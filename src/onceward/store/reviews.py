@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from os.path import commonprefix
 from typing import NamedTuple
 
 from onceward.policy import rollback
 from onceward.policy.callers import Operator
 from onceward.policy.contracts import Rollback
+from onceward.policy.redaction import Redactor
 from onceward.policy.rollback import PlannedCall
 from onceward.policy.steps import Refusal, Step
 from onceward.policy.values import Json, shown, visible
@@ -19,6 +21,7 @@ from onceward.store.tx import Tx
 # How far back a version that was denied, withdrawn or replaced is looked for.
 EARLIER_STEPS = 2000
 MAX_DIFFERENCES = 20
+MAX_QUOTE = 160
 # What the protocol itself puts in `_meta`, which says nothing of the write.
 _ENVELOPE = ("io.modelcontextprotocol/", "onceward/", "progressToken", "traceparent", "tracestate", "baggage")
 _MISSING = object()
@@ -61,9 +64,14 @@ def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
         return None
     step, entry = packet.step, Entry(tx, packet.step)
     forbidden, planned = approvals.forbidden(entry, operator), step.state == "planned"
-    intent = steps.intent(tx, step) if planned and not forbidden else packet.intent
+    whole = steps.intent(tx, step) if planned else packet.intent
+    intent = packet.intent if forbidden else whole
     meta = {name: value for name, value in (intent.params.get("_meta") or {}).items() if not name.startswith(_ENVELOPE)}
-    versions = [Version(other, _compared(tx, other, step)) for other in _versions(tx, step)] if planned else []
+    versions = (
+        [Version(other, _compared(tx, other, step, whole.arguments)) for other in _versions(tx, step)]
+        if planned
+        else []
+    )
     undo = visible(rollback.describe(entry.terms.contract.rollback))
     return Review(packet, intent.arguments, meta, undo, forbidden, resolution.choices(step), versions)
 
@@ -84,16 +92,23 @@ def _versions(tx: Tx, step: Step) -> list[Step]:
     return waiters.pending_beside(tx, step) + earlier
 
 
-def _compared(tx: Tx, other: Step, step: Step) -> list[Difference]:
-    theirs, ours = (steps.intent(tx, each).arguments for each in (other, step))
+def _compared(tx: Tx, other: Step, step: Step, ours: Json) -> list[Difference]:
+    theirs = steps.intent(tx, other).arguments
     hidden = [name for each in (other, step) for name in reports.contract(tx, each).get("redact", [])]
-    hide_theirs, hide_ours = reports.redactor(tx, other), reports.redactor(tx, step)
+    hide = Redactor(hidden, {"theirs": theirs, "ours": ours})
+    # Each step sends its own key, which is no difference to a person.
+    changed = (
+        (path, old, new)
+        for path, old, new in _differences(theirs, ours, ())
+        if not (isinstance(old, str) and old.replace(other.key, step.key) == new)
+    )
     found = []
-    for path, old, new in islice(_differences(theirs, ours, ()), MAX_DIFFERENCES):
-        if set(path) & set(hidden):
-            old, new = "[redacted]", "[redacted, and different]"
-        texts = ["nothing" if it is _MISSING else shown(it, 200) for it in (hide_theirs(old), hide_ours(new))]
-        found.append(Difference(visible(".".join(path), 100), *texts))
+    for path, old, new in islice(changed, MAX_DIFFERENCES):
+        secret = not set(path).isdisjoint(hidden)
+        texts = ["nothing" if it is _MISSING else "[redacted]" if secret else shown(hide(it)) for it in (old, new)]
+        start = max(len(commonprefix(texts)) - MAX_QUOTE // 2, 0)
+        quotes = ["…" * bool(start) + visible(text[start:], MAX_QUOTE) for text in texts]
+        found.append(Difference(visible(".".join(path), MAX_QUOTE), *quotes))
     return found
 
 

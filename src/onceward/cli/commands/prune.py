@@ -8,7 +8,7 @@ from onceward.store.ledger import Store
 
 
 @click.command("prune", short_help="Remove old finished steps.")
-@click.option("--keep", metavar="DURATION", help="Such as 90d. By default the configuration's `keep`, or 30d.")
+@click.option("--keep", metavar="DURATION", help="Such as 90d. By default, the `keep` of --config.")
 @click.option("--namespace", help="Only this namespace. By default those of --config, or else all.")
 @click.option("--dry-run", is_flag=True, help="Only count what would go.")
 @ledger.yes_option
@@ -41,6 +41,8 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     if dry_run:
         return
     if old["steps"]:
+        if not path and keep is None:
+            raise InputError("nothing was removed: a proxy here may keep its steps longer, so pass --keep or --config")
         ledger.confirm("Remove them for good?", yes=yes)
     gone = await retention.prune(store, seconds, scope)
     steps, runs, letters = (wording.counted(gone[f"{noun}s"], noun) for noun in ("step", "run", "letter"))

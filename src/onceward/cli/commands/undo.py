@@ -46,12 +46,14 @@ async def command(store: Store, step: str | None, run: str | None, wait: int, ye
             raise InputError(obstacle.reason)
         if not await store.read(reports.proxies):
             raise InputError("no proxy is running to send it; start one, or pass --config with its servers")
-        rows = [[it.id, visible(it.tool), f"{visible(call.tool)} {shown(call.arguments)}"] for it, call in calls]
-        terminal.table(rows, ("STEP", "TOOL", "UNDONE BY"))
-        if obstacle:
-            click.echo(f"It will stop there, as {visible(obstacle.reason)}")
-        ledger.confirm(f"{'Stop the run and undo' if run else 'Undo'} {wording.counted(len(calls), 'write')}?", yes=yes)
+    rows = [[it.id, visible(it.tool), f"{visible(call.tool)} {shown(call.arguments)}"] for it, call in calls]
+    terminal.table(rows, ("STEP", "TOOL", "UNDONE BY"))
+    if obstacle:
+        click.echo(f"It will stop there, as {visible(obstacle.reason)}")
+    # Not while our own proxy runs: it would stand still, holding its steps, for as long as the question is open.
+    ledger.confirm(f"{'Stop the run and undo' if run else 'Undo'} {wording.counted(len(calls), 'write')}?", yes=yes)
 
+    async with _sender(store, wanted) as rules:
         operator = ledger.operator()
         if run:
             ledger.done(await store.write(fanout.halt, run, operator, "to undo it"))

@@ -20,7 +20,7 @@ def _printed(value: object) -> object:
 
 
 def _pretty(text: str) -> Markup:
-    return Markup(_NAME.sub(r"\1<b>\2</b>:", escape(text)))
+    return Markup(_NAME.sub(r"\1<b>\2</b>:", str(escape(text))))
 
 
 _environment = jinja2.Environment(

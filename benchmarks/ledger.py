@@ -1,0 +1,161 @@
+"""How long each console page and listing command takes on a large SQLite ledger.
+
+    python benchmarks/ledger.py [--steps 1000000] [--store PATH]
+
+It fills a ledger with SQL, in the shape that a proxy writes, and keeps it if --store names a place. One step in a
+hundred is unresolved and one in a thousand awaits approval. It exits non-zero if a median is over its target.
+"""
+
+import argparse
+import asyncio
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import httpx2
+from click.testing import CliRunner
+
+from onceward.cli import onceward
+from onceward.policy.config import Config
+from onceward.policy.terms import resolve
+from onceward.server.console.app import Console
+from onceward.server.console.logins import Ways
+from onceward.store import retention
+from onceward.store.ledger import open_store
+
+WORK_TARGET, START_TARGET = 0.2, 0.3
+ROUNDS = 5
+DAYS = 29
+FILL = """
+PRAGMA synchronous = OFF;
+PRAGMA cache_size = -1000000;
+BEGIN;
+INSERT INTO ow_steps (
+    seq, id, key, caller_key, namespace, server, tool, tenant, principal, run, root, contract, twin, args_hash,
+    state, reason, outcome, attempts, landed, external_id, created, changed, version, told, seen_at
+)
+WITH RECURSIVE numbers (n, id, run, at) AS (
+    SELECT 0, '', '', 0 UNION ALL
+    SELECT n + 1, lower(hex(randomblob(6))), printf('run%021d', n / 50), {start} + n * {gap} FROM numbers
+    WHERE n < {steps}
+)
+SELECT n, id, id || id, 'order-' || n, 'bench', 'server' || (n % 5), 'tool' || (n % 40), 'tenant' || (n % 3),
+    'agent' || (n % 7), run, run, '{contract}', hex(randomblob(16)), hex(randomblob(16)),
+    'confirmed', 'answered', 'success', 1, 1, 'T-' || n, at, at, 3, 1, at
+FROM numbers WHERE n > 0;
+UPDATE ow_steps SET state = 'needs_reconciliation', reason = 'unknown', doubt = 'grave', doubted = 1, landed = 0,
+    open = 1, detail = '502 Bad Gateway', queue = CASE WHEN seq % 200 THEN 'person' ELSE 'agent' END
+WHERE seq % 100 = 0;
+UPDATE ow_steps SET state = 'planned', reason = NULL, attempts = 0, landed = 0, open = 1, queue = 'approval',
+    approval = id || '-1', task = 'expire', due = {now} + 86400
+WHERE seq % 1000 = 1;
+INSERT INTO ow_intents SELECT seq, json_object('arguments', json_object('title', 'Ticket ' || seq)) FROM ow_steps;
+INSERT INTO ow_results SELECT seq, '{{"result":{{"content":[{{"type":"text","text":"done"}}]}}}}' FROM ow_steps;
+INSERT INTO ow_events SELECT seq, column1, created, column2, state, column3 FROM ow_steps CROSS JOIN (VALUES
+    (1, 'tool_policy_decision', '{{"decision":"allow"}}'),
+    (2, 'step_dispatched', '{{"attempt":1}}'),
+    (3, 'tool_execution', '{{"attempt":1,"outcome":"success"}}'));
+INSERT INTO ow_runs (id, root, tenant, principal, limits, created, active, calls, writes)
+SELECT run, run, tenant, principal, '{{"max_writes":100}}', created, created, 50, 50 FROM ow_steps WHERE seq % 50 = 1;
+INSERT INTO ow_outbox (id, kind, address, tenant, step, body, state, created)
+SELECT 'msg_' || id, 'webhook', 'bench#chat', tenant, id, '{{"type":"escalated"}}',
+    CASE WHEN seq % 1000 THEN 'delivered' ELSE 'dead' END, created
+FROM ow_steps WHERE seq % 10 = 0;
+INSERT INTO ow_tallies SELECT CAST(created / 3600 AS INTEGER), tenant, 'confirmed', COUNT(*) FROM ow_steps GROUP BY 1, 2;
+COMMIT;
+PRAGMA wal_checkpoint(TRUNCATE);
+"""
+
+
+async def fill(path: Path, steps: int) -> None:
+    terms, now = resolve(Config(), "bench", [], {}), time.time()
+    async with open_store(str(path)) as store:
+        await store.write(lambda tx: tx.execute("INSERT INTO ow_contracts VALUES (?,?)", (terms.version, terms.text)))
+    span = DAYS * 86400
+    with closing(sqlite3.connect(path, isolation_level=None)) as ledger:
+        ledger.executescript(
+            FILL.format(steps=steps, start=now - span, gap=span / steps, now=now, contract=terms.version)
+        )
+
+
+def report(name: str, times: list[float], target: float) -> bool:
+    median = statistics.median(times)
+    print(f"{name:60.60} {median * 1000:7.1f} ms{'' if median < target else '  OVER'}", flush=True)
+    return median < target
+
+
+async def pages(path: Path, step: str, run: str) -> list[bool]:
+    links: list[str] = []
+    async with open_store(str(path)) as store:
+        console = Console(store, "http://localhost", Ways(on_link=links.append))
+        console.offer_link()
+        transport = httpx2.ASGITransport(console)
+        async with httpx2.AsyncClient(transport=transport, base_url="http://localhost", follow_redirects=True) as web:
+            await web.get(links[0])
+            held = []
+            for page in (
+                *("/", "/pulse?watch=inbox", "/overview?days=30", "/steps", f"/steps/{step}", "/steps?q=order-5"),
+                *("/steps?tool=absent", "/steps?state=failed", "/steps?state=dispatched", "/steps?external_id=T-5"),
+                *("/steps?principal=agent1&tool=absent", f"/steps?run={run}", "/runs", "/servers", "/outbox"),
+            ):
+                times = []
+                for _ in range(ROUNDS):
+                    began = time.perf_counter()
+                    response = await web.get(page)
+                    times.append(time.perf_counter() - began)
+                    assert response.status_code == 200 and "login" not in response.url.path, page
+                held.append(report(f"page {page}", times, WORK_TARGET))
+        began = time.perf_counter()
+        await retention.prune(store, (DAYS + 1) * 86400, None)
+        held.append(report("a pruning sweep with nothing to remove", [time.perf_counter() - began], WORK_TARGET))
+    return held
+
+
+def commands(path: Path, step: str, run: str) -> list[bool]:
+    held = []
+    for words in (
+        *("steps", "steps --json", "steps --tool absent", "steps --key order-5", f"steps --run {run}", "queue --all"),
+        *(f"show {step[:9]}", "show order-5", f"export {step}", "stats", "runs", "outbox", "pause"),
+    ):
+        times = []
+        for _ in range(ROUNDS):
+            began = time.perf_counter()
+            result = CliRunner().invoke(onceward, [*words.split(), "--store", str(path)], catch_exceptions=False)
+            times.append(time.perf_counter() - began)
+            assert result.exit_code == 0, result.output
+        held.append(report(f"onceward {words}", times, WORK_TARGET))
+    for words in ("steps", "queue", f"show {step}", "stats", "runs", "outbox"):
+        times = []
+        for _ in range(ROUNDS):
+            began = time.perf_counter()
+            command = [sys.executable, "-m", "onceward", *words.split(), "--store", str(path)]
+            subprocess.run(command, check=True, capture_output=True)
+            times.append(time.perf_counter() - began)
+        held.append(report(f"whole process: onceward {words}", times, START_TARGET))
+    return held
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    parser.add_argument("--store", type=Path, help="fill this file, or reuse it if an earlier run has")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        path = options.store or Path(folder, "ledger.db")
+        if not path.exists():
+            asyncio.run(fill(path, options.steps))
+        with closing(sqlite3.connect(path)) as ledger:
+            step, run = ledger.execute("SELECT id, run FROM ow_steps WHERE seq = 100").fetchone()
+            (count,) = ledger.execute("SELECT MAX(seq) FROM ow_steps").fetchone()
+        print(f"{count:,} steps, {path.stat().st_size >> 20:,} MB; medians of {ROUNDS}")
+        held = asyncio.run(pages(path, step, run)) + commands(path, step, run)
+    sys.exit(not all(held))
+
+
+if __name__ == "__main__":
+    main()
