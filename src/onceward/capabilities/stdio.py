@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from onceward.capabilities.link import WITHHELD, Inbox
+from onceward.capabilities.messages import RequestId
 from onceward.capabilities.pipes import Reader, Writer
 from onceward.capabilities.process import Process
 from onceward.policy.replies import NeverSent
@@ -19,6 +20,8 @@ class StdioLink:
         self._config = config
         self._process: Process | None = None
         self._drained = False
+        self._stranded: list[RequestId] = []
+        """Requests that found the server gone, kept until we can say how it ended."""
 
     async def open(self, inbox: Inbox) -> None:
         self._inbox = inbox
@@ -31,8 +34,12 @@ class StdioLink:
         self._writer.send(message, may_send)
 
     def _unsent(self, message: Json, withheld: bool) -> None:
-        if "method" in message and "id" in message:
-            self._inbox.failed(message["id"], NeverSent(WITHHELD if withheld else "is not running"))
+        if "method" not in message or "id" not in message:
+            return
+        if withheld:
+            self._inbox.failed(message["id"], NeverSent(WITHHELD))
+        else:
+            self._stranded.append(message["id"])
 
     def _output_ended(self) -> None:
         self._drained = True
@@ -50,6 +57,8 @@ class StdioLink:
         if self._process and self._process.exited.done():
             status = self._process.exited.result()
             reason = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
+        while self._stranded:
+            self._inbox.failed(self._stranded.pop(), NeverSent(reason))
         self._inbox.closed(reason)
 
     async def close(self) -> None:

@@ -59,7 +59,7 @@ def command(
         reach = {"url": url} if url else {"command": words[0], "args": words[1:], "inherit_env": True}
         server = ServerConfig.model_validate({**reach, "preset": preset})
     except ValidationError as error:
-        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        raise InputError(f"--url: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
     config = load_config(path, servers=False) if path else Config()
     config = with_flags(config, globs(read), globs(repeatable), globs(approve))
     log_to_stderr()
