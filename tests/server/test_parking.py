@@ -45,3 +45,16 @@ async def test_a_server_that_wants_roots_as_it_starts_gets_them_before_the_first
         else:
             await client.notify("notifications/roots/list_changed")
             await until(lambda: answers(puppet) == [ROOTS, ROOTS])
+
+
+async def test_a_question_is_not_lost_with_a_parallel_write_that_ends_first(tmp_path, wrap):
+    puppet = Puppet(tmp_path)
+    async with StdioClient(wrap(puppet), stateless=True, answer=lambda *_: YES) as client:
+        reading = client.spawn(client.call("look", {"do": "gate:ask elicit"}))
+        await until(lambda: puppet.calls("look"))
+        writing = client.spawn(client.request("tools/call", {"name": "change", "arguments": {"do": "gate:end"}}))
+        await until(lambda: puppet.calls("change"))
+        puppet.open_gate("ask")
+        assert (await writing)["resultType"] == "input_required"
+        puppet.open_gate("end")
+        assert (await reading).value["elicit"]["result"] == YES

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onceward.capabilities import eras
-from onceward.capabilities.audience import Ask, Audience, Declined, relayable
+from onceward.capabilities.audience import Audience, Declined, relayable
 from onceward.capabilities.downstream import PROGRESS, CannotAsk, Peer
 from onceward.capabilities.link import Link
 from onceward.capabilities.messages import (
@@ -228,17 +228,8 @@ class Connection:
         return min((entry for entry in reversed(running) if entry.peer), key=lambda e: e.questions, default=None)
 
     async def _question(self, message: Json, related: RequestId | None) -> None:
-        entry = self._cause(related)
-        ask: Ask | None = entry.peer.ask if entry and entry.peer else self._audience.ask
-        if message["method"] == "roots/list" and not self._audience.stateless:
-            # Roots belong to the client and not to a call, so they do not pause a write.
-            ask = self._audience.ask or ask
-        if entry:
-            entry.questions += 1
         try:
-            if ask is None:
-                raise CannotAsk("Onceward cannot tell which caller this request is for")
-            result = (await ask({"input": without(message, "jsonrpc", "id")})).get("input")
+            result = (await self._ask(without(message, "jsonrpc", "id"), related)).get("input")
             if type(result) is not dict:
                 raise CannotAsk("The client gave no answer")
             self._link.send({"jsonrpc": "2.0", "id": message["id"], "result": result})
@@ -246,6 +237,25 @@ class Connection:
             self._link.send({"jsonrpc": "2.0", "id": message["id"], "error": declined.error})
         except CannotAsk as problem:
             self._link.send(failure(message["id"], INTERNAL_ERROR, str(problem)))
-        finally:
-            if entry:
+
+    async def _ask(self, request: Json, related: RequestId | None) -> Json:
+        audience = self._audience
+        # Roots belong to the client and not to a call, so they do not pause a write.
+        direct = request["method"] == "roots/list" and audience.sole and not audience.stateless
+        entry = None if direct else self._cause(related)
+        while entry and entry.peer:
+            entry.questions += 1
+            try:
+                return await entry.peer.ask({"input": request})
+            except CannotAsk:
+                # A request that has ended without the answer was the wrong guess among its caller's.
+                if related is not None or not entry.reply.done():
+                    raise
+            finally:
                 entry.questions -= 1
+            caller, entry = entry.peer.caller, self._cause(None)
+            if entry and entry.peer and entry.peer.caller != caller:
+                break
+        if audience.ask is None:
+            raise CannotAsk("Onceward cannot tell which caller this request is for")
+        return await audience.ask({"input": request})
