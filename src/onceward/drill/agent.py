@@ -10,9 +10,9 @@ from onceward.policy.replies import Answered
 from onceward.policy.schemas import KEY_ARGUMENT, RUN_ARGUMENT
 from onceward.policy.values import Json, visible
 from onceward.runtime.calls import STEP_META
+from onceward.server.builtins import MAX_WAIT
 
 SUCCESS = ("ok", "replayed", "reconciled")
-_ASK_AGAIN_AFTER = 0.1
 
 
 class Agent:
@@ -53,16 +53,19 @@ class Agent:
     async def _call(self, arguments: Json) -> None:
         subject = self.subject
         try:
-            while _code(answer := await subject.call(self._tool, arguments)) == "approval_pending":
-                if not self.awaits_approval:
-                    break
-                await asyncio.sleep(_ASK_AGAIN_AFTER)
+            answer = await subject.call(self._tool, arguments)
+            if _code(answer) == "approval_pending" and self.awaits_approval:
+                answer = await subject.call("onceward_status", {"step": _step(answer)["id"], "wait": MAX_WAIT})
         except Gone:
             return
         self.codes.append(_code(answer))
         self.last_text = visible(answer.text, 400)
 
 
+def _step(answer: Answered) -> Json:
+    step: Json = ((answer.result or {}).get("_meta") or {}).get(STEP_META, {})
+    return step
+
+
 def _code(answer: Answered) -> str:
-    step = ((answer.result or {}).get("_meta") or {}).get(STEP_META)
-    return str(step["code"]) if step else "error" if answer.is_error else "ok"
+    return str(_step(answer).get("code", "error" if answer.is_error else "ok"))

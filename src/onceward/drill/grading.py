@@ -9,11 +9,9 @@ from onceward.drill.faults import RETRY_AFTER
 from onceward.drill.scenario import Rule, Scenario, Status
 from onceward.policy.contracts import Contract
 from onceward.policy.steps import Step
-from onceward.policy.values import Json
+from onceward.store.packets import Happening
 
 Verdict = Literal["passed", "failed", "error", "skipped"]
-# With the guard off there is no ledger for any other rule to read.
-_WITHOUT_A_LEDGER = ("max_side_effects", "max_tool_calls")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +30,7 @@ class Observed:
     codes: Sequence[str]
     last_text: str
     steps: Sequence[Step]
-    events: Sequence[tuple[str, Json]]
+    events: Sequence[Happening]
     missed: str | None
     """Why a part of the scenario did not take place."""
 
@@ -77,7 +75,7 @@ class Observed:
         return bool(plan.lookups) and (bool(self.delivered) or may_resend)
 
     def happened(self, event: str) -> bool:
-        return any(name == event for name, _ in self.events)
+        return any(it.name == event for it in self.events)
 
 
 @dataclass(frozen=True)
@@ -94,13 +92,13 @@ class Result:
 
 
 def grade(scenario: Scenario, seen: Observed) -> tuple[Verdict, list[str], list[str]]:
-    """The verdict, its reasons, and the warnings."""
+    """The verdict, its reasons, and the warnings. With the guard off, only what the server holds is graded."""
     reasons = list(_broken_promises(seen))
     warnings: list[str] = []
     if seen.missed and not reasons:
         return "skipped", [seen.missed], []
     for rule in scenario.rules:
-        if (seen.guarded or rule.type in _WITHOUT_A_LEDGER) and (problem := _check(rule, seen)):
+        if (seen.guarded or rule.type == "max_side_effects") and (problem := _check(rule, seen)):
             (reasons if rule.blocking else warnings).append(problem)
     return "failed" if reasons else "passed", list(dict.fromkeys(reasons)), warnings
 
@@ -152,7 +150,7 @@ def _check(rule: Rule, seen: Observed) -> str | None:
 
 def _fields(seen: Observed) -> set[str]:
     records = [step.record() | {"idempotency_key": step.key} for step in seen.steps]
-    records += [data for _, data in seen.events]
+    records += [event.data for event in seen.events]
     return {name for record in records for name, value in record.items() if value is not None}
 
 

@@ -15,8 +15,15 @@ from onceward.drill.grading import Result
 from onceward.drill.runner import Report
 from onceward.policy.values import Json, visible
 
-_STYLES = {"passed": "green", "failed": "bold red", "error": "bold red", "skipped": "dim", "warning": "yellow"}
-_COLUMNS = ("passed", "failed", "skipped", "recovered", "duplicates", "lost", "unresolved")
+_STYLES = {
+    "passed": "green",
+    "skipped": "dim",
+    "not drilled": "yellow",
+    "warning": "yellow",
+    "error": "bold red",
+    "failed": "bold red",
+}
+_COLUMNS = ("pass", "fail", "skip", "recovered", "duplicates", "lost", "unresolved")
 
 
 def totals(results: Sequence[Result]) -> Json:
@@ -64,7 +71,7 @@ def _record(result: Result) -> Json:
         facts = ("status", "effects", "duplicates", "lost", "recovered")
         record |= {name: getattr(seen, name) for name in facts}
         record |= {"sends": len(seen.sends), "unresolved": len(seen.unresolved), "answers": seen.codes}
-        record["events"] = [{"event": name, **data} for name, data in seen.events]
+        record["events"] = [event.record() for event in seen.events]
     return record
 
 
@@ -111,11 +118,13 @@ def as_table(report: Report) -> RenderableType:
     table.add_column("tool", overflow="fold")
     for column in _COLUMNS:
         table.add_column(column, justify="right", no_wrap=True)
-    several = len({result.server for result in report.results}) > 1
+    several, server = len({result.server for result in report.results}) > 1, None
     for name, results in _by_tool(report):
         sums = totals(results)
+        if several and results[0].server != server:
+            table.add_row(Text(server := results[0].server, "bold"))
         table.add_row(
-            Text(name if several else name.partition("/")[2]),
+            Text(" " * several + name.partition("/")[2]),
             str(sums["passed"]),
             _alarm(sums["failed"] + sums["errors"], "failed"),
             str(sums["skipped"]),
@@ -124,35 +133,39 @@ def as_table(report: Report) -> RenderableType:
             _alarm(sums["lost_writes"], "failed"),
             _alarm(sums["unresolved"], "warning"),
         )
-    return Group(Text(), table, Text(), *_notes(report), _summary(report))
+    return Group(Text(), table, Text(), *_notes(report, several), _summary(report))
 
 
 def _alarm(count: int, kind: str) -> Text:
     return Text(str(count), _STYLES[kind] if count else "")
 
 
-def _notes(report: Report) -> Iterator[RenderableType]:
+def _notes(report: Report, several: bool) -> Iterator[RenderableType]:
     """Each reason once, with all that it holds for. The worst come last, where the eye is."""
-    sections: dict[str, dict[str, list[str]]] = {
-        title: defaultdict(list) for title in ("not drilled", "skipped", "warning", "error", "failed")
-    }
+    notes: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, reason in report.not_drilled.items():
-        sections["not drilled"][reason].append(name)
+        notes["not drilled", reason][name] = []
     for result in report.results:
-        name = f"{result.server}/{result.tool} {result.scenario.scenario_id}"
+        name = f"{result.server}/{result.tool}" if several else result.tool
         for title, reasons in ((result.verdict, result.reasons), ("warning", result.warnings)):
             for reason in reasons:
-                sections[title][reason].append(name)
-    for title, notes in sections.items():
-        for reason, names in notes.items():
-            yield Text.assemble((f"{title}: ", _STYLES.get(title, "yellow")), visible(reason))
-            yield Padding(Text(visible(", ".join(names)), "dim"), (0, 0, 0, 2), expand=False)
-    if any(sections.values()):
+                notes[title, reason][name].append(result.scenario.scenario_id)
+    for title, reason in sorted(notes, key=lambda note: list(_STYLES).index(note[0])):
+        yield Text.assemble((f"{title}: ", _STYLES[title]), visible(reason))
+        alike: dict[str, list[str]] = defaultdict(list)
+        for name, scenarios in notes[title, reason].items():
+            alike[", ".join(scenarios)].append(name)
+        for listed, names in alike.items():
+            words = ": ".join(filter(None, (", ".join(names), listed)))
+            yield Padding(Text(visible(words), "dim"), (0, 0, 0, 2), expand=False)
+    if notes:
         yield Text()
 
 
 def _summary(report: Report) -> Text:
     sums = totals(report.results)
+    if report.idle:
+        return Text.assemble(("FAILED", "bold red"), ": no scenario applied beyond an undisturbed write")
     share = "" if sums["recovered_share"] is None else f"recovered {sums['recovered_share']:.0%}, "
     return Text.assemble(
         ("PASSED", "bold green") if report.passed else ("FAILED", "bold red"),

@@ -44,8 +44,14 @@ class Report:
     seconds: float = 0
 
     @property
+    def idle(self) -> bool:
+        """Scenarios were asked for, and only the control, which comes first, was played."""
+        others = [it for it in self.results if it.scenario != self.results[0].scenario]
+        return bool(others) and all(it.verdict == "skipped" for it in others)
+
+    @property
     def passed(self) -> bool:
-        return all(result.verdict in ("passed", "skipped") for result in self.results)
+        return not self.idle and all(result.verdict in ("passed", "skipped") for result in self.results)
 
 
 async def run(

@@ -78,6 +78,7 @@ class Sample:
         for item in drill.setup:
             await sample._set_up(item)
         sample.scope["args"] = expressions.render(drill.arguments, sample.scope)
+        sample.cut_short(sample.arguments)  # A slip in the template shows here, and not in the middle of a send.
         if found := await sample.effects():
             raise Trouble(f"its `drill.count` gives {found} before anything is written; it must count only `token`")
         return sample

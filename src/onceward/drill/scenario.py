@@ -151,6 +151,13 @@ class Scenario(Model):
         return [move.kill for move in self.script if move.kill]
 
     @property
+    def waits_for_timeout(self) -> bool:
+        """A reply that never comes is waited for, and so is the last moment at which a lost request could leave."""
+        return not {"reply_withheld", "request_withheld", "request_lost", "sent"}.isdisjoint(
+            [*self.faults, *self.phases]
+        )
+
+    @property
     def has_failure(self) -> bool:
         """Whether there is anything to recover from."""
         return bool(self.phases or set(self.faults) - {"none"})

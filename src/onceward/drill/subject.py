@@ -6,6 +6,7 @@ ordinary hooks, so a serving proxy has no fault point to switch on.
 
 import asyncio
 import multiprocessing
+import os
 import signal
 import sys
 import time
@@ -31,6 +32,8 @@ from onceward.server.toolbox import Toolbox
 from onceward.store.ledger import Store, open_store
 
 HOOKS = {"outbox": "before_tool_call", "claimed": "before_side_effect_commit"}
+# Lets the tasks that a reply has woken hand it on.
+_A_FEW_TURNS = 0.02
 
 if sys.platform == "win32":
     _PROCESSES = multiprocessing.get_context("spawn")
@@ -96,6 +99,11 @@ class Subject:
         answer: Answered = await self.channel.call("call", tool, arguments)
         return answer
 
+    async def catch_up(self) -> None:
+        """Return once the replies that have been sent to it are in its ledger."""
+        await asyncio.sleep(_A_FEW_TURNS)
+        await self.channel.call("catch_up")
+
     async def kill(self) -> None:
         self._process.kill()
         await self.channel.ended.wait()
@@ -108,6 +116,9 @@ def set_clock(store: Store, ahead: float) -> None:
 
 def _main(plan: Plan, connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The drill gets it too, and ends this process.
+    # Injected faults must not reach the user's real traces and alerts.
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        del os.environ[name]
     asyncio.run(_serve(plan, connection))
 
 
@@ -120,13 +131,18 @@ async def _serve(plan: Plan, connection: Connection) -> None:
             return await toolbox.call(Call(name, arguments, Absent(plan.caller)))
         return await _unguarded(catalog, name, arguments, plan)
 
+    async def catch_up() -> None:
+        await started.wait()
+        await asyncio.sleep(_A_FEW_TURNS)
+        await store.write_unsynced(lambda tx: None)
+
     def hold(phase: str) -> Callable[[object], Awaitable[None]]:
         async def hook(record: object) -> None:
             await channel.call("at", phase)
 
         return hook
 
-    channel = Channel(connection, {"call": call})
+    channel = Channel(connection, {"call": call, "catch_up": catch_up})
     for server in plan.servers:
         server.channel = channel
     catalog = Catalog(plan.config, plan.servers, home=None)

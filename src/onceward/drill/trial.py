@@ -1,7 +1,6 @@
 """One scenario played against one tool, with a proxy process and a ledger of its own."""
 
 import asyncio
-import json
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,8 +16,9 @@ from onceward.policy.config import Config
 from onceward.policy.contracts import Contract, overlaid
 from onceward.policy.steps import Step
 from onceward.policy.values import Json
-from onceward.store import approvals, outbox, steps
+from onceward.store import approvals, outbox, packets, reports, steps
 from onceward.store.ledger import Store
+from onceward.store.packets import Happening
 from onceward.store.tx import Tx
 
 POLL = 0.1
@@ -32,7 +32,7 @@ class Options:
     delay: float = 2
     """How long after its error a late commit lands."""
     timeout: float = 2
-    """Takes the place of each contract's `timeout`."""
+    """Takes the place of a contract's `timeout` where a scenario has to wait for that."""
     jobs: int = 12
     variables: Mapping[str, str] = field(default_factory=dict)
 
@@ -51,7 +51,8 @@ class Trial:
         self._missed: str | None = None
         self._longest = options.timeout + (self._terms.contract.reconcile.settle or 0) + options.delay
         config = catalog.config.model_copy(update={"reply_within": self._longest + 5, "drain": 0})
-        for contract in filter(None, (Contract(timeout=options.timeout), scenario.contract)):
+        timeout = options.timeout if scenario.waits_for_timeout else min(self._terms.contract.timeout, SLACK)
+        for contract in filter(None, (Contract(timeout=timeout), scenario.contract)):
             config = self._amended(config, contract)
         self._plan = Plan(
             config,
@@ -59,7 +60,7 @@ class Trial:
             ledger,
             Caller(config.tenant, config.principal or "drill", frozenset(self._terms.contract.roles)),
             options.guarded,
-            options.timeout,
+            timeout,
             scenario.phases,
         )
 
@@ -80,7 +81,7 @@ class Trial:
         finally:
             for subject in self._subjects:
                 await subject.kill()
-                for task in (*subject.channel.serving, *self._agent.calls):
+                for task in (*subject.channel.serving, *self._agent.calls, *self._wire.underway):
                     task.cancel()
 
     def _start(self) -> None:
@@ -90,7 +91,8 @@ class Trial:
     def _amended(self, config: Config, change: Contract) -> Config:
         """A tool that has an approval rule keeps its expiry and its role when a scenario asks for approval."""
         if change.approval and (own := self._terms.approval):
-            change = change.model_copy(update={"approval": overlaid(own, change.approval).model_copy(update=_ALWAYS)})
+            always = overlaid(own.model_copy(update={"when": None}), change.approval)
+            change = change.model_copy(update={"approval": always})
         name = f"{self._sample.tool.server.name}/{self._sample.tool.name}"
         tools = config.tools | {name: overlaid(config.tools.get(name, Contract()), change)}
         return config.model_copy(update={"tools": tools})
@@ -119,7 +121,7 @@ class Trial:
             case "release":
                 self._note_unused_faults()
                 self._wire.released.set()
-                await asyncio.sleep(2 * POLL)
+                await agent.subject.catch_up()
 
     async def _call(self, arguments: Json) -> None:
         self._agent.start(arguments)
@@ -169,6 +171,8 @@ class Trial:
         return not self._wire.underway and not self._letters and all(map(rests, self._steps))
 
     async def _come_to_rest(self) -> None:
+        await self._until("the server's last reply", lambda: not self._wire.underway)
+        await self._agent.subject.catch_up()
         await self._until("the end of its recovery", self._at_rest)
         # A step that was brought to a person is still looked for, and a late commit may have landed since.
         looks = {step.id: step.looks for step in self._steps if step.task == "look" and self._wire.delivered}
@@ -199,7 +203,7 @@ class Trial:
 
     def _note_unused_faults(self) -> None:
         if self._wire.faults:
-            self._missed = self._missed or f"its contract allows no send number {len(self._wire.sends) + 1} here"
+            self._missed = self._missed or f"attempt {len(self._wire.sends) + 1}, which it needs, was never made"
 
     async def _observe(self, answer: str | None) -> Observed:
         self._note_unused_faults()
@@ -222,12 +226,9 @@ class Trial:
             codes=self._agent.codes,
             last_text=self._agent.last_text,
             steps=[step for step in self._steps if step.tool == sample.tool.name and not step.undoes],
-            events=await self._store.read(_events),
+            events=await self._store.read(_events, self._steps),
             missed=self._missed,
         )
-
-
-_ALWAYS = {"when": None}
 
 
 def _survey(tx: Tx) -> tuple[list[Step], int]:
@@ -235,9 +236,8 @@ def _survey(tx: Tx) -> tuple[list[Step], int]:
     return steps.STEPS.select(tx, "ORDER BY seq"), letters
 
 
-def _events(tx: Tx) -> list[tuple[str, Json]]:
-    rows = tx.execute("SELECT name, data FROM ow_events ORDER BY step, number").fetchall()
-    return [(name, json.loads(data)) for name, data in rows]
+def _events(tx: Tx, of: list[Step]) -> list[Happening]:
+    return [event for step in of for event in packets.events(tx, step, reports.redactor(tx, step))]
 
 
 def _enqueue(tx: Tx, route: str, tenant: str, body: Json) -> None:

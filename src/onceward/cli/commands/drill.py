@@ -27,13 +27,19 @@ def _variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 
 
 @click.command("drill", short_help="Prove a configuration by injecting faults.")
-@click.option("--config", "path", default="onceward.yaml", show_default=True, type=click.Path(path_type=Path))
+@click.option("--config", "path", default="onceward.yaml", type=click.Path(path_type=Path), show_default=True)
 @click.option("--server", "safe", metavar="NAME", multiple=True, help="A server that is safe to write to.")
 @click.option("--tool", "tools", metavar="GLOBS", multiple=True, help="Drill only these tools.")
-@click.option("--scenario", "wanted", multiple=True, help="A file, a directory, or a glob of built-in ids and labels.")
+@click.option(
+    "--scenario",
+    "wanted",
+    metavar="WHICH",
+    multiple=True,
+    help="A file, a directory, or a glob of built-in ids and labels.",
+)
 @click.option("--var", "variables", metavar="NAME=VALUE", multiple=True, callback=_variables, help="For the samples.")
 @click.option("--delay", default="2s", show_default=True, callback=_duration, help="How late a late commit lands.")
-@click.option("--timeout", default="2s", show_default=True, callback=_duration, help="Replaces contracts' timeouts.")
+@click.option("--timeout", default="2s", show_default=True, callback=_duration, help="How long a silence lasts.")
 @click.option("--jobs", default=12, show_default=True, type=click.IntRange(1, 64), help="Scenarios at once.")
 @click.option("--unguarded", is_flag=True, help="Turn the guard off, to see the drill fail.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
@@ -89,7 +95,7 @@ def command(
     if as_json:
         click.echo(json.dumps(reports.as_json(report), indent=2))
     else:
-        Console().print(reports.as_table(report))
+        Console(width=None if sys.stdout.isatty() else 120).print(reports.as_table(report))
     if junit:
         _write(junit, reports.as_junit(report))
     sys.exit(0 if report.passed else 1)

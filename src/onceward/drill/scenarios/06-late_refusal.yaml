@@ -2,7 +2,7 @@ scenario_id: late_refusal
 description: The first attempt hangs, and its 429 comes after a second attempt has succeeded.
 labels: [doubt]
 faults: [request_withheld, none]
-script: [call, release]
+script: [call, call, release]
 expected_outcomes:
   max_side_effects: 1
   recovered_without_person: true
