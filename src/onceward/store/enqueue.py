@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from onceward.store import outbox
-from onceward.store.tx import CHANNEL, WORK
+from onceward.store.tx import CHANNEL, WORK, StoreError
 
 
 def enqueue(
@@ -39,8 +39,10 @@ def enqueue(
     if isinstance(connection, sqlite3.Connection):
         # Checkpoints are left to the proxy, which keeps them from meeting a write.
         connection.execute("PRAGMA wal_autocheckpoint = 0")
+        connection.execute(sql, values)
+        if connection.execute("SELECT 1 FROM ow_meta WHERE name = 'moved' AND value != ''").fetchone():
+            raise StoreError("this ledger has been moved to Postgres, so no proxy would make the call")
     else:
+        connection.execute(sql.replace("?", "%s"), values)
         connection.execute(f"NOTIFY {CHANNEL}, '{WORK}'")
-        sql = sql.replace("?", "%s")
-    connection.execute(sql, values)
     return letter.id

@@ -12,6 +12,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import anyio
 
+from onceward.store.location import is_postgres
 from onceward.store.tx import Function, StoreError, Tx
 
 log = logging.getLogger(__name__)
@@ -150,7 +151,7 @@ def open_store(location: str, *, create: bool = True, clock: Callable[[], float]
 
     With `create=False`, one that is not there is an error. A `clock` stands in for the ledger's own.
     """
-    if location.startswith(("postgresql://", "postgres://")):
+    if is_postgres(location):
         if importlib.util.find_spec("psycopg") is None:
             raise StoreError("a ledger on Postgres needs the `postgres` extra: install onceward[postgres]")
         from onceward.store.postgres import PostgresStore

@@ -15,7 +15,7 @@ def is_current(tx: Tx, name: str) -> bool:
 
 def migrate(tx: Tx, spell: Callable[[str], str], name: str) -> None:
     """Bring the ledger up to date, whole or not at all. `spell` puts a script into a driver's own types."""
-    tx.execute("CREATE TABLE IF NOT EXISTS ow_meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
+    tx.execute(spell("CREATE TABLE IF NOT EXISTS ow_meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)"))
     for path in MIGRATIONS[_format(tx, name) :]:
         script = spell(re.sub(r"--.*", "", path.read_text(encoding="utf-8")))
         for statement in filter(str.strip, script.split(";")):

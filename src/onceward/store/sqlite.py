@@ -46,6 +46,7 @@ class SqliteStore(Store):
         self._own_lock: Lock | None = None
         self._threads: list[aiosqlite.Connection] = []
         self._durable = True
+        self._opened: list[int] = []
 
     async def open(self) -> None:
         with self._translated("open"):
@@ -63,6 +64,7 @@ class SqliteStore(Store):
             for _ in ("writer", "reader"):
                 self._threads.append(await aiosqlite.connect(self.path, **_OPTIONS))
             await self._hop(0, self._prepare)
+        self._opened = self._files()
         if not self._moving:
             await self.read(schema.refuse_if_moved, str(self.path))
 
@@ -86,7 +88,9 @@ class SqliteStore(Store):
     async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
         def run(connection: _Connection) -> tuple[Tx, list[Any]]:
             with self._translated("write"), self._locked():
-                # Fails if the ledger was removed, where SQLite would go on writing to a file that has no name.
+                # SQLite would go on writing to a file that has no name, and that no later process can find.
+                if self._files() != self._opened:
+                    raise StoreError(f"cannot write the ledger {self.path}: it has been removed or replaced")
                 if self._wal.stat().st_size > WAL_LIMIT:
                     self._checkpoint(connection)
                 if durable != self._durable:
@@ -111,6 +115,7 @@ class SqliteStore(Store):
         if self._own_lock:
             self._own_lock.close()
             self._own_lock.path.unlink(missing_ok=True)
+        self._write_lock = self._own_lock = None
 
     async def _hop(self, thread: int, function: Callable[[_Connection], T]) -> T:
         """Run a whole function on a connection's thread. A hop for each statement would halve the throughput."""
@@ -119,6 +124,12 @@ class SqliteStore(Store):
         connection = cast("Any", self._threads[thread])
         result: T = await connection._execute(function, connection._conn)
         return result
+
+    def _files(self) -> list[int]:
+        try:
+            return [path.stat().st_ino for path in (self.path, self._wal)]
+        except FileNotFoundError:
+            return []
 
     def _transaction(self, connection: _Connection, begin: str, work: Callable[[Tx], T]) -> T:
         connection.execute(begin)

@@ -51,7 +51,7 @@ class Address:
         try:
             yield
         except psycopg.Error as error:
-            if verb != "open" and not is_trouble(error):
+            if verb in ("read", "write") and not is_trouble(error):
                 raise
             # The lines after the first quote statements, and so callers' arguments.
             cause = error.diag.message_primary or str(error).partition("\n")[0]

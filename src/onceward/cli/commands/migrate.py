@@ -1,0 +1,41 @@
+import asyncio
+
+import click
+
+from onceward.policy import wording
+from onceward.policy.values import InputError, shown
+from onceward.store.ledger import open_store
+from onceward.store.location import default_store, is_postgres
+
+
+@click.command("migrate", short_help="Move a ledger from SQLite to Postgres.")
+@click.argument("url")
+@click.option("--store", help="The SQLite ledger. By default, the file in your state directory.")
+def command(url: str, store: str | None) -> None:
+    """Move a SQLite ledger, whole, into the empty Postgres ledger at URL.
+
+    Stop its proxies first. The file is kept, and proxies refuse it from then on.
+    """
+    if not is_postgres(url) or "://" in (store or ""):
+        raise InputError("a ledger moves from a SQLite path, given with --store, to a postgresql:// URL")
+    asyncio.run(_move(store or default_store(), url))
+
+
+async def _move(path: str, url: str) -> None:
+    target = open_store(url)  # First, since it says so if the extra is missing.
+
+    from onceward.store.postgres import PostgresStore
+    from onceward.store.postgres.transfer import transfer
+    from onceward.store.sqlite import SqliteStore
+
+    assert isinstance(target, PostgresStore)
+    async with SqliteStore(path, create=False, moving=True) as source, target:
+        counts = await transfer(source, target)
+        query = "SELECT DISTINCT namespace FROM ow_steps WHERE namespace != server ORDER BY 1"
+        namespaces = await source.read(lambda tx: tx.execute(query).fetchall())
+    steps, rows = wording.counted(counts["ow_steps"], "step"), wording.counted(sum(counts.values()), "row")
+    click.echo(f"Moved {steps} to {target.address.name}: {rows} in {len(counts)} tables, counted on both sides.")
+    if namespaces:
+        click.echo("A proxy knows these steps only if its configuration names their namespace:")
+        for (namespace,) in namespaces:
+            click.echo(f"  namespace: {shown(namespace)}")

@@ -1,0 +1,205 @@
+"""What is particular to a ledger on Postgres."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from onceward.store import work
+from onceward.store.ledger import open_store
+from onceward.store.postgres import news, pipeline
+from onceward.store.tx import StoreError
+from support.notes import ask, bump, count, put
+from support.postgres import PASSWORD, Postgres
+from support.wire import PATIENCE, Program, until
+
+pytestmark = pytest.mark.drivers("postgres")
+
+STALL = """
+import asyncio, signal, sys
+from onceward.store.ledger import open_store
+def stall(tx):
+    tx.execute("UPDATE notes SET amount = 100").rowcount
+    if sys.argv[2] == "reading":
+        # More than the sockets hold, so that the server is left in mid-answer.
+        tx.execute.__self__.connection.pgconn.send_query(b"SELECT repeat('x', 1000000) FROM generate_series(1, 50)")
+    print("holding", flush=True)
+    signal.raise_signal(signal.SIGSTOP)
+async def main():
+    async with open_store(sys.argv[1]) as store:
+        await asyncio.gather(store.write(stall), return_exceptions=True)
+asyncio.run(main())
+"""
+OURS = "FROM pg_stat_activity WHERE application_name = 'onceward'"
+
+
+@pytest.fixture
+def ledger(postgres, driver):
+    return postgres.ledger(lease=3)
+
+
+@pytest.fixture
+def round_trips(monkeypatch):
+    """The statements of each message that is sent to write."""
+    sent, send = [], pipeline.Pipeline.send
+
+    def counted(self):
+        if self.connection.info.backend_pid in writers:
+            sent.append(len(self._waiting))
+        send(self)
+
+    async def watch(store):
+        writers.add((await store.write(ask, "SELECT pg_backend_pid()"))[0][0])
+        sent.clear()
+        return sent
+
+    writers = set()
+    monkeypatch.setattr(pipeline.Pipeline, "send", counted)
+    return watch
+
+
+async def test_a_batch_of_guarded_writes_takes_a_few_round_trips(world, round_trips):
+    agent = await world.open({"rate_limit": {"per_minute": 1000}})
+    await agent.create()
+    commits = []
+    agent.proxy.store.listeners.append(commits.append)
+    sent = await round_trips(agent.proxy.store)
+    answers = await asyncio.gather(*[agent.create({"title": str(n)}, key=f"k{n}") for n in range(32)])
+    assert {answer.code for answer in answers} == {"ok"} and len(await world.effects(33)) == 33
+    assert len(sent) <= 7 * len(commits) and max(sent) > 5 * 32
+
+
+async def test_commits_are_synced_whatever_the_servers_default(store, postgres):
+    setting = "SELECT current_setting('synchronous_commit')"
+    assert postgres.sql(setting) == await store.write_unsynced(ask, setting) == [("off",)]
+    assert await store.write(ask, setting) == [("on",)]
+
+
+async def test_a_crash_of_the_server_loses_no_commit_and_a_server_that_never_syncs_is_refused(postgres):
+    with Postgres() as server:
+        async with open_store(server.url) as store:
+            await store.write(ask, "CREATE TABLE notes (name TEXT, amount BIGINT)")
+            for n in range(20):
+                await store.write(put, str(n))
+            server.crash()
+            with pytest.raises(StoreError, match="cannot write the ledger postgresql://"):
+                await store.write(put, "lost")
+            server.start()
+            assert await store.read(ask, "SELECT COUNT(*) FROM notes") == [(20,)]
+        server.crash()
+        server.start(fsync="off")
+        with pytest.raises(StoreError, match="fsync = off"):
+            await open_store(server.url).__aenter__()
+
+
+@pytest.mark.parametrize("how", ["idle", "reading"])
+async def test_a_process_that_is_frozen_in_a_transaction_does_not_hold_up_the_others(store, ledger, how):
+    async with Program([sys.executable, "-c", STALL, ledger, how]) as frozen:
+        assert await frozen.process.stdout.readline() == b"holding\n"
+        try:
+            assert await store.write(bump) == 1
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
+        await frozen.process.wait()
+    assert await store.read(count) == 1
+
+
+async def test_a_frozen_process_loses_its_lease_and_enlists_again_when_it_wakes(store, enlisted):
+    program, name = await enlisted()
+    program.process.send_signal(signal.SIGSTOP)
+    try:
+        assert await until(lambda: store.read(store.dead)) == [name]
+        await store.write(work.reap, store.dead)
+        assert await store.read(ask, "SELECT id FROM ow_processes") == []
+    finally:
+        program.process.send_signal(signal.SIGCONT)
+    assert await until(lambda: store.read(ask, "SELECT id FROM ow_processes")) == [(name,)]
+    assert await store.read(store.dead) == []
+
+
+async def test_a_process_whose_connections_are_cut_carries_on(store, other, postgres):
+    await store.enlist()
+    postgres.sql(f"SELECT pg_terminate_backend(pid, 60000) {OURS}")
+    await asyncio.gather(store.write(put, "perhaps"), return_exceptions=True)  # It may share a renewal's fate.
+    assert (await store.write(bump), await store.read(count)) == (1, 1)
+    assert await other.read(other.dead) == []
+
+
+async def test_time_is_the_databases_however_wrong_this_machines_is(ledger, monkeypatch):
+    true = time.time
+    monkeypatch.setattr(time, "time", lambda: true() + 86400)
+    async with open_store(ledger) as store:
+        assert abs(store.clock() - true()) < 60 and abs(await store.write(lambda tx: tx.now) - true()) < 60
+
+
+async def test_a_commit_wakes_the_waiters_and_workers_of_other_processes(store, other, monkeypatch):
+    monkeypatch.setattr(news, "LONGEST_WAIT", 2 * PATIENCE)
+    woken = []
+    other.on_work.append(lambda: woken.append(True))
+    await asyncio.wait_for(other.changed(), PATIENCE)  # It has begun to listen.
+    await until(lambda: woken)
+    woken.clear()
+    await store.write(lambda tx: setattr(tx, "posted", True))
+    await asyncio.wait_for(other.changed(), PATIENCE)
+    await until(lambda: woken)
+
+
+async def test_a_function_that_swallows_an_error_does_not_seem_to_commit(store):
+    def careless(tx):
+        bump(tx)
+        try:
+            ask(tx, "SELECT 1 / 0")
+        except Exception:
+            return
+
+    with pytest.raises(StoreError):
+        await store.write(careless)
+    assert await store.write(bump) == 1
+
+
+async def test_prepared_statements_do_not_pile_up(store, monkeypatch):
+    monkeypatch.setattr(pipeline, "MAX_PREPARED", 20)
+    for n in range(50):
+        assert await store.read(ask, f"SELECT {n}") == [(n,)]
+    assert (await store.read(ask, "SELECT COUNT(*) FROM pg_prepared_statements"))[0][0] <= 20
+
+
+async def test_text_sorts_by_its_bytes_in_any_locale(store):
+    query = (
+        "SELECT DISTINCT collation_name FROM information_schema.columns WHERE table_name LIKE 'ow%' AND data_type = ?"
+    )
+    assert await store.read(ask, query, "text") == [("C",)]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ((PASSWORD, "hunter2"), "password authentication failed"),
+        ((PASSWORD, "hunter2%zz"), "percent-encode"),
+        ((PASSWORD, "x@hunter2"), "percent-encode"),
+        ((PASSWORD, "hunter2/hunter2"), "percent-encode"),
+        (("/postgres?", "/nowhere?"), 'database "nowhere" does not exist'),
+        (("?", "?sslmod=require&"), "is not of the form"),
+        (("search_path%3D", "search_path%3Dno"), "no schema of its search_path exists"),
+        (("lease%3D3", "lease%3Dsoon"), "onceward.lease is soon"),
+        (("lease%3D3", "lease%3D3%20-cdefault_transaction_read_only%3Don"), "read-only"),
+    ],
+)
+async def test_a_bad_url_is_explained_without_its_password(ledger, change, cause):
+    with pytest.raises(StoreError, match=cause) as raised:
+        await open_store(ledger.replace(*change)).__aenter__()
+    assert "hunter2" not in str(raised.value) and PASSWORD not in str(raised.value)
+
+
+def test_psycopg_is_needed_only_for_postgres_and_is_asked_for_by_name(ledger, tmp_path):
+    def run(store):
+        script = "import sys; sys.modules['psycopg'] = None; from onceward.cli import main; main()"
+        return subprocess.run([sys.executable, "-c", script, "steps", "--store", store], capture_output=True, text=True)
+
+    assert (
+        run(ledger).stderr == "onceward: a ledger on Postgres needs the `postgres` extra: install onceward[postgres]\n"
+    )
+    assert run(tmp_path / "none.db").stderr.startswith("onceward: there is no ledger at")
