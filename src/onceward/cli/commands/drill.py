@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -79,6 +80,8 @@ def command(
     if junit:
         _write(junit, b"")  # Finds a bad path before the drill, and leaves no earlier report to be taken for this one.
     log_to_stderr()
+    # CI ends a job with SIGTERM, and the proxies and their ledgers must go as they do after Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     errors = Console(stderr=True, soft_wrap=True)
     columns = ("Drilling", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
