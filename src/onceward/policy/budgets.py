@@ -14,15 +14,15 @@ SLICES = 100
 class Window:
     """What was spent in a sliding period."""
 
-    __slots__ = ("period", "refilled", "slices", "total")
+    __slots__ = ("level", "period", "slices", "total")
 
-    def __init__(self, period: float, slices: Iterable[list[float]] = (), refilled: float = 0.0) -> None:
+    def __init__(self, period: float, slices: Iterable[list[float]] = (), level: float = 0.0) -> None:
         self.period = period
         self.slices = deque(slices)
         """`[time of the last entry, amount]`, oldest first."""
         self.total = sum(amount for _, amount in self.slices)
-        self.refilled = refilled
-        """When the burst allowance is whole again."""
+        self.level = level
+        """How much of the burst was used up after the last entry. It drains at the limit's rate."""
 
     def wait(self, now: float, amount: float, limit: float, burst: int | None = None) -> float:
         """Seconds until `amount` more fits; zero if it does now, infinite if it never will."""
@@ -30,7 +30,7 @@ class Window:
             self.total -= self.slices.popleft()[1]
         wait = 0.0
         if burst is not None and burst < limit:
-            wait = max(0.0, self.refilled - now - (burst - 1) * self.period / limit - 1e-6)
+            wait = max(0.0, (self._level(now, limit) + amount - burst - 1e-3) * self.period / limit)
         excess = self.total + amount - limit - 1e-9
         if excess <= 0:
             return wait
@@ -40,6 +40,7 @@ class Window:
         return math.inf
 
     def spend(self, now: float, amount: float, limit: float) -> None:
+        self.level = self._level(now, limit) + amount
         grain = self.period / SLICES
         if self.slices and self.slices[-1][0] // grain >= now // grain:
             last = self.slices[-1]
@@ -47,8 +48,10 @@ class Window:
         else:
             self.slices.append([now, amount])
         self.total += amount
-        if limit:
-            self.refilled = max(self.refilled, now) + amount * self.period / limit
+
+    def _level(self, now: float, limit: float) -> float:
+        since = max(0.0, now - self.slices[-1][0]) if self.slices else self.period
+        return max(0.0, self.level - since * limit / self.period)
 
 
 def backoff(retry: Retry, attempts: int, chance: float, retry_after: float | None = None) -> float:

@@ -26,7 +26,7 @@ class Windows:
     def flush(self) -> None:
         for name in self._spent:
             window = self._windows[name]
-            save(self._tx, name, [list(window.slices), window.refilled], window.period)
+            save(self._tx, name, [list(window.slices), window.level], window.period)
 
 
 def load(tx: Tx, name: str) -> list[Any] | None:

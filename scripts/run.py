@@ -1,0 +1,50 @@
+"""Run the demo, the tests or the linters from a clone, with nothing installed but Python 3.11 or later.
+
+    python3 scripts/run.py demo | test | lint | benchmark [ARGUMENTS...]
+
+It keeps an environment in .venv, and installs into it again whenever pyproject.toml has changed.
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+HOME = ROOT / ".venv"
+BIN = HOME / ("Scripts" if os.name == "nt" else "bin")
+JOBS = {
+    "demo": ("", [["onceward", "demo"]]),
+    "test": ("[test]", [["pytest", "-q", "-n", "auto"]]),
+    "lint": ("[test,lint]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
+    "benchmark": ("[test]", [["python", "benchmarks/run.py"]]),
+}
+
+
+def run(*words):
+    path = os.pathsep.join([str(BIN), os.environ.get("PATH", "")])
+    if status := subprocess.call([BIN / words[0], *words[1:]], cwd=ROOT, env=os.environ | {"PATH": path}):
+        sys.exit(status)
+
+
+def install(extras):
+    wanted, stamp = (ROOT / "pyproject.toml").read_bytes(), HOME / f"installed{extras}"
+    if stamp.exists() and stamp.read_bytes() == wanted:
+        return
+    print(f"Installing into {HOME} ...", file=sys.stderr)
+    if not any(BIN.glob("pip*")):
+        venv.create(HOME, with_pip=True)
+    run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extras}")
+    stamp.write_bytes(wanted)
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("Onceward needs Python 3.11 or later.")
+    if len(sys.argv) < 2 or sys.argv[1] not in JOBS:
+        sys.exit(__doc__)
+    extras, commands = JOBS[sys.argv[1]]
+    install(extras)
+    for command in commands:
+        run(*command, *sys.argv[2:])

@@ -1,0 +1,86 @@
+"""Properties of windows, backoff and fingerprints."""
+
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from onceward.policy.budgets import Window, backoff
+from onceward.policy.contracts import Retry
+from onceward.policy.values import encode, fingerprint, visible
+
+quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+gaps = st.lists(st.one_of(st.just(0.0), st.floats(0, 0.7), st.floats(0, 70)), max_size=120)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+def admitted(gaps, limit, burst=None, patient=False):
+    """The times at which calls got in. The window is stored and read back between calls."""
+    now, state, times = 1.8e9, ([], 0.0), []
+    for gap in gaps:
+        now += gap
+        window = Window(60, *json.loads(encode(state)))
+        while patient and (wait := window.wait(now, 1, limit, burst)):
+            now += wait + 1e-6
+        if not window.wait(now, 1, limit, burst):
+            window.spend(now, 1, limit)
+            times.append(now)
+        state = (list(window.slices), window.level)
+    return times
+
+
+@quick
+@given(gaps, st.integers(1, 12), st.none() | st.integers(1, 12), st.booleans())
+def test_no_sliding_period_ever_exceeds_its_limit(gaps, limit, burst, patient):
+    times = admitted(gaps, limit, burst, patient)
+    assert all(later - earlier > 60 for earlier, later in zip(times, times[limit:], strict=False))
+    assert not patient or len(times) == len(gaps), "retry_after was too short"
+
+
+@quick
+@given(st.integers(1, 50), st.none() | st.integers(1, 50))
+def test_a_limit_comes_all_at_once_unless_the_burst_is_lower(limit, burst):
+    assert len(admitted([0.0] * 60, limit, burst)) == min(limit, burst or limit)
+
+
+def test_a_window_stays_small_however_high_its_limit():
+    window = Window(60)
+    for call in range(20_000):
+        assert window.wait(call / 100, 1, 10**6) == 0
+        window.spend(call / 100, 1, 10**6)
+    assert len(window.slices) <= 102
+
+
+@quick
+@given(st.integers(1, 2000), st.floats(0, 1), st.floats(0, 100))
+def test_backoff_grows_to_its_cap_and_is_never_less_than_the_downstream_asked(attempts, chance, asked):
+    full = min(0.25 * 2 ** min(attempts - 1, 20), 30)
+    assert full / 2 - 1e-9 <= backoff(Retry(), attempts, chance, asked) - asked <= full + 1e-9
+
+
+@quick
+@given(values, values)
+def test_fingerprints_agree_exactly_when_json_values_do(first, second):
+    def exact(value):
+        if isinstance(value, dict | list):
+            return {k: exact(v) for k, v in value.items()} if isinstance(value, dict) else [*map(exact, value)]
+        return (isinstance(value, bool), value)
+
+    assert (fingerprint(first) == fingerprint(second)) == (exact(first) == exact(second))
+    assert fingerprint({"a": first, "b": second}) == fingerprint({"b": second, "a": first})
+
+
+def test_the_fingerprint_is_part_of_the_ledgers_format():
+    assert fingerprint({"b": [1.0, "é\ud800"], "a": 2**70}) == "bb93db5b219da7eb994ed1284d450f05"
+    assert fingerprint(1) == fingerprint(1.0) != fingerprint(True)
+    assert fingerprint(2**53) != fingerprint(2**53 + 1)
+
+
+@quick
+@given(st.text(st.characters()))
+def test_visible_text_has_nothing_that_a_terminal_acts_on(text):
+    assert visible(text).isprintable()
