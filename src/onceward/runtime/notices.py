@@ -21,15 +21,14 @@ _NEXT = {
 
 
 def refusal(it: Refusal) -> str:
-    advice = f"You may call again in {_wait(it.retry_after)}." if it.retry_after else _NEXT[it.code]
-    return f"Not run: {_clause(it.reason)}. This call had no effect. {advice}"
+    return f"Not run: {_clause(it.reason)}. This call had no effect. {_advice(it)}"
 
 
 def not_done(it: Refusal) -> str:
     """A built-in tool's refusal, which says nothing about the effect of the step that it names."""
     if it.code == "outcome_unknown":
         return f"Not recorded: {it.reason}. Check again in {_wait(it.retry_after or 0)}, and report what you find then."
-    return f"Not done: {_clause(it.reason)}. {_NEXT.get(it.code, 'Try again later.')}"
+    return f"Not done: {_clause(it.reason)}. {_advice(it)}"
 
 
 def maybe_accepted(it: Refusal) -> str:
@@ -46,16 +45,16 @@ def about(report: Report, *, repeat: bool, where: str, harmless: bool = False, d
     """`repeat`: the call joined an earlier one. `where` a person can look. `harmless`: the tool may be repeated."""
     step = report.step
     lead = f"Not run again: this repeats step {step.id}, which" if repeat else f"Step {step.id}"
+    # A write that its fields identify cannot be repeated under any key.
+    then = _NEW_KEY if repeat and not step.identity else "Go on."
     match step.code:
         case "ok":
             result = "Its result is above." if report.reply else "Its result cannot be read now."
-            return f"{lead} took effect. {result} {_NEW_KEY if repeat else 'Go on.'}"
+            return f"{lead} took effect. {result} {then}"
         case "reconciled":
             how = "a lookup found it" if step.reason == "reconciled" else f"as {_decider(step)} reported"
             shown_above = " What was found is above." if report.attached else ""
-            return (
-                f"{lead} took effect ({how}), but its reply was lost.{shown_above} {_NEW_KEY if repeat else 'Go on.'}"
-            )
+            return f"{lead} took effect ({how}), but its reply was lost.{shown_above} {then}"
         case "approval_pending":
             return _pending(report, lead, where, declined)
         case "in_progress":
@@ -129,6 +128,12 @@ def run_begun(redelivered: bool, stopped: str | None, by_argument: bool) -> str:
 BRANCHES_RESERVED = "Give each subagent only its own handle, to pass as onceward_run and then to onceward_finish."
 
 
+def _advice(it: Refusal) -> str:
+    if it.retry_after:
+        return f"You may call again in {_wait(it.retry_after)}."
+    return "Delegate less, or do the work yourself." if it.reason.startswith("fanout.") else _NEXT[it.code]
+
+
 def _pending(report: Report, lead: str, where: str, declined: bool) -> str:
     step = report.step
     who = f"someone with the role {step.role}" if step.role else "a person"
@@ -153,8 +158,9 @@ def _underway(step: Step) -> str:
 
 
 def _after_doubt(step: Step, where: str, harmless: bool) -> str:
-    if harmless:
-        return "Repeating this tool is harmless, so you may call it again."
+    if harmless and not step.identity:
+        fresh = " with a new idempotency_key" if step.caller_key else ""
+        return f"Repeating this tool is harmless, so you may call it again{fresh}."
     if step.task and not step.escalated:
         return "It is being looked up. Do not send it again, even reworded; call onceward_status."
     if step.recovery == "agent" and step.reason == "unknown" and not step.closed:
