@@ -52,7 +52,7 @@ async def test_a_moved_ledger_has_every_row_and_carries_on_where_it_was(world, t
     assert (await agent.create(A)).step["id"] == doubted.step["id"]
     await world.decide(pending)
     await world.step(pending, state="confirmed")
-    assert (await agent.create({"title": "new"})).code == "ok"
+    assert (await agent.call("open_task", A)).code == "ok"
     await world.effects(4)
 
     with pytest.raises(StoreError, match="has been moved to postgresql://"):

@@ -10,7 +10,7 @@ import pytest
 
 from onceward.store import work
 from onceward.store.ledger import open_store
-from onceward.store.postgres import news, pipeline
+from onceward.store.postgres import news, pipeline, session
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, put
 from support.postgres import PASSWORD, Postgres
@@ -128,6 +128,14 @@ async def test_a_process_whose_connections_are_cut_carries_on(store, other, post
     assert await other.read(other.dead) == []
 
 
+async def test_a_write_that_the_server_does_not_answer_is_given_up(store, monkeypatch):
+    monkeypatch.setattr(session.Session, "patience", 0.2)
+    with pytest.raises(StoreError, match="cannot write"):
+        await store.write(ask, "SELECT pg_sleep(3)")
+    monkeypatch.undo()
+    assert await store.write(bump) == 1
+
+
 async def test_time_is_the_databases_however_wrong_this_machines_is(ledger, monkeypatch):
     true = time.time
     monkeypatch.setattr(time, "time", lambda: true() + 86400)
@@ -168,9 +176,7 @@ async def test_prepared_statements_do_not_pile_up(store, monkeypatch):
 
 
 async def test_text_sorts_by_its_bytes_in_any_locale(store):
-    query = (
-        "SELECT DISTINCT collation_name FROM information_schema.columns WHERE table_name LIKE 'ow%' AND data_type = ?"
-    )
+    query = "SELECT DISTINCT collation_name FROM information_schema.columns WHERE table_name LIKE 'ow\\_%' AND table_schema = current_schema() AND data_type = ?"
     assert await store.read(ask, query, "text") == [("C",)]
 
 

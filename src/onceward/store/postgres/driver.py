@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from onceward.store import schema
 from onceward.store.ledger import Store
 from onceward.store.postgres.address import Address
-from onceward.store.postgres.news import News, announce
+from onceward.store.postgres.news import News, announced
 from onceward.store.postgres.pipeline import Pipeline
 from onceward.store.postgres.rehearsal import Misled, Rehearsals
 from onceward.store.postgres.session import ADVISORY_LOCKS, NOW, Session, presence_key
@@ -65,24 +65,17 @@ class PostgresStore(Store):
         await self._listen().wait()
 
     async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
-        def attempt(*, rehearsed: bool) -> tuple[Tx, list[Any]]:
-            def work(pipeline: Pipeline, now: float) -> tuple[Tx, list[Any]]:
-                if rehearsed:
-                    tx, results = self._rehearsals.run(pipeline, lambda script: self._tx(script, now), functions)
-                else:
-                    tx, results = self._tx(pipeline, now).run(functions)
-                announce(pipeline, tx)
-                return tx, results
+        def give_up() -> None:
+            nonlocal timer
+            self.writing.cut()
+            timer = loop.call_later(self.writing.patience, give_up)
 
-            return self.writing.transaction(work, durable=durable)
-
-        def run() -> tuple[Tx, list[Any]]:
-            if self._rehearsals.suit(functions):
-                with suppress(Misled):
-                    return attempt(rehearsed=True)
-            return attempt(rehearsed=False)
-
-        return await self._on(self.writing, "write", run)
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(self.writing.patience, give_up)
+        try:
+            return await self._on(self.writing, "write", lambda: self._run(functions, durable))
+        finally:
+            timer.cancel()
 
     async def _read(self, work: Callable[[Tx], T]) -> T:
         return await self._on(self._reading, "read", lambda: self._transaction(self._reading, work))
@@ -97,7 +90,10 @@ class PostgresStore(Store):
             self._news.close()
         threads, self._threads = self._threads, {}
         for session, thread in threads.items():
-            await asyncio.wrap_future(thread.submit(session.close))
+            closing = asyncio.wrap_future(thread.submit(session.close))
+            # A read whose caller has left may still be running.
+            while not (await asyncio.wait([closing], timeout=1))[0]:
+                session.cut()
             thread.shutdown()
 
     async def _on(self, session: Session, verb: str, function: Callable[[], T]) -> T:
@@ -105,6 +101,20 @@ class PostgresStore(Store):
             raise StoreError(f"the ledger {self.address.name} is closed")
         with self.address.translated(verb):
             return await asyncio.get_running_loop().run_in_executor(self._threads[session], function)
+
+    def _run(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
+        def rehearsed(pipeline: Pipeline, now: float) -> tuple[Tx, list[Any]]:
+            tx, results = self._rehearsals.run(pipeline, lambda script: self._tx(script, now), functions)
+            return announced(pipeline, tx), results
+
+        def plain(pipeline: Pipeline, now: float) -> tuple[Tx, list[Any]]:
+            tx, results = self._tx(pipeline, now).run(functions)
+            return announced(pipeline, tx), results
+
+        if self._rehearsals.suit(functions):
+            with suppress(Misled):
+                return self.writing.transaction(rehearsed, durable=durable)
+        return self.writing.transaction(plain, durable=durable)
 
     def _transaction(self, session: Session, work: Callable[[Tx], T]) -> T:
         return session.transaction(lambda pipeline, now: work(self._tx(pipeline, now)))

@@ -16,9 +16,10 @@ SHORTEST_PAUSE = 0.02
 LONGEST_WAIT = 0.5
 
 
-def announce(pipeline: Pipeline, tx: Tx) -> None:
+def announced(pipeline: Pipeline, tx: Tx) -> Tx:
     if tx.changed or tx.posted:
         pipeline.execute("SELECT pg_notify(?, ?)", (CHANNEL, f"{tx.process} {WORK if tx.left_work else ''}"))
+    return tx
 
 
 class News:

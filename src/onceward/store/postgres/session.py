@@ -6,6 +6,7 @@ as if alone: there is no anomaly to reason about, no deadlock, and nothing to re
 
 import logging
 import math
+import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -62,6 +63,7 @@ class Session:
     def __init__(self, address: Address, *, writes: bool) -> None:
         self._address, self._writes = address, writes
         self._pipeline: Pipeline | None = None
+        self._socket: socket.socket | None = None
         self._schema = 0
         self._present = False
         self.lease = LEASE
@@ -74,6 +76,11 @@ class Session:
     def _stall(self) -> float:
         """How long a holder of the write lock may keep the server waiting. Others' leases must outlast that."""
         return self.lease / 3
+
+    @property
+    def patience(self) -> float:
+        """How long a write may take, waiting for the lock included."""
+        return LOCK_TIMEOUT + self.lease
 
     def transaction(self, work: Callable[[Pipeline, float], T], *, durable: bool = True) -> T:
         """`work` is given the database's time."""
@@ -95,10 +102,18 @@ class Session:
             raise
         return result
 
+    def cut(self) -> None:
+        """From any thread, fail whatever waits for the server: it may be frozen, or waiting for a lost standby."""
+        if line := self._socket:
+            with suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
     def close(self) -> None:
         if self._pipeline:
             self._pipeline.connection.close()
-        self._pipeline, self._present = None, False
+        if self._socket:
+            self._socket.close()
+        self._pipeline, self._socket, self._present = None, None, False
 
     def _rollback(self) -> None:
         try:
@@ -111,7 +126,7 @@ class Session:
         deadline = time.monotonic() + max(LOCK_TIMEOUT, 2 * self._stall)
         while True:
             rested = self._pipeline is not None
-            pipeline = self._pipeline = self._pipeline or self._connect()
+            pipeline = self._pipeline or self._connect()
             try:
                 return pipeline, self._lock(pipeline) if self._writes else self._snapshot(pipeline)
             except errors.LockNotAvailable:
@@ -156,7 +171,9 @@ class Session:
                 log.warning("ended the connection of a process that stalled while it was writing the ledger")
 
     def _connect(self) -> Pipeline:
-        pipeline = Pipeline(self._address.connect())
+        pipeline = self._pipeline = Pipeline(self._address.connect())
+        # A copy, since libpq may close its own at any time and the number be given to another file.
+        self._socket = socket.socket(fileno=socket.dup(pipeline.connection.fileno()))
         try:
             for name, value in self._settings(*pipeline.execute(_FACTS).fetchone()).items():
                 pipeline.execute("SELECT set_config(?, ?, false)", (name, str(value)))
@@ -165,7 +182,7 @@ class Session:
             )
             pipeline.send()
         except BaseException:
-            pipeline.connection.close()
+            self.close()
             raise
         return pipeline
 
