@@ -176,8 +176,9 @@ async def test_prepared_statements_do_not_pile_up(store, monkeypatch):
 
 
 async def test_text_sorts_by_its_bytes_in_any_locale(store):
-    query = "SELECT DISTINCT collation_name FROM information_schema.columns WHERE table_name LIKE 'ow\\_%' AND table_schema = current_schema() AND data_type = ?"
-    assert await store.read(ask, query, "text") == [("C",)]
+    query = "SELECT DISTINCT collation_name FROM information_schema.columns"
+    ours = "table_name LIKE 'ow%' AND table_schema = current_schema() AND data_type = 'text'"
+    assert await store.read(ask, f"{query} WHERE {ours}") == [("C",)]
 
 
 @pytest.mark.parametrize(

@@ -65,12 +65,14 @@ class PostgresStore(Store):
         await self._listen().wait()
 
     async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
         def give_up() -> None:
             nonlocal timer
             self.writing.cut()
             timer = loop.call_later(self.writing.patience, give_up)
 
-        loop = asyncio.get_running_loop()
         timer = loop.call_later(self.writing.patience, give_up)
         try:
             return await self._on(self.writing, "write", lambda: self._run(functions, durable))
