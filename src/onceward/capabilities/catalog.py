@@ -143,6 +143,10 @@ class Catalog:
         return self._by_server.get(server, {}).get(name) or self._by_server.get(other, {}).get(rest)
 
     def check(self) -> None:
+        for warning in self.warnings():
+            log.warning("%s", warning)
+
+    def warnings(self) -> Iterator[str]:
         """Report contracts that match no tool, and refuse one that looks like a slip for a real tool's name."""
         tools = [tool for named in self._by_server.values() for tool in named.values()]
         spellings = {
@@ -153,8 +157,8 @@ class Catalog:
         }
         for server in self.servers.values():
             presets.check_fit(server)
-        for warning in (warning for tool in tools for warning in tool.loosenings()):
-            log.warning("%s", warning)
+        for tool in tools:
+            yield from tool.loosenings()
         silent = [name for name, server in self.servers.items() if not server.info]
         for pattern in self.config.tools:
             if any(matches(pattern, tool.server.name, tool.name) for tool in tools):
@@ -164,7 +168,7 @@ class Catalog:
                 tool = spellings[near[0]]
                 meant = tool.name if len(self.servers) == 1 else f"{tool.server.name}/{tool.name}"
                 raise InputError(f"there is a contract for `{pattern}` but no such tool; did you mean `{meant}`?")
-            log.warning("the contract for `%s` matches no tool that is listed now", pattern)
+            yield f"the contract for `{pattern}` matches no tool that is listed now"
 
     def _notified(self, server: Downstream, method: str, params: Json) -> None:
         if method == TOOLS_CHANGED:

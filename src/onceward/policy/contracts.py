@@ -164,7 +164,8 @@ class _Handling(Model):
     """The part of a contract that may depend on a call's arguments."""
 
     mode: Literal["read", "write", "delegate", "deny"] | None = None
-    repeat: Literal["run", "replay", "ask"] | None = None
+    repeat: Literal["run", "run_if_seen", "replay", "ask"] | None = None
+    """`run_if_seen` suits a server that refuses an empty repeat: it runs once the caller knows the last outcome."""
     identity: Names = []
     send_key: SendKey | None = None
     external_id: ReplyExpression | None = None

@@ -30,8 +30,8 @@ def replace_each(text: str, pairs: list[list[str]]) -> str | None:
 # Each with the CEL types of its parameters.
 FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "json": (json.loads, ("STRING",)),
-    "digest": (fingerprint, ("DYN",)),
+    "digest": (fingerprint, ("STRING",)),
     "squash": (squash, ("STRING",)),
     "findAll": (find_all, ("STRING", "STRING")),
-    "replaceEach": (replace_each, ("STRING", "DYN")),
+    "replaceEach": (replace_each, ("STRING", "LIST")),
 }

@@ -116,11 +116,13 @@ def judge(lookup: Lookup, reading: Reading, call: Json, intent: Intent, before: 
     return Finding(kind, reading, matches, basis, _id(lookup, matches[0]) if len(matches) == 1 else None)
 
 
+def is_by_key(lookup: Lookup) -> bool:
+    return any("key" in expressions.names(source) for source in (lookup.matches, *expressions.holes(lookup.arguments)))
+
+
 def _could_find(lookup: Lookup, call: Json, intent: Intent) -> bool:
     """A search for a key that was never sent finds nothing, whatever happened."""
-    sources = (lookup.matches, *expressions.holes(lookup.arguments))
-    by_key = any("key" in expressions.names(source) for source in sources)
-    return not by_key or call["key"] in encode([intent.arguments, intent.params])
+    return not is_by_key(lookup) or call["key"] in encode([intent.arguments, intent.params])
 
 
 def _since(lookup: Lookup, matches: list[Any], marks: list[str]) -> list[Any]:

@@ -33,7 +33,7 @@ anchors:
       # Raised before the server connects.
       - when: >-
           is_error && text.matches(r"^Error executing tool \w+: (Recipient\(s\) not in allowlist"
-          + r"|capability_unavailable: SMTP is not configured|Account .* (was )?not found|Attachment (file not found|path)"
+          + r"|capability_unavailable: SMTP is not configured|Account .* was not found"
           + r"|at least one recipient is required|each recipient value must contain|Failed to fetch email with UID"
           + r"|(body|an attachment|attachments) exceeds? \d+ bytes|\w+ must not (be empty|contain control characters))")
         outcome: validation_failure

@@ -74,9 +74,10 @@ tools:
           before: true
           remember: >-
             {"was": digest(text),
-             "becomes": digest(replaceEach(text.replace("\r\n", "\n"),
-               args.edits.map(e, [e.oldText.replace("\r\n", "\n"), e.newText.replace("\r\n", "\n")])))}
-          matches: 'digest(text) == before.becomes ? [{"id": args.path}] : []'
+             "becomes": [replaceEach(text.replace("\r\n", "\n"),
+               args.edits.map(e, [e.oldText.replace("\r\n", "\n"), e.newText.replace("\r\n", "\n")]))
+             ].filter(edited, edited != null).map(edited, digest(edited))}
+          matches: 'digest(text) in before.becomes ? [{"id": args.path}] : []'
           unique: true
           inconclusive_when: digest(text) != before.was
     rollback: {strategy: manual_only, point_of_no_return: the file is replaced; the result's diff shows what it held}

@@ -123,8 +123,8 @@ tools:
 since:
   version: [2026, 10, 19]
   tools:
-    git_commit: {repeat: ask}
-    git_create_branch: {repeat: ask}
+    git_commit: {repeat: run_if_seen}
+    git_create_branch: {repeat: run_if_seen}
 
 marking: "adds an `Onceward-Key:` trailer to each commit message, which tells a commit from another with the same message"
 marked:

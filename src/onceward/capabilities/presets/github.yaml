@@ -95,7 +95,7 @@ tools:
   issue_write:
     cases:
       - {when: args.method == "create", <<: *issue}
-      - {when: args.method == "update", repeat: ask}
+      - {when: args.method == "update", repeat: run}
     rollback: {strategy: none, point_of_no_return: the earlier values are replaced}
     drill:
       variables:
@@ -158,7 +158,6 @@ tools:
     rollback: {strategy: none, point_of_no_return: the base branch has moved}
 
   create_branch:
-    repeat: ask
     outcomes: *outcomes
     recovery: agent
     rollback: {strategy: manual_only, point_of_no_return: someone fetches the branch}
@@ -185,4 +184,4 @@ marked:
   issue_write:
     cases:
       - {when: args.method == "create", <<: *marked_issue}
-      - {when: args.method == "update", repeat: ask}
+      - {when: args.method == "update", repeat: run}

@@ -1,0 +1,181 @@
+"""A client's server entries as ours, with each secret replaced by a variable."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onceward.capabilities.adoption import secrecy
+from onceward.capabilities.adoption.clients import ClientFile
+from onceward.policy.expressions import as_text
+from onceward.policy.values import InputError, Json
+
+_REFERENCE = r"\$\{(?P<kind>\w+:(?!-))?(?P<name>[^}:]*)(?::-(?P<default>[^}]*))?\}"
+_BARE_REFERENCE = r"|\$(?P<bare>[A-Za-z_]\w*)"
+_OUR_HEADERS = re.compile(r"accept|content-type|mcp-.*", re.IGNORECASE)
+
+
+@dataclass
+class Entries:
+    file: ClientFile
+    servers: dict[str, Json] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The client's names of servers, with the reason."""
+    taken: list[str] = field(default_factory=list)
+    """The client's names of the others."""
+    variables: dict[str, str | None] = field(default_factory=dict)
+    """What the client's entry for the proxy must set. It holds no secret."""
+    withheld: dict[str, str] = field(default_factory=dict, repr=False)
+    """The values that were replaced, for connecting now."""
+    env_files: list[str] = field(default_factory=list)
+
+    def add(self, name: str, entry: object) -> None:
+        if not isinstance(entry, dict):
+            self.left_out[name] = "it is not a server's settings"
+        elif entry.get("disabled") is True or entry.get("enabled") is False:
+            self.left_out[name] = "it is switched off"
+        elif re.search(r"onceward(\.exe)?\W+(wrap|serve)\b", f"{entry.get('command')} {entry.get('args')}"):
+            self.left_out[name] = "it runs Onceward already"
+        elif entry.get("headersHelper") or entry.get("type") in ("ws", "sdk"):
+            self.left_out[name] = "only its client can reach it"
+        else:
+            ours = _free(re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("_.-")[:40] or "server", self.servers)
+            try:
+                self.servers[ours] = _Converter(self, name, ours, entry).server()
+                self.taken.append(name)
+            except InputError as error:
+                self.left_out[name] = str(error)
+
+
+class _Converter:
+    def __init__(self, entries: Entries, name: str, ours: str, entry: Json) -> None:
+        self._entries, self._name, self._ours, self._entry = entries, name, ours, entry
+        self._client, self._project = entries.file.client, entries.file.project
+        pattern = _REFERENCE + (_BARE_REFERENCE if self._client.bare_variables else "")
+        self._reference = re.compile(pattern if self._client.expands else "(?!)")
+
+    def server(self) -> Json:
+        entry = self._entry
+        url = entry.get("httpUrl") or entry.get("url") or entry.get("serverUrl")
+        if not url and not entry.get("command"):
+            raise InputError("it has neither `command` nor `url`")
+        server = self._local() if entry.get("command") else self._remote(as_text(url))
+        server["deny"] = self._list("disabled_tools") + self._list("excludeTools") + self._list("disabledTools")
+        server = {name: value for name, value in server.items() if value}
+        for name in {"enabled_tools", "includeTools"} & entry.keys():
+            server["allow"] = self._list(name)
+        return server
+
+    def _local(self) -> Json:
+        entry = self._entry
+        command, *args = self._words()
+        env = {name: self._value(name, text, f"env.{name}") for name, text in self._mapping("env").items()}
+        env |= {name: self._passed_on(name) for name in self._list("env_vars") if name.isidentifier()}
+        options = [before if re.fullmatch(r"--?[\w-]+", before) else "" for before in ["", *args]]
+        self._entries.env_files += [as_text(entry["envFile"])] if entry.get("envFile") else []
+        folder = self._translated(as_text(entry.get("cwd") or "."))
+        return {
+            "command": self._translated(command),
+            "args": [self._value(options[at], text, f"args[{at}]") for at, text in enumerate(args)],
+            "cwd": folder if folder.startswith(("$", "~")) else str(self._project / folder),
+            "env": env,
+            # Only the client reads that file, and it hands what is in it to the proxy.
+            "inherit_env": bool(entry.get("envFile")),
+        }
+
+    def _words(self) -> list[str]:
+        command, args = as_text(self._entry["command"]).strip(), self._list("args")
+        # Some clients take a whole command line here. A path may have spaces too.
+        if args or os.path.exists(command) or re.match(r"[A-Za-z]:[\\/]", command):  # noqa: PTH110
+            return [command, *args]
+        try:
+            words = shlex.split(command, posix=os.name != "nt") or [command]
+        except ValueError:
+            raise InputError("its `command` has an unclosed quote") from None
+        return ["env", *words] if "=" in words[0] else words
+
+    def _remote(self, url: str) -> Json:
+        given = self._mapping("headers") | self._mapping("http_headers")
+        headers = {
+            name: self._value(name, text, f"headers.{name}")
+            for name, text in given.items()
+            if not _OUR_HEADERS.fullmatch(name)
+        }
+        headers |= {name: self._passed_on(variable) for name, variable in self._mapping("env_http_headers").items()}
+        if variable := self._entry.get("bearer_token_env_var"):
+            headers["Authorization"] = f"Bearer {self._passed_on(as_text(variable))}"
+        return {"url": self._value("url", url, "url"), "headers": headers}
+
+    def _value(self, name: str, text: str, where: str) -> str:
+        """The text as it goes into the draft."""
+        defaults = [found["default"] or "" for found in self._reference.finditer(text)]
+        # `docker run -e NAME` names a variable, and `--token-file` is followed by a value of its own.
+        is_name = not where.startswith(("env", "headers")) and re.fullmatch(r"--?[a-z][a-z-]*", text)
+        if is_name or all(secrecy.is_public(name, part) for part in (self._reference.sub("", text), *defaults)):
+            return self._translated(text)
+        own = where.startswith("env.") and secrecy.is_secret_name(name)
+        label = name.lstrip("-") or where.replace("args", "arg")
+        variable = _free(_variable(name if own else f"{self._ours}_{label}"), self._entries.variables)
+        self._entries.variables[variable] = f"<{where} of {self._name}>"
+        self._entries.withheld[variable] = self._reference.sub(self._present_value, text)
+        return f"${{{variable}}}"
+
+    def _translated(self, text: str) -> str:
+        """The client's variables become ours, and nothing else does."""
+        parts, at = [], 0
+        for found in self._reference.finditer(text):
+            parts += [text[at : found.start()].replace("${", "$${"), self._known(found) or self._variable(found)]
+            at = found.end()
+        return "".join(parts) + text[at:].replace("${", "$${")
+
+    def _known(self, found: re.Match[str]) -> str | None:
+        return {
+            "workspaceFolder": str(self._project),
+            "workspaceRoot": str(self._project),
+            "CLAUDE_PROJECT_DIR": str(self._project),
+            "workspaceFolderBasename": self._project.name,
+            "userHome": str(Path.home()),
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }.get("" if found["kind"] else found["name"])
+
+    def _variable(self, found: re.Match[str]) -> str:
+        name = found["name"] if found["name"] is not None else found["bare"]
+        if found["kind"] not in (None, "env:") or not (name.isascii() and name.isidentifier()):
+            name = _variable(name)
+        if found["default"] is None:
+            self._entries.variables[name] = found[0]
+            return f"${{{name}}}"
+        self._entries.variables.setdefault(name, f"${{{name}:-}}")
+        return f"${{{name}:-{found['default']}}}"
+
+    def _present_value(self, found: re.Match[str]) -> str:
+        return self._known(found) or os.environ.get(found["name"] or found[0][1:]) or found["default"] or ""
+
+    def _passed_on(self, variable: str) -> str:
+        self._entries.variables[variable] = None
+        return f"${{{variable}}}"
+
+    def _list(self, name: str) -> list[str]:
+        value = self._entry.get(name) or []
+        if not isinstance(value, list):
+            raise InputError(f"its `{name}` is not a list")
+        return [as_text(item) for item in value]
+
+    def _mapping(self, name: str) -> dict[str, str]:
+        value = self._entry.get(name) or {}
+        if not isinstance(value, dict):
+            raise InputError(f"its `{name}` does not map names to values")
+        return {key: as_text(item) for key, item in value.items() if item is not None}
+
+
+def _variable(words: str) -> str:
+    name = re.sub(r"[^A-Z0-9]+", "_", words.upper()).strip("_")
+    return name if name[:1].isalpha() else f"MCP_{name}"
+
+
+def _free(name: str, taken: dict[str, Json] | dict[str, str | None]) -> str:
+    return next(
+        it for number in range(1, len(taken) + 2) if (it := f"{name}_{number}" if number > 1 else name) not in taken
+    )

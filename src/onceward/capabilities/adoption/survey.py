@@ -1,0 +1,31 @@
+"""Connecting to servers for just long enough to learn their tools."""
+
+import asyncio
+from typing import NamedTuple
+
+from onceward.capabilities.audience import Audience
+from onceward.capabilities.catalog import Catalog, Listed
+from onceward.capabilities.fleet import Fleet
+from onceward.capabilities.supervisor import happens
+from onceward.policy.config import Config
+
+
+class Survey(NamedTuple):
+    catalog: Catalog
+    problems: dict[str, str]
+    """The servers that did not list their tools, with the reason."""
+
+    def tools(self, server: str) -> list[Listed]:
+        return [tool for tool in self.catalog if tool.server.name == server]
+
+
+async def survey(config: Config, timeout: float) -> Survey:
+    """No tool is called."""
+    async with Fleet(config.servers, {}, Audience()) as fleet:
+        await asyncio.gather(*[happens(server.listed, timeout) for server in fleet.servers])
+        problems = {
+            server.name: server.problem or f"{server.name} did not list its tools within {timeout:g} s"
+            for server in fleet.servers
+            if server.problem or not server.listed.is_set()
+        }
+        return Survey(Catalog(config, fleet.servers, home=None), problems)

@@ -1,0 +1,142 @@
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from onceward.policy.values import InputError, shown, visible
+
+if TYPE_CHECKING:
+    from onceward.capabilities.adoption.clients import ClientFile
+    from onceward.capabilities.adoption.entries import Entries
+    from onceward.capabilities.adoption.survey import Survey
+
+
+@click.command("init", short_help="Draft a configuration from a client's servers.")
+@click.argument("source", metavar="[FILE]", required=False, type=click.Path(path_type=Path))
+@click.option("--output", default="onceward.yaml", show_default=True, type=click.Path(path_type=Path))
+@click.option("--server", "names", metavar="NAME", multiple=True, help="Take only these servers.")
+@click.option("--connect/--no-connect", default=True, help="Start the servers, to see their tools.")
+@click.option(
+    "--timeout", default=60, show_default=True, type=click.IntRange(1, 3600), help="Seconds for a server to start."
+)
+@click.option("--schema", "only_schema", is_flag=True, help="Print the configuration's JSON Schema instead.")
+def command(
+    source: Path | None, output: Path, names: tuple[str, ...], connect: bool, timeout: int, only_schema: bool
+) -> None:
+    """Draft a configuration from the servers in a client's FILE, which is left as it is.
+
+    Without FILE, look where Claude Code, Claude Desktop, Cursor, VS Code, Codex and Gemini CLI keep theirs.
+    """
+    from onceward.capabilities.adoption import clients, draft, editor
+
+    schema = json.dumps(editor.schema(), indent=2)
+    if only_schema:
+        click.echo(schema)
+        return
+    if os.path.lexists(output):
+        raise InputError(f"{output} exists already; move it, or give another --output")
+    entries = _entries(clients.read(source) if source else _discover(), names)
+    found = _connect(entries, timeout) if connect else None
+    try:
+        with output.open("x", encoding="utf-8") as file:
+            file.write(draft.text(entries.servers, found, output.resolve().parent))
+        if not os.path.lexists(beside := output.with_name(draft.SCHEMA_FILE)):
+            beside.write_text(schema + "\n")
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or output}: {error.strerror}") from None
+    _explain(entries, output)
+
+
+def _discover() -> "ClientFile":
+    from onceward.capabilities.adoption import clients
+
+    files = []
+    for path in clients.usual_places():
+        try:
+            files += [file] if (file := clients.read(path)).servers else []
+        except InputError as error:
+            click.echo(visible(f"Passing over {error}"), err=True)
+    if not files:
+        raise InputError("found no client configuration that lists a server; name one: onceward init FILE")
+    if len(files) == 1:
+        return files[0]
+    choices = [f"{number}. {file.path} ({', '.join(file.servers)})" for number, file in enumerate(files, 1)]
+    if not sys.stdin.isatty():
+        raise InputError("\n".join(["several clients list servers; name one's file: onceward init FILE", *choices]))
+    click.echo("\n".join(map(visible, choices)))
+    chosen: int = click.prompt("Which", type=click.IntRange(1, len(files)), default=1)
+    return files[chosen - 1]
+
+
+def _entries(file: "ClientFile", names: tuple[str, ...]) -> "Entries":
+    from onceward.capabilities.adoption.entries import Entries
+
+    if unknown := [name for name in names if name not in file.servers]:
+        raise InputError(f"{file.path} has no server `{unknown[0]}`; it has: {', '.join(file.servers) or 'none'}")
+    entries = Entries(file)
+    for name in dict.fromkeys(names or file.servers):
+        entries.add(name, file.servers[name])
+    left_out = [f"  {name}: left out, since {reason}" for name, reason in entries.left_out.items()]
+    if not entries.servers:
+        raise InputError("\n".join([f"{file.path} lists no server to guard", *left_out]))
+    click.echo("\n".join(map(visible, [f"Read {file.path} ({file.client.title}).", *left_out])))
+    return entries
+
+
+def _connect(entries: "Entries", timeout: float) -> "Survey":
+    import asyncio
+
+    from onceward.capabilities.adoption.survey import survey
+    from onceward.policy import config_text
+    from onceward.policy.config import Config
+    from onceward.policy.servers import ServerConfig
+
+    servers: dict[str, ServerConfig] = {}
+    environ = {**os.environ, **entries.withheld}
+    for name, server in entries.servers.items():
+        try:
+            servers |= config_text.parse(shown({"servers": {name: server}}), Config, "", environ).servers
+        except InputError as error:
+            click.echo(visible(f"  {name}: not started: {str(error).partition(': ')[2]}"))
+    if servers:
+        click.echo(f"Starting {', '.join(servers)}, to list the tools. None is called.")
+    found = asyncio.run(survey(Config(servers=servers), timeout))
+    for name in servers:
+        tools = found.tools(name)
+        writes = sum(tool.terms.mode != "read" for tool in tools)
+        preset = next((f"preset {tool.preset.name}" for tool in tools if tool.preset), "no preset")
+        summary = f"{name}: {len(tools) - writes} to read, {writes} to write; {preset}"
+        click.echo(visible(f"  {found.problems.get(name, summary)}"))
+    return found
+
+
+def _explain(entries: "Entries", output: Path) -> None:
+    from onceward.capabilities.adoption import clients
+
+    # Clients start their servers without the shell's PATH.
+    program = shutil.which("onceward", path=Path(sys.executable).parent)
+    start = [
+        *([program] if program else [sys.executable, "-m", "onceward"]),
+        "serve",
+        "--config",
+        str(output.resolve()),
+    ]
+    click.echo(visible(f"Wrote {output}."))
+    click.echo("\n" + visible(f"In {entries.file.path}, put this in place of {', '.join(entries.taken)}:") + "\n")
+    click.echo(clients.snippet(entries.file.client, start, entries.variables, entries.env_files) + "\n")
+    if entries.withheld:
+        click.echo("No secret was copied: move each value in <...> over from the entry that it names.")
+    for other in sorted(set(entries.env_files) - set(entries.env_files[:1])):
+        click.echo(visible(f"An entry takes one envFile: add what is in {other} to it."))
+    if len(entries.servers) > 1:
+        click.echo("Each tool's name now begins with its server's; mend any rule in the client that names a tool.")
+    if unset := [
+        name for name, value in entries.variables.items() if name not in os.environ and ":-" not in str(value)
+    ]:
+        click.echo(visible(f"Export {', '.join(unset)} in this shell for the next steps."))
+    option = "" if output == Path("onceward.yaml") else f" --config {output}"
+    click.echo(visible(f"Next: onceward check{option}, then onceward drill{option} --server NAME"))
