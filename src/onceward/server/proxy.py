@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import getpass
 import logging
 import os
 import signal
@@ -25,6 +24,7 @@ from onceward.server import stdio
 from onceward.server.readiness import Readiness
 from onceward.store.ledger import Store, open_store
 from onceward.store.location import default_store
+from onceward.store.user import os_user
 
 if TYPE_CHECKING:
     from mcp.client import Transport
@@ -69,7 +69,7 @@ class Proxy:
         self._front: Front | None = None
         self._stop = asyncio.Event()
         self._leave = asyncio.Event()
-        self.caller = Caller(self.config.tenant, self.config.principal or _os_user())
+        self.caller = Caller(self.config.tenant, self.config.principal or os_user())
         """Whoever calls without a credential."""
         if not self.config.servers and not self._in_process:
             raise InputError("there is no server to stand in front of; add one under `servers`")
@@ -165,10 +165,3 @@ class Proxy:
             import uvloop
 
             uvloop.run(main())
-
-
-def _os_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under a number that has no name.
-        return "user"
