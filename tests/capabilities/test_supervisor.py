@@ -11,7 +11,8 @@ from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS
 from onceward.capabilities import listing, rounds
 from onceward.capabilities.audience import Audience
 from onceward.capabilities.downstream import TOOLS_CHANGED
-from onceward.capabilities.fleet import Fleet, target
+from onceward.capabilities.fleet import Fleet
+from onceward.capabilities.members import target
 from onceward.capabilities.process import ALLOWED
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered, NeverSent, Silent

@@ -7,7 +7,7 @@ import pytest
 
 from onceward.policy.callers import Caller
 from onceward.policy.config import Config
-from onceward.server.http import app
+from onceward.server.hosting.gate import Gate
 from onceward.server.proxy import Proxy
 from support.puppet import Puppet
 from support.wire import HttpClient, Program, RpcError, SseClient, events, until
@@ -25,11 +25,10 @@ def puppet(tmp_path):
 async def url(tmp_path, puppet, monkeypatch):
     """A proxy on HTTP whose callers say who they are in a header."""
 
-    async def identify(request):
+    async def enter(self, request, task):
         return Caller("acme", request.headers.get("who", "alice"))
 
-    build = app.build
-    monkeypatch.setattr(app, "build", lambda sessions, _, *more: build(sessions, identify, *more))
+    monkeypatch.setattr(Gate, "enter", enter)
     async with Proxy(Config(servers={"puppet": puppet.config}), store=tmp_path / "ledger.db") as proxy:
         listening = asyncio.Queue()
         serving = asyncio.create_task(proxy.serve_http("127.0.0.1", 0, listening.put_nowait))
@@ -172,7 +171,8 @@ async def test_on_sigterm_a_write_in_flight_is_still_answered(serve, puppet):
             puppet.open_gate("go")
             assert (await writing).code == "ok"
             assert await proxy.process.wait() == 0
-        assert proxy.log.splitlines() == [f"onceward: serving MCP at {url}"]
+        serving, console = proxy.log.splitlines()
+        assert serving == f"onceward: serving MCP at {url}" and "/console/login?code=" in console
 
 
 def test_an_address_beyond_loopback_is_refused(serve, puppet):

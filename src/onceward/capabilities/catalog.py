@@ -3,7 +3,7 @@
 import difflib
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from onceward.policy.config import Config, is_glob, matches
 from onceward.policy.contracts import Case, Contract, overlaid
 from onceward.policy.presets import Applied, loosened
 from onceward.policy.schemas import Schema
+from onceward.policy.steps import Step
 from onceward.policy.terms import Terms
 from onceward.policy.values import InputError, Json, digest, encode, fingerprint
 
@@ -109,8 +110,18 @@ class Listed:
 
 
 class Catalog:
-    def __init__(self, config: Config, servers: Sequence[Downstream], *, home: str | None) -> None:
-        """`home` is the namespace to use in the default store, and None with an explicit one."""
+    def __init__(
+        self,
+        config: Config,
+        servers: Sequence[Downstream],
+        *,
+        home: str | None,
+        tenants: Mapping[str, Sequence[Downstream]] | None = None,
+    ) -> None:
+        """`home` is the namespace to use in the default store, and None with an explicit one.
+
+        `tenants` are those with connections of their own, whose listings may hold what others must not see.
+        """
         self.config = config
         self.servers = {server.name: server for server in servers}
         self.realm = config.namespace or home or ""
@@ -120,6 +131,25 @@ class Catalog:
             presets.check_name(server)
             server.listeners.insert(0, self._notified)
             self._index(server)
+        self._tenants = {tenant: Catalog(config, own, home=home) for tenant, own in (tenants or {}).items()}
+        self.routes: dict[str, Downstream] = {self.route(server): server for server in servers}
+        """Every tenant's servers."""
+        for own in self._tenants.values():
+            self.routes |= own.routes
+
+    def of(self, tenant: str) -> "Catalog":
+        return self._tenants.get(tenant, self)
+
+    def for_step(self, step: Step, name: str) -> Listed | None:
+        """`named`, unless the step's tenant now reaches its server at another target."""
+        own = self.of(step.tenant)
+        server = own.routes.get(step.route)
+        return own.named(step.server, name) if server and server is own.servers.get(step.server) else None
+
+    def close(self) -> None:
+        for own in (self, *self._tenants.values()):
+            for server in own.servers.values():
+                server.listeners.remove(own._notified)
 
     def namespace(self, server: Downstream) -> str:
         return self.realm or server.name
@@ -148,6 +178,9 @@ class Catalog:
 
     def warnings(self) -> Iterator[str]:
         """Report contracts that match no tool, and refuse one that looks like a slip for a real tool's name."""
+        yield from dict.fromkeys(warning for own in self._tenants.values() or [self] for warning in own._warnings())
+
+    def _warnings(self) -> Iterator[str]:
         tools = [tool for named in self._by_server.values() for tool in named.values()]
         spellings = {
             spelling.lower(): tool

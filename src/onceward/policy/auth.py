@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self, get_args
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -15,6 +15,7 @@ from onceward.policy.values import Json
 
 # Only signatures that a public key checks. With a shared secret, whoever can check a token can make one.
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+CONSOLE_PATH = "/console"
 MAX_NAME = 256
 MIN_TOKEN = 16
 
@@ -79,6 +80,7 @@ class Jwt(Model):
     audience: Who
     console_audience: Who | None = None
     """Roles cannot mark an operator, since the token that a person hands their agent has the same ones."""
+    console_secret: str | None = Field(None, repr=False)
     jwks_url: PrivateUrl | None = None
     algorithms: Annotated[list[Algorithm], BeforeValidator(listed), Field(min_length=1)] = list(get_args(Algorithm))
     tenant_claim: str | None = None
@@ -151,6 +153,10 @@ class Auth(Model):
     def public_url(self) -> str | None:
         audience = self.jwt.audience if self.jwt else ""
         return self.url or (audience if audience.startswith(("https://", "http://")) else None)
+
+    @property
+    def console_url(self) -> str | None:
+        return urljoin(url.rstrip("/"), CONSOLE_PATH[1:]) if (url := self.public_url) else None
 
 
 class Capacity(Model):

@@ -55,7 +55,8 @@ class Config(Model):
     namespace: str | None = None
     tenant: str = "local"
     principal: str | None = None
-    console_url: str | None = None
+    auth: Auth | None = None
+    console_url: Url | None = Field(default_factory=lambda known: known.get("auth") and known["auth"].console_url)
 
     repeat_window: Duration = 600
     reply_within: Duration = 30
@@ -66,7 +67,6 @@ class Config(Model):
     approval: Approvals = Approvals.model_construct()
     limits: Limits | None = None
     runs: RunLimits | None = None
-    auth: Auth | None = None
     capacity: Capacity = Capacity.model_construct()
     notify: dict[Name, Webhook] = {}
     hooks: Names = []

@@ -35,7 +35,8 @@ def parse(text: bytes | str, model: type[M], source: str, environ: Mapping[str, 
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        raise InputError("\n".join(dict.fromkeys(reader.explain(model, e) for e in error.errors()[:10]))) from None
+        errors = [e for e in error.errors() if e["type"] != "default_factory_not_called"]
+        raise InputError("\n".join(dict.fromkeys(reader.explain(model, e) for e in errors[:10]))) from None
 
 
 class _Reader:
@@ -102,6 +103,8 @@ class _Reader:
             # `tools:` with all below it commented out is an empty section.
             if item.tag == _TAG + "null" and item.value == "" and found.get(key.value) is None:
                 found.pop(key.value, None)
+                if here == ("auth",):  # Left out, it would let everyone in.
+                    found["auth"] = {}
         return merged | found
 
     def variable(self, match: re.Match[str], path: Path) -> str:

@@ -57,6 +57,19 @@ class OAuth(Model):
         return self
 
 
+class Access(Model):
+    """How one tenant reaches a server. `env` and `headers` add to the server's own, and the rest replace."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    args: list[str] | None = None
+    env: dict[str, str] = {}
+    url: Url | None = None
+    headers: Headers = {}
+    oauth: OAuth | None = None
+    account: str | None = None
+
+
 class ServerConfig(Model):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -84,17 +97,37 @@ class ServerConfig(Model):
     account: str | None = None
     """The downstream account that writes are made as, for the record."""
 
+    tenants: dict[str, Access] | None = None
+    """Each has a connection of its own, and nobody else has any."""
+
+    def for_tenant(self, tenant: str) -> "ServerConfig":
+        access = (self.tenants or {})[tenant]
+        own = {name: value for name, value in access if value is not None}
+        names = {name.lower() for name in access.headers} | ({"authorization"} if access.oauth else set())
+        headers = {name: value for name, value in self.headers.items() if name.lower() not in names} | access.headers
+        oauth = access.oauth or (None if "authorization" in names else self.oauth)
+        changes = {"env": self.env | access.env, "headers": headers, "oauth": oauth, "tenants": None}
+        return self.model_copy(update=own | changes)
+
     @property
     def has_credential(self) -> bool:
         """Whether its `Authorization` header is given, by `headers` or by a user name in the URL."""
         return "authorization" in map(str.lower, self.headers) or "@" in (self.url or "//").split("/")[2]
 
+    def _clash(self) -> str | None:
+        if self.command and self.url:
+            return "give `command` or `url`, not both"
+        if self.command and (self.headers or self.oauth):
+            return "`headers` and `oauth` are for a `url`; a command takes `env`"
+        if self.url and (self.env or self.args):
+            return "`env` and `args` are for a `command`; a URL takes `headers`"
+        return "give `oauth` or an Authorization header, not both" if self.oauth and self.has_credential else None
+
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:
-        if self.command and self.url:
-            raise ValueError("give `command` or `url`, not both")
-        if self.command and (self.headers or self.oauth):
-            raise ValueError("`headers` and `oauth` are for a `url`; a command takes `env`")
-        if self.oauth and self.has_credential:
-            raise ValueError("give `oauth` or an Authorization header, not both")
+        if clash := self._clash():
+            raise ValueError(clash)
+        for tenant in self.tenants or {}:
+            if clash := self.for_tenant(tenant)._clash():
+                raise ValueError(f"for the tenant {tenant}, {clash}")
         return self

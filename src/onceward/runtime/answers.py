@@ -51,7 +51,7 @@ def about(core: Core, report: Report, *, repeat: bool, declined: bool = False) -
         return succeeded(reply, step.summary())
     if step.state == "failed" and reply and reply.error and reply.error.get("code") in _FOR_THE_CLIENT:
         return reply
-    tool = core.catalog.named(step.server, step.tool)
+    tool = core.catalog.of(step.tenant).named(step.server, step.tool)
     harmless = tool is not None and tool.terms.repeat == "run" and not tool.terms.contract.cases
     words = notices.about(report, repeat=repeat, where=where(core.config, step), harmless=harmless, declined=declined)
     if code == "ok" and reply:

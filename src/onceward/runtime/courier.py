@@ -43,22 +43,25 @@ class Absent:
 class Courier:
     def __init__(self, core: Core, writes: Writes) -> None:
         self._core, self._writes = core, writes
-        catalog = core.catalog
+        self.room = AT_ONCE
+        self.configure()
+
+    def configure(self) -> None:
+        core, catalog = self._core, self._core.catalog
         self._webhooks = {
             outbox.webhook_address(catalog.namespace(server), name): webhook
             for server in catalog.servers.values()
             for name, webhook in core.config.notify.items()
         }
-        self._servers = {
-            address: server
-            for server in catalog.servers.values()
-            for address in (catalog.route(server), outbox.server_address(catalog.namespace(server), server.name))
-        }
-        self.room = AT_ONCE
+        self._servers = [
+            (address, server)
+            for route, server in catalog.routes.items()
+            for address in (route, outbox.server_address(catalog.namespace(server), server.name))
+        ]
 
     def addresses(self) -> list[str]:
         """What can be delivered now. A call waits until its server has said which tools it has."""
-        up = [address for address, server in self._servers.items() if not server.problem]
+        up = {address for address, server in self._servers if not server.problem}
         return [*up, *self._webhooks] if self.room else []
 
     def start(self, letter: Letter) -> "asyncio.Task[None]":
@@ -72,7 +75,10 @@ class Courier:
             self.room += 1
 
     async def _post(self, letter: Letter) -> None:
-        core, webhook = self._core, self._webhooks[letter.address]
+        core = self._core
+        if (webhook := self._webhooks.get(letter.address)) is None:
+            await self._undelivered(letter, "its webhook is no longer configured", None)
+            return
         failure = await webhooks.post(webhook, letter, core.store.clock(), core.config.console_url)
         if failure is None:
             await core.background.insist(outbox.delivered, letter.id)
@@ -88,7 +94,12 @@ class Courier:
     async def _call(self, letter: Letter) -> None:
         """Admitting the call marks the letter delivered, in the same transaction."""
         core, body = self._core, outbox.body_of(letter)
-        tool = core.catalog.named(body["server"], body["tool"])
+        catalog = core.catalog.of(letter.tenant)
+        tool, server = catalog.named(body["server"], body["tool"]), catalog.servers.get(body["server"])
+        if tool is None and server and server.problem and not server.config.tenants:
+            # It was another tenant's connection to this server that was up.
+            await self._undelivered(letter, server.problem, FIRST_PAUSE)
+            return
         terms = tool.terms_for(body["arguments"]) if tool else None
         if tool is None or terms is None or terms.mode != "write":
             await self._undelivered(letter, f"{body['server']} has no write tool {body['tool']}", None)

@@ -16,7 +16,7 @@ BRANCHES_META = "onceward/branches"
 HANDLE_LENGTH = 24
 
 
-def from_request(core: Core, request: Json, *, approved: bool = False) -> Launch | Refusal:
+def from_request(core: Core, tenant: str, request: Json, *, approved: bool = False) -> Launch | Refusal:
     """`approved` says that the delegation itself passes an approval, which is then common to its branches."""
     try:
         wanted = Delegation.model_validate(request)
@@ -25,7 +25,7 @@ def from_request(core: Core, request: Json, *, approved: bool = False) -> Launch
         return Refusal("invalid_arguments", visible(f"{'.'.join(map(str, first['loc']))}: {first['msg']}", 300))
     risky = [
         (tool.listed_name, tool.name)
-        for tool in core.catalog
+        for tool in core.catalog.of(tenant)
         if tool.terms.contract.risk == "high" and not approved and not _always_approved(tool.terms)
     ]
     return Launch(wanted, [core.token(HANDLE_LENGTH) for _ in wanted.branches], risky)
@@ -42,7 +42,8 @@ def from_call(core: Core, terms: Terms, call: Json) -> Launch | Refusal:
         branches = expressions.evaluate(where.branches, call) if where.branches else branches
     except expressions.ExpressionError as error:
         return Refusal("invalid_arguments", f"its branches cannot be worked out: {error}")
-    return from_request(core, {REASON_ARGUMENT: reason, "branches": branches}, approved=_always_approved(terms))
+    request = {REASON_ARGUMENT: reason, "branches": branches}
+    return from_request(core, call["tenant"], request, approved=_always_approved(terms))
 
 
 def _always_approved(terms: Terms) -> bool:

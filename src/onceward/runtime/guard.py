@@ -58,9 +58,15 @@ class Guard:
         sender = Sender(core, reconciler)
         waiting = Waiting(core, sender)
         self._writes = Writes(core, lines, sender, waiting)
-        self._worker = Worker(core, sender, reconciler, Courier(core, self._writes))
+        self._courier = Courier(core, self._writes)
+        self._worker = Worker(core, sender, reconciler, self._courier)
         self._observers = Observers(core)
         self.steps = OwnSteps(core, waiting, self._writes)
+
+    def reconfigure(self, config: Config, catalog: Catalog) -> None:
+        """The hooks stay as they are, and so do the terms of the calls in flight."""
+        self.core.config, self.core.catalog = config, catalog
+        self._courier.configure()
 
     async def __aenter__(self) -> Self:
         store = self.core.store
@@ -88,7 +94,7 @@ class Guard:
     def _own_rows(self) -> retention.Scope:
         catalog = self.core.catalog
         servers = catalog.servers.values()
-        return retention.Scope([*map(catalog.namespace, servers)], catalog.realm, [*map(catalog.route, servers)])
+        return retention.Scope([*map(catalog.namespace, servers)], catalog.realm, [*catalog.routes])
 
     async def call(self, tool: Listed, call: Call) -> Answered:
         """Cancelling this is how the runtime learns that the caller has left."""

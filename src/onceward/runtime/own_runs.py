@@ -43,7 +43,7 @@ class OwnRuns:
     async def delegate(self, call: Call) -> Answered | Refusal:
         core, request = self._core, dict(call.arguments)
         handle = request.pop("run")
-        launch = name_problem("a run handle", handle) or delegation.from_request(core, request)
+        launch = name_problem("a run handle", handle) or delegation.from_request(core, call.peer.caller.tenant, request)
         if isinstance(launch, Refusal):
             return launch
         launched = await core.store.write(fanout.delegate, handle, core.catalog.realm, call.peer.caller, launch)

@@ -67,7 +67,7 @@ class OwnSteps:
         """Run a step's compensation as a write of its own, which its contract may hold for review."""
         core = self._core
         step = await self.get(call.peer.caller, step_id)
-        tool = core.catalog.named(step.server, step.tool) if step else None
+        tool = core.catalog.of(step.tenant).named(step.server, step.tool) if step else None
         if step is None or tool is None:
             return Refusal("invalid_arguments", no_such_step(step_id))
         if tool.route != step.route:
@@ -76,7 +76,7 @@ class OwnSteps:
         planned = await core.store.read(resolution.compensation, step, rule, again=True)
         if isinstance(planned, Refusal):
             return planned
-        undoer = core.catalog.named(step.server, planned.tool)
+        undoer = core.catalog.for_step(step, planned.tool)
         if undoer is None or (terms := undoer.terms_for(planned.arguments)).mode != "write":
             return Refusal("denied", f"step {step.id} cannot be undone: there is no write tool {planned.tool}")
         origin = Origin(outbox.undo_key(step), step.id, rule.requires_human_review)

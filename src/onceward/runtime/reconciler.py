@@ -30,7 +30,7 @@ class Reconciler:
     async def look(self, claimed: Claimed) -> None:
         core, (step, intent, readings) = self._core, claimed
         planned = await core.store.read(steps.terms, step)
-        tool = core.catalog.named(step.server, step.tool)
+        tool = core.catalog.for_step(step, step.tool)
         plan = lookups.plan(planned.contract, tool.terms_for(intent.arguments).contract if tool else None)
         settled, call = self._settled(step, plan), call_variables(step, intent)
         findings = [] if plan.lookups else [Finding("failed", Reading("", error="its contract has no lookup"))]
@@ -82,9 +82,9 @@ class Reconciler:
 
     async def _pages(self, reading: Reading, lookup: Lookup, step: Step, call: Json, before: Json | None) -> str | None:
         """Fill in the reading, or return why it failed."""
-        catalog = self._core.catalog
-        await catalog.servers[step.server].ready(self._core.config.reply_within)
-        tool = catalog.named(step.server, lookup.tool)
+        if server := self._core.catalog.routes.get(step.route):
+            await server.ready(self._core.config.reply_within)
+        tool = self._core.catalog.for_step(step, lookup.tool)
         reading.query = arguments = expressions.render(lookup.arguments, call)
         if tool is None:
             return f"there is no tool {lookup.tool}"

@@ -35,7 +35,7 @@ class Sender:
     async def resume(self, step: Step, intent: Intent) -> None:
         """Send a step that the worker claimed, and return when its attempt has ended or timed out."""
         core = self._core
-        tool = core.catalog.named(step.server, step.tool)
+        tool = core.catalog.for_step(step, step.tool)
         planned = await core.store.read(steps.terms, step)
         terms = tool.terms_for(intent.arguments) if tool else planned
         change = _change(step, intent, planned, terms, tool)

@@ -28,14 +28,13 @@ RUN_SWEEP = 10.0
 class Worker:
     def __init__(self, core: Core, sender: Sender, reconciler: Reconciler, courier: Courier) -> None:
         self._core, self._sender, self._reconciler, self._courier = core, sender, reconciler, courier
-        self._routes = {core.catalog.route(server): server for server in core.catalog.servers.values()}
         self._busy: Counter[tuple[str, str]] = Counter()
         self._signal = Signal()
         self._stopping = False
         self._runs_swept = 0.0
         core.store.listeners.append(self._committed)
         core.store.on_work.append(self._signal.wake)
-        for server in self._routes.values():
+        for server in core.catalog.routes.values():
             server.listeners.append(lambda *_: self._signal.wake())
 
     async def run(self) -> None:
@@ -56,7 +55,7 @@ class Worker:
     async def _round(self) -> float:
         """Start what is due, and return how long to sleep."""
         core, store = self._core, self._core.store
-        rooms, addresses = {route: self._room(route) for route in self._routes}, self._courier.addresses()
+        rooms, addresses = {route: self._room(route) for route in core.catalog.routes}, self._courier.addresses()
         dead, steps_due, letters_due = await store.read(self._survey, rooms, addresses)
         if dead:
             await store.write(work.reap, store.dead, core.random.random())
@@ -78,7 +77,7 @@ class Worker:
         return dead, POLL if steps_due is None else steps_due, POLL if letters_due is None else letters_due
 
     def _room(self, route: str) -> Room:
-        server, busy = self._routes[route], self._busy
+        server, busy = self._core.catalog.routes[route], self._busy
         looks = LOOKS - busy[route, "looks"]
         if server.problem:
             return Room(0, 0, looks)

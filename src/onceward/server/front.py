@@ -5,6 +5,7 @@ so the middleware answers in their place.
 """
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -21,14 +22,17 @@ from pydantic import ValidationError
 
 from onceward.capabilities import eras
 from onceward.capabilities.audience import Audience
+from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.connection import OMITTED
-from onceward.capabilities.downstream import Peer
+from onceward.capabilities.downstream import Downstream, Peer
 from onceward.capabilities.messages import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, member
 from onceward.policy.values import InputError, Json
+from onceward.runtime import answers
 from onceward.runtime.calls import KEY_META, RUN_META, STEP_META, Call
 from onceward.runtime.guard import Guard
 from onceward.server import shaping
 from onceward.server.exchange import Exchange, RpcError, check_askable, result_of
+from onceward.server.hosting.shares import OVERLOADED, Shares
 from onceward.server.library import LISTINGS, Library
 from onceward.server.parking import Parking, Work
 from onceward.server.readiness import Readiness
@@ -37,28 +41,31 @@ from onceward.server.subscriptions import Subscriptions
 from onceward.server.tasks import Tasks, wants_tasks
 from onceward.server.toolbox import Toolbox
 
+_NO_WORK = ("initialize", "ping", "server/discover", "subscriptions/listen")
+
 
 class Front:
     def __init__(self, guard: Guard, readiness: Readiness, audience: Audience) -> None:
+        self._guard = guard
         self._toolbox = Toolbox(guard)
-        catalog = guard.core.catalog
-        self._servers = list(catalog.servers.values())
+        self._libraries: dict[Catalog, Library] = {}
+        self.shares: Shares | None = None
+        """Set where callers compete."""
         self._readiness = readiness
         self._audience = audience
         self._initialized = asyncio.Event()
         self._parking = Parking()
         self._tasks = Tasks(guard)
-        library = Library(catalog)
-        self.subscriptions = Subscriptions(catalog, library, readiness.settled, sole=audience.sole)
-        self._other = library.other
+        self.subscriptions = Subscriptions(guard.core.catalog, self._library, readiness.settled, sole=audience.sole)
+        self._other = self._by_library(Library.other)
         self._handlers: dict[str, Work] = {
             "tools/list": self._list_tools,
             "tools/call": self._call_tool,
             "logging/setLevel": self._set_level,
-            **dict.fromkeys(LISTINGS, library.listing),
-            "prompts/get": library.get_prompt,
-            "resources/read": library.read,
-            "completion/complete": library.complete,
+            **dict.fromkeys(LISTINGS, self._by_library(Library.listing)),
+            "prompts/get": self._by_library(Library.get_prompt),
+            "resources/read": self._by_library(Library.read),
+            "completion/complete": self._by_library(Library.complete),
             "resources/subscribe": self.subscriptions.subscribe,
             "resources/unsubscribe": self.subscriptions.unsubscribe,
             "subscriptions/listen": self.subscriptions.listen,
@@ -67,6 +74,21 @@ class Front:
         self._server.middleware = [self._relay]
         # What the SDK would keep of a client is in `Session`, so one runner serves all the clients of a version.
         self._runners = {version: self._runner(version) for version in KNOWN_PROTOCOL_VERSIONS}
+
+    def reloaded(self) -> None:
+        self._toolbox = Toolbox(self._guard)
+        self._libraries.clear()
+        self.subscriptions.use(self._guard.core.catalog)
+
+    def _library(self, tenant: str) -> Library:
+        catalog = self._guard.core.catalog.of(tenant)
+        return self._libraries.get(catalog) or self._libraries.setdefault(catalog, Library(catalog))
+
+    def _by_library(self, method: Callable[[Library, Exchange, Peer], Coroutine[Any, Any, Json]]) -> Work:
+        return lambda exchange, peer: method(self._library(exchange.caller.tenant), exchange, peer)
+
+    def _servers(self, exchange: Exchange) -> list[Downstream]:
+        return list(self._guard.core.catalog.of(exchange.caller.tenant).servers.values())
 
     def _runner(self, version: str) -> ServerRunner[None]:
         return ServerRunner(self._server, Connection.from_envelope(version, None, None), None)
@@ -89,7 +111,7 @@ class Front:
         except RpcError as problem:
             problem.error = shaping.error_for(exchange, problem.error)
             raise
-        return shaping.result_for(exchange, result, self._servers)
+        return shaping.result_for(exchange, result, self._servers(exchange))
 
     def _admit(self, exchange: Exchange) -> str:
         """Check a request against its protocol version, and return that."""
@@ -147,6 +169,20 @@ class Front:
 
     async def _relay(self, ctx: ServerRequestContext[None, Any], call_next: CallNext) -> Json:
         exchange = cast(Exchange, ctx.request)
+        if (shares := self.shares) is None or exchange.method in _NO_WORK:
+            return await self._handle(exchange, ctx, call_next)
+        # A write that waits in line is dropped, like any unsent one, if its caller hangs up.
+        exchange.guarded = exchange.method == "tools/call"
+        if refusal := await shares.enter(tenant := exchange.caller.tenant):
+            if exchange.method == "tools/call":
+                return result_of(answers.refused(refusal))
+            raise RpcError(OVERLOADED, f"Not run: {refusal.reason}.", data={"retry_after": refusal.retry_after})
+        try:
+            return await self._handle(exchange, ctx, call_next)
+        finally:
+            shares.leave(tenant)
+
+    async def _handle(self, exchange: Exchange, ctx: ServerRequestContext[None, Any], call_next: CallNext) -> Json:
         method = exchange.method
         if handler := self._handlers.get(method):
             if exchange.stateless and method in INPUT_REQUIRED_METHODS:
@@ -162,9 +198,9 @@ class Front:
             return result
         await self._readiness.greeted()
         if method == "initialize":
-            result["serverInfo"] = shaping.server_info(self._servers)
+            result["serverInfo"] = shaping.server_info(self._servers(exchange))
             self.subscriptions.add(exchange.session)
-        return result | shaping.description(self._servers, stateless=exchange.stateless)
+        return result | shaping.description(self._servers(exchange), stateless=exchange.stateless)
 
     async def _set_level(self, exchange: Exchange, peer: Peer) -> Json:
         exchange.session.log_level = exchange.params["level"]
@@ -173,13 +209,13 @@ class Front:
 
     async def _list_tools(self, exchange: Exchange, peer: Peer) -> Json:
         await self._readiness.wait()
-        await self._readiness.fleet.refresh()
+        await self._readiness.fleet.refresh(exchange.caller.tenant)
         return {"tools": self._toolbox.tools(exchange.caller)}
 
     async def _call_tool(self, exchange: Exchange, peer: Peer) -> Json:
         name, arguments, headers = exchange.params["name"], member(exchange.params, "arguments"), exchange.headers
         exchange.guarded = True
-        listed = await self._readiness.tool(name)
+        listed = await self._readiness.tool(name, exchange.caller.tenant)
         exchange.guarded = listed is None or listed.terms_for(arguments).mode != "read"
         schema = listed.definition["inputSchema"] if listed and exchange.stateless else None
         if schema and headers and (rejection := validate_mcp_param_headers(schema, arguments, headers)):

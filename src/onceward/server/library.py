@@ -26,7 +26,7 @@ _LIST_WITHIN = 4
 
 class Library:
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+        self.catalog = catalog
         self._servers = list(catalog.servers.values())
         self._owners: dict[tuple[str, str], dict[str, Downstream]] = {}
         """By tenant and listing, the server of each name as last listed."""
@@ -55,7 +55,7 @@ class Library:
 
         items, owners = [], {}
         for server, listed in zip(servers, await asyncio.gather(*map(list_one, servers)), strict=True):
-            prefix = self._catalog.prefix(server.name) if key == "name" else ""
+            prefix = self.catalog.prefix(server.name) if key == "name" else ""
             for item in listed:
                 if (name := prefix + item[key]) not in owners:
                     owners[name] = server
@@ -77,7 +77,7 @@ class Library:
             server = self._owners[exchange.caller.tenant, "prompts/list"].get(name)
         if server is None:
             raise RpcError(INVALID_PARAMS, f"Unknown prompt: {name}")
-        return server, name.removeprefix(self._catalog.prefix(server.name)) if len(self._servers) > 1 else name
+        return server, name.removeprefix(self.catalog.prefix(server.name)) if len(self._servers) > 1 else name
 
     async def holders(self, uri: str, exchange: Exchange) -> list[Downstream]:
         """The servers to try for a resource. URIs are not renamed, since results and other resources cite them."""

@@ -35,7 +35,7 @@ async def page(core: Core, tenant: str | None) -> bytes:
     """The figures of one tenant, or with None of all."""
     families = await core.store.read(_from_ledger, tenant)
     up = GaugeMetricFamily("onceward_server_up", "Whether this process can reach the server.", labels=["server"])
-    for name, server in core.catalog.servers.items():
+    for name, server in core.catalog.of(tenant or core.config.tenant).servers.items():
         up.add_metric([name], int(server.problem is None))
     registry = CollectorRegistry()
     registry.register(_Page([*families, up]))

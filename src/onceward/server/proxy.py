@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import logging
 import os
@@ -21,6 +22,8 @@ from onceward.policy.config import Config
 from onceward.policy.values import InputError
 from onceward.runtime.guard import Guard
 from onceward.server import stdio
+from onceward.server.hosting import reloading
+from onceward.server.hosting.credentials import Credentials
 from onceward.server.readiness import Readiness
 from onceward.store.ledger import Store, open_store
 from onceward.store.location import default_store
@@ -43,6 +46,7 @@ class Proxy:
     store: Store
     catalog: Catalog
     guard: Guard
+    credentials: Credentials
 
     def __init__(
         self,
@@ -70,6 +74,8 @@ class Proxy:
         self._stop = asyncio.Event()
         self._leave = asyncio.Event()
         self.caller = Caller(self.config.tenant, self.config.principal or os_user())
+        self._reloading = asyncio.Lock()
+        self._reloads: set[asyncio.Task[None]] = set()
         """Whoever calls without a credential."""
         if not self.config.servers and not self._in_process:
             raise InputError("there is no server to stand in front of; add one under `servers`")
@@ -94,22 +100,56 @@ class Proxy:
     async def _live(self, opened: asyncio.Future[None]) -> None:
         fleet = Fleet(self.config.servers, self._in_process, self._audience)
         async with fleet, open_store(self._location) as self.store:
-            self.catalog = Catalog(self.config, [self._wrap(server) for server in fleet.servers], home=self._home)
+            self.catalog = self._catalog(self.config, fleet)
+            self.credentials = Credentials(self.config.auth, self.store, self.config.tenant)
             self._readiness = Readiness(fleet, self.catalog, sole=self._audience.sole)
             async with Guard(self.config, self.store, self.catalog, self._hooks) as self.guard:
                 checking = asyncio.create_task(self._readiness.run(self.stop))
                 opened.set_result(None)
                 await self._leave.wait()
                 checking.cancel()
+                for reload in self._reloads:
+                    reload.cancel()
                 if self._front:
                     self._front.close()
                 await asyncio.sleep(0.01)  # Calls that were cancelled say so before the guard drains.
         if self._readiness.fatal:
             raise self._readiness.fatal
 
+    def _catalog(self, config: Config, fleet: Fleet) -> Catalog:
+        wrap = functools.cache(self._wrap)
+        tenants = {tenant: [*map(wrap, fleet.of(tenant).values())] for tenant in fleet.tenants}
+        return Catalog(config, [*map(wrap, fleet.servers)], home=self._home, tenants=tenants)
+
+    async def reload(self, config: Config) -> None:
+        """Serve another configuration, or raise `InputError` and change nothing. Calls in flight finish as begun."""
+        async with self._reloading:
+            await self.ready()
+            reloading.check(self.config, config, has_servers=bool(config.servers or self._in_process))
+            earlier = self._readiness.fleet
+            async with earlier.succession(config.servers) as fleet:
+                catalog = self._catalog(config, fleet)
+                try:
+                    catalog.check()
+                except InputError:
+                    catalog.close()
+                    raise
+                self.catalog.close()
+                self.config, self.catalog = config, catalog
+                self.guard.reconfigure(config, catalog)
+                self.credentials.use(config.auth, config.tenant)
+                self._readiness.use(fleet, catalog)
+                if self._front:
+                    self._front.reloaded()
+
     async def ready(self) -> None:
         """Wait until the servers have listed their tools, or as long as is worth waiting for one that has not."""
         await self._readiness.wait()
+
+    @property
+    def settled(self) -> bool:
+        """Whether `ready` would return at once."""
+        return self._readiness.settled.is_set() and not self._readiness.fatal
 
     @property
     def front(self) -> "Front":
@@ -135,25 +175,40 @@ class Proxy:
     def stop(self) -> None:
         self._stop.set()
 
-    def run(self, http: tuple[str, int] | None = None) -> None:
-        """Be the program: serve on stdio, or on HTTP at a host and port, until the client leaves or a signal comes."""
+    def run(self, http: tuple[str, int] | None = None, reread: Callable[[], Config] | None = None) -> None:
+        """Be the program: serve on stdio, or on HTTP at a host and port, until the client leaves or a signal comes.
+
+        On HTTP, SIGHUP reloads what `reread` returns.
+        """
         if http:
-            self._run(lambda: self.serve_http(*http, lambda url: logger.info("serving MCP at %s", url)))
+            self._run(lambda: self.serve_http(*http, lambda url: logger.info("serving MCP at %s", url)), reread)
             return
         self._audience = Audience(sole=True)
         with stdio.private_streams() as streams:
             self._run(lambda: stdio.serve(self.front, self.caller, streams, self._stop))
 
-    def _run(self, serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def _run(self, serve: Callable[[], Coroutine[Any, Any, None]], reread: Callable[[], Config] | None = None) -> None:
+        def signalled(number: int) -> None:
+            if reread is None or signal.Signals(number).name != "SIGHUP":
+                self.stop()
+            elif not self._stop.is_set():
+                self._reloads.add(task := asyncio.create_task(reloading.attempt(reread, self.reload, started)))
+                task.add_done_callback(self._reloads.discard)
+
+        started = asyncio.Event()
+
         async def main() -> None:
             loop = asyncio.get_running_loop()
             with contextlib.ExitStack() as stack:
                 for name in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
-                    earlier = signal.signal(signal.Signals[name], lambda *_: loop.call_soon_threadsafe(self.stop))
+                    earlier = signal.signal(
+                        signal.Signals[name], lambda it, _: loop.call_soon_threadsafe(signalled, it)
+                    )
                     stack.callback(signal.signal, signal.Signals[name], earlier)
                 async with self:
                     _ = self.front
                     gc.freeze()
+                    started.set()
                     if not self._stop.is_set():
                         await serve()
 

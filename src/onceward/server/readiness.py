@@ -18,19 +18,20 @@ _RESTART_WITHIN = 10
 
 class Readiness:
     def __init__(self, fleet: Fleet, catalog: Catalog, *, sole: bool) -> None:
-        self.fleet = fleet
         self.settled = asyncio.Event()
         self.fatal: InputError | None = None
         """Why the proxy must stop."""
-        self._catalog = catalog
         self._sole = sole
-        self._supervisors = {server.name: server for server in fleet.servers}
+        self.use(fleet, catalog)
+
+    def use(self, fleet: Fleet, catalog: Catalog) -> None:
+        self.fleet, self._catalog = fleet, catalog
 
     async def run(self, stop: Callable[[], None]) -> None:
-        servers = self.fleet.servers
+        servers = self.fleet.running
         try:
             await self.fleet.listed()
-            if all(map(self._hopeless, servers)):
+            if servers and all(map(self._hopeless, servers)):
                 raise InputError("\n".join(server.problem or "" for server in servers))
             self._catalog.check()
             self.settled.set()
@@ -61,21 +62,21 @@ class Readiness:
 
     async def greeted(self) -> None:
         await self.fleet.greeted()
-        if not any(server.info for server in self.fleet.servers):
+        if not any(server.info for server in self.fleet.running):
             await self.wait()
 
-    async def tool(self, name: str) -> Listed | None:
+    async def tool(self, name: str, tenant: str) -> Listed | None:
         """A tool as its server would list it now, since a stale listing could pass a write off as a read."""
         await self.wait()
-        if (listed := self._catalog.find(name)) is None:
+        if (listed := self._catalog.of(tenant).find(name)) is None:
             if not name.startswith("onceward_"):
-                await self.fleet.refresh()
-                await asyncio.gather(*[server.ready(1) for server in self.fleet.servers if not server.problem])
-            return self._catalog.find(name)
-        server = self._supervisors[listed.server.name]
+                await self.fleet.refresh(tenant)
+                await asyncio.gather(*[each.ready(1) for each in self.fleet.of(tenant).values() if not each.problem])
+            return self._catalog.of(tenant).find(name)
+        server = self.fleet.of(tenant)[listed.server.name]
         if server.problem is None:
             if not await server.ready(_RELIST_WITHIN) and server.problem is None:
                 raise InputError(f"{server.name} has changed its tools and does not list them. Nothing was run.")
         elif listed.terms.mode == "read" and not server.failure:
             await server.ready(_RESTART_WITHIN)
-        return self._catalog.find(name)
+        return self._catalog.of(tenant).find(name)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from onceward.capabilities import eras
@@ -32,17 +33,39 @@ class _Listener:
 
 
 class Subscriptions:
-    def __init__(self, catalog: Catalog, library: Library, started: asyncio.Event, *, sole: bool) -> None:
+    def __init__(
+        self, catalog: Catalog, library: Callable[[str], Library], started: asyncio.Event, *, sole: bool
+    ) -> None:
+        """`library` gives each tenant's."""
+        self._catalog = catalog
         self._library = library
         self._started = started
         self._sole = sole
         self._listeners: dict[Session | Exchange, _Listener] = {}
         self._errands: set[asyncio.Task[Reply]] = set()
-        for server in catalog.servers.values():
+        for server in catalog.routes.values():
             server.listeners.append(self._publish)
+
+    def use(self, catalog: Catalog) -> None:
+        """After a reload. A server that was replaced is asked for what its predecessor was."""
+        for server in self._catalog.routes.values():
+            server.listeners.remove(self._publish)
+        self._catalog = catalog
+        for server in catalog.routes.values():
+            server.listeners.append(self._publish)
+        for listener in self._listeners.values():
+            tenant = listener.session.caller.tenant
+            for uri, earlier in list(listener.resources.items()):
+                if (successor := catalog.of(tenant).servers.get(earlier.name)) and successor is not earlier:
+                    listener.resources[uri] = successor
+                    self._errand(successor, "resources/subscribe", uri, tenant)
+            for method in listener.changes:
+                listener.send(notification(method, {}))
 
     def _publish(self, server: Downstream, method: str, params: Json) -> None:
         for owner, listener in self._listeners.items():
+            if self._catalog.of(listener.session.caller.tenant).servers.get(server.name) is not server:
+                continue
             if method in eras.LIST_CHANGES:
                 wanted = method in listener.changes and self._started.is_set()
             elif self._sole and isinstance(owner, Session):
@@ -63,14 +86,16 @@ class Subscriptions:
 
     def _drop(self, listener: _Listener, uri: str) -> None:
         server, tenant = listener.resources.pop(uri, None), listener.session.caller.tenant
-        if server and not any(uri in other.resources for other in self._listeners.values()):
-            errand = asyncio.create_task(server.request("resources/unsubscribe", {"uri": uri}, tenant=tenant))
-            self._errands.add(errand)
-            errand.add_done_callback(self._errands.discard)
+        if server and not any(other.resources.get(uri) is server for other in self._listeners.values()):
+            self._errand(server, "resources/unsubscribe", uri, tenant)
+
+    def _errand(self, server: Downstream, method: str, uri: str, tenant: str) -> None:
+        self._errands.add(errand := asyncio.create_task(server.request(method, {"uri": uri}, tenant=tenant)))
+        errand.add_done_callback(self._errands.discard)
 
     async def _watch(self, listener: _Listener, uri: str, exchange: Exchange) -> Json:
-        method, params = "resources/subscribe", {"uri": uri}
-        listener.resources[uri], result = await self._library.first_holder(uri, method, params, exchange, exchange)
+        method, params, library = "resources/subscribe", {"uri": uri}, self._library(exchange.caller.tenant)
+        listener.resources[uri], result = await library.first_holder(uri, method, params, exchange, exchange)
         return result
 
     async def subscribe(self, exchange: Exchange, peer: Peer) -> Json:

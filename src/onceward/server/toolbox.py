@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
+from onceward.capabilities.catalog import Catalog
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
 from onceward.policy.schemas import Schema
@@ -33,16 +34,17 @@ class Toolbox:
                 self._handlers["onceward_delegate"] = runs.delegate
 
     def tools(self, caller: Caller) -> list[Json]:
-        listed = [tool for tool in self._core.catalog if tool.open_to(caller)]
+        listed = [tool for tool in self._core.catalog.of(caller.tenant) if tool.open_to(caller)]
         writes = [tool.terms for tool in listed if tool.terms.mode != "read"]
         builtins = [builtin.definition for builtin in BUILTINS if builtin.useful(self._core.config, writes)]
         return [*(tool.definition for tool in listed), *builtins]
 
     async def call(self, call: Call) -> Answered:
-        if (tool := self._core.catalog.find(call.name)) and tool.open_to(call.peer.caller):
+        catalog = self._core.catalog.of(call.peer.caller.tenant)
+        if (tool := catalog.find(call.name)) and tool.open_to(call.peer.caller):
             return await self._guard.call(tool, call)
         if call.name not in self._handlers:
-            return self._unknown(call.name)
+            return self._unknown(call.name, catalog)
         problem = _SCHEMAS[call.name].problem(call.arguments)
         try:
             outcome = Refusal("invalid_arguments", problem) if problem else await self._handlers[call.name](call)
@@ -50,8 +52,7 @@ class Toolbox:
             outcome = Refusal("unavailable", str(error))
         return answers.refused(outcome, notices.not_done(outcome)) if isinstance(outcome, Refusal) else outcome
 
-    def _unknown(self, name: str) -> Answered:
-        catalog = self._core.catalog
+    def _unknown(self, name: str, catalog: Catalog) -> Answered:
         for server in catalog.servers.values():
             if server.problem and not server.tools and name.startswith(catalog.prefix(server.name)):
                 return answers.refused(Refusal("unavailable", server.problem))

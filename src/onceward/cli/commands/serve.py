@@ -18,11 +18,15 @@ def _address(ctx: click.Context, option: click.Parameter, text: str | None) -> t
 @click.option("--config", "path", required=True, type=click.Path(path_type=Path), help="The configuration file.")
 @store_option
 @click.option("--http", metavar="HOST:PORT", callback=_address, help="Serve HTTP at /mcp and /sse instead of stdio.")
-def command(path: Path, store: str | None, http: tuple[str, int] | None) -> None:
-    """Guard the servers of a configuration file, and serve them as one."""
+@click.option("--log", type=click.Choice(["text", "json"]), default="text", help="The format of the log on stderr.")
+def command(path: Path, store: str | None, http: tuple[str, int] | None, log: str) -> None:
+    """Guard the servers of a configuration file, and serve them as one.
+
+    With --http, SIGHUP reloads the file, and an address other than loopback needs `auth` in it.
+    """
     from onceward.runtime.setup import load_config
     from onceward.server.proxy import Proxy
 
     config = load_config(path)
-    log_to_stderr()
-    Proxy(config, store=store, home=str(path.resolve())).run(http)
+    log_to_stderr(as_json=log == "json")
+    Proxy(config, store=store, home=str(path.resolve())).run(http, lambda: load_config(path))

@@ -1,3 +1,4 @@
+import functools
 import secrets
 
 import click
@@ -32,7 +33,7 @@ def command() -> None:
 @click.option("--operator", is_flag=True, help="For a person at the console. It cannot call tools.")
 @click.option("--expires", type=_lifetime, metavar="DURATION", help="Such as 90d. By default, never.")
 @ledger.json_option
-@ledger.on_ledger
+@functools.partial(ledger.on_ledger, create=True)
 async def create(
     store: Store, tenant: str, principal: str, roles: list[str], operator: bool, expires: float | None, as_json: bool
 ) -> None:

@@ -44,20 +44,21 @@ class Gate:
 
         With `auth` it lacks a token, so any Host will do, as a load balancer needs.
         """
-        auth, host = self._config().auth, _host(request.headers.get("host", ""))
-        if host is None or (auth is None and host not in self._names):
+        config, host = self._config(), _host(request.headers.get("host", ""))
+        if host is None or (config.auth is None and host not in self._names):
             raise Refused(421, "The Host header does not name this server.")
         if (origin := request.headers.get("origin")) is not None:
-            public = urlsplit(auth.public_url).hostname if auth and auth.public_url else host
+            urls = (config.auth.public_url, config.console_url) if config.auth else ()
+            public = [urlsplit(url).hostname for url in urls if url] or [host]
             scheme, _, authority = origin.partition("://")
-            if scheme not in ("http", "https") or _host(authority) not in (*self._names, public):
+            if scheme not in ("http", "https") or _host(authority) not in (*self._names, *public):
                 raise Refused(403, "Requests from this Origin are not allowed.")
 
     async def enter(self, request: Request, task: asyncio.Task[Any]) -> Caller:
         """Return who is calling or raise `Refused`. The task is cancelled if its token is revoked before `leave`."""
         config, token, caller = self._config(), None, self._local
         if config.auth:
-            token, caller = await self._identify(request)
+            token, caller = await self.identify(request, operator=False)
         if self._counts[caller.tenant] >= (most := config.capacity.connections_per_tenant):
             raise Refused(429, f"Your tenant has {most} requests open. Nothing was run.", {"Retry-After": "1"})
         self._counts[caller.tenant] += 1
@@ -74,7 +75,8 @@ class Gate:
             if not self._counts[tenant]:
                 del self._counts[tenant]
 
-    async def _identify(self, request: Request) -> tuple[str, Caller]:
+    async def identify(self, request: Request, *, operator: bool) -> tuple[str, Caller]:
+        """Return the token and its holder, if it is of the kind wanted, or raise `Refused`."""
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise self._challenge(request, None)
@@ -84,8 +86,9 @@ class Gate:
             raise Refused(503, "Your token cannot be checked now. Nothing was run.", {"Retry-After": "5"}) from None
         if isinstance(identity, str):
             raise self._challenge(request, identity)
-        if identity.operator:
-            raise Refused(403, "This token opens the console and cannot call tools. An agent needs one of its own.")
+        if identity.operator != operator:
+            kinds = ("an agent's", "an operator's")
+            raise Refused(403, f"This needs {kinds[operator]} token, and yours is {kinds[identity.operator]}.")
         return token, identity.caller
 
     async def watch(self) -> None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from onceward.policy.config import Config
 from onceward.policy.steps import Refusal
 
+OVERLOADED = 429
+"""The JSON-RPC code for a refused request that is no tool call."""
 _RUNNING_PER_TENANT = 256
 # What a tenant may run however busy the others keep the process.
 _ASSURED = 16

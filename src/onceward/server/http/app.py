@@ -1,123 +1,103 @@
 """The HTTP application: its routes, who may reach them, and the server that runs it."""
 
 import asyncio
-import contextlib
-import ipaddress
-import socket
-from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, cast
 
-import uvicorn
-from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.requests import ClientDisconnect, Request
-from starlette.routing import Route, Router
+from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from onceward.policy.auth import CONSOLE_PATH
 from onceward.policy.callers import Caller
-from onceward.policy.values import InputError
-from onceward.server.http import sse, streamable
+from onceward.policy.config import Config
+from onceward.server.hosting.gate import METADATA_PATH, Gate
+from onceward.server.hosting.operators import Operators
+from onceward.server.hosting.probes import Probes
+from onceward.server.hosting.shares import Shares
+from onceward.server.http import listening, sse, streamable
 from onceward.server.http.sessions import Sessions
 from onceward.server.http.streams import Refused
 
 if TYPE_CHECKING:
     from onceward.server.proxy import Proxy
 
-Identify = Callable[[Request], Awaitable[Caller]]
-"""Says who sent a request, or raises `Refused`."""
 Handler = Callable[[Sessions, Caller, Request, Send], Awaitable[None]]
 
-# Seconds. Longer than clients keep an idle connection, so that none sends a write just as we close it.
-_KEEP_ALIVE = 120
+_PROBES = ("/healthz", "/readyz")
 
 
 class _Endpoint:
-    def __init__(self, handler: Handler, sessions: Sessions, identify: Identify) -> None:
+    def __init__(self, handler: Handler, sessions: Sessions, gate: Gate) -> None:
         self._handler = handler
         self._sessions = sessions
-        self._identify = identify
+        self._gate = gate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request, task = Request(scope, receive), cast("asyncio.Task[None]", asyncio.current_task())
         try:
-            await self._handler(self._sessions, await self._identify(request), request, send)
-        except Refused as refused:
-            await refused.response(scope, receive, send)
+            await self._handler(self._sessions, await self._gate.enter(request, task), request, send)
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:
+            if not self._gate.was_cut(task) or task.uncancel():
+                raise
+        finally:
+            self._gate.leave(task)
 
 
-def build(sessions: Sessions, identify: Identify, hosts: list[str]) -> ASGIApp:
-    """A web page can reach loopback too, so the Host and any Origin must be one of `hosts`."""
-    mcp = _Endpoint(streamable.handle, sessions, identify)
+def _build(sessions: Sessions, gate: Gate, probes: Probes, operators: Operators) -> ASGIApp:
+    mcp = _Endpoint(streamable.handle, sessions, gate)
     router = Router(
         [
             Route("/mcp", mcp),
             Route("/mcp/", mcp),
-            Route("/sse", _Endpoint(sse.connect, sessions, identify), methods=["GET"]),
-            Route(sse.MESSAGES_PATH, _Endpoint(sse.post, sessions, identify), methods=["POST"]),
+            Route("/sse", _Endpoint(sse.connect, sessions, gate), methods=["GET"]),
+            Route(sse.MESSAGES_PATH, _Endpoint(sse.post, sessions, gate), methods=["POST"]),
+            Route("/healthz", probes.alive),
+            Route("/readyz", probes.ready),
+            Route("/metrics", operators.metrics),
+            Route(CONSOLE_PATH, operators.entrance),
+            Mount(CONSOLE_PATH, operators.console),
+            Route(METADATA_PATH, gate.metadata),
+            Route(METADATA_PATH + "/{resource:path}", gate.metadata),
         ]
-    )
-    allowed = [f"{host}{port}" for host in hosts for port in ("", ":*")]
-    security = TransportSecurityMiddleware(
-        TransportSecuritySettings(allowed_hosts=allowed, allowed_origins=[f"http://{host}" for host in allowed])
     )
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        await (await security.validate_request(Request(scope)) or router)(scope, receive, send)
+        try:
+            if scope["path"] not in _PROBES:
+                gate.check_site(Request(scope))
+            await router(scope, receive, send)
+        except Refused as refused:
+            await refused.response(scope, receive, send)
 
     return app
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-        if not ipaddress.ip_address(address[0]).is_loopback:
-            raise InputError(f"{host} is not a loopback address, and callers are not authenticated; use 127.0.0.1")
-        listener = socket.create_server(address, family=family)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None
-    # Connections inherit this. The standard loop would not set it on a socket that it was handed.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # They are the program's.
-
-
 async def serve(proxy: "Proxy", host: str, port: int, stop: asyncio.Event, on_listening: Callable[[str], None]) -> None:
-    async def identify(request: Request) -> Caller:
-        return proxy.caller
+    def config() -> Config:
+        return proxy.config
 
-    listener, sessions = _listen(host, port), Sessions(proxy.front)
-    name = f"[{host}]" if ":" in host else host
-    app = build(sessions, identify, list({name, "127.0.0.1", "localhost", "[::1]"}))
-    server = _Server(
-        uvicorn.Config(
-            app,
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE,
-            timeout_graceful_shutdown=int(proxy.config.drain) + 2,
-        )
-    )
+    listener = listening.listen(host, port, authenticated=proxy.config.auth is not None)
+    listening.allow_many_connections()
+    origin, sessions = listening.origin(host, listener), Sessions(proxy.front)
+    shares = proxy.front.shares = Shares(config)
+    gate = Gate(config, proxy.credentials, proxy.caller, host)
+    operators = Operators(proxy, gate, origin)
+    server = listening.server_for(_build(sessions, gate, Probes(proxy, shares), operators), proxy.config.drain + 2)
     serving = asyncio.create_task(server.serve([listener]))
+    watching = asyncio.create_task(gate.watch())
     serving.add_done_callback(lambda _: stop.set())
     try:
-        on_listening(f"http://{name}:{listener.getsockname()[1]}/mcp")
+        on_listening(f"{origin}/mcp")
+        operators.greet()
         await stop.wait()
-        server.should_exit = True
-        # Unlike on stdio, the callers are still there for their answers.
+        # The callers are still there for their answers, and may have a question to answer first, so we go on listening.
+        shares.close()
         await asyncio.gather(*[session.finish(proxy.config.drain) for session in sessions.all()])
     finally:
         server.should_exit = True
+        watching.cancel()
         sessions.close()
         await serving
