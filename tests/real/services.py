@@ -46,9 +46,9 @@ def onceward(folder, *words, **env):
 class Agent:
     """Calls through a proxy. `lose` is what becomes of the next write: its "request" or its "reply" is lost."""
 
-    def __init__(self, server, folder, tools=None, **config):
+    def __init__(self, server, folder, tools=None):
         self.lose, self.meanwhile, self.sent = None, None, []
-        config = Config.model_validate({"servers": {"real": server}, "tools": tools or {}} | config)
+        config = Config.model_validate({"servers": {"real": server}, "tools": tools or {}})
         self.proxy = Proxy(config, store=folder / "ledger.db", wrap=self._tap)
 
     def _tap(self, server):

@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 from real.services import Agent, hurried, onceward
@@ -66,15 +67,24 @@ async def test_an_issue_is_found_behind_a_page_of_newer_ones_and_can_be_undone(a
     await until(lambda: gitea.api.get(f"{path(repo)}/issues/1").json()["state"] == "closed")
 
 
-@pytest.mark.parametrize(("preset", "code"), [(None, "outcome_unknown"), ("gitea", "reconciled")])
-async def test_an_issue_that_was_retitled_is_never_made_again(gitea, tmp_path, preset, code):
+@pytest.mark.parametrize(
+    ("preset", "edit", "code"),
+    [
+        (None, {"title": "Triaged"}, "outcome_unknown"),
+        (None, {"title": "Triaged", "body": "Rewritten"}, "outcome_unknown"),
+        ("gitea", {"title": "Triaged"}, "reconciled"),
+        ("gitea", {"title": "Triaged", "body": "Rewritten"}, "outcome_unknown"),
+    ],
+)
+async def test_an_issue_that_was_edited_is_never_made_again(gitea, tmp_path, preset, edit, code):
     repo = gitea.new_repo()
 
-    def retitle():
-        gitea.api.patch(f"{path(repo)}/issues/1", json={"title": "Triaged"})
+    def triage():
+        time.sleep(1)  # Gitea's times are whole seconds.
+        gitea.api.patch(f"{path(repo)}/issues/1", json=edit)
 
     async with Agent(gitea.server | {"preset": preset}, tmp_path, hurried("create_issue")) as agent:
-        answer = await agent.call("create_issue", **repo, title="Bug", body="It fails", lose="reply", meanwhile=retitle)
+        answer = await agent.call("create_issue", **repo, title="Bug", body="It fails", lose="reply", meanwhile=triage)
     assert (answer.code, len(gitea.api.get(f"{path(repo)}/issues").json())) == (code, 1)
 
 

@@ -67,7 +67,7 @@ def test_the_local_servers_pass_every_scenario(tmp_path, local):
 @pytest.mark.timeout(1800)
 def test_gitea_and_mail_pass_every_scenario_and_duplicate_unguarded(tmp_path, gitea, mailpit):
     servers = {"gitea": gitea.server, "mail": mailpit.server}
-    secrets = {"GITEA_TOKEN": gitea.token, "MCP_EMAIL_SERVER_PASSWORD": mailpit.password}
+    secrets = {"GITEA_TOKEN": gitea.token, "MAIL_MCP_EMAIL_SERVER_PASSWORD": mailpit.password}
     adopt(tmp_path, servers, **secrets)
     assert not any(secret in (tmp_path / "onceward.yaml").read_text() for secret in secrets.values())
     variables = [f"--var={name}={value}" for name, value in (gitea.new_repo() | {"mailpit": mailpit.url}).items()]

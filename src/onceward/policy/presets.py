@@ -24,6 +24,8 @@ class Preset(Model):
     """Tools and their arguments. The server must offer one of them, and none of them with other arguments."""
     target_env: list[str] = []
     """The variables that choose which system the server writes to."""
+    reads: list[str] = []
+    """No globs: a tool that a later version adds may write, whatever it is called."""
     tools: dict[str, Contract]
     """In order: a later entry is laid on an earlier one."""
     since: Release | None = None
@@ -50,6 +52,8 @@ class Applied:
 
     def contract_for(self, tool: str, *, marks: bool = True) -> Contract | None:
         preset = self.preset
+        if tool in preset.reads:
+            return Contract(mode="read")
         layers = (
             preset.tools,
             preset.since.tools if preset.since and self.version >= preset.since.version else {},

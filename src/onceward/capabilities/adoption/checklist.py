@@ -16,7 +16,7 @@ from onceward.policy.values import Json
 
 class Mark(NamedTuple):
     grade: Literal["ok", "missing", "broken"]
-    """`missing` is safe but needs a person or a limit. `broken` cannot work as it is written."""
+    """`missing` works, and falls short of the checklist. `broken` cannot work as it is written."""
     detail: str
     """What holds, or what to add."""
 
@@ -74,7 +74,7 @@ def _retry(it: Write) -> Mark:
         if expressions.holds(rule.when, timeout, on_failure=False):
             if rule.outcome in ("side_effect_unknown", "partial_side_effect") or it.harmless:
                 break
-            return Mark("broken", f"`{rule.when}` takes a timeout for {rule.outcome}; narrow it, or a write may repeat")
+            return Mark("missing", f"`{rule.when}` takes a timeout for {rule.outcome}; narrow it, or writes repeat")
     return Mark("ok", f"up to {contract.retry.max_attempts} attempts in {contract.deadline:g} s, and none in doubt")
 
 

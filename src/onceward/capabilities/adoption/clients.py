@@ -83,7 +83,7 @@ def read(path: Path) -> ClientFile:
 
 
 def snippet(client: Client, command: list[str], variables: dict[str, str | None], files: list[str]) -> str:
-    """The lines that start the proxy. A variable without a value is passed on from the client's environment."""
+    """The lines that start the proxy. A variable without a value comes from the client's environment or its envFile."""
     entry: Json = {"command": command[0], "args": command[1:]}
     env = {name: value for name, value in variables.items() if value is not None}
     if client is CODEX:

@@ -1,8 +1,11 @@
 """A client's server entries as ours, with each secret replaced by a variable."""
 
+import itertools
 import os
 import re
 import shlex
+from collections import ChainMap
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +32,8 @@ class Entries:
     withheld: dict[str, str] = field(default_factory=dict, repr=False)
     """The values that were replaced, for connecting now."""
     env_files: list[str] = field(default_factory=list)
+    reserved: dict[str, str | None] = field(default_factory=dict)
+    """Variables that some server already refers to."""
 
     def add(self, name: str, entry: object) -> None:
         if not isinstance(entry, dict):
@@ -46,6 +51,16 @@ class Entries:
                 self.taken.append(name)
             except InputError as error:
                 self.left_out[name] = str(error)
+
+
+def convert(file: ClientFile, names: Sequence[str]) -> Entries:
+    """A first pass learns which variables are in use, so that no secret gets the name of another server's."""
+    first, final = Entries(file), Entries(file)
+    for entries in (first, final):
+        for name in dict.fromkeys(names):
+            entries.add(name, file.servers[name])
+        final.reserved = {name: it for name, it in first.variables.items() if not (it or "").startswith("<")}
+    return final
 
 
 class _Converter:
@@ -73,16 +88,29 @@ class _Converter:
         env = {name: self._value(name, text, f"env.{name}") for name, text in self._mapping("env").items()}
         env |= {name: self._passed_on(name) for name in self._list("env_vars") if name.isidentifier()}
         options = [before if re.fullmatch(r"--?[\w-]+", before) else "" for before in ["", *args]]
-        self._entries.env_files += [as_text(entry["envFile"])] if entry.get("envFile") else []
+        env = {name: f"${{{name}}}" for name in self._in_env_file()} | env
         folder = self._translated(as_text(entry.get("cwd") or "."))
         return {
-            "command": self._translated(command),
+            "command": self._value("", command, "command")
+            if re.search(r"\s-|=", command)
+            else self._translated(command),
             "args": [self._value(options[at], text, f"args[{at}]") for at, text in enumerate(args)],
             "cwd": folder if folder.startswith(("$", "~")) else str(self._project / folder),
             "env": env,
-            # Only the client reads that file, and it hands what is in it to the proxy.
-            "inherit_env": bool(entry.get("envFile")),
         }
+
+    def _in_env_file(self) -> list[str]:
+        """The names only. The client reads the values, and hands them to the proxy."""
+        if not (given := as_text(self._entry.get("envFile") or "")):
+            return []
+        try:
+            content = (self._project / self._reference.sub(self._present_value, given)).read_bytes()
+        except OSError as error:
+            raise InputError(f"its envFile cannot be read: {error.strerror}") from None
+        names = re.findall(r"(?m)^\s*(?:export )?([A-Za-z_][A-Za-z0-9_]*) *=", content.decode("utf-8-sig", "replace"))
+        self._entries.env_files.append(given)
+        self._entries.variables |= dict.fromkeys(names)
+        return names
 
     def _words(self) -> list[str]:
         command, args = as_text(self._entry["command"]).strip(), self._list("args")
@@ -110,13 +138,13 @@ class _Converter:
     def _value(self, name: str, text: str, where: str) -> str:
         """The text as it goes into the draft."""
         defaults = [found["default"] or "" for found in self._reference.finditer(text)]
-        # `docker run -e NAME` names a variable, and `--token-file` is followed by a value of its own.
-        is_name = not where.startswith(("env", "headers")) and re.fullmatch(r"--?[a-z][a-z-]*", text)
-        if is_name or all(secrecy.is_public(name, part) for part in (self._reference.sub("", text), *defaults)):
+        is_option = where.startswith("args") and re.fullmatch(r"--?[a-z][a-z-]*", text)
+        if is_option or all(secrecy.is_public(name, part) for part in (self._reference.sub("", text), *defaults)):
             return self._translated(text)
-        own = where.startswith("env.") and secrecy.is_secret_name(name)
-        label = name.lstrip("-") or where.replace("args", "arg")
-        variable = _free(_variable(name if own else f"{self._ours}_{label}"), self._entries.variables)
+        # Under a name as common as `API_KEY`, a shell may hold some other service's secret.
+        label, owner = _variable(name or where.replace("args", "arg")), _variable(self._ours)
+        taken = ChainMap(self._entries.variables, self._entries.reserved)
+        variable = _free(label if label.startswith(f"{owner}_") else f"{owner}_{label}", taken)
         self._entries.variables[variable] = f"<{where} of {self._name}>"
         self._entries.withheld[variable] = self._reference.sub(self._present_value, text)
         return f"${{{variable}}}"
@@ -143,7 +171,7 @@ class _Converter:
     def _variable(self, found: re.Match[str]) -> str:
         name = found["name"] if found["name"] is not None else found["bare"]
         if found["kind"] not in (None, "env:") or not (name.isascii() and name.isidentifier()):
-            name = _variable(name)
+            name = _variable((found["kind"] or "") + name)
         if found["default"] is None:
             self._entries.variables[name] = found[0]
             return f"${{{name}}}"
@@ -175,7 +203,6 @@ def _variable(words: str) -> str:
     return name if name[:1].isalpha() else f"MCP_{name}"
 
 
-def _free(name: str, taken: dict[str, Json] | dict[str, str | None]) -> str:
-    return next(
-        it for number in range(1, len(taken) + 2) if (it := f"{name}_{number}" if number > 1 else name) not in taken
-    )
+def _free(name: str, taken: Container[str]) -> str:
+    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    return next(it for it in names if it not in taken)

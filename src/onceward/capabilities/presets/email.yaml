@@ -21,7 +21,11 @@ anchors:
     when: >-
       !is_error && text.matches(r'^[A-Z][\w -]+ \[failed: ')
     outcome: validation_failure
-  - &tagged [*partial, *unknown, *failed]
+  # A change to a mailbox takes several IMAP commands, so there `failed` is not relied on.
+  - &tagged
+    - *partial
+    - *unknown
+    - {<<: *failed, outcome: side_effect_unknown}
   - &send
     # Only the recipients know whether a mail arrived, so an agent's word does not release a second one.
     recovery: person
@@ -35,7 +39,7 @@ anchors:
           is_error && text.matches(r"^Error executing tool \w+: (Recipient\(s\) not in allowlist"
           + r"|capability_unavailable: SMTP is not configured|Account .* was not found"
           + r"|at least one recipient is required|each recipient value must contain|Failed to fetch email with UID"
-          + r"|(body|an attachment|attachments) exceeds? \d+ bytes|\w+ must not (be empty|contain control characters))")
+          + r"|(body|an attachment|attachments) exceeds? \d+ bytes|subject must not (be empty|contain control characters))")
         outcome: validation_failure
     rollback: {strategy: none, point_of_no_return: the SMTP server accepts the mail}
   - &flags
@@ -48,9 +52,10 @@ anchors:
     recovery: agent
     rollback: {strategy: manual_only, point_of_no_return: the mailbox has changed}
 
+reads: [list_available_accounts, list_email_tags, list_emails_metadata, list_allowed_recipients, list_allowed_senders,
+        list_mailboxes, get_attachment_content]
+
 tools:
-  list_*: {mode: read}
-  get_attachment_content: {mode: read}
   get_emails_content:
     idempotent: true
     cases:

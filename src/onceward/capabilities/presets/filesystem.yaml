@@ -23,7 +23,7 @@ anchors:
   - &missing >-
     is_error && text.matches(r'^(Error: )?(ENOENT: |Parent directory does not exist: )')
   - &folder
-    dir: {about: a scratch folder that the server may write to, default: "{{ server.args[size(server.args) - 1] }}"}
+    dir: {about: a scratch folder that the server may write to, default: .}  # the first that it is allowed
   - &file "{{ vars.dir }}/{{ token }}.txt"
   - &count
     tool: read_text_file
@@ -31,13 +31,10 @@ anchors:
     effects: size(text.split(token)) - 1
     absent_when: *missing
 
-tools:
-  read_*: {mode: read}
-  list_*: {mode: read}
-  directory_tree: {mode: read}
-  search_files: {mode: read}
-  get_file_info: {mode: read}
+reads: [read_file, read_text_file, read_media_file, read_multiple_files, list_directory, list_directory_with_sizes,
+        list_allowed_directories, directory_tree, search_files, get_file_info]
 
+tools:
   write_file:
     <<: *write
     idempotent: true

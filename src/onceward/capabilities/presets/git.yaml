@@ -36,15 +36,15 @@ anchors:
     # It is absent only if HEAD has not moved.
     inconclusive_when: 'before != (is_error ? "" : findAll(text, r"(?m)^Commit: \W?([0-9a-f]+)")[0])'
   - &repo
-    repo: {about: a scratch repository with a commit, default: "{{ server.args[size(server.args) - 1] }}"}
+    repo:
+      about: the absolute path of a scratch repository with a commit
+      default: >-
+        {{ lists.range(size(server.args) - 1).filter(at, server.args[at] in ["--repository", "-r"])
+           .map(at, server.args[at + 1]).filter(path, path.matches(r"^(/|\w:)"))[0] }}
+
+reads: [git_status, git_diff, git_diff_staged, git_diff_unstaged, git_log, git_show, git_branch]
 
 tools:
-  git_status: {mode: read}
-  git_diff*: {mode: read}
-  git_log: {mode: read}
-  git_show: {mode: read}
-  git_branch: {mode: read}
-
   git_commit:
     <<: *write
     external_id: 'findAll(text, r"with hash ([0-9a-f]+)")[0]'

@@ -55,11 +55,10 @@ anchors:
     arguments: {<<: *repo, limit: 50}
     next_page: 'size(result.result) > 0 ? {"page": page + 1} : {}'
 
-tools:
-  list_*: {mode: read}
-  get_*: {mode: read}
-  read_file: {mode: read}
+reads: [list_issues, get_issue, list_repos, list_labels, list_milestones, list_branches, list_pull_requests,
+        get_pull_request, list_releases, read_file, get_server_info, get_server_version]
 
+tools:
   create_issue:
     external_id: result.number
     outcomes: *post
@@ -71,9 +70,11 @@ tools:
           matches: >-
             result.result.filter(i, i.number > before
               && i.title.trim() == args.title.trim() && i.body.trim() == args.?body.orValue("").trim())
-          # A new issue with a like title or body may be this one, shortened or edited.
+          # A new issue may be this one if it is like it, or has been edited. Older Giteas do not count edits.
           inconclusive_when: >-
-            result.result.exists(i, i.number > before && (squash(args.title).startsWith(squash(i.title))
+            result.result.exists(i, i.number > before && (
+              (has(i.content_version) ? i.content_version > 0 : i.updated_at != i.created_at)
+              || squash(args.title).startsWith(squash(i.title))
               || squash(i.title).contains(squash(args.title)) || squash(i.body).contains(squash(args.?body.orValue("")))))
     rollback:
       strategy: compensate
@@ -220,6 +221,6 @@ marked:
           # An edit may have removed the key.
           inconclusive_when: >-
             result.result.exists(i, i.number > before && !i.body.contains("Onceward-Key: ")
-              && squash(i.title) == squash(args.title))
+              && (has(i.content_version) ? i.content_version > 0 : i.updated_at != i.created_at))
   create_pr: {send_key: {append_to: body}}
   add_comment*: {send_key: {append_to: body}}

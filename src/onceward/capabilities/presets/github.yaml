@@ -66,8 +66,7 @@ anchors:
         - <<: *issues
           matches: result.issues.filter(i, i.?body.orValue("").contains(key))
           inconclusive_when: >-
-            result.issues.exists(i, i.number > before && !i.?body.orValue("").contains("Onceward-Key: ")
-              && (args.body.contains("<") || squash(i.title) == squash(args.title)))
+            result.issues.exists(i, i.number > before && !i.?body.orValue("").contains("Onceward-Key: "))
   - &comments
     tool: issue_read
     arguments:
@@ -89,6 +88,8 @@ anchors:
     resource: '(args.owner + "/" + args.repo).lowerAscii() + "@" + args.branch'
     recovery: agent
     rollback: {strategy: manual_only, point_of_no_return: the commit is on the branch}
+
+# The server marks all its reads itself.
 
 tools:
   create_issue: *issue

@@ -28,10 +28,9 @@ anchors:
     <<: *write
     rollback: {strategy: manual_only, point_of_no_return: watchers are notified}
 
-tools:
-  jira_get_*: {mode: read}
-  jira_search*: {mode: read}
+# The server marks all its reads itself.
 
+tools:
   jira_create_issue:
     <<: *write
     external_id: json(text).issue.key

@@ -19,11 +19,9 @@ anchors:
   - &node {tool: create_entities, arguments: {entities: [{name: "{{ token }}", entityType: drill, observations: [old]}]}}
   - &count {tool: open_nodes, arguments: {names: ["{{ token }}"]}}
 
-tools:
-  read_graph: {mode: read}
-  search_nodes: {mode: read}
-  open_nodes: {mode: read}
+reads: [read_graph, search_nodes, open_nodes]
 
+tools:
   create_entities:
     <<: *write
     reconcile:

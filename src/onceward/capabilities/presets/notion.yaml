@@ -13,6 +13,9 @@ anchors:
     recovery: agent
     rollback: {strategy: manual_only, point_of_no_return: the earlier value leaves the page's history}
 
+# The server marks its other reads itself, but calls every POST destructive.
+reads: [API-post-search, API-query-data-source]
+
 tools:
   # Each tool makes one request, and hands Notion's error on as a plain result.
   API-*:
@@ -25,12 +28,6 @@ tools:
         outcome: validation_failure
       - when: type(result) == map && (result.?object == optional.of("error") || result.?status == optional.of("error"))
         outcome: side_effect_unknown
-  API-get-*: {mode: read}
-  API-retrieve-*: {mode: read}
-  API-list-*: {mode: read}
-  # The server calls every POST destructive.
-  API-post-search: {mode: read}
-  API-query-data-source: {mode: read}
 
   # No lookup has a `settle`, since Notion gives no bound on how late a write can show.
   API-post-page:

@@ -18,11 +18,9 @@ anchors:
     # The server opens a transaction for REPLACE and never commits it.
     - {when: 'text == "[]" && args.query.matches(r"(?i)^\s*REPLACE\b")', outcome: validation_failure}
 
-tools:
-  read_query: {mode: read}
-  list_tables: {mode: read}
-  describe_table: {mode: read}
+reads: [read_query, list_tables, describe_table]
 
+tools:
   write_query:
     # Any statement may come this way, and the same one may be meant twice.
     repeat: ask

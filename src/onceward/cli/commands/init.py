@@ -73,13 +73,11 @@ def _discover() -> "ClientFile":
 
 
 def _entries(file: "ClientFile", names: tuple[str, ...]) -> "Entries":
-    from onceward.capabilities.adoption.entries import Entries
+    from onceward.capabilities.adoption.entries import convert
 
     if unknown := [name for name in names if name not in file.servers]:
         raise InputError(f"{file.path} has no server `{unknown[0]}`; it has: {', '.join(file.servers) or 'none'}")
-    entries = Entries(file)
-    for name in dict.fromkeys(names or file.servers):
-        entries.add(name, file.servers[name])
+    entries = convert(file, names or list(file.servers))
     left_out = [f"  {name}: left out, since {reason}" for name, reason in entries.left_out.items()]
     if not entries.servers:
         raise InputError("\n".join([f"{file.path} lists no server to guard", *left_out]))

@@ -1,0 +1,158 @@
+import json
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from onceward.policy import config_text
+from onceward.policy.config import Config
+from onceward.policy.values import InputError
+
+FILES = {
+    ".mcp.json": '{"mcpServers": {"a": {"command": "npx", "args": ["-y", "pkg"], "env": {"V": "${SET:-x}"}}}}',
+    ".cursor/mcp.json": '{"mcpServers": {"a": {"command": "npx -y pkg", "env": {"V": "${env:SET}"}}}}',
+    ".vscode/mcp.json": """{ // Ours.
+        "inputs": [{"id": "set", "type": "promptString"}],
+        "servers": {"a": {"command": "npx", "args": ["-y", "pkg",], /* asked */ "env": {"V": "${input:set}"},},},}""",
+    ".gemini/settings.json": '{"mcpServers": {"a": {"command": "npx", "args": ["-y", "pkg"], "env": {"V": "$SET"}}}}',
+    ".codex/config.toml": '[mcp_servers.a]\ncommand = "npx"\nargs = ["-y", "pkg"]\nenv_vars = ["V"]  # Ours.\n',
+    "home/.claude.json": """{"projects": {"/elsewhere": {"mcpServers": {"b": {"command": "x"}}},
+        HERE: {"mcpServers": {"a": {"command": "npx -y pkg", "env": {"V": "${SET}"}}}}}}""",
+}
+SECRET = "hunter2"
+
+
+def save(name, text, encoding="utf-8"):
+    (path := Path(name)).parent.mkdir(exist_ok=True)
+    path.write_bytes(content := text.replace("HERE", json.dumps(str(Path.cwd()))).encode(encoding))
+    return content
+
+
+def drafted(**environ):
+    return config_text.parse(Path("onceward.yaml").read_bytes(), Config, "draft", environ)
+
+
+def init(run, servers, name=".mcp.json"):
+    save(name, json.dumps({"mcpServers": servers}))
+    return run("init", name, "--no-connect").output
+
+
+def lines_for_the_client(output):
+    return output.split(":\n\n", 1)[1].rsplit("\n\n", 1)[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", FILES)
+def test_each_clients_file_is_found_read_and_left_alone(run, name, encoding):
+    content = save(name, FILES[name].replace("\n", "\r\n"), encoding)
+    lines = lines_for_the_client(run("init", "--no-connect").output)
+    server = drafted(SET="value", INPUT_SET="value", V="value").servers["a"]
+    assert (server.command, server.args, server.env, server.cwd) == ("npx", ["-y", "pkg"], {"V": "value"}, None)
+    assert Path(name).read_bytes() == content
+    (section,) = (tomllib.loads(lines) if name.endswith("toml") else json.loads(lines)).values()
+    assert section["onceward"]["args"][-3:] == ["serve", "--config", str(Path("onceward.yaml").resolve())]
+    assert len(section["onceward"].get("env") or section["onceward"]["env_vars"]) == 1
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"command": "x", "env": {"API_KEY": "swordfish"}},
+        {"command": "x", "env": {"ANYTHING": SECRET}},
+        {"command": "x", "env": {"DATABASE": "postgres://me:swordfish@db/x"}},
+        {"command": "x", "env": {"TOKEN": "${UNSET:-swordfish}"}},
+        {"command": "x", "env": {"OPTIONS": '{"a": "swordfish"}'}},
+        {"command": "x", "args": ["--password", "swordfish"]},
+        {"command": "x", "args": ["-p", "swordfish"]},
+        {"command": "x", "args": ["--api-key=swordfish"]},
+        {"command": "x", "args": ["--header", "Authorization: Bearer swordfish"]},
+        {"command": "x", "args": ["-H", "Authorization: Bearer swordfish"]},
+        {"command": "x", "args": ["-e", "DB_PASS=swordfish"]},
+        {"command": "x", "args": ["Server=db;Pwd=swordfish"]},
+        {"command": "x", "args": [SECRET]},
+        {"command": "sh", "args": ["-c", "x --token swordfish"]},
+        {"command": "x --token swordfish"},
+        {"command": "x --token swordfish", "args": ["y"]},
+        {"command": "TOKEN=swordfish x"},
+        {"url": "https://example.com/mcp?k=swordfish"},
+        {"url": f"https://example.com/s/{SECRET}/mcp"},
+        {"url": "https://example.com/mcp", "headers": {"Authorization": "Bearer swordfish"}},
+    ],
+    ids=json.dumps,
+)
+def test_no_secret_reaches_the_draft_or_the_terminal(run, entry):
+    output = init(run, {"a": entry})
+    assert not re.search(f"swordfish|{SECRET}", output + Path("onceward.yaml").read_text())
+    (variable,) = json.loads(lines_for_the_client(output))["mcpServers"]["onceward"]["env"]
+    assert f"${{{variable}}}" in Path("onceward.yaml").read_text()
+
+
+def test_what_is_plainly_no_secret_is_kept_as_it_was_typed(run, tmp_path):
+    args = ["run", "-i", "-e", "GITHUB_TOKEN", "ghcr.io/a/b:v1", "@scope/pkg@1.2.3", str(tmp_path), "Füße: #1"]
+    env = {"URL": "https://example.com:3000/git", "DEBUG": True, "PORT": 25, "EMPTY": ""}
+    init(run, {"my server": {"command": "docker", "args": args, "env": env}}, "claude_desktop_config.json")
+    server = drafted().servers["my-server"]
+    assert (server.args, server.env) == (args, env | {"DEBUG": "true", "PORT": "25"})
+
+
+def test_no_server_gets_another_servers_secret(run):
+    Path(".env").write_text("A_KEY_2=swordfish\n")
+    servers = {
+        "a": {"command": "x", "env": {"KEY": "swordfish"}},
+        "b": {"command": "x", "env": {"KEY": "${A_KEY}"}},
+        "c": {"command": "x", "envFile": "${workspaceFolder}/.env"},
+    }
+    init(run, servers, ".cursor/mcp.json")
+    variables = re.findall(r"\$\{(\w+)\}", Path("onceward.yaml").read_text())
+    assert variables == ["A_KEY_3", "A_KEY", "A_KEY_2"]
+
+
+def test_servers_that_cannot_or_need_not_be_guarded_are_named_and_left_out(run):
+    servers = {
+        "off": {"command": "x", "disabled": True},
+        "done": {"command": "onceward", "args": ["wrap", "x", "--", "x"]},
+        "odd": {"command": "x", "args": "y"},
+        "web": {"httpUrl": "https://example.com/mcp", "headers": {"Accept": "*/*"}, "excludeTools": ["drop"]},
+    }
+    assert re.findall(r"(\w+): left out", init(run, servers)) == ["off", "done", "odd"]
+    assert {name: (it.headers, it.deny) for name, it in drafted().servers.items()} == {"web": ({}, ["drop"])}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"mcpServers": {\n"a": {"env": {"KEY": "swordfish"}\n"x": 1}}}', r"^.mcp.json:3: not JSON"),
+        ("[]", "expected an object"),
+        ("", "lists no server"),
+        ('{"mcpServers": [1]}', "must map"),
+        ("[" * 5000, "not JSON"),
+    ],
+)
+def test_a_broken_file_gets_one_message_and_no_draft(run, text, message):
+    save(".mcp.json", text)
+    with pytest.raises(InputError, match=message) as raised:
+        run("init", ".mcp.json")
+    assert "swordfish" not in str(raised.value)
+    assert not Path("onceward.yaml").exists()
+
+
+def test_it_neither_guesses_among_clients_nor_overwrites_a_file(run):
+    for name in (".mcp.json", ".cursor/mcp.json"):
+        save(name, FILES[name])
+    with pytest.raises(InputError, match="several clients"):
+        run("init")
+    with pytest.raises(InputError, match="exists already"):
+        run("init", ".mcp.json", "--output", ".mcp.json")
+
+
+def test_the_suggestions_for_an_unknown_server_are_inert_and_pass_check_once_uncommented(run):
+    desk = {"command": sys.executable, "args": ["-m", "onceward.drill.helpdesk", "desk.jsonl"]}
+    save(".mcp.json", json.dumps({"mcpServers": {"desk": desk}}))
+    assert "no preset" in run("init").output
+    assert drafted().tools == {}
+    draft = Path("onceward.yaml")
+    draft.write_text(re.sub(r"(?m)^  # ", "  ", draft.read_text()))
+    assert drafted().tools["desk/create_ticket"].reconcile.lookups[0].tool == "find_tickets"
+    assert run("check").exit_code == 0

@@ -1,0 +1,88 @@
+from pathlib import Path
+
+import pytest
+from adoption.listings import catalog, tool
+
+from onceward.capabilities import presets
+from onceward.policy.values import InputError
+
+GIT = [tool("git_commit", "repo_path", "message"), tool("git_log", "repo_path", "max_count"), tool("git_add")]
+FILES = [tool("edit_file", "path", "edits", "dryRun"), tool("read_text_file", "path")]
+
+
+def git(contracts=None, tools=GIT, name="git_commit", **server):
+    return catalog("mcp-git", tools, contracts, **server).find(name).terms
+
+
+def test_every_file_is_a_known_preset_that_loads():
+    names = {path.stem for path in Path(presets.__file__).parent.glob("*.yaml")}
+    assert names == set(presets.KNOWN.values())
+    assert all(presets.load(name).tools for name in names)
+
+
+def test_a_server_is_recognised_by_its_name_and_its_tools_together():
+    presets.load.cache_clear()
+    assert not catalog("other", GIT).find("git_commit").preset
+    assert presets.load.cache_info().misses == 0
+    assert not git(tools=[tool("git_commit", "text")]).contract.outcomes
+    assert not git(preset="none").contract.outcomes
+    assert git().contract.outcomes
+
+
+def test_what_is_sent_changes_only_when_the_preset_is_named():
+    assert git().contract.send_key is None
+    assert catalog("behind a gateway", GIT, preset="git").find("git_commit").terms.contract.send_key
+
+
+def test_a_preset_that_is_unknown_or_for_another_server_is_refused():
+    with pytest.raises(InputError, match="no preset `gti`"):
+        git(preset="gti")
+    with pytest.raises(InputError, match="is for another server"):
+        catalog("mcp-git", GIT, preset="memory").check()
+
+
+def test_a_repeated_commit_runs_only_on_a_server_that_refuses_an_empty_one():
+    assert [git(version=it).repeat for it in ("1.26.0", "2026.10.19")] == ["replay_if_latest", "run_if_seen"]
+
+
+def test_a_lookup_whose_tool_is_switched_off_is_left_out():
+    assert not git(tools=GIT[:1]).contract.reconcile.lookups
+
+
+def test_the_users_fields_win_and_the_rest_stay():
+    rule = {"when": "false", "outcome": "success"}
+    contract = git({"git_*": {"reconcile": {"settle": "1m"}, "outcomes": [rule]}}).contract
+    assert (contract.reconcile.settle, contract.reconcile.lookups[0].tool) == (60, "git_log")
+    assert [rule.outcome for rule in contract.outcomes] == ["success", "validation_failure"]
+
+
+def test_the_users_own_lookup_does_not_inherit_the_presets_settle():
+    own = {"reconcile": {"lookups": [{"tool": "git_log", "matches": "[]"}]}}
+    assert git({"git_commit": own}).contract.reconcile.settle is None
+
+
+def test_a_preset_loosens_nothing_that_a_glob_tightened():
+    keyed = {"*": {"idempotency_key_required": True}}
+    assert git().recovery == "agent"
+    assert git({"*": {"risk": "high"}}).recovery == "person"
+    assert git(keyed, version="2027").repeat == git(keyed, name="git_add").repeat == "replay_if_latest"
+    assert git({"*": {"repeat": "ask"}}, name="git_add").repeat == "ask"
+    assert git(name="git_log").mode == "read"
+    assert git({"git_*": {"approval": "required"}}, name="git_log").mode == "write"
+
+
+def test_a_presets_case_lies_under_the_users_contract_too():
+    def dry_run(contracts):
+        return catalog("secure-filesystem-server", FILES, contracts).find("edit_file").terms_for({"dryRun": True})
+
+    assert dry_run({}).mode == dry_run({"*": {"cases": [{"when": "false"}]}}).mode == "read"
+    assert dry_run({"edit_*": {"mode": "write"}}).mode == "write"
+
+
+def test_a_glob_that_loosens_a_preset_is_reported_unless_the_tool_is_named():
+    def warnings(contracts):
+        return [line.split("`")[1] for line in catalog("mcp-git", GIT[:2], contracts).warnings()]
+
+    loose = {"repeat": "run", "reconcile": {"settle": "1s"}}
+    assert warnings({"git_*": loose}) == ["repeat", "reconcile.settle"]
+    assert warnings({"git_*": loose, "git_commit": loose}) == warnings({"*": {"repeat": "ask"}}) == []
