@@ -66,7 +66,8 @@ INSERT INTO ow_outbox (id, kind, address, tenant, step, body, state, created)
 SELECT 'msg_' || id, 'webhook', 'bench#chat', tenant, id, '{{"type":"escalated"}}',
     CASE WHEN seq % 1000 THEN 'delivered' ELSE 'dead' END, created
 FROM ow_steps WHERE seq % 10 = 0;
-INSERT INTO ow_tallies SELECT CAST(created / 3600 AS INTEGER), tenant, 'confirmed', COUNT(*) FROM ow_steps GROUP BY 1, 2;
+INSERT INTO ow_tallies SELECT CAST(created / 3600 AS INTEGER), tenant, 'confirmed', COUNT(*)
+FROM ow_steps GROUP BY 1, 2;
 COMMIT;
 PRAGMA wal_checkpoint(TRUNCATE);
 """

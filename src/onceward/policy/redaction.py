@@ -1,14 +1,17 @@
 """Hiding a contract's `redact` fields from everyone but an approver."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
-from onceward.policy.steps import redacted
 from onceward.policy.values import Json, encode, visible
 
+HIDDEN = "[redacted]"
 # A shorter value would match ordinary words.
 SHORTEST = 4
-MAX_VALUES = 100
+# Looking for more spellings than this in each text would cost too much, so every text is hidden instead.
+MAX_SPELLINGS = 500
+MAX_DEPTH = 100
 
 
 class Redactor:
@@ -18,21 +21,32 @@ class Redactor:
         self._names = names
         values = _values(arguments, names, hidden=False) if names else ()
         spellings = {each for value in values for each in (value, visible(value), encode(value)[1:-1])}
-        self._quoted = sorted(spellings, key=len, reverse=True)[:MAX_VALUES]
+        self._quoted = sorted(spellings, key=len, reverse=True)
 
     def __call__(self, value: Any) -> Any:
-        value = redacted(value, self._names)
-        return self._scrubbed(value) if self._quoted else value
+        return self._hide(value, 0) if self._names else value
 
-    def _scrubbed(self, value: object) -> object:
+    def _hide(self, value: object, depth: int) -> object:
+        if depth > MAX_DEPTH:
+            return HIDDEN
         if isinstance(value, dict):
-            return {name: self._scrubbed(item) for name, item in value.items()}
+            return {name: HIDDEN if name in self._names else self._hide(it, depth + 1) for name, it in value.items()}
         if isinstance(value, list):
-            return [self._scrubbed(item) for item in value]
-        if isinstance(value, str):
-            for quoted in self._quoted:
-                value = value.replace(quoted, "[redacted]")
-        return value
+            return [self._hide(item, depth + 1) for item in value]
+        return self._text(value, depth) if isinstance(value, str) else value
+
+    def _text(self, text: str, depth: int) -> str:
+        if len(self._quoted) > MAX_SPELLINGS:
+            return HIDDEN
+        # Many servers give their JSON inside a string.
+        if text.lstrip().startswith(("{", "[")) and any(f'"{name}"' in text for name in self._names):
+            try:
+                return json.dumps(self._hide(json.loads(text), depth + 1), ensure_ascii=False)
+            except (ValueError, RecursionError):
+                return HIDDEN
+        for quoted in self._quoted:
+            text = text.replace(quoted, HIDDEN)
+        return text
 
 
 def _values(value: object, names: list[str], *, hidden: bool) -> Iterator[str]:

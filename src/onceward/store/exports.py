@@ -10,16 +10,19 @@ from onceward.store.steps import STEPS
 from onceward.store.tx import Tx
 
 BATCH = 500
+_HAS_EVENTS = "EXISTS (SELECT 1 FROM ow_events WHERE step = ow_steps.seq AND at >= ?)"
 _ON_EACH_LINE = ("tool", "server", "namespace", "tenant", "principal", "run", "key", "caller_key")
 
 
 def trail(tx: Tx, after: int, tenant: str | None, since: float) -> tuple[list[Json], int | None]:
     """The events of the next few steps, and where to go on. A step's first event comes with its intent."""
-    batch = STEPS.select(tx, f"WHERE seq > ? ORDER BY seq LIMIT {BATCH}", after)
+    first = tx.execute("SELECT MIN(seq) FROM ow_steps WHERE seq > ?", (after,)).fetchone()[0]
+    if first is None:
+        return [], None
+    scope, within = reports.scoped(tenant)
+    clause = f"WHERE seq BETWEEN ? AND ? AND {scope} AND {_HAS_EVENTS} ORDER BY seq"
     lines = []
-    for step in batch:
-        if tenant not in (None, step.tenant):
-            continue
+    for step in STEPS.select(tx, clause, first, first + BATCH, *within, since):
         hide = reports.redactor(tx, step)
         for index, event in enumerate(packets.events(tx, step, hide)):
             if event.at < since:
@@ -28,7 +31,7 @@ def trail(tx: Tx, after: int, tenant: str | None, since: float) -> tuple[list[Js
             if index == 0:
                 intent = steps.intent(tx, step)
                 lines[-1]["intent"] = packets.intent_record(step, intent) | {"arguments": hide(intent.arguments)}
-    return lines, batch[-1].seq if batch else None
+    return lines, first + BATCH
 
 
 def markdown(packet: Packet) -> str:

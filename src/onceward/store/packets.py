@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from onceward.policy import wording
-from onceward.policy.redaction import Redactor
+from onceward.policy.redaction import MAX_DEPTH, Redactor
 from onceward.policy.steps import Intent, Step
 from onceward.policy.values import Json, visible
 from onceward.store import reports, steps
@@ -145,6 +145,12 @@ def events(tx: Tx, step: Step, hide: Redactor, order: str = "") -> list[Happenin
 
 def _result(tx: Tx, step: Step) -> object:
     seen = steps.reply_variables(tx, step)
-    if seen["result"] is not None or seen["error"]:
-        return seen["error"] or seen["result"]
-    return (seen["text"] or None) if steps.reply(tx, step) else None
+    if (value := seen["error"] or seen["result"]) is not None and _fits(value, MAX_DEPTH):
+        return value
+    return (seen["text"] or None) if value is not None or steps.reply(tx, step) else None
+
+
+def _fits(value: object, depth: int) -> bool:
+    """JSON that came inside a text has met no limit on its nesting. Too deep, it is shown as that text."""
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > 0 and all(_fits(item, depth - 1) for item in items)

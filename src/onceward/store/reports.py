@@ -19,7 +19,7 @@ from onceward.store.steps import STEPS
 from onceward.store.tx import Tx
 
 # Rows that one page looks at where no index serves its filters. An index for each would slow every write.
-SCAN = 200_000
+SCAN = 100_000
 NEWEST = (1 << 62) - 1
 STATES: tuple[State, ...] = get_args(State)
 FOR_A_PERSON: tuple[Queue, ...] = ("person", "duplicate", "approval")
@@ -63,15 +63,17 @@ def _listed(tx: Tx, clause: str, *parameters: object) -> list[Step]:
 def named(tx: Tx, name: str, tenant: str | None) -> list[Step]:
     """A few of the steps that an id, the start of one, or either key stands for."""
     name, (scope, within) = visible(name.strip()), scoped(tenant)
-    if 0 < len(name) <= ID_LENGTH:
-        low = name.lower()
-        clause = f"WHERE id BETWEEN ? AND ? AND id LIKE ? AND {scope} ORDER BY id LIMIT 6"
-        found = _listed(tx, clause, low, low + "z" * ID_LENGTH, f"{low}%", *within)
-        if found := [step for step in found if step.id.startswith(low)]:
-            return found
-    found = search(tx, {"key": name}, tenant, 6).steps if name else []
+    if not name:
+        return []
+    low = name.lower()
+    clause = f"WHERE id BETWEEN ? AND ? AND {scope} ORDER BY id LIMIT 6"
+    by_id = [step for step in _listed(tx, clause, low, low + "z" * ID_LENGTH, *within) if step.id.startswith(low)]
+    if by_id and len(low) == ID_LENGTH:
+        return by_id
+    keyed = search(tx, {"key": name}, tenant, 6).steps
     # A failed step hands its key on to the same call's next step.
-    return [step for step in found if step.state != "failed"] or found[:1]
+    keyed = [step for step in keyed if step.state != "failed"] or keyed[:1]
+    return list({step.id: step for step in keyed + by_id}.values())
 
 
 def anything(tx: Tx, words: str, tenant: str | None, limit: int) -> list[Step]:

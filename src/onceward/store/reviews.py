@@ -106,7 +106,7 @@ def _compared(tx: Tx, other: Step, step: Step, ours: Json) -> list[Difference]:
     for path, old, new in islice(changed, MAX_DIFFERENCES):
         secret = not set(path).isdisjoint(hidden)
         texts = ["nothing" if it is _MISSING else "[redacted]" if secret else shown(hide(it)) for it in (old, new)]
-        start = max(len(commonprefix(texts)) - MAX_QUOTE // 2, 0)
+        start = max(len(commonprefix(texts)) - MAX_QUOTE // 2, 0)  # noqa: RUF071
         quotes = ["…" * bool(start) + visible(text[start:], MAX_QUOTE) for text in texts]
         found.append(Difference(visible(".".join(path), MAX_QUOTE), *quotes))
     return found

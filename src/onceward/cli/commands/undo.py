@@ -80,13 +80,11 @@ async def _sender(store: Store, wanted: list[Step]) -> AsyncIterator["Rules"]:
     others = await store.read(reports.proxies)
     async with Proxy(config, store=ledger.given("store"), home=str(path.resolve())) as proxy:
         await proxy.ready()
-        catalog = proxy.catalog
-        routes = {catalog.route(server) for server in catalog.servers.values()}
-        if wanted[0].route not in routes and not others:
+        if wanted[0].route not in proxy.catalog.routes and not others:
             raise InputError(f"step {wanted[0].id} was sent to another namespace or target than those of {path}")
 
         def rules(tx: Tx, step: Step) -> "Rollback | None":
-            tool = catalog.named(step.server, step.tool) if step.route in routes else None
+            tool = proxy.catalog.for_step(step, step.tool)
             return tool.terms_for(steps.intent(tx, step).arguments).contract.rollback if tool else None
 
         yield rules

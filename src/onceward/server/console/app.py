@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
@@ -12,11 +12,10 @@ from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
-from onceward.capabilities.downstream import Downstream
 from onceward.policy.values import InputError, encode
 from onceward.server.console import actions, entrance, pages
 from onceward.server.console.logins import Ways
-from onceward.server.console.site import Site, Visit, csrf_token, form
+from onceward.server.console.site import Servers, Site, Visit, csrf_token, form
 from onceward.store import takeover
 from onceward.store.ledger import Store
 
@@ -67,10 +66,8 @@ _HEADERS = [
 
 
 class Console:
-    def __init__(
-        self, store: Store, url: str, ways: Ways, servers: Callable[[], Mapping[str, Downstream]] = dict
-    ) -> None:
-        """`url` is where browsers reach it. `servers` are those of a proxy in this process."""
+    def __init__(self, store: Store, url: str, ways: Ways, servers: Servers = lambda tenant: {}) -> None:
+        """`url` is where browsers reach it."""
         self._site = Site(store, url, ways, servers)
         self.offer_link = self._site.logins.offer_link
         handlers = _OPEN | {route: _guarded(handler) for route, handler in _GUARDED.items()}

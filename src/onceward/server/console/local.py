@@ -2,22 +2,21 @@
 
 import asyncio
 import signal
-import socket
 from collections.abc import Callable
-
-import uvicorn
 
 from onceward.server.console.app import Console
 from onceward.server.console.logins import Ways
+from onceward.server.http import listening
 from onceward.store.ledger import Store
+
+GRACE = 2
 
 
 async def serve(store: Store, host: str = "127.0.0.1", port: int = 0, *, on_link: Callable[[str], None]) -> None:
     """Serve until cancelled or signalled. `on_link` gets each one-time link that logs in."""
-    listener = socket.create_server((host, port))
-    name = f"[{host}]" if ":" in host else host
-    console = Console(store, f"http://{name}:{listener.getsockname()[1]}", Ways(on_link=on_link))
-    server = uvicorn.Server(uvicorn.Config(console, lifespan="off", log_config=None, access_log=False))
+    listener = listening.listen(host, port)
+    console = Console(store, listening.origin(host, listener), Ways(on_link=on_link))
+    server = listening.server_for(console, GRACE)
     earlier = {it: signal.signal(it, server.handle_exit) for it in (signal.SIGINT, signal.SIGTERM)}
     serving = asyncio.create_task(server.serve([listener]))
     try:

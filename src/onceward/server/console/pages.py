@@ -122,7 +122,7 @@ async def run(visit: Visit) -> Response:
 
 async def servers(visit: Visit) -> Response:
     """A server's health is known only to a console that shares a process with the proxy."""
-    store, live = visit.store, visit.site.servers()
+    store, live = visit.store, visit.site.servers(visit.tenant)
     seen = {each["name"]: each for each in await store.read(figures.servers, visit.tenant)}
     return await visit.page(
         "servers",

@@ -18,11 +18,14 @@ from onceward.server.console.logins import Logins, Ways
 from onceward.store import reports
 from onceward.store.ledger import Store
 
+Servers = Callable[[str | None], Mapping[str, Downstream]]
+"""The servers that a proxy in this process has for a tenant."""
+
 MAX_FORM = 64_000
 
 
 class Site:
-    def __init__(self, store: Store, url: str, ways: Ways, servers: Callable[[], Mapping[str, Downstream]]) -> None:
+    def __init__(self, store: Store, url: str, ways: Ways, servers: Servers) -> None:
         self.store, self.url, self.ways, self.servers = store, url.rstrip("/"), ways, servers
         self.base = urlsplit(self.url).path
         self.logins = Logins(store, self.url, ways)

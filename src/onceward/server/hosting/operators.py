@@ -1,12 +1,14 @@
 """The routes for people and their monitoring: the console and the metrics."""
 
 import logging
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from onceward.capabilities.downstream import Downstream
 from onceward.policy.auth import CONSOLE_PATH
 from onceward.policy.values import InputError
 from onceward.server.console.app import Console
@@ -26,6 +28,9 @@ class Operators:
         self._proxy, self._gate, self._origin = proxy, gate, origin
         self._made: tuple[object, Console] | None = None
 
+    def _servers(self, tenant: str | None) -> Mapping[str, Downstream]:
+        return self._proxy.catalog.of(tenant or self._proxy.config.tenant).servers
+
     def _console(self) -> Console:
         """Made again when a reload moves it or turns `auth` on, which ends the logins by link."""
         proxy, config = self._proxy, self._proxy.config
@@ -33,7 +38,7 @@ class Operators:
         if self._made is None or self._made[0] != (url, config.auth is None):
             on_link = None if config.auth else lambda link: logger.info("the console opens once at %s", link)
             ways = Ways(proxy.credentials.operator, self._provider, on_link)
-            self._made = (url, config.auth is None), Console(proxy.store, url, ways, lambda: proxy.catalog.servers)
+            self._made = (url, config.auth is None), Console(proxy.store, url, ways, self._servers)
         return self._made[1]
 
     def _provider(self) -> Provider | None:

@@ -16,7 +16,8 @@ for (const kind of ["pointermove", "pointerdown", "keydown", "scroll"]) {
 
 function inUse() {
   const begun = (input) => (input.type === "radio" ? input.checked : input.type !== "hidden" && input.value);
-  return Date.now() - touched < STILL || [...main.querySelectorAll("input")].some(begun);
+  const aimed = main.querySelector("#cards form:hover");
+  return aimed || Date.now() - touched < STILL || [...main.querySelectorAll("input")].some(begun);
 }
 
 function replace(fresh) {
@@ -33,11 +34,14 @@ function replace(fresh) {
 function merge(fresh) {
   const cards = new Map([...fresh.querySelectorAll("#cards > article")].map((card) => [card.id, card]));
   for (const card of main.querySelectorAll("#cards > article")) {
+    const evidence = card.matches(":hover") && cards.get(card.id)?.querySelector(".timeline");
+    if (evidence) card.querySelector(".timeline").replaceWith(evidence);
     card.inert = !cards.delete(card.id);
     if (card.inert) card.querySelector("form")?.reset();
   }
   if (cards.size) main.querySelector("#cards > .empty")?.remove();
   main.querySelector("#cards")?.append(...cards.values());
+  main.dataset.version = "mixed";
 }
 
 async function get(url) {
@@ -71,6 +75,9 @@ async function beat() {
   setTimeout(beat, EVERY);
 }
 setTimeout(beat, EVERY);
+
+// The second half of a double click would land on the next step's button.
+addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=radio]), select")) return;

@@ -1,0 +1,252 @@
+"""Who gets into the console, and what each may see and do there."""
+
+import base64
+import hashlib
+import re
+import time
+from urllib.parse import parse_qsl
+
+import httpx2
+import jwt
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from starlette.responses import JSONResponse, RedirectResponse
+from starlette.routing import Mount, Route, Router
+
+from onceward.policy.auth import Auth
+from onceward.server.console import app, logins
+from onceward.server.console.app import Console
+from onceward.server.console.logins import Ways
+from onceward.server.console.oidc import Provider
+from onceward.server.hosting.credentials import Credentials
+from support.sites import hosted
+from support.world import GATEWAY, A, B
+
+URL = "https://tools.example/console"
+TOKENS = [
+    {
+        "token": f"{name}-0123456789abcdef",
+        "tenant": tenant,
+        "principal": name,
+        "roles": roles,
+        "operator": name != "bot",
+    }
+    for name, tenant, roles in (
+        *(("ann", "local", ["oncall"]), ("ned", "local", []), ("agent", "local", ["oncall"])),
+        *(("eve", "acme", ["oncall"]), ("bot", "local", ["oncall"])),
+    )
+]
+
+
+class Browser(httpx2.AsyncClient):
+    """No script, and no network: requests go straight to a console."""
+
+    def __init__(self, console):
+        transport = httpx2.ASGITransport(Router([Mount("/console", console)]))
+        super().__init__(transport=transport, base_url=URL, follow_redirects=True)
+
+    async def log_in(self, name):
+        return await self.post("/login/token", data={"token": f" {name}-0123456789abcdef\n"})
+
+    async def inside(self):
+        return "/login" not in (await self.get("/overview")).url.path
+
+    async def submit(self, path, headers=None, **fields):
+        csrf = re.search(r'name="csrf" value="(\w+)"', (await self.get("/overview")).text)[1]
+        return await self.post(path, data={"csrf": csrf} | fields, headers=headers)
+
+
+@pytest.fixture
+async def credentials(world):
+    return Credentials(Auth(tokens=TOKENS), await world.store())
+
+
+@pytest.fixture
+async def visitor(world, credentials):
+    async def visitor(name=None, **ways):
+        """Each has a console of its own, as each replica does."""
+        browser = await world.enter(Browser(Console(await world.store(), URL, Ways(credentials.operator, **ways))))
+        if name:
+            await browser.log_in(name)
+        return browser
+
+    return visitor
+
+
+async def test_without_a_login_every_page_leads_to_the_login_and_every_form_is_refused(world, visitor):
+    step = (await (await world.open({"approval": "required"})).create()).step["id"]
+    stranger = await visitor()
+    assert (await stranger.log_in("bot")).status_code == (await stranger.log_in("nobody")).status_code == 403
+    for route in app._GUARDED:
+        method, path = route.replace("{id}", step).split()
+        response = await stranger.request(method, path)
+        assert response.url.path == "/console/login" if method == "GET" else response.status_code == 403
+        assert A["title"] not in response.text
+        assert "default-src 'none'" in response.headers["content-security-policy"]
+
+
+@pytest.mark.drivers("sqlite", "postgres")
+async def test_a_login_holds_on_another_replica_until_it_is_ended_or_its_token_is_revoked(world, visitor, credentials):
+    ann, replica = await visitor(), await visitor()
+    cookie = (await ann.log_in("ann")).history[0].headers.get_list("set-cookie")[0]
+    assert all(word in cookie for word in ("HttpOnly", "Secure", "SameSite=lax", "Path=/console"))
+    kept = await (await world.store()).read(lambda tx: tx.execute("SELECT * FROM ow_logins").fetchall())
+    assert "0123456789abcdef" not in f"{kept}{cookie}" and next(iter(ann.cookies.values())) not in str(kept)
+    replica.cookies = ann.cookies
+    assert await replica.inside()
+    await ann.submit("/logout")
+    assert not await replica.inside()
+
+    await ann.log_in("ann")
+    credentials.use(Auth(tokens=TOKENS[1:]), "local")
+    assert not await ann.inside()
+
+
+async def test_a_link_works_once_and_briefly_and_a_new_one_leads_to_the_page_that_was_wanted(visitor, monkeypatch):
+    links = []
+    browser = await visitor(on_link=links.append)
+    assert (await browser.get("/login?code=guess")).status_code == 403
+    for _ in range(3):
+        await browser.post("/login/link", data={"next": "/runs"})
+    (link,) = links
+    with monkeypatch.context() as patch:
+        patch.setattr(logins, "LINK_LIFETIME", 0)
+        assert (await browser.get(link)).status_code == 403
+    assert (await browser.get(link)).url.path == "/console/runs"
+    browser.cookies.clear()
+    assert (await browser.get(link)).status_code == 403 and not await browser.inside()
+
+
+@pytest.mark.parametrize(
+    "target", ["//evil.example", "https://evil.example", "/\\evil.example", "/../mcp", "/a\r\nb: c"]
+)
+async def test_a_login_never_leads_off_the_console(visitor, target):
+    response = await (await visitor()).post("/login/token", data={"token": TOKENS[0]["token"], "next": target})
+    assert response.url == f"{URL}/"
+
+
+async def test_a_form_from_elsewhere_or_about_an_older_request_decides_nothing(world, visitor):
+    await (await world.open({"approval": "required"})).create()
+    step, ann = await world.step(), await visitor("ann")
+    path, fields = f"/steps/{step.id}/decide", {"approval": step.approval, "answer": "approve"}
+    assert (await ann.post(path, data=fields)).status_code == 403
+    assert (await ann.submit(path, **fields, csrf="é")).status_code == 403
+    assert (await ann.submit(path, {"Sec-Fetch-Site": "same-site"}, **fields)).status_code == 403
+    assert (await ann.submit(path, **fields, note="x" * 100_000)).status_code == 413
+    assert (await ann.submit(path, approval=step.approval)).status_code == 400
+    assert (await ann.get(path, params=fields)).status_code == 405
+    assert "has changed since" in (await ann.submit(path, **fields | {"approval": "older"})).text
+    assert (await world.step()).state == "planned"
+    await ann.submit(path, **fields)
+    await world.effects(1)
+
+
+async def test_only_a_holder_of_the_role_who_did_not_ask_sees_redacted_fields_and_approves(world, visitor):
+    agent = await world.open({"approval": {"role": "oncall"}, "redact": ["customer"]})
+    await agent.create(A | {"customer": "earlier-secret"})
+    await agent.create(A | {"customer": "top-secret"})
+    step = await world.step()
+    for name in ("ned", "agent", "ann"):
+        assert (await world.step()).state == "planned"
+        browser = await visitor(name)
+        page = (await browser.get(f"/steps/{step.id}")).text
+        assert ("top-secret" in page) == ('value="approve"' in page) == (name == "ann")
+        assert "earlier-secret" not in page + (await browser.get(f"/steps/{step.id}/packet")).text
+        await browser.submit(f"/steps/{step.id}/decide", approval=step.approval, answer="approve")
+    assert (await world.step(state="confirmed")).approver == "ann"
+    assert "top-secret" not in (await browser.get(f"/steps/{step.id}")).text
+
+
+@pytest.mark.drivers("sqlite", "postgres")
+async def test_an_operator_sees_and_changes_nothing_of_another_tenant(world, visitor):
+    undo = {"strategy": "compensate", "tool": "close_ticket", "arguments": {"id": "{{ result.id }}"}}
+    agent = await world.open({"recovery": "person", "rollback": undo}, runs={"max_calls": 9}, reply_within=0.05)
+    run = (await agent.call("onceward_begin_run")).value["run"]
+    done = (await agent.create(B, key="k", run=run)).step["id"]
+    world.desk.next_write(GATEWAY)
+    doubt = (await agent.create(run=run)).step["id"]
+    ann, eve = await visitor("ann"), await visitor("eve")
+    for path, mark in (
+        *(("/", doubt), ("/steps", done), ("/steps?q=k", done), ("/steps?tenant=local&key=k", done), ("/runs", run)),
+        *((f"/steps?run={run}", done), (f"/runs/{run}", run), (f"/steps/{done}", B["title"]), ("/servers", "desk")),
+        *((f"/steps/{done}/packet?format=markdown", B["title"]), ("/overview", "<rect"), ("/pulse", '"waiting":1')),
+    ):
+        assert mark in (await ann.get(path)).text and mark not in (await eve.get(path)).text, path
+
+    before = await world.steps()
+    await eve.submit(f"/steps/{doubt}/resolve", choice="retry", attempts="1", reason="unknown")
+    for path in (f"/steps/{doubt}/look", f"/steps/{done}/undo"):
+        assert (await eve.submit(path)).status_code == 404
+    assert "there is no run" in (await eve.submit(f"/runs/{run}/stop")).text
+    assert await world.steps() == before
+    assert "Did you mean" not in (await eve.submit("/pause", kind="tool", name="create_tick*")).text
+    assert (await agent.create({"title": "goes on"}, key="n", run=run)).code == "ok"
+
+    assert "Did you mean" in (await ann.submit("/pause", kind="tool", name="create_tiket")).text
+    await ann.submit("/pause", kind="server", name="desk")
+    assert "Nothing was changed" in (await eve.submit("/resume", kind="server", name="desk")).text
+    assert (await agent.create({"title": "held"}, key="h")).code == "unavailable"
+    await ann.submit("/resume", kind="server", name="desk")
+    await ann.submit(f"/steps/{done}/undo")
+    assert (await world.effects(3))[-1]["tool"] == "close_ticket"
+
+
+async def test_odd_addresses_get_a_page_and_never_a_server_error(visitor):
+    ann = await visitor("ann")
+    for path, status in (
+        *(("/steps/%00", 404), ("/runs/%ED%A0%80", 404), ("/nowhere", 404), ("/static/../app.py", 404)),
+        *(("/steps?before=" + "9" * 30, 200), ("/steps?state=x&run=%00", 200), ("/overview?days=²", 200)),
+        *(("/outbox", 200), ("/pulse?watch=%00", 200)),
+    ):
+        assert (await ann.get(path)).status_code == status, path
+
+
+class Issuer:
+    """An OpenID provider that logs everyone in as `claims`, and holds its client to PKCE and its secret."""
+
+    def __init__(self):
+        self.key, self.claims, self.origin = ec.generate_private_key(ec.SECP256R1()), {}, ""
+        routes = {"/.well-known/openid-configuration": self.about, "/keys": self.keys, "/in": self.enter}
+        self.app = Router([*map(Route, routes, routes.values()), Route("/token", self.token, methods=["POST"])])
+
+    async def about(self, request):
+        paths = {"issuer": "", "jwks_uri": "/keys", "authorization_endpoint": "/in", "token_endpoint": "/token"}
+        return JSONResponse({name: self.origin + path for name, path in paths.items()})
+
+    async def keys(self, request):
+        return JSONResponse({"keys": [jwt.algorithms.ECAlgorithm.to_jwk(self.key.public_key(), True) | {"kid": "k"}]})
+
+    async def enter(self, request):
+        self.asked = request.query_params
+        return RedirectResponse(f"{self.asked['redirect_uri']}?code=c&state={self.asked['state']}")
+
+    async def token(self, request):
+        form = dict(parse_qsl((await request.body()).decode()))
+        challenge = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest()).decode()[:-1]
+        client = base64.b64decode(request.headers["authorization"].split()[1])
+        if (form["code"], challenge, client) != ("c", self.asked["code_challenge"], b"console:hush"):
+            return JSONResponse({"error": "invalid_grant"}, 400)
+        claims = {"iss": self.origin, "aud": "console", "sub": "olga", "exp": time.time() + 60}
+        claims |= {"nonce": self.asked["nonce"]} | self.claims
+        return JSONResponse({"id_token": jwt.encode(claims, self.key, "ES256", {"kid": "k"})})
+
+
+async def test_single_sign_on_takes_only_an_id_token_made_for_this_login_and_this_console(world, visitor, credentials):
+    issuer = Issuer()
+    issuer.origin = await world.enter(hosted(issuer.app))
+    credentials.use(Auth(jwt={"issuer": issuer.origin, "audience": "mcp", "console_audience": "console"}), "local")
+    browser = await visitor(provider=lambda: Provider(issuer.origin, "console", "hush"))
+    outside = await world.enter(httpx2.AsyncClient(trust_env=False))
+
+    async def callback():
+        leaving = await browser.get("/login/provider?next=/runs", follow_redirects=False)
+        return (await outside.get(leaving.headers["location"])).headers["location"]
+
+    for issuer.claims in ({"nonce": "replayed"}, {"aud": "mcp"}, {"exp": 1}, {"iss": "https://other.example"}):
+        assert (await browser.get(await callback())).status_code == 403
+    issuer.claims = {}
+    for old, new in (("state=", "state=x"), ("code=c", "code=stolen"), ("code=c", "error=access_denied")):
+        assert (await browser.get((await callback()).replace(old, new))).status_code == 403
+    assert not await browser.inside()
+    page = await browser.get(await callback())
+    assert page.url.path == "/console/runs" and "olga" in page.text

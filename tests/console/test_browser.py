@@ -1,0 +1,140 @@
+"""Headless Chromium at the console, with a real proxy behind it."""
+
+import os
+import re
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from support.wire import ONCEWARD, PATIENCE, HttpClient, Program, until
+from support.world import BY_KEY, GATEWAY, KEYED, A, B
+
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'&amp;{{7*7}}"
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture
+async def page():
+    if not (chromium := os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")):
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("Chromium is not installed: it is not on PATH, and CHROMIUM is not set")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium)
+        page, complaints = await browser.new_page(), []
+        page.set_default_timeout(PATIENCE * 1000)
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and complaints.append(line.text))
+        yield page
+        await browser.close()
+    assert complaints == []
+
+
+async def local_console(world, page):
+    console = await world.enter(Program([*ONCEWARD, "console", "--port", "0", "--store", world.ledger]))
+    await console.process.stdout.readline()
+    await page.goto((await console.process.stdout.readline()).decode().strip())
+    return console
+
+
+async def test_a_person_logs_in_approves_a_write_and_resolves_a_doubt_as_they_arrive(world, page):
+    contract = KEYED | {"approval": "required", "reconcile": {"lookups": [BY_KEY | {"arguments": {}}]}}
+    client = await world.serve(contract)
+    await client.tools()
+    console = await local_console(world, page)
+    await expect(page.get_by_text("Nothing needs a person")).to_be_visible()
+
+    pending = await client.call("create_ticket", A)
+    await expect(page.locator("article pre")).to_contain_text(f'"title": "{A["title"]}"')
+    await page.keyboard.press("j")
+    await expect(page.locator("article")).to_be_focused()
+    await page.get_by_label("Note").fill("checked with the customer")
+    await page.keyboard.press("Enter")
+    # A card that arrives meanwhile neither moves this one nor takes what was typed.
+    second = await client.call("create_ticket", B)
+    await expect(page.locator("article")).to_have_count(2)
+    await expect(page.get_by_label("Note").first).to_have_value("checked with the customer")
+    assert world.desk.writes == []
+    await world.decide(second, approve=False)
+    await expect(page.locator("article[inert]")).to_have_count(1)
+
+    world.desk.append("effects", {"id": 77, "title": "an older ticket"})
+    world.desk.next_write(GATEWAY)
+    await page.get_by_role("button", name="Approve").first.click()
+    await expect(page.get_by_role("status")).to_contain_text("Approved step")
+    doubt = page.locator("article", has_text="502 Bad Gateway")
+    await expect(doubt).to_contain_text("an older ticket")
+    looks = len(world.desk.reads)
+    await page.get_by_role("button", name="Look again").click()
+    await until(lambda: len(world.desk.reads) > looks)
+
+    await world.step(pending, task=None)
+    await page.reload()
+    await page.get_by_label("It took effect").check()
+    await page.get_by_label("The object's id").fill("T-77")
+    await page.get_by_role("button", name="Record decision").click()
+    await expect(page.get_by_role("status")).to_contain_text("attested")
+    assert (await client.call("create_ticket", A)).step["state"] == "confirmed" and len(world.desk.writes) == 1
+
+    await page.keyboard.press("/")
+    await page.keyboard.type("T-77\n")
+    await expect(page).to_have_url(re.compile(f"/steps/{pending.step['id']}$"))
+    await expect(page.locator(".timeline")).to_contain_text("checked with the customer")
+    await expect(page.locator("#offline")).to_be_hidden()
+    console.process.terminate()
+    assert await console.process.wait() == 0
+    await expect(page.locator("#offline")).to_be_visible()
+
+
+async def test_markup_shows_as_text_on_every_page_and_every_page_fits_a_phone(world, page):
+    agent = await world.open({"approval": {"when": "has(args.amount)"}, "recovery": "person"}, runs={"fanout": {}})
+    run = (await agent.call("onceward_begin_run", {"submission_id": MARKUP})).value["run"]
+    branch = {"task": MARKUP, "tools": [MARKUP]}
+    await agent.call("onceward_delegate", {"run": run, "delegation_reason": "why", "branches": [branch]})
+    world.desk.next_write(("text", MARKUP))
+    done = (await agent.create({"title": "x" * 300}, key=MARKUP, run=run)).step["id"]
+    await agent.create({"title": f"{MARKUP}\u202e", "amount": 1, MARKUP: [MARKUP]}, run=run)
+    world.desk.next_write(("error", MARKUP))
+    await agent.create(B, run=run)
+    store = await world.store()
+    await store.write(lambda tx: tx.execute("UPDATE ow_steps SET tool = ?, server = ?", (MARKUP, MARKUP)).rowcount)
+
+    await local_console(world, page)
+    await page.set_viewport_size({"width": 360, "height": 700})
+    await expect(page.locator("pre").first).to_contain_text("\\u202e")
+    origin = page.url.rstrip("/")
+    for path in (
+        "/",
+        "/steps",
+        f"/steps/{done}",
+        "/runs",
+        "/servers",
+        "/overview",
+        "/outbox",
+        f"/steps?q={MARKUP[:28]}",
+    ):
+        await page.goto(origin + path)
+        if path not in ("/overview", "/outbox"):
+            await expect(page.locator("main")).to_contain_text(MARKUP[:28])
+        assert await page.locator("main :is(img, script)").count() == 0
+        assert await page.evaluate("document.documentElement.scrollWidth") == 360, path
+
+
+async def test_a_hosted_proxy_serves_the_console_to_an_operator_and_its_links_carry_no_authority(world, page):
+    agent = {"token": "agent-0123456789abcdef", "tenant": "acme", "principal": "bot"}
+    person = agent | {"token": "ann-0123456789abcdef", "principal": "ann", "roles": ["oncall"], "operator": True}
+    command = world.command({"approval": {"role": "oncall"}}, auth={"tokens": [agent, person]})
+    url = await (await world.enter(Program([*command, "--http", "127.0.0.1:0"]))).url()
+    client = await world.enter(HttpClient(url, headers={"Authorization": f"Bearer {agent['token']}"}))
+    step = (await client.call("create_ticket", A)).step["id"]
+
+    await page.goto(url.replace("/mcp", f"/console/steps/{step}"))
+    for who in (agent, person):
+        await page.get_by_label("Operator's token").fill(who["token"])
+        await page.get_by_role("button", name="Log in").click()
+    await page.get_by_role("button", name="Approve").click()
+    await expect(page.locator(".timeline")).to_contain_text("Attempt 1 succeeded")
+    assert len(world.desk.effects) == 1
+    await page.goto(url.replace("/mcp", "/console"))
+    await page.get_by_role("link", name="Servers").click()
+    await expect(page.locator("tbody .badge")).to_have_text("up")
