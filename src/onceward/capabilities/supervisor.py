@@ -159,6 +159,8 @@ class Supervisor:
     def _from_server(self, method: str, params: Json) -> None:
         if method == ACKNOWLEDGED:
             self._watch.acknowledged.set()
+            if self._up.is_set():  # A change may have fallen between this stream and the last.
+                self._listing.request()
             return
         if self._elder:
             self._elder._from_server(method, params)

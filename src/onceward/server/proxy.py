@@ -74,9 +74,9 @@ class Proxy:
         self._stop = asyncio.Event()
         self._leave = asyncio.Event()
         self.caller = Caller(self.config.tenant, self.config.principal or os_user())
+        """Whoever calls without a credential."""
         self._reloading = asyncio.Lock()
         self._reloads: set[asyncio.Task[None]] = set()
-        """Whoever calls without a credential."""
         if not self.config.servers and not self._in_process:
             raise InputError("there is no server to stand in front of; add one under `servers`")
 

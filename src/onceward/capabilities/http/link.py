@@ -18,6 +18,7 @@ from onceward.capabilities.http.channel import Response
 from onceward.capabilities.http.endpoint import Endpoint
 from onceward.capabilities.http.events import Events
 from onceward.capabilities.http.oauth import Tokens
+from onceward.capabilities.http.pool import Unreachable
 from onceward.capabilities.http.routing import Routing
 from onceward.capabilities.link import Inbox, LinkError
 from onceward.capabilities.messages import CANCELLED, RequestId, Unreadable, dump, member
@@ -131,6 +132,7 @@ class HttpLink:
                 self._inbox.received(reply, request_id)
             elif reply:
                 self._inbox.failed(request_id, NeverSent(self._over) if self._over and not call.sent else reply)
+                self._note(reply)
         finally:
             self._calls.pop(request_id, None)
             if self._over and not self._calls:
@@ -241,6 +243,7 @@ class HttpLink:
                 failures, events.last_id = failures + 1, b""
             else:
                 failures += 1
+                self._note(response)
             await asyncio.sleep(_pause(events, failures))
 
     async def _fall_back(self) -> bool:
@@ -265,6 +268,11 @@ class HttpLink:
         if not self._messages_at:
             listening.cancel()
         return self._messages_at is not None
+
+    def _note(self, outcome: object) -> None:
+        """While the link is down, queued writes wait and spend no attempts. Requests in flight are not given up."""
+        if isinstance(outcome, Unreachable) and not any(call.sent for call in self._calls.values()):
+            self._end(outcome.reason)
 
     def _expire(self) -> None:
         self._over, self._session = "ended the session", {}

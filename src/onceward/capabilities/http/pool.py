@@ -32,6 +32,10 @@ _MAX_COOKIES = 50
 _tls = functools.cache(httpx2.create_ssl_context)
 
 
+class Unreachable(NeverSent):
+    """No connection could be made."""
+
+
 class Pool:
     def __init__(self, url: httpx2.URL, headers: Mapping[str, str]) -> None:
         self._url = url
@@ -65,7 +69,7 @@ class Pool:
                 async with self._connecting:
                     channel = self._take() or await asyncio.wait_for(self._connect(), _CONNECT_WITHIN)
             except OSError as error:
-                return NeverSent(f"cannot be reached: {_cause(error)}")
+                return Unreachable(f"cannot be reached: {_cause(error)}")
             if not channel.reusable or channel.transport.is_closing():
                 return NeverSent("closed the connection before it was sent anything")
         head = f"{method} {self._origin}{target} HTTP/1.1\r\n{_lines(headers)}"
