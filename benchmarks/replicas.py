@@ -83,7 +83,7 @@ def main():
     parser.add_argument("--url")
     options = parser.parse_args()
     with ExitStack() as stack:
-        ledger = (lambda: options.url) if options.url else stack.enter_context(Postgres()).ledger
+        ledger = (lambda: options.url) if options.url else stack.enter_context(Postgres(on_disk=True)).ledger
         cases = {"SQLite, 1 proxy": (str, 1), "Postgres, 1 replica": (ledger, 1), "Postgres, 2 replicas": (ledger, 2)}
         rounds = [
             [asyncio.run(measure(make(), replicas, options)) for make, replicas in cases.values()]

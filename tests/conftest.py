@@ -41,9 +41,15 @@ def driver():
 
 
 @pytest.fixture
-def ledger(request, driver, tmp_path):
+def lease():
+    """On Postgres, in seconds. Only a test that waits for one to run out should shorten it."""
+    return 60
+
+
+@pytest.fixture
+def ledger(request, driver, lease, tmp_path):
     """Where the store is."""
-    return request.getfixturevalue("postgres").ledger() if driver == "postgres" else str(tmp_path / "ledger.db")
+    return request.getfixturevalue("postgres").ledger(lease) if driver == "postgres" else str(tmp_path / "ledger.db")
 
 
 @pytest.fixture

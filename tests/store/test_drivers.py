@@ -187,13 +187,12 @@ async def test_a_given_clock_stands_in_for_the_ledgers(ledger):
         assert (store.clock(), await store.write(lambda tx: tx.now), await store.read(lambda tx: tx.now)) == (42,) * 3
 
 
+@pytest.mark.parametrize("lease", [3600])
 async def test_a_killed_process_is_dead_at_once_and_a_live_one_is_not(store, enlisted):
     (doomed, name), _ = await asyncio.gather(enlisted(), enlisted())
     assert await store.read(store.dead) == []
-    heard = store.clock()
     await doomed.kill()
     assert await until(lambda: store.read(store.dead)) == [name]
-    assert store.clock() - heard < 10, "it took a lease"
 
 
 async def test_a_ledger_that_is_not_there_is_not_made_by_one_who_only_looks(ledger):

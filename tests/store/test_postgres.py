@@ -13,7 +13,7 @@ from onceward.store.ledger import open_store
 from onceward.store.postgres import news, pipeline, session
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, put
-from support.postgres import PASSWORD, Postgres
+from support.postgres import PASSWORD, Postgres, binaries, short_lease
 from support.wire import PATIENCE, Program, until
 
 pytestmark = pytest.mark.drivers("postgres")
@@ -34,11 +34,6 @@ async def main():
 asyncio.run(main())
 """
 OURS = "FROM pg_stat_activity WHERE application_name = 'onceward'"
-
-
-@pytest.fixture
-def ledger(postgres, driver):
-    return postgres.ledger(lease=3)
 
 
 @pytest.fixture
@@ -95,6 +90,7 @@ async def test_a_crash_of_the_server_loses_no_commit_and_a_server_that_never_syn
             await open_store(server.url).__aenter__()
 
 
+@short_lease
 @pytest.mark.parametrize("how", ["idle", "reading"])
 async def test_a_process_that_is_frozen_in_a_transaction_does_not_hold_up_the_others(store, ledger, how):
     async with Program([sys.executable, "-c", STALL, ledger, how]) as frozen:
@@ -107,6 +103,7 @@ async def test_a_process_that_is_frozen_in_a_transaction_does_not_hold_up_the_ot
     assert await store.read(count) == 1
 
 
+@short_lease
 async def test_a_frozen_process_loses_its_lease_and_enlists_again_when_it_wakes(store, enlisted):
     program, name = await enlisted()
     program.process.send_signal(signal.SIGSTOP)
@@ -168,6 +165,19 @@ async def test_a_function_that_swallows_an_error_does_not_seem_to_commit(store):
     assert await store.write(bump) == 1
 
 
+async def test_a_dump_of_its_tables_is_a_whole_ledger(world, postgres):
+    for name in ("original", "restored"):
+        postgres.sql(f"CREATE DATABASE {name}")
+    original, restored = (postgres.url.removesuffix("postgres") + name for name in ("original", "restored"))
+    world.ledger = original
+    await (await world.open()).create(key="k")
+    dump = subprocess.check_output([binaries() / "pg_dump", "--table", "ow_*", original])
+    subprocess.run([binaries() / "psql", "-qX", "-v", "ON_ERROR_STOP=1", restored], input=dump, check=True)
+    world.ledger = restored
+    agent = await world.open()
+    assert [(await agent.create(key=key)).code for key in ("k", "new")] == ["replayed", "ok"]
+
+
 async def test_prepared_statements_do_not_pile_up(store, monkeypatch):
     monkeypatch.setattr(pipeline, "MAX_PREPARED", 20)
     for n in range(50):
@@ -191,8 +201,8 @@ async def test_text_sorts_by_its_bytes_in_any_locale(store):
         (("/postgres?", "/nowhere?"), 'database "nowhere" does not exist'),
         (("?", "?sslmod=require&"), "is not of the form"),
         (("search_path%3D", "search_path%3Dno"), "no schema of its search_path exists"),
-        (("lease%3D3", "lease%3Dsoon"), "onceward.lease is soon"),
-        (("lease%3D3", "lease%3D3%20-cdefault_transaction_read_only%3Don"), "read-only"),
+        (("lease%3D60", "lease%3Dsoon"), "onceward.lease is soon"),
+        (("lease%3D60", "lease%3D60%20-cdefault_transaction_read_only%3Don"), "read-only"),
     ],
 )
 async def test_a_bad_url_is_explained_without_its_password(ledger, change, cause):

@@ -9,13 +9,12 @@ from contextlib import closing, contextmanager
 import psycopg
 import pytest
 
-from support.postgres import Postgres
+from support.postgres import Postgres, short_lease
 from support.wire import Answer, HttpClient, Program, SseClient, until
 from support.world import LOOKED_UP, YES, A, B
 
 pytestmark = pytest.mark.drivers("postgres")
 
-LEASE = 3
 HELD = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 TOKEN = "a-token-for-the-tests"
 HEADERS = {"Authorization": f"Bearer {TOKEN}"}
@@ -30,8 +29,8 @@ def server(postgres):
 
 
 @pytest.fixture
-def ledger(server, driver):
-    return server.ledger(lease=LEASE)
+def ledger(server, driver, lease):
+    return server.ledger(lease)
 
 
 @pytest.fixture
@@ -117,8 +116,8 @@ async def test_an_approval_that_is_asked_for_at_one_replica_can_be_given_at_anot
     await world.effects(3)
 
 
-async def test_the_writes_of_a_killed_replica_are_settled_by_the_others(world, replicas, server):
-    world.ledger = server.ledger(lease=3600)  # So that only the kill itself can be what is noticed.
+@pytest.mark.parametrize("lease", [3600], ids=["long before its lease ends"])
+async def test_the_writes_of_a_killed_replica_are_settled_by_the_others(world, replicas):
     doomed, second, third = await replicas(LOOKED_UP)
     for count, (acts, arguments) in enumerate([(["apply"], A), ([], B)], 1):
         world.desk.next_write(*acts)
@@ -132,6 +131,7 @@ async def test_the_writes_of_a_killed_replica_are_settled_by_the_others(world, r
     assert [effect["title"] for effect in await world.effects(2)] == [A["title"], B["title"]]
 
 
+@short_lease
 async def test_a_replica_that_is_frozen_past_its_lease_causes_no_duplicate_and_carries_on(world, replicas):
     slow, second, _ = await replicas()
     world.desk.next_write(("wait", "gate"), "apply", "reply")
@@ -152,6 +152,7 @@ async def test_a_replica_that_is_frozen_past_its_lease_causes_no_duplicate_and_c
     await world.step(state="needs_reconciliation")
 
 
+@short_lease
 async def test_a_replica_that_is_frozen_before_its_send_is_fenced_off(world, replicas, monkeypatch):
     (world.folder / "freezing.py").write_text(
         "import pathlib, signal\n"
@@ -233,6 +234,7 @@ async def test_a_restart_of_postgres_in_the_middle_of_a_commit_loses_and_repeats
     await world.effects(3)
 
 
+@short_lease
 async def test_under_load_no_fault_loses_or_repeats_a_write(world, replicas, server):
     clients = await replicas(LOOKED_UP)
     alive, titles, stop = clients.copy(), [], asyncio.Event()

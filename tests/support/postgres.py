@@ -13,10 +13,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 import psycopg
+import pytest
 
 from support.wire import PATIENCE
 
 PASSWORD = "open-sesame"
+MEMORY = Path("/dev/shm")
+short_lease = pytest.mark.parametrize("lease", [3], ids=["short lease"])
 
 
 def binaries():
@@ -29,8 +32,10 @@ def binaries():
 class Postgres:
     """On a free port of the loopback address. Its defaults are unhelpful on purpose: the driver must overrule them."""
 
-    def __init__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="onceward-postgres-"))
+    def __init__(self, *, on_disk=False):
+        # Making a ledger syncs each of its indexes, which on a disk takes longer than most tests do.
+        roomy = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 4 << 30
+        self.folder = Path(tempfile.mkdtemp(prefix="onceward-postgres-", dir=MEMORY if roomy and not on_disk else None))
         self._run = {"cwd": self.folder}
         if os.geteuid() == 0:  # Postgres refuses to run as root.
             user = pwd.getpwnam("nobody")
@@ -87,5 +92,5 @@ class Postgres:
     def ledger(self, lease=None):
         """The URL of an empty schema."""
         self.sql(f"CREATE SCHEMA {(name := f'ledger{next(self._names)}')}")
-        options = f"-c search_path={name}" + (f" -c onceward.lease={lease}" if lease else "")
+        options = f"-c search_path={name}" + (f" -conceward.lease={lease}" if lease else "")
         return f"{self.url}?options={quote(options)}"
