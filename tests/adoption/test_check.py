@@ -67,3 +67,11 @@ def test_only_what_is_broken_fails_the_command_unless_it_is_strict(run):
     gone = check({"gone": {"command": "no-such-command"}})
     assert gone.exit_code == 1
     assert "`no-such-command` was not found" in gone.output
+
+
+def test_a_server_with_credentials_for_each_tenant_is_graded_too(run):
+    desk = {"command": sys.executable, "args": ["-m", "onceward.drill.helpdesk", "desk.jsonl"]}
+    Path("onceward.yaml").write_text(json.dumps({"servers": {"desk": desk | {"tenants": {"a": {"env": {"A": "a"}}}}}}))
+    report = json.loads(run("check", "--json").stdout)
+    assert report["passed"]
+    assert "create_ticket" in {write["tool"] for write in report["writes"]}

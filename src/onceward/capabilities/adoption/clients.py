@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,7 +121,7 @@ def _json(path: Path, text: str) -> Any:
         return pyjson5.decode(text, maxdepth=MAX_DEPTH) if text.strip() else {}
     except pyjson5.Json5DecoderException as error:
         # Only its message is shown: the exception also holds what was read so far, secrets included.
-        message, _, rest = str(error.message).partition(" near ")
+        message, _, rest = re.sub(r"\bb'", "'", str(error.message)).partition(" near ")
         near = rest.partition(",")[0]
         line = f":{text.count(chr(10), 0, max(int(near) - 1, 0)) + 1}" if near.isdecimal() else ""
         raise InputError(f"{path}{line}: not JSON, even with comments and trailing commas: {message}") from None

@@ -20,8 +20,9 @@ class Survey(NamedTuple):
 
 
 async def survey(config: Config, timeout: float) -> Survey:
-    """No tool is called."""
-    async with Fleet(config.servers, {}, Audience()) as fleet:
+    """No tool is called. A server with credentials for each tenant is seen as its first tenant sees it."""
+    servers = {name: it.for_tenant(next(iter(it.tenants))) if it.tenants else it for name, it in config.servers.items()}
+    async with Fleet(servers, {}, Audience()) as fleet:
         await asyncio.gather(*[happens(server.listed, timeout) for server in fleet.servers])
         problems = {
             server.name: server.problem or f"{server.name} did not list its tools within {timeout:g} s"

@@ -70,10 +70,9 @@ tools:
           matches: >-
             result.result.filter(i, i.number > before
               && i.title.trim() == args.title.trim() && i.body.trim() == args.?body.orValue("").trim())
-          # A new issue may be this one if it is like it, or has been edited. Older Giteas do not count edits.
+          # A new issue may be this one if it is like it, or has changed since it was made.
           inconclusive_when: >-
-            result.result.exists(i, i.number > before && (
-              (has(i.content_version) ? i.content_version > 0 : i.updated_at != i.created_at)
+            result.result.exists(i, i.number > before && (i.updated_at != i.created_at
               || squash(args.title).startsWith(squash(i.title))
               || squash(i.title).contains(squash(args.title)) || squash(i.body).contains(squash(args.?body.orValue("")))))
     rollback:
@@ -115,15 +114,14 @@ tools:
     rollback: *announced
     drill:
       variables: *variables
+      # So that there is a first issue. A comment on a new one would leave lost issues beside it in doubt.
       setup:
-        - tool: create_issue
-          arguments: {<<: *repo, title: "Comments for {{ token }}", body: "Holds {{ token }}"}
-          keep: {issue: result.number}
-      arguments: {<<: *repo, issue_number: "{{ vars.issue }}", body: "{{ token }}"}
+        - {tool: create_issue, arguments: {<<: *repo, title: "Before {{ token }}", body: "Precedes {{ token }}"}}
+      arguments: {<<: *repo, issue_number: 1, body: "{{ token }}"}
       count:
         tool: get_issue
-        arguments: {<<: *repo, issue_number: "{{ vars.issue }}"}
-        effects: result.comments_list
+        arguments: {<<: *repo, issue_number: 1}
+        effects: result.comments_list.filter(c, c.body.contains(token))
 
   add_comment_on_pr:
     external_id: result.id
@@ -221,6 +219,6 @@ marked:
           # An edit may have removed the key.
           inconclusive_when: >-
             result.result.exists(i, i.number > before && !i.body.contains("Onceward-Key: ")
-              && (has(i.content_version) ? i.content_version > 0 : i.updated_at != i.created_at))
+              && i.updated_at != i.created_at)
   create_pr: {send_key: {append_to: body}}
   add_comment*: {send_key: {append_to: body}}
