@@ -61,7 +61,7 @@ tools:
     <<: *write
     outcomes: [*denied, *invalid]
     cases:
-      - {when: args.dryRun == true, mode: read}
+      - {when: args.dryRun, mode: read}
     reconcile:
       settle: 5s
       lookups:
