@@ -25,7 +25,6 @@ class Identity:
     caller: Caller
     operator: bool = False
     """It opens the console and cannot call tools. An agent's credential does the reverse."""
-    expires: float | None = None
 
 
 def token_hash(token: str) -> str:
@@ -110,7 +109,7 @@ class Jwt(Model):
         if not operator and not _words(claims.get("scope", claims.get("scp"))).issuperset(self.scopes):
             return f"it lacks one of the scopes {' '.join(self.scopes)}"
         roles = _words(_claim(claims, self.roles_claim)) if self.roles_claim else frozenset()
-        return Identity(Caller(tenant, principal, roles), operator, float(claims["exp"]))
+        return Identity(Caller(tenant, principal, roles), operator)
 
 
 def _claim(claims: Json, name: str) -> object:

@@ -51,25 +51,37 @@ class Approvals(Model):
 class Config(Model):
     servers: dict[Name, ServerConfig] = {}
     tools: dict[str, Contract] = {}
+    """Contracts, by `NAME`, `SERVER/NAME` or a glob. The most specific wins, field by field."""
     store: str | None = None
+    """A SQLite path or a `postgresql://` URL."""
     namespace: str | None = None
+    """Keeps these steps apart from others' in one store."""
     tenant: str = "local"
     principal: str | None = None
     auth: Auth | None = None
     console_url: Url | None = Field(default_factory=lambda known: known.get("auth") and known["auth"].console_url)
+    """Where notices and webhooks send a person."""
 
     repeat_window: Duration = 600
+    """For how long a call with the same arguments counts as a repeat."""
     reply_within: Duration = 30
+    """How long a caller waits for reconciliation, backoff or a rate budget."""
     drain: Duration = 10
+    """How long a shutdown waits for writes in flight."""
     keep: Duration = 30 * 86400
+    """How long finished steps are kept."""
     max_concurrent_retries: Count = 8
 
     approval: Approvals = Approvals.model_construct()
     limits: Limits | None = None
+    """Limits on all tools together."""
     runs: RunLimits | None = None
+    """Limits on each run, and on its fanout."""
     capacity: Capacity = Capacity.model_construct()
     notify: dict[Name, Webhook] = {}
+    """Webhooks, by name."""
     hooks: Names = []
+    """Your own hooks, as `package.module:name`."""
     hook_timeout: Annotated[Duration, Field(gt=0)] = 10
 
     @model_validator(mode="after")

@@ -76,7 +76,9 @@ class ServerConfig(Model):
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
+    """Set beside a short allowlist of our own environment. `${VAR}` expands."""
     cwd: str | None = None
+    """Relative to the configuration file, whose folder is the default."""
     inherit_env: bool = False
     """Hand the child our whole environment less `ONCEWARD_*`, as `wrap` does, and not the short allowlist."""
     target_env: Names = []
@@ -92,8 +94,11 @@ class ServerConfig(Model):
     preset: str | None = None
     """A bundled preset's name, which also turns on its parts that alter what is sent; `none` for no preset."""
     prefix: str | None = None
+    """Put in front of its tools' names. With several servers it is `SERVER_`."""
     allow: Names | None = None
+    """Globs of the only tools to offer."""
     deny: Names = []
+    """Globs of tools to hide."""
     account: str | None = None
     """The downstream account that writes are made as, for the record."""
 

@@ -1,6 +1,6 @@
 """Streamable HTTP in both eras, and the older HTTP+SSE for a server that turns out to speak that.
 
-The link tells the era from each message, and sends a request a second time only if it is a greeting or has no effects.
+The link tells the era from each message. It never sends a tool call twice.
 """
 
 import asyncio
@@ -50,6 +50,9 @@ class _Call:
     sent: bool = False
     answered: bool = False
     tidy: asyncio.TimerHandle | None = None
+
+    def begun(self, response: Response) -> None:
+        self.response = response
 
 
 class HttpLink:
@@ -157,7 +160,7 @@ class HttpLink:
                 events,
                 target=self._messages_at,
                 may_send=go,
-                begun=lambda begun: setattr(call, "response", begun),
+                begun=call.begun,
                 once=call.method == "tools/call",
                 attended=True,
             )
@@ -210,9 +213,10 @@ class HttpLink:
             if session := response.headers.get("mcp-session-id"):
                 self._session["mcp-session-id"] = session
 
-    async def _follow(self, events: Events, call: _Call | None = None) -> Response | NeverSent | Rejected:
+    async def _follow(
+        self, events: Events, begun: Callable[[Response], None] | None = None
+    ) -> Response | NeverSent | Rejected:
         resuming = {"last-event-id": events.last_id.decode("latin-1")} if events.last_id else {}
-        begun = (lambda response: setattr(call, "response", response)) if call else None
         return await self._endpoint.fetch("GET", _GET | self._session | resuming, events=events, begun=begun)
 
     async def _resume(self, call: _Call, request_id: RequestId, events: Events, *, in_order: bool) -> None:
@@ -222,7 +226,7 @@ class HttpLink:
         failures = 0
         while events.last_id and not call.answered and failures < len(_COME_BACK) - 1:
             await asyncio.sleep(_pause(events, failures))
-            response = await self._follow(events, call)
+            response = await self._follow(events, call.begun)
             if isinstance(response, Response) and response.status // 100 in (3, 4) and response.status != 429:
                 return
             failures = 0 if isinstance(response, Response) and response.streaming else failures + 1
