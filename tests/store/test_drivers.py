@@ -233,7 +233,12 @@ async def test_a_migration_that_fails_leaves_the_ledger_as_it_was(store, ledger,
 
 @pytest.mark.parametrize(
     "location",
-    ["mysql://pat:hunter2@db/x", "postgresql:/pat:hunter2@db/x", "host=db password=hunter2", " postgres://hunter2"],
+    [
+        "mysql://pat:hunter2@db/x",
+        "postgresql:/pat:hunter2@db/x",
+        "host=db password=hunter2",
+        "/etc/postgres:/x:hunter2@db",
+    ],
 )
 def test_a_mistyped_url_does_not_become_a_file(location):
     with pytest.raises(StoreError, match="a store is a SQLite path, or a URL") as raised:

@@ -158,7 +158,7 @@ def open_store(location: str, *, create: bool = True, clock: Callable[[], float]
 
         return PostgresStore(location, create=create, clock=clock)
     # Any of these would otherwise become the name of a new file, password and all.
-    if re.search(r"://|^\s*(?i:postgres(ql)?):|^\s*(host|hostaddr|dbname|user|password|port|service)\s*=", location):
+    if re.search(r"://|(^|/)\s*(?i:postgres(ql)?):|\b(dbname|password)\s*=|^\s*(host|service)\s*=", location):
         raise StoreError("a store is a SQLite path, or a URL that begins with postgresql://")
     from onceward.store.sqlite import SqliteStore
 
