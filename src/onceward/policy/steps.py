@@ -172,7 +172,7 @@ class Step:
         return self.summary() | {name: getattr(self, name) for name in _RECORDED}
 
     def derive(self) -> None:
-        unseen = self.seen_at is None and not self.void
+        unseen = self.seen_at is None and not self.void and not (self.unbilled and not self.waiters)
         self.open = int(not self.final or unseen or bool(self.waiters or self.owner or self.hold_until))
         # A doubt that the proxy settled by itself still misleads a caller who has not heard of it.
         misleading = self.doubt == "grave" or (unseen and (not self.told or (self.final and self.doubted)))

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from onceward.store.ledger import Store
@@ -31,16 +32,23 @@ class Background:
         task.add_done_callback(self._done)
         return task
 
-    async def insist(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Write what must not be lost, trying until the ledger takes it. The function must bear being run twice."""
+    def insist(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> "asyncio.Task[T]":
+        """Write what must not be lost, trying until the ledger takes it. The function must bear being run twice.
+
+        The first try is handed in at once, so that it comes before whatever this process writes next.
+        """
+        write = partial(self._store.write, function, *args, **kwargs)
+        return self.spawn(self._insist(write(), write))
+
+    async def _insist(self, trying: Awaitable[T], again: Callable[[], Awaitable[T]]) -> T:
         pause = 0.05
         while True:
             try:
-                return await self._store.write(function, *args, **kwargs)
+                return await trying
             except StoreError as error:
                 log.warning("%s; trying again", error)
                 await asyncio.sleep(pause)
-                pause = min(2 * pause, LONGEST_PAUSE)
+                trying, pause = again(), min(2 * pause, LONGEST_PAUSE)
 
     async def finish(self, seconds: float) -> None:
         """Give what is owed this long, and then cancel everything."""

@@ -86,6 +86,8 @@ class Prepared:
         self._caller_key = (origin and origin.key) or (self._typed if call.key is None else str(call.key))
         self._checked = Checked(self._arguments)
         self._launch: Launch | None = None
+        self.outlives_call = False
+        """Once it is in the ledger it may be sent with no caller waiting: approved, queued, or resent under its key."""
 
     async def check(self) -> Refusal | None:
         """Run the hooks that see the caller's arguments. Returns a refusal that no earlier step can make moot."""
@@ -142,6 +144,7 @@ class Prepared:
             unbilled=int(origin is not None),
             waiters="" if outbox else f"{self._core.store.process}:{self.id}",
         )
+        self.outlives_call = bool(checked.approval or step.queued or (contract.send_key and contract.send_key.honoured))
         kind: KeyKind | None = "program" if origin or self.call.key is not None else "typed" if self._typed else None
         draft = Draft(
             step=step,

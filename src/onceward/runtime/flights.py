@@ -126,7 +126,7 @@ class Flight:
         core, step, timeout = self._core, self._step, self._terms.contract.timeout
         if (left := self._heard + timeout - self._loop.time()) > 0.01:
             self._timer = self._loop.call_later(left, self._check_silence)
-            core.background.spawn(core.background.insist(attempts.extend, step.id, step.attempts, left))
+            core.background.insist(attempts.extend, step.id, step.attempts, left)
         else:
             self._timer = self._loop.call_later(LATE_REPLY, self.cancel, "no late reply came")
             core.background.owed.discard(self.task)

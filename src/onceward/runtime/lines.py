@@ -22,7 +22,7 @@ SLOT_RETRY_AFTER = 1.0
 class Lines:
     def __init__(self, store: Store) -> None:
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._first: set[Signal] = set()
+        self._first: list[Signal] = []
         store.listeners.append(self._committed)
 
     async def wait(self, refusal: Refusal, again: Callable[[], Awaitable[T | Refusal]], patience: float) -> T | Refusal:
@@ -55,7 +55,7 @@ class Lines:
         return outcome
 
     async def _slot_freed(self) -> None:
-        self._first.add(signal := Signal())
+        self._first.append(signal := Signal())
         try:
             await signal.sleep(POLL)
         finally:

@@ -44,8 +44,11 @@ class Waiting:
             self._core.visits.remove(visit)
 
     def leave(self, waiter: str, step_id: str | None) -> None:
+        # Not in the task: a reworded retry may be right behind the cancellation.
+        left = self._core.background.insist(waiters.leave, waiter, step_id)
+
         async def leave() -> None:
-            if step := await self._core.background.insist(waiters.leave, waiter, step_id):
+            if step := await left:
                 self._sender.abandoned(step)
 
         self._core.background.spawn(leave())
@@ -58,7 +61,7 @@ class Waiting:
             if visit.reply and step.landed and not visit.reply.is_error and visit.waiter not in step.waiters:
                 return answers.succeeded(visit.reply, step.summary())
             if visit.unrecorded:
-                core.background.spawn(core.background.insist(waiters.tell, step.id, visit.waiter, repeat=False))
+                core.background.insist(waiters.tell, step.id, visit.waiter, repeat=False)
                 return answers.unrecorded(step, visit.unrecorded, visit.reply)
             if peer and step.question:
                 if handed := await self._put_question(visit, peer, step.question):

@@ -55,7 +55,7 @@ class Writes:
             if not isinstance(error, StoreError):
                 raise
             refusal = Refusal("unavailable", str(error))
-            sent_later = state is not None or terms.contract.delivery == "queued"
+            sent_later = state is not None or prepared.outlives_call
             return answers.refused(refusal, notices.maybe_accepted(refusal)) if sent_later else refusal
         patience = 0 if call.detach else core.config.reply_within - (loop.time() - began)
         visit = Visit(step, waiter, call.peer, author=author)

@@ -1,0 +1,53 @@
+"""Faults that the simulation found."""
+
+import asyncio
+
+import pytest
+
+from onceward.store.tx import StoreError
+from support.wire import until
+from support.world import A, B
+
+HONOURED = {"send_key": {"argument": "reference", "honoured": "1h"}}
+
+
+@pytest.mark.drivers("sqlite")
+@pytest.mark.parametrize("stateless", [False, True])
+async def test_a_reworded_retry_that_comes_with_the_cancellation_is_stopped(world, stateless):
+    client = await world.serve(stateless=stateless)
+    world.desk.next_write("apply")
+    first = asyncio.ensure_future(client.call("create_ticket", A))
+    await world.effects(1)
+    lines, pipe = [], client.process.stdin
+    pipe.write, write = lines.append, pipe.write
+    first.cancel()
+    retry = asyncio.ensure_future(client.call("create_ticket", B))
+    await until(lambda: len(lines) == 2)
+    write(b"".join(lines))
+    assert (await retry).code == "possible_duplicate"
+    assert len(world.desk.effects) == 1
+
+
+@pytest.mark.parametrize("contract", [{"approval": "required"}, HONOURED, {"delivery": "queued"}])
+async def test_a_commit_that_seems_to_fail_is_no_refusal_if_its_write_can_still_be_sent(world, contract, monkeypatch):
+    agent = await world.open(contract)
+    commit = agent.proxy.store._commit
+
+    async def unacknowledged(functions, durable):
+        tx, results = await commit(functions, durable)
+        if any(event.name == "tool_policy_decision" for event in tx.events):
+            raise StoreError("the connection was lost")
+        return tx, results
+
+    monkeypatch.setattr(agent.proxy.store, "_commit", unacknowledged)
+    answer = await agent.create()
+    assert (answer.code, answer.step.get("effect")) == ("unavailable", None)
+    assert "may be accepted and sent later" in answer.text
+
+
+async def test_a_step_that_no_caller_made_is_not_left_open(world):
+    agent = await world.open({"follow_up": {"tool": "open_task", "arguments": {"title": "look"}}})
+    world.desk.next_write(("error", "no"))
+    await world.resolve(await agent.create(), "follow-up")
+    step = await world.step(tool="open_task", state="confirmed")
+    assert (step.open, step.alert) == (0, None)
