@@ -1,0 +1,114 @@
+"""A short run of the simulation, and proof that its checker notices when a guard is taken out."""
+
+import pytest
+
+from onceward.policy import guards, identity, outcomes
+from onceward.policy.steps import Step
+from onceward.runtime import checks, flights, reconciler, sender
+from onceward.store import attempts, budgets, dispatch, endings, resolution, slots, waiters, work
+from onceward.store.tx import StoreError
+from proofs.simulation.checker import Checker
+from proofs.simulation.episode import Episode
+
+
+def violations(seed, ledger, **options):
+    return Checker(Episode(seed, **options).play(str(ledger))).violations
+
+
+@pytest.mark.drivers("sqlite", "postgres")
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_every_promise_holds_among_faults(ledger, driver, seed):
+    checker = Checker(Episode(seed, agents=50 if driver == "sqlite" else 20).play(ledger))
+    assert checker.violations == []
+    assert checker.counts["effects"] > 50
+
+
+def test_a_seed_plays_the_same_every_time(tmp_path):
+    first, second = (Episode(0, agents=15).play(str(tmp_path / name)) for name in "ab")
+    assert first.troubles
+    assert first == second
+
+
+def forget(*names):
+    real = identity.decide
+
+    def decide(call, key, known, terms, now):
+        kept = {name: getattr(known, name) for name in identity.Known.__slots__ if name not in names}
+        return real(call, key, identity.Known(**kept), terms, now)
+
+    return identity, "decide", decide
+
+
+def an_error_is_a_failure(text):
+    return outcomes.Verdict("retryable_failure", text)
+
+
+def run_it_again(tx, step, process, chance, real=work._orphan):
+    """What a job queue does with a dead worker's job."""
+    if step.owner == process and step.state == "dispatched":
+        with work.Entry(tx, step) as entry:
+            attempts.unsend(entry, "its proxy stopped")
+    real(tx, step, process, chance)
+
+
+async def send_though_the_commit_failed(self, tool, terms, step, intent):
+    try:
+        dispatched = await self._core.store.write(dispatch.dispatch, step, None, {})
+    except StoreError:
+        dispatched = step
+    return dispatched and self.launch(tool, terms, dispatched, intent, flights.stamp(self._core))
+
+
+def believe_the_agent(entry, finding, real=resolution._not_for_the_agent):
+    refusal = real(entry, finding)
+    return None if refusal and refusal.retry_after else refusal
+
+
+def never_note_a_departure(tx, waiter, step_id):
+    return waiters.tell(tx, step_id, waiter, repeat=False).step if step_id else None
+
+
+# What is taken out, the rule that must then be broken, and the faults that bring that about soon.
+GUARDS = {
+    "keys": (forget("keyed"), "once", {"impatience": 0.5}),
+    "identity fields": (forget("same_identity"), "once", {"impatience": 0.5}),
+    "twins": (forget("twins"), "once", {"impatience": 0.5}),
+    "asking about a reworded retry": (forget("alerts"), "once", {"impatience": 0.5}),
+    "noting that a caller left": ((waiters, "leave", never_note_a_departure), "once", {"impatience": 0.5}),
+    "doubt after an error": ((outcomes, "_unknown", an_error_is_a_failure), "once", {"misdeed": 0.6}),
+    "doubt after a crash": ((work, "_orphan", run_it_again), "once", {"kill": 0.03}),
+    "settle": ((reconciler.Reconciler, "_settled", lambda *_: True), "once", {"misdeed": 0.6, "lag": 0.8}),
+    "send-by": ((flights.Flight, "_in_time", lambda _: True), "once", {"slow_connection": 0.3}),
+    "the wait before an agent's word": (
+        (resolution, "_not_for_the_agent", believe_the_agent),
+        "failure",
+        {"misdeed": 0.9},
+    ),
+    "the commit before the send": (
+        (sender.Sender, "commit", send_though_the_commit_failed),
+        "recorded",
+        {"fail_before_commit": 0.2},
+    ),
+    "approval": ((checks, "ON_FINAL_ARGUMENTS", ()), "approved", {}),
+    "rate limits": ((budgets.Windows, "spend", lambda *_: None), "budget", {}),
+    "one write to a resource": ((slots, "is_free", lambda *_: True), "resource", {"misdeed": 0.6}),
+    "takeover": ((work, "_orphan", lambda *_: None), "rest", {"kill": 0.03}),
+    "the queue": (
+        (Step, "_queue", lambda step: "approval" if step.state == "planned" else None),
+        "rest",
+        {"misdeed": 0.6},
+    ),
+    "fencing": ((endings, "is_mine", lambda *_: True), None, {"misdeed": 0.6, "bad_lookup": 0.6, "stall": 0.02}),
+    "the downstream's deduplication": ((guards, "honoured", lambda *_: True), "once", {"misdeed": 0.6}),
+}
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_the_checker_fails_without(guard, monkeypatch, tmp_path):
+    removal, rule, chances = GUARDS[guard]
+    monkeypatch.setattr(*removal)
+    for seed in range(30):
+        found = violations(seed, tmp_path / f"{seed}.db", agents=25, chances=chances)
+        if any(rule in (None, broken) for broken, _ in found):
+            return
+    pytest.fail(f"nothing broke the rule `{rule}`")
