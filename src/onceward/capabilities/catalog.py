@@ -25,6 +25,20 @@ MAX_NAME = 64
 RESERVED = "onceward_"
 # At this similarity `create_tiket` names `create_ticket`, and `close_ticket` does not.
 NEAR_MISS = 0.86
+_UNFIT = Case.model_construct(when="true", mode="deny")
+
+
+def _case_for(arguments: Json, cases: list[Case]) -> Case | None:
+    for case in cases:
+        try:
+            if expressions.typed(case.when, {"args": arguments}, bool):
+                return case
+        except expressions.Unfit:
+            log.warning("a call is refused, since `%s` cannot be evaluated on such arguments", case.when)
+            return _UNFIT
+        except expressions.ExpressionError:
+            continue
+    return None
 
 
 class Listed:
@@ -50,13 +64,12 @@ class Listed:
         return self._resolve(None, None)
 
     def terms_for(self, arguments: Json) -> Terms:
-        """The terms for one call. A case whose condition fails does not apply."""
+        """The terms for one call. A case whose condition fails does not apply, unless the arguments are unfit."""
         if self._case_lists == ([], []):
             return self.terms
-        theirs, ours = (
-            next((case for case in cases if expressions.holds(case.when, {"args": arguments}, on_failure=False)), None)
-            for cases in self._case_lists
-        )
+        theirs, ours = (_case_for(arguments, cases) for cases in self._case_lists)
+        if theirs is _UNFIT:
+            ours = theirs
         if (chosen := (id(theirs), id(ours))) not in self._cases:
             self._cases[chosen] = self._resolve(theirs, ours)
         return self._cases[chosen]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
+from onceward.policy import costs
 from onceward.policy.functions import FUNCTIONS
 from onceward.policy.values import encode
 
@@ -14,7 +15,6 @@ Scope = Mapping[str, Any]
 MAX_LENGTH = 4000
 _PATH = re.compile(r"[a-z_]+(\.[A-Za-z_]\w*)*", re.ASCII)
 _HOLE = re.compile(r"\{\{(.+?)\}\}(?!\})", re.DOTALL)
-_LITERAL = re.compile(r'"(?:\\.|[^"\\])*"' r"|'(?:\\.|[^'\\])*'")
 _NAME = re.compile(r"(?<![\w.])[a-z_]+\b")
 # The library cuts a string at its first NUL, which would hide the rest from a rule. A noncharacter stands in.
 _NUL = "\U0010fffe"
@@ -22,6 +22,10 @@ _NUL = "\U0010fffe"
 
 class ExpressionError(ValueError):
     """An expression that does not compile, fails, or gives the wrong type."""
+
+
+class Unfit(ExpressionError):
+    """Its data is too large, or of a kind that CEL cannot hold. The data's sender chooses that, so it opens no door."""
 
 
 def check(source: str, variables: frozenset[str]) -> str:
@@ -39,7 +43,7 @@ def check(source: str, variables: frozenset[str]) -> str:
 @cache
 def names(source: str) -> frozenset[str]:
     """The bare names in an expression: its variables, and some of its functions."""
-    return frozenset(_NAME.findall(_LITERAL.sub("", source)))
+    return frozenset(_NAME.findall(costs.LITERAL.sub("", source)))
 
 
 def evaluate(source: str, scope: Scope) -> Any:
@@ -47,12 +51,16 @@ def evaluate(source: str, scope: Scope) -> Any:
         return _follow(source, scope)
     data = {name: scope[name] for name in names(source) if name in scope}
     try:
-        value = _compile(source, frozenset(data)).eval(data=_for_cel(data))
+        program = _compile(source, frozenset(data))
+        costs.begin(source, data)
+        value = program.eval(data=_for_cel(data))
+        costs.end()
         if value.type().name() == "ERROR":
-            raise ExpressionError(f"`{source}` failed: {value.plain_value()[:200]}")
+            kind = Unfit if "out of range for" in (cause := value.plain_value()) else ExpressionError
+            raise kind(f"`{source}` failed: {cause[:200]}")
         return _map_text(value.plain_value(), lambda text: text.replace(_NUL, "\0"))
-    except RuntimeError as error:
-        raise ExpressionError(f"`{source}` failed: {error}") from error
+    except (costs.Overrun, MemoryError, RuntimeError) as error:
+        raise Unfit(f"`{source}` failed: {str(error)[:200]}") from error
 
 
 def typed(source: str, scope: Scope, kind: type[T]) -> T:
@@ -158,7 +166,8 @@ def _environment(variables: frozenset[str]) -> Any:
 def _compile(source: str, variables: frozenset[str]) -> Any:
     environment = _environment(variables)
     try:
-        return environment.compile(source)
+        program = environment.compile(source)
+        return program if (metered := costs.metered(source)) == source else environment.compile(metered)
     except RuntimeError as error:
         cause = re.sub(r"^.*?<input>:[-\d]+:[-\d]+: | \(in container ''\)", "", str(error).partition("\n")[0])
         raise ExpressionError(f"`{source}`: {cause} (variables here: {', '.join(sorted(variables))})") from None

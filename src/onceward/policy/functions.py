@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from onceward.policy import costs
 from onceward.policy.values import fingerprint
 
 
@@ -15,13 +16,20 @@ def squash(text: str) -> str:
 
 def find_all(text: str, pattern: str) -> list[Any]:
     """Each match, or its group, or the list of its groups."""
-    return [list(found) if isinstance(found, tuple) else found for found in re.findall(pattern, text)]
+    import regex  # A pattern may backtrack, and `re` cannot be given a time limit.
+
+    try:
+        matches = regex.findall(pattern, text, timeout=max(costs.time_left(), 0.001))
+    except TimeoutError:
+        costs.use_up()
+        raise
+    return [list(found) if isinstance(found, tuple) else found for found in matches]
 
 
 def replace_each(text: str, pairs: list[list[str]]) -> str | None:
     """Replace the first occurrence for each pair in turn. None if one does not occur."""
     for old, new in pairs:
-        if old not in text:
+        if old not in text or costs.time_left() <= 0:
             return None
         text = text.replace(old, new, 1)
     return text
@@ -29,6 +37,7 @@ def replace_each(text: str, pairs: list[list[str]]) -> str | None:
 
 # Each with the CEL types of its parameters.
 FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
+    "timeIsUp": (lambda: costs.time_left() <= 0, ()),
     "json": (json.loads, ("STRING",)),
     "digest": (fingerprint, ("STRING",)),
     "squash": (squash, ("STRING",)),

@@ -1,0 +1,48 @@
+"""What an expression may cost, and that no padding gets a call past a case."""
+
+import pytest
+
+from onceward.policy import costs, expressions
+
+MANY = list(range(9000))
+HOSTILE = {
+    "too many values": ("args.a == 1", lambda: {"a": 1, "l": [0] * 1_000_001}),
+    "too many turns": ("args.l.all(x, args.l.exists(y, y == x))", lambda: {"l": MANY}),
+    "slow turns": ("args.l.all(x, !(x in args.m))", lambda: {"l": MANY, "m": [-1] * 500_000}),
+    "a slow search": ("args.s.contains(args.t)", lambda: {"s": "a" * 4_000_000, "t": "a" * 2_000_000 + "b"}),
+    "a huge replacement": ("args.s.replace('a', args.s)", lambda: {"s": "a" * 100_000}),
+    "backtracking": (r"findAll(args.s, '(a|aa)+$')", lambda: {"s": "a" * 300 + "b"}),
+}
+
+
+@pytest.mark.parametrize("kind", HOSTILE)
+def test_an_expression_is_given_up_on(kind, monkeypatch):
+    monkeypatch.setattr(costs, "MAX_SECONDS", 0.1)
+    source, arguments = HOSTILE[kind]
+    with pytest.raises(expressions.Unfit):
+        expressions.evaluate(source, {"args": arguments()})
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        ("[1, 2].map(x, x > 1, x * 2)", [4]),
+        ("[1, 2].map(x, x > 1 ? 'b' : 'a')", ["a", "b"]),
+        ("[{'a': 2}, {'a': 1}].sortBy(m, m.a).map(m, m.a)", [1, 2]),
+        (
+            r"""[r'\d', '.map(x, y)', '''it's .all(x, y)'''].filter(s, s != '')""",
+            ["\\d", ".map(x, y)", "it's .all(x, y)"],
+        ),
+        ("size(args.s.replace('a', 'bb')) > 0 && !args.s.contains(args.t)", True),
+    ],
+)
+def test_metering_changes_no_answer(source, value):
+    assert expressions.evaluate(source, {"args": {"s": "a" * 4_000_000, "t": "needle"}}) == value
+
+
+@pytest.mark.parametrize("padding", [{"tags": ["x"] * 10_001}, {"amount": 10**30}, {"body": "\ud800"}])
+async def test_padding_does_not_get_a_call_past_a_case_that_denies_it(world, padding):
+    agent = await world.open({"cases": [{"when": "args.tags.exists(tag, tag == 'secret')", "mode": "deny"}]})
+    answer = await agent.create({"title": "x"} | padding | {"tags": [*padding.get("tags", ()), "secret"]})
+    assert (answer.code, world.desk.writes) == ("denied", [])
+    assert (await agent.create({"title": "with no tags"})).ok
