@@ -51,8 +51,12 @@ def story(record, intent):
     for step in steps:
         lines += [(it.at, f"{step['id']} {it}") for it in record.commits[step["id"]]]
         lines += [(word.at, word) for word in record.words if word.step == step["id"]]
-    last = max(at for at, _ in lines)
-    lines += [(it.began, it) for it in record.troubles if it.ended >= calls[0].began and it.began <= last]
+    last, used = max(at for at, _ in lines), {None, *(call.process for call in calls)}
+    for it in record.troubles:
+        # An outage fails hundreds of commits.
+        met = any(call.process == it.process and call.began <= it.began <= call.ended for call in calls)
+        if it.ended >= calls[0].began and it.began <= last and (met or (it.kind != "outage" and it.process in used)):
+            lines.append((it.began, it))
     return [*(f"{at:9.3f} {what}" for at, what in sorted(lines, key=lambda line: line[0])), *steps]
 
 
