@@ -62,6 +62,8 @@ class Member(Supervisor):
         if config.tenants is not None:
             self.failure = LinkError("has no credentials for your tenant", lasting=True)
             self.problem = f"{name} {self.failure}"
+            self.greeted.set()
+            self.listed.set()
         # A second connection to a URL is the same server. A second process would not be.
         elif config.url and config.era == "auto" and not audience.sole:
             self.pair(Supervisor(name, config.model_copy(update={"era": "stateless"}), place, links, audience))
