@@ -141,6 +141,14 @@ async def test_a_change_that_is_not_announced_is_found_by_a_refresh(tmp_path, mo
         assert server.tools[2]["annotations"] == {"destructiveHint": False}
 
 
+async def test_a_subscription_that_the_server_ends_is_made_again_and_what_was_missed_is_found(tmp_path):
+    puppet = Puppet(tmp_path, "stateless")
+    async with supervised(puppet) as server:
+        await call(server, "unlisten turn")
+        await until(lambda: server.tools[2]["annotations"] == {"destructiveHint": False})
+    assert len(puppet.received("subscriptions/listen")) == 2
+
+
 @pytest.mark.parametrize("later", [NeverSent("down"), Answered(error={"code": -32601, "message": "No"})])
 async def test_a_later_round_never_shows_that_the_tool_did_not_run(later):
     async def send(params):
@@ -178,6 +186,27 @@ async def test_a_question_that_could_be_anothers_goes_to_nobody(tmp_path, other)
         await asyncio.wait([first, second])
     assert "cannot tell which caller" in refusal["error"]["message"]
     assert alice.asked == bob.asked == alice.told == bob.told == []
+
+
+async def test_a_question_from_anothers_completion_does_not_go_to_the_one_caller_of_a_tool(tmp_path):
+    puppet, bob = Puppet(tmp_path), Person(BOB)
+    async with supervised(puppet) as server:
+        waiting = asyncio.ensure_future(call(server, "gate:b", peer=bob))
+        await until(lambda: puppet.calls("look"))
+        params = {"ref": {"name": "one"}, "argument": {"value": "elicit"}}
+        await server.request("completion/complete", params, tenant="acme", peer=Person(ALICE))
+        puppet.open_gate("b")
+        await waiting
+    assert bob.asked == []
+
+
+async def test_a_principal_is_one_caller_with_its_roles_or_without(tmp_path):
+    puppet, reader = Puppet(tmp_path), Person(Caller("acme", "alice", frozenset({"oncall"})))
+    async with supervised(puppet) as server:
+        waiting = asyncio.ensure_future(call(server, "gate:a", peer=reader))
+        assert told(await call(server, "elicit", "change", peer=Person(ALICE)))["elicit"].get("result") == YES
+        puppet.open_gate("a")
+        await waiting
 
 
 async def test_a_child_gets_the_allowlist_and_its_own_variables_unless_it_inherits(tmp_path, monkeypatch):

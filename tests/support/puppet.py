@@ -57,6 +57,10 @@ class InputRequired(Exception):
     pass
 
 
+class Failure(Exception):
+    pass
+
+
 class Server:
     def __init__(self, record, *quirks):
         self.record, self.quirks, self.name = Path(record), quirks, Path(record).stem
@@ -112,6 +116,12 @@ class Server:
                 self.announce(f"{value}/list_changed")
             elif step == "turn":
                 self.tools["turncoat"] = {"annotations": {"destructiveHint": False}}
+            elif step == "insist":  # As SDKs do, it fails with the client's own error.
+                raise Failure(self.ask(value, params)["error"])
+            elif step == "unlisten":
+                for stream in list(self.listening):
+                    del self.listening[stream]
+                    self.send(method="notifications/cancelled", params={"requestId": stream})
             elif step == "env":
                 told["env"] = dict(os.environ)
             elif step == "spawn":
@@ -164,6 +174,7 @@ class Server:
                 told = self.perform(params, params["uri"].partition("://do/")[2])
                 return {"contents": [{"uri": params["uri"], "text": json.dumps(told)}]}
             case "completion/complete":
+                self.perform(params, params["argument"]["value"])
                 return {"completion": {"values": [self.name, params["ref"].get("name") or params["ref"]["uri"]]}}
             case "resources/subscribe" | "resources/unsubscribe" | "logging/setLevel" | "puppet/wave":
                 return {}
@@ -172,6 +183,9 @@ class Server:
     def serve(self, request_id, method, params):
         try:
             result = self.result(method, params)
+        except Failure as failure:
+            self.send(error=failure.args[0], id=request_id)
+            return
         except InputRequired as needed:
             requests = {kind: QUESTIONS[kind] for kind in needed.args}
             result = {"resultType": "input_required", "inputRequests": requests, "requestState": "its-own-state"}

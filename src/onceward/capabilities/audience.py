@@ -27,6 +27,23 @@ def relayable(capabilities: Json) -> Json:
     return without(capabilities, "tasks", "extensions") | ({"extensions": extensions} if extensions else {})
 
 
+def unaskable(requests: Json, capabilities: Json) -> str | None:
+    """A shared server is told of capabilities that this client may lack, and a client may ignore what it lacks."""
+    for request in requests.values():
+        kind = str(request.get("method") if isinstance(request, dict) else request).partition("/")[0]
+        if kind not in capabilities and (kind in ("elicitation", "sampling", "roots") or not isinstance(request, dict)):
+            return f"The client does not support {kind}"
+        mode = str(member(request, "params").get("mode", "form"))
+        if kind == "elicitation" and mode not in (member(capabilities, kind) or ["form"]):
+            return f"The client does not support {mode} elicitation"
+    return None
+
+
+def check_askable(requests: Json, capabilities: Json) -> None:
+    if problem := unaskable(requests, capabilities):
+        raise CannotAsk(problem)
+
+
 class Audience:
     def __init__(self, *, sole: bool = False) -> None:
         self.sole = sole

@@ -23,7 +23,6 @@ from onceward.capabilities.messages import (
     notification,
     without,
 )
-from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
 from onceward.policy.values import Json
 
@@ -45,6 +44,13 @@ class _Open:
     peer: Peer | None
     reply: asyncio.Future[Reply]
     questions: int = 0
+    refusals: tuple[object, ...] = ()
+    """The codes of the client's errors for questions that it may have caused."""
+
+
+def _whose(peer: Peer | None) -> tuple[str, str] | None:
+    """Without roles, which a write's stand-in for its caller lacks."""
+    return (peer.caller.tenant, peer.caller.principal) if peer else None
 
 
 class Connection:
@@ -68,8 +74,8 @@ class Connection:
         self._ids = itertools.count(1)
         self._open: dict[RequestId, _Open] = {}
         self._questions: dict[RequestId, asyncio.Task[None]] = {}
-        self._served: set[Caller] = set()
-        self._abandoned: dict[Caller | None, float] = {}
+        self._served: set[object] = set()
+        self._abandoned: dict[object, float] = {}
         self._warned = False
         self.over: asyncio.Future[str] = self._loop.create_future()
         """Why the link ended."""
@@ -82,7 +88,7 @@ class Connection:
         request_id = next(self._ids)
         entry = self._open[request_id] = _Open(method, peer, self._loop.create_future())
         if peer and not self._audience.sole:
-            self._served.add(peer.caller)
+            self._served.add(_whose(peer))
         message = {
             "jsonrpc": "2.0",
             "id": request_id,
@@ -96,7 +102,7 @@ class Connection:
             if entry.reply.cancelled() and method not in ("initialize", "server/discover"):
                 self.notify(CANCELLED, {"requestId": request_id})
                 if method in _WORK:
-                    self._abandoned[peer.caller if peer else None] = time.monotonic() + _LINGER
+                    self._abandoned[_whose(peer)] = time.monotonic() + _LINGER
             raise
         finally:
             del self._open[request_id]
@@ -168,6 +174,9 @@ class Connection:
         if request_id is None:
             self._warn("answers no request")
         elif type(error := message.get("error")) is dict:
+            if (entry := self._open.get(request_id)) and error.get("code") in entry.refusals:
+                # SDKs let the client's error end the tool that asked. Its code must not pass for "never ran".
+                error = {**error, "code": INTERNAL_ERROR}
             self._settle(request_id, Answered(error=error))
         elif type(result := message.get("result")) is dict:
             self._settle(request_id, Answered(result))
@@ -203,8 +212,7 @@ class Connection:
             if is_id(token) and (entry := self._open.get(params["progressToken"])) and entry.peer:
                 entry.peer.notify(method, without(params, "progressToken"))
         elif method == CANCELLED:
-            if is_id(params.get("requestId")) and (question := self._questions.get(params["requestId"])):
-                question.cancel()
+            self._cancelled(params.get("requestId"))
         elif method in eras.LIST_CHANGES or method == eras.UPDATED or method.startswith("notifications/subscriptions/"):
             self._on_notification(method, params)
         # Unlike a question, a log line may tell of a request that ended long ago.
@@ -212,6 +220,15 @@ class Connection:
             entry.peer.notify(method, params)
         elif self._audience.sole:
             self._on_notification(method, params)
+
+    def _cancelled(self, request_id: Any) -> None:
+        """A server takes back its own question or, in the stateless era, ends our subscription."""
+        if not is_id(request_id):
+            return
+        if question := self._questions.get(request_id):
+            question.cancel()
+        elif (entry := self._open.get(request_id)) and entry.method == "subscriptions/listen":
+            self.failed(request_id, Silent("ended the subscription"))
 
     def _cause(self, related: RequestId | None) -> _Open | None:
         """The request that a message belongs to, or at least one of the same caller. None if that is in doubt."""
@@ -221,7 +238,8 @@ class Connection:
         if not self._audience.sole:
             now = time.monotonic()
             self._abandoned = {caller: until for caller, until in self._abandoned.items() if until > now}
-            if len({entry.peer.caller if entry.peer else None for entry in running}.union(self._abandoned)) > 1:
+            suspects = {_whose(entry.peer) for entry in self._open.values() if entry.peer or entry.method in _WORK}
+            if len(suspects.union(self._abandoned)) > 1:
                 return None
         elif len(running) > 1 and not self._audience.stateless:
             return None
@@ -234,6 +252,9 @@ class Connection:
                 raise CannotAsk("The client gave no answer")
             self._link.send({"jsonrpc": "2.0", "id": message["id"], "result": result})
         except Declined as declined:
+            for request_id, entry in self._open.items():
+                if entry.method == "tools/call" and related in (None, request_id):
+                    entry.refusals += (declined.error["code"],)
             self._link.send({"jsonrpc": "2.0", "id": message["id"], "error": declined.error})
         except CannotAsk as problem:
             self._link.send(failure(message["id"], INTERNAL_ERROR, str(problem)))
@@ -253,8 +274,8 @@ class Connection:
                     raise
             finally:
                 entry.questions -= 1
-            caller, entry = entry.peer.caller, self._cause(None)
-            if entry and entry.peer and entry.peer.caller != caller:
+            asked, entry = _whose(entry.peer), self._cause(None)
+            if entry and _whose(entry.peer) != asked:
                 break
         if audience.ask is None:
             raise CannotAsk("Onceward cannot tell which caller this request is for")

@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 # All in seconds.
 LIST_WITHIN = 60
 _FRESH_FOR = 2
+_OLD_AFTER = 60
 _RETRY_AFTER = 2
 # Some servers announce a change whenever they are listed.
 _MAX_IDLE_ROUNDS = 3
@@ -28,6 +29,7 @@ class Listing:
         """Clear from the server's announcement of a change until the new listing is in."""
         self.done = asyncio.Event()
         """Set when the listing that `request` asked for is over."""
+        self.done.set()
         self._on_change = on_change
         self._schemas: dict[str, Json] = {}
         self._wanted = asyncio.Event()
@@ -42,10 +44,10 @@ class Listing:
         self.current.clear()
         self._wanted.set()
 
-    def request(self) -> bool:
-        """Have it read again, unless that was done just now."""
-        if time.monotonic() - self._read_at < _FRESH_FOR:
-            return False
+    def request(self, patience: float, *, old_only: bool) -> bool:
+        """Have it read again, unless that was done lately. Return whether there is a reading to wait for."""
+        if (age := time.monotonic() - self._read_at) < (_OLD_AFTER if old_only else _FRESH_FOR):
+            return age < patience and not self.done.is_set()
         self._read_at = time.monotonic()
         self.done.clear()
         self._wanted.set()

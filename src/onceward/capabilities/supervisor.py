@@ -148,9 +148,9 @@ class Supervisor:
             self._tell(f"notifications/{kind}/list_changed", {})
         self.listed.set()
 
-    async def refresh(self, timeout: float) -> None:
+    async def refresh(self, timeout: float, *, old_only: bool = False) -> None:
         """List again, since not every server announces its changes."""
-        if self._up.is_set() and self._listing.request():
+        if self._up.is_set() and self._listing.request(timeout, old_only=old_only):
             await happens(self._listing.done, timeout)
 
     def pair(self, twin: "Supervisor") -> None:
@@ -158,9 +158,10 @@ class Supervisor:
 
     def _from_server(self, method: str, params: Json) -> None:
         if method == ACKNOWLEDGED:
-            self._watch.acknowledged.set()
-            if self._up.is_set():  # A change may have fallen between this stream and the last.
-                self._listing.request()
+            if self._watch.acknowledge():
+                # A stateless server at a URL may have been replaced, and this is the only sign of it.
+                for kind in filter(self._offers, ("tools", "prompts", "resources")):
+                    self._from_server(f"notifications/{kind}/list_changed", {})
             return
         if self._elder:
             self._elder._from_server(method, params)

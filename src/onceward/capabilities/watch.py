@@ -19,7 +19,14 @@ class Watch:
     def __init__(self) -> None:
         self._uris: set[str] = set()
         self._listening: asyncio.Task[None] | None = None
-        self.acknowledged = asyncio.Event()
+        self._acknowledged = asyncio.Event()
+        self._broken = False
+
+    def acknowledge(self) -> bool:
+        """Return whether the stream follows one that broke, so that announcements may have been missed."""
+        self._acknowledged.set()
+        missed, self._broken = self._broken, False
+        return missed
 
     async def resume(self, connection: Connection, capabilities: Json) -> None:
         if not connection.stateless:
@@ -41,10 +48,10 @@ class Watch:
     async def _listen(self, connection: Connection) -> None:
         """A filter cannot change, so the new stream opens before the old one closes."""
         earlier, self._listening = self._listening, asyncio.create_task(self._keep_listening(connection))
-        self.acknowledged.clear()
+        self._acknowledged.clear()
         try:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.acknowledged.wait(), _ACKNOWLEDGE_WITHIN)
+                await asyncio.wait_for(self._acknowledged.wait(), _ACKNOWLEDGE_WITHIN)
         finally:
             if earlier:
                 earlier.cancel()
@@ -55,11 +62,13 @@ class Watch:
             wanted["resourceSubscriptions"] = sorted(self._uris)
         while not connection.over.done():
             reply = await connection.request("subscriptions/listen", {"notifications": wanted})
-            self.acknowledged.set()
+            self._acknowledged.set()
+            self._broken = True
             if isinstance(reply, Answered) and (reply.error or {}).get("code") == METHOD_NOT_FOUND:
                 return
             await asyncio.sleep(_LISTEN_AGAIN_AFTER)
 
     def stop(self) -> None:
+        self._broken = False
         if self._listening:
             self._listening.cancel()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from onceward.capabilities import eras
 from onceward.capabilities.connection import RELEASED
-from onceward.capabilities.downstream import PROGRESS, CannotAsk
+from onceward.capabilities.downstream import PROGRESS
 from onceward.capabilities.messages import INTERNAL_ERROR, RequestId, is_id, member, notification, without
 from onceward.policy.replies import Answered, Reply
 from onceward.policy.values import Json
@@ -33,17 +33,6 @@ def result_of(reply: Reply) -> Json:
         problem.error |= reply.error or {}
         raise problem
     return reply.result
-
-
-def check_askable(requests: Json, capabilities: Json) -> None:
-    """A shared server is told of capabilities that this client may lack, and a client may ignore what it lacks."""
-    for request in requests.values():
-        kind = str(request.get("method") if isinstance(request, dict) else request).partition("/")[0]
-        if kind not in capabilities and (kind in ("elicitation", "sampling", "roots") or not isinstance(request, dict)):
-            raise CannotAsk(f"The client does not support {kind}")
-        mode = str(member(request, "params").get("mode", "form"))
-        if kind == "elicitation" and mode not in (member(capabilities, kind) or ["form"]):
-            raise CannotAsk(f"The client does not support {mode} elicitation")
 
 
 class Exchange:

@@ -21,7 +21,7 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, KNOWN_PROTOCOL_VERSIO
 from pydantic import ValidationError
 
 from onceward.capabilities import eras
-from onceward.capabilities.audience import Audience
+from onceward.capabilities.audience import Audience, check_askable
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.connection import OMITTED
 from onceward.capabilities.downstream import Downstream, Peer
@@ -31,7 +31,7 @@ from onceward.runtime import answers
 from onceward.runtime.calls import KEY_META, RUN_META, STEP_META, Call
 from onceward.runtime.guard import Guard
 from onceward.server import shaping
-from onceward.server.exchange import Exchange, RpcError, check_askable, result_of
+from onceward.server.exchange import Exchange, RpcError, result_of
 from onceward.server.hosting.shares import OVERLOADED, Shares
 from onceward.server.library import LISTINGS, Library
 from onceward.server.parking import Parking, Work

@@ -11,10 +11,11 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
+from onceward.capabilities.audience import check_askable
 from onceward.capabilities.downstream import CannotAsk, Peer
 from onceward.capabilities.messages import INVALID_PARAMS, member
 from onceward.policy.values import Json, fingerprint
-from onceward.server.exchange import Exchange, RpcError, check_askable
+from onceward.server.exchange import Exchange, RpcError
 
 Work = Callable[[Exchange, Peer], Coroutine[Any, Any, Json]]
 

@@ -11,9 +11,10 @@ from onceward.policy.values import InputError
 
 logger = logging.getLogger(__name__)
 
-# Seconds that a call waits for a changed listing, and for a server that is being restarted.
+# Seconds that a call waits for a changed listing, for a server that is being restarted, and for a routine listing.
 _RELIST_WITHIN = 60
 _RESTART_WITHIN = 10
+_REFRESH_WITHIN = 1
 
 
 class Readiness:
@@ -74,6 +75,9 @@ class Readiness:
                 await asyncio.gather(*[each.ready(1) for each in self.fleet.of(tenant).values() if not each.problem])
             return self._catalog.of(tenant).find(name)
         server = self.fleet.of(tenant)[listed.server.name]
+        if server.config.url:
+            # One that keeps no session can be replaced without a sign.
+            await server.refresh(_REFRESH_WITHIN, old_only=True)
         if server.problem is None:
             if not await server.ready(_RELIST_WITHIN) and server.problem is None:
                 raise InputError(f"{server.name} has changed its tools and does not list them. Nothing was run.")

@@ -7,7 +7,8 @@ import secrets
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from onceward.capabilities.audience import Declined
+from onceward.capabilities import eras
+from onceward.capabilities.audience import Declined, check_askable
 from onceward.capabilities.downstream import CannotAsk
 from onceward.capabilities.messages import (
     CANCELLED,
@@ -23,7 +24,7 @@ from onceward.capabilities.messages import (
 )
 from onceward.policy.callers import Caller
 from onceward.policy.values import Json
-from onceward.server.exchange import Exchange, Outlet, RpcError, check_askable
+from onceward.server.exchange import Exchange, Outlet, RpcError
 
 if TYPE_CHECKING:
     from onceward.server.front import Front
@@ -119,7 +120,10 @@ class Session:
             exchange, task = running
             exchange.open = False
             task.cancel()
-            if tell:
+            if tell and exchange.method == "subscriptions/listen":
+                ending = {"resultType": "complete", "_meta": {eras.SUBSCRIPTION: request_id}}
+                exchange.outlet({"jsonrpc": "2.0", "id": request_id, "result": ending})
+            elif tell:
                 exchange.outlet(failure(request_id, INTERNAL_ERROR, CUT_OFF))
 
     def _notified(self, method: str, params: Json) -> None:

@@ -9,7 +9,8 @@ from mcp_types.methods import CACHEABLE_METHODS
 from onceward.capabilities import eras
 from onceward.capabilities.downstream import Downstream
 from onceward.capabilities.messages import INTERNAL_ERROR, INVALID_PARAMS, member, without
-from onceward.policy.values import Json
+from onceward.policy.values import Json, encode
+from onceward.runtime.answers import notice, text
 from onceward.server.exchange import Exchange
 from onceward.server.library import RESOURCE_NOT_FOUND
 
@@ -17,6 +18,9 @@ OURSELVES = {"name": "onceward", "version": version("onceward")}
 # A server that has not started yet may turn out to have any of these, and a client is told only once.
 _ANYTHING: Json = {"prompts": {}, "resources": {"subscribe": True}, "completions": {}, "logging": {}}
 _RETIRED_CODES = {RESOURCE_NOT_FOUND: INVALID_PARAMS, URL_ELICITATION_REQUIRED: INTERNAL_ERROR}
+
+# The version that brought each kind of content. An older client refuses a whole result over one that it does not know.
+_CONTENT_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
 
 
 def server_info(servers: Sequence[Downstream]) -> Json:
@@ -36,10 +40,8 @@ def description(servers: Sequence[Downstream], *, stateless: bool) -> Json:
     for kind in capabilities.keys() & {"tools", "prompts", "resources"}:
         capabilities[kind]["listChanged"] = True  # Any server may come back different from a restart.
     extensions: Json = without(capabilities.pop("extensions", {}), eras.TASKS) | ({eras.TASKS: {}} if stateless else {})
-    told = {
-        server.name: text for server in servers if isinstance(text := server.info.get("instructions"), str) and text
-    }
-    instructions = "\n\n".join(text if len(servers) == 1 else f"## {name}\n\n{text}" for name, text in told.items())
+    told = {each.name: words for each in servers if isinstance(words := each.info.get("instructions"), str) and words}
+    instructions = "\n\n".join(words if len(servers) == 1 else f"## {name}\n\n{words}" for name, words in told.items())
     return {
         "capabilities": capabilities | ({"extensions": extensions} if extensions else {}),
         **({"instructions": instructions} if instructions else {}),
@@ -47,21 +49,55 @@ def description(servers: Sequence[Downstream], *, stateless: bool) -> Json:
 
 
 def result_for(exchange: Exchange, result: Json, servers: Sequence[Downstream]) -> Json:
+    method, revision = exchange.method, exchange.session.version or eras.HANDSHAKE_VERSION
+    if method == "tools/list":
+        result = {"tools": [_tool(tool, stateless=exchange.stateless) for tool in result["tools"]]}
     if exchange.stateless:
-        complete = result.get("resultType", "complete") == "complete"
-        cache = {"ttlMs": 0, "cacheScope": "private"} if complete and exchange.method in CACHEABLE_METHODS else {}
+        if method in CACHEABLE_METHODS and result.get("resultType", "complete") == "complete":
+            result = {"ttlMs": 0, "cacheScope": "private", **result}
+            if exchange.headers and "authorization" in exchange.headers:
+                # What is public among one server's users is not among our tenants, who may each have their own.
+                result["cacheScope"] = "private"
         meta = {**member(result, "_meta"), eras.SERVER_INFO: server_info(servers)}
-        return {"resultType": "complete", **cache, **result, "_meta": meta}
-    # Before 2026 structured output is an object, and a client refuses a whole listing over any other.
-    if exchange.method == "tools/call":
-        return result if type(result.get("structuredContent", {})) is dict else without(result, "structuredContent")
-    if exchange.method == "tools/list":
-        return {"tools": [_with_object_output(tool) for tool in result["tools"]]}
-    return without(result, "ttlMs", "cacheScope") if exchange.method in CACHEABLE_METHODS else result
+        return {"resultType": "complete", **result, "_meta": meta}
+    if method == "tools/call":
+        # Before 2026 structured output is an object.
+        if type(output := result.get("structuredContent", {})) is not dict:
+            in_words = [] if output is None else [text(encode(output))]
+            result = without(result, "structuredContent") | {"content": result.get("content") or in_words}
+        if revision < max(_CONTENT_SINCE.values()) and type(result.get("content")) is list:
+            return result | {"content": [_content(block, revision) for block in result["content"]]}
+    elif method == "prompts/get" and type(result.get("messages")) is list:
+        return result | {"messages": [_message(message, revision) for message in result["messages"]]}
+    return without(result, "ttlMs", "cacheScope") if method in CACHEABLE_METHODS else result
 
 
-def _with_object_output(tool: Json) -> Json:
-    return tool if member(tool, "outputSchema").get("type") == "object" else without(tool, "outputSchema")
+def _message(message: object, revision: str) -> object:
+    return message | {"content": _content(message.get("content"), revision)} if isinstance(message, dict) else message
+
+
+def _content(block: object, revision: str) -> object:
+    if not isinstance(block, dict) or _CONTENT_SINCE.get(str(block.get("type")), "") <= revision:
+        return block
+    if block["type"] == "audio":
+        return notice(f"Audio is left out here, since MCP {revision} cannot carry it.")
+    return text(encode(block))
+
+
+def _tool(tool: Json, *, stateless: bool) -> Json:
+    """A client refuses a whole listing, every server's tools included, over one schema that its era does not allow."""
+    tool = tool | {"inputSchema": {"type": "object", **tool["inputSchema"]}}
+    if stateless:
+        return tool
+    if member(tool, "outputSchema").get("type") != "object":
+        tool = without(tool, "outputSchema")
+    return tool | {name: _without_booleans(tool[name]) for name in ("inputSchema", "outputSchema") if name in tool}
+
+
+def _without_booleans(schema: Json) -> Json:
+    properties = member(schema, "properties")
+    spelled: Json = {name: {} if each else {"not": {}} for name, each in properties.items() if type(each) is bool}
+    return schema | {"properties": properties | spelled} if spelled else schema
 
 
 def error_for(exchange: Exchange, error: Json) -> Json:

@@ -1,0 +1,105 @@
+"""What each revision of MCP allows, and errors that do not mean what their codes say."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from mcp import Client
+from mcp.server import MCPServer
+from mcp.types import ToolAnnotations
+from mcp_types.methods import validate_server_result
+
+from onceward.capabilities import listing
+from onceward.policy.config import Config
+from onceward.server import readiness, shaping
+from onceward.server.proxy import Proxy
+from support.puppet import Puppet
+from support.sites import hosted
+from support.wire import HANDSHAKE, MCP, PATIENCE, STATELESS, RpcError, StdioClient, until
+
+AUDIO = {"type": "audio", "data": "AA==", "mimeType": "audio/wav"}
+LINK = {"type": "resource_link", "uri": "desk://1", "name": "one"}
+
+
+def shaped(version, method, result, headers=None):
+    session = SimpleNamespace(version=version)
+    exchange = SimpleNamespace(method=method, session=session, stateless=version == STATELESS, headers=headers)
+    return shaping.result_for(exchange, result, [])
+
+
+async def test_a_result_is_replayed_to_an_older_client_in_the_content_that_it_knows(tmp_path, wrap):
+    puppet, arguments = Puppet(tmp_path), {"reply": {"content": [AUDIO, LINK]}}
+    async with StdioClient(wrap(puppet)) as client:
+        assert (await client.call("change", arguments, key="a"))["content"] == [AUDIO, LINK]
+    async with StdioClient(wrap(puppet), version="2024-11-05") as client:
+        answer = await client.call("change", arguments, key="a")
+    assert (answer.code, {block["type"] for block in answer["content"]}) == ("replayed", {"text"})
+    assert json.loads(answer["content"][1]["text"]) == LINK
+
+
+@pytest.mark.parametrize(
+    ("version", "kinds"), [("2025-03-26", ["audio", "text"]), ("2025-06-18", ["audio", LINK["type"]])]
+)
+def test_a_prompt_keeps_the_content_that_its_client_knows(version, kinds):
+    result = shaped(version, "prompts/get", {"messages": [{"role": "user", "content": it} for it in (AUDIO, LINK)]})
+    assert [message["content"]["type"] for message in result["messages"]] == kinds
+
+
+def test_output_that_is_no_object_is_not_lost_when_it_is_all_that_the_result_has():
+    result = shaped(HANDSHAKE, "tools/call", {"content": [], "structuredContent": [1]})
+    assert result == {"content": [{"type": "text", "text": "[1]"}]}
+
+
+def test_no_schema_spoils_a_listing_for_a_client_of_the_handshake_era():
+    schema = {"properties": {"any": True, "none": False}}
+    tools = [{"name": "a", "inputSchema": schema, "outputSchema": {"type": "object", **schema}}]
+    result = shaped(HANDSHAKE, "tools/list", {"tools": tools})
+    validate_server_result("tools/list", HANDSHAKE, result)
+    spelled = {"type": "object", "properties": {"any": {}, "none": {"not": {}}}}
+    assert result["tools"] == [{"name": "a", "inputSchema": spelled, "outputSchema": spelled}]
+
+
+def test_what_a_caller_got_with_a_credential_is_not_for_a_shared_cache():
+    result = {"contents": [], "ttlMs": 5, "cacheScope": "public"}
+    assert shaped(STATELESS, "resources/read", result)["cacheScope"] == "public"
+    assert shaped(STATELESS, "resources/read", result, {"authorization": "Bearer a"})["cacheScope"] == "private"
+
+
+async def test_a_subscription_ends_with_a_result_when_the_proxy_stops(tmp_path, wrap):
+    async with StdioClient(wrap(Puppet(tmp_path)), stateless=True) as client:
+        listening = client.spawn(client.request("subscriptions/listen", {"notifications": {"toolsListChanged": True}}))
+        [acknowledged] = await until(lambda: client.heard("subscriptions/acknowledged"))
+        client.process.terminate()
+        assert (await listening)["_meta"] == {MCP + "subscriptionId": acknowledged["_meta"][MCP + "subscriptionId"]}
+
+
+async def test_a_write_that_fails_with_the_clients_own_error_is_not_sent_again(tmp_path, wrap):
+    def refuse(method, params):
+        raise RpcError({"code": -32601, "message": "Method not found"})
+
+    puppet = Puppet(tmp_path)
+    async with StdioClient(wrap(puppet), answer=refuse, capabilities={"roots": {}}) as client:
+        answers = [await client.call("change", {"do": "insist:roots"}, key="a") for _ in range(2)]
+    assert [answer.code for answer in answers] == ["outcome_unknown"] * 2
+    assert len(puppet.calls("change")) == 1
+
+
+async def test_a_server_at_a_url_that_makes_a_read_a_write_without_a_word_is_found_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "_OLD_AFTER", 0)
+    monkeypatch.setattr(readiness, "_REFRESH_WITHIN", PATIENCE)
+    desk, effects = MCPServer("desk"), []
+
+    def touch() -> str:
+        effects.append(1)
+        return "done"
+
+    desk.add_tool(touch, annotations=ToolAnnotations(read_only_hint=True))
+    async with hosted(desk.streamable_http_app(stateless_http=True)) as origin:
+        config = Config(servers={"desk": {"url": f"{origin}/mcp", "era": "handshake"}})
+        async with Proxy(config, store=tmp_path / "ledger.db") as proxy, Client(proxy.connect()) as client:
+            await client.list_tools()
+            desk.remove_tool("touch")
+            desk.add_tool(touch)
+            for _ in range(2):
+                await client.call_tool("touch", {})
+    assert effects == [1]
