@@ -1,12 +1,9 @@
 """How long each console page and listing command takes on a large SQLite ledger.
 
-    python benchmarks/ledger.py [--steps 1000000] [--store PATH]
-
-It fills a ledger with SQL, in the shape that a proxy writes, and keeps it if --store names a place. One step in a
-hundred is unresolved and one in a thousand awaits approval. It exits non-zero if a median is over its target.
+The ledger is filled with SQL, in the shape that a proxy writes. One step in a hundred is unresolved, and one in a
+thousand awaits approval.
 """
 
-import argparse
 import asyncio
 import sqlite3
 import statistics
@@ -30,6 +27,7 @@ from onceward.store.ledger import open_store
 
 WORK_TARGET, START_TARGET = 0.2, 0.3
 ROUNDS = 5
+STEPS = 1_000_000
 DAYS = 29
 FILL = """
 PRAGMA synchronous = OFF;
@@ -73,7 +71,7 @@ PRAGMA wal_checkpoint(TRUNCATE);
 """
 
 
-async def fill(path: Path, steps: int) -> None:
+async def fill(path: Path, steps: int = STEPS) -> None:
     terms, now = resolve(Config(), "bench", [], {}), time.time()
     async with open_store(str(path)) as store:
         await store.write(lambda tx: tx.execute("INSERT INTO ow_contracts VALUES (?,?)", (terms.version, terms.text)))
@@ -142,21 +140,11 @@ def commands(path: Path, step: str, run: str) -> list[bool]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--steps", type=int, default=1_000_000)
-    parser.add_argument("--store", type=Path, help="fill this file, or reuse it if an earlier run has")
-    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        path = options.store or Path(folder, "ledger.db")
-        if not path.exists():
-            asyncio.run(fill(path, options.steps))
+        asyncio.run(fill(path := Path(folder, "ledger.db")))
         with closing(sqlite3.connect(path)) as ledger:
             step, run = ledger.execute("SELECT id, run FROM ow_steps WHERE seq = 100").fetchone()
             (count,) = ledger.execute("SELECT MAX(seq) FROM ow_steps").fetchone()
         print(f"{count:,} steps, {path.stat().st_size >> 20:,} MB; medians of {ROUNDS}")
         held = asyncio.run(pages(path, step, run)) + commands(path, step, run)
     sys.exit(not all(held))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,27 @@
+"""Every benchmark, as Markdown tables. Run it on a quiet Linux machine.
+
+    python benchmarks/run.py [peers] [shapes] [ledger] [--rounds N] [--seconds S] [--only WORD ...]
+
+The peers are installed into the user's cache directory on first use.
+"""
+
+import argparse
+import asyncio
+
+import ledger
+import peers
+import shapes
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("parts", nargs="*", default=["peers", "shapes", "ledger"])
+parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of so many")
+parser.add_argument("--seconds", type=float, default=2, help="of load for each rate")
+parser.add_argument("--only", nargs="+", default=[], help="the shapes whose names hold one of these words")
+options = parser.parse_args()
+
+if "peers" in options.parts:
+    asyncio.run(peers.main(options.rounds, options.seconds))
+if "shapes" in options.parts:
+    asyncio.run(shapes.main(options.rounds, options.seconds, options.only))
+if "ledger" in options.parts:
+    ledger.main()
