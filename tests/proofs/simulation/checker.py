@@ -166,11 +166,13 @@ class Checker:
                 if not all(map(self._overruled, self._effects(intent, steps[step]["call"]))):
                     self._fail("failure", f"call {call.number} of {intent} was told that step {step} had no effect")
             elif effect == "none" and step is None:
-                # A later call may join a step that a commit left behind when it seemed to fail.
+                # A commit that seemed to fail may leave a step behind, which a later call joins or a person sends.
                 same = [it for it in self._calls[intent] if it is not call and it.tool == call.tool]
                 later = min(
                     (it.began for it in same if it.wording == call.wording and it.ended > call.began), default=math.inf
                 )
+                left = self._step_of.get(call.number, {}).get("id")
+                later = min([later, *(word.at for word in self._words[left] if word.word == "retry")])
                 if any(send.left < later for send in self._effects(intent, call.number)):
                     self._fail("failure", f"call {call.number} of {intent} was refused, and took effect")
 
