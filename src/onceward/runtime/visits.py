@@ -90,7 +90,7 @@ class Visits:
         self._update(tx.changed)
 
     def _update(self, steps: list[Step]) -> None:
-        for step in steps:
+        for step in {step.id: step for step in steps}.values():
             for visit in self._by_step.get(step.id, ()):
                 visit.update(step)
 

@@ -31,6 +31,8 @@ class Waiting:
         `patience` bounds the time that it spends not running. `form` is the answer that an approval form has had.
         A `polling` caller is asked nothing, waits for an approval too, and waits no longer than `patience` at all.
         """
+        if visit.waiter not in visit.step.waiters:
+            patience, polling = 0, True
         self._core.visits.add(visit)
         try:
             return await self._attend(visit, patience, form, polling)

@@ -10,7 +10,7 @@ from onceward.policy.identity import Decision, KeyKind, Known
 from onceward.policy.steps import Refusal, Step
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json
-from onceward.store import approvals, budgets, dispatch, endings, fanout, outbox, runs, steps
+from onceward.store import approvals, budgets, dispatch, endings, fanout, outbox, runs, steps, waiters
 from onceward.store.entry import Entry
 from onceward.store.steps import STEPS
 from onceward.store.tx import Tx
@@ -169,7 +169,7 @@ def _create(tx: Tx, draft: Draft, step: Step, row: int) -> None:
 def _join(tx: Tx, draft: Draft, decision: Decision) -> Admission:
     (step,) = decision.steps
     with Entry(tx, step) as entry:
-        step.waiters = f"{step.waiters} {draft.step.waiters}".strip()
+        waiters.add(step, draft.step.waiters)
         entry.note("call_joined", row=decision.row, caller_key=draft.step.caller_key)
     if step.attempts:
         tx.tally(step.tenant, "repeats_stopped")

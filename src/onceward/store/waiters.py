@@ -13,6 +13,8 @@ from onceward.store.steps import STEPS
 from onceward.store.tx import Tx
 
 MAX_LISTED = 5
+# Each waiter makes every change to its step cost more.
+MAX_WAITERS = 1000
 
 
 class Report(NamedTuple):
@@ -42,10 +44,16 @@ def pending_beside(tx: Tx, step: Step) -> list[Step]:
     )
 
 
+def add(step: Step, waiter: str) -> None:
+    """A call that finds no room is answered with the step as it stands."""
+    if step.waiters.count(":") < MAX_WAITERS:
+        step.waiters = f"{step.waiters} {waiter}".strip()
+
+
 def join(tx: Tx, caller: Caller, step_id: str, waiter: str) -> Step | None:
     if step := steps.owned(tx, caller, step_id):
         with Entry(tx, step):
-            step.waiters = f"{step.waiters} {waiter}".strip()
+            add(step, waiter)
     return step
 
 
