@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from support.postgres import Postgres, short_lease
-from support.wire import Answer, HttpClient, Program, SseClient, until
+from support.wire import PATIENCE, Answer, HttpClient, Program, SseClient, until
 from support.world import LOOKED_UP, YES, A, B
 
 pytestmark = pytest.mark.drivers("postgres")
@@ -191,6 +191,20 @@ async def hold_commits(server):
     server.sql("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
     server.sql("SELECT pg_reload_conf()")
     await until(held)
+
+
+async def test_a_commit_whose_wait_for_the_standby_is_cancelled_sends_nothing(world, server):
+    agent = await world.open()
+    await hold_commits(server)
+    try:
+        call = asyncio.ensure_future(agent.create())
+        async with asyncio.timeout(PATIENCE):
+            while not (await asyncio.wait([call], timeout=0.05))[0]:
+                server.sql(f"SELECT pg_cancel_backend(pid) {HELD}")
+    finally:
+        server.sql("ALTER SYSTEM RESET synchronous_standby_names")
+        server.sql("SELECT pg_reload_conf()")
+    assert ((await call).code, world.desk.writes) == ("unavailable", [])
 
 
 async def test_a_restart_of_postgres_in_the_middle_of_a_commit_loses_and_repeats_nothing(world, replicas, server):

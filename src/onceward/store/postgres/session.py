@@ -66,6 +66,7 @@ class Session:
         self._socket: socket.socket | None = None
         self._schema = 0
         self._present = False
+        self._unreplicated = False
         self.lease = LEASE
         self.process: str | None = None
         """Once set, each transaction renews this process's lease, or enlists it again if it was taken for dead."""
@@ -92,7 +93,10 @@ class Session:
             # If `work` swallowed a statement's error, COMMIT alone would roll back and report no failure.
             pipeline.execute("SELECT 1")
             pipeline.execute("COMMIT")
+            self._unreplicated = False
             pipeline.send()
+            if self._unreplicated:
+                raise psycopg.OperationalError("the wait for its standby was cancelled")
         except errors.ReadOnlySqlTransaction:
             # After a failover, a new connection may reach the new primary.
             self.close()
@@ -101,6 +105,10 @@ class Session:
             self._rollback()
             raise
         return result
+
+    def _noticed(self, notice: errors.Diagnostic) -> None:
+        """A commit whose wait for the standby is cancelled succeeds with a warning, and a failover would lose it."""
+        self._unreplicated |= notice.source_function == "SyncRepWaitForLSN"
 
     def cut(self) -> None:
         """From any thread, fail whatever waits for the server: it may be frozen, or waiting for a lost standby."""
@@ -172,6 +180,7 @@ class Session:
 
     def _connect(self) -> Pipeline:
         pipeline = self._pipeline = Pipeline(self._address.connect())
+        pipeline.connection.add_notice_handler(self._noticed)
         # A copy, since libpq may close its own at any time and the number be given to another file.
         self._socket = socket.socket(fileno=socket.dup(pipeline.connection.fileno()))
         try:
@@ -209,6 +218,7 @@ class Session:
         if self._writes:
             settings |= {
                 "synchronous_commit": "remote_apply" if commit == "remote_apply" else "on",
+                "client_min_messages": "warning",
                 "idle_in_transaction_session_timeout": int(self._stall * 1000),
                 "lock_timeout": int(self._stall * 500),
                 # A plan is kept, and one made while the ledger was small would go on scanning it.
