@@ -12,6 +12,8 @@ from onceward.policy.values import Json, visible
 # Invalid request and unknown method; then a header mismatch, a missing client capability, an unsupported version and
 # a required URL elicitation, after each of which the protocol itself has the client send the request again.
 _NOT_RUN = (-32600, -32601, -32020, -32021, -32022, -32042)
+# A running tool raises the first two as well, as on the Python SDK when it cannot put a question to the client.
+_ASKING = re.compile(r"back-channel|elicit|sampling|\broots\b", re.IGNORECASE)
 # How the Python, TypeScript and Go SDKs and FastMCP word their own checks of a tool's name and arguments.
 _SDK_CHECK = re.compile(
     r"(?:MCP error -32602: )?(?:"
@@ -110,12 +112,16 @@ def _ruled(rule: Rule, scope: Json) -> Verdict:
 
 
 def _by_default(reply: Answered, tool: str, paused: bool) -> Verdict:
+    if (reply.result or {}).get("resultType") not in (None, "complete"):
+        return silence("the server answered with a handle or some other result that is not the call's outcome")
     if not reply.is_error:
         return Verdict("success")
     text = reply.text
     check = _SDK_CHECK.match(text)
     checked = check is not None and (check.lastgroup is None or check[check.lastgroup] == tool)
-    if not paused and (checked or (reply.error or {}).get("code") in _NOT_RUN):
+    code = (reply.error or {}).get("code")
+    from_the_tool = code in _NOT_RUN[:2] and (_ASKING.search(text) or _GRAVE.search(text))
+    if not paused and (checked or (code in _NOT_RUN and not from_the_tool)):
         return Verdict("validation_failure", _detail(text))
     return _unknown(text)
 
