@@ -86,3 +86,12 @@ def test_a_glob_that_loosens_a_preset_is_reported_unless_the_tool_is_named():
     loose = {"repeat": "run", "reconcile": {"settle": "1s"}}
     assert warnings({"git_*": loose}) == ["repeat", "reconcile.settle"]
     assert warnings({"git_*": loose, "git_commit": loose}) == warnings({"*": {"repeat": "ask"}}) == []
+
+
+def test_a_case_whose_condition_fails_applies_only_if_it_denies(caplog):
+    def mode(case):
+        cases = [{"when": "args.amount * 1.2 > 1000.0", "mode": case}]
+        return catalog("any", [tool("pay")], {"pay": {"cases": cases}}).find("pay").terms_for({"amount": 5000}).mode
+
+    assert (mode("deny"), mode("read")) == ("deny", "write")
+    assert "needs double(x)" in caplog.text

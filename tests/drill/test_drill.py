@@ -208,3 +208,11 @@ def test_a_count_that_cannot_count_fails_before_any_fault(drills, effects, verdi
 def test_a_slip_on_the_command_line_writes_nothing(drills, words, message):
     assert message in drills.run(*words, code=1).stderr
     assert not drills.titles()
+
+
+def test_a_server_with_tenants_is_drilled_as_the_configurations_own_tenant(tmp_path):
+    servers = {"helpdesk": SERVER | {"tenants": {"acme": {"env": {"A": "a"}}}}}
+    config = {"servers": servers, "tenant": "acme", "tools": {"create_ticket": {"drill": SAMPLE}}}
+    drills = Drills(tmp_path)
+    assert drills.report("--scenario", "no_fault", config=config)["totals"]["passed"] == 1
+    assert "tenant" in drills.run("--server", "helpdesk", config=config | {"tenant": "other"}, code=1).stderr

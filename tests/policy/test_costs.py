@@ -42,7 +42,8 @@ def test_metering_changes_no_answer(source, value):
 
 @pytest.mark.parametrize("padding", [{"tags": ["x"] * 10_001}, {"amount": 10**30}, {"body": "\ud800"}])
 async def test_padding_does_not_get_a_call_past_a_case_that_denies_it(world, padding):
-    agent = await world.open({"cases": [{"when": "args.tags.exists(tag, tag == 'secret')", "mode": "deny"}]})
+    secret = "has(args.tags) && args.tags.exists(tag, tag == 'secret')"
+    agent = await world.open({"cases": [{"when": secret, "mode": "deny"}]})
     answer = await agent.create({"title": "x"} | padding | {"tags": [*padding.get("tags", ()), "secret"]})
     assert (answer.code, world.desk.writes) == ("denied", [])
     assert (await agent.create({"title": "with no tags"})).ok

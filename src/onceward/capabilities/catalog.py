@@ -17,7 +17,7 @@ from onceward.policy.presets import Applied, loosened
 from onceward.policy.schemas import Schema
 from onceward.policy.steps import Step
 from onceward.policy.terms import Terms
-from onceward.policy.values import InputError, Json, digest, encode, fingerprint
+from onceward.policy.values import InputError, Json, digest, encode, fingerprint, visible
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,10 @@ def _case_for(arguments: Json, cases: list[Case]) -> Case | None:
         except expressions.Unfit:
             log.warning("a call is refused, since `%s` cannot be evaluated on such arguments", case.when)
             return _UNFIT
-        except expressions.ExpressionError:
-            continue
+        except expressions.ExpressionError as error:
+            if case.mode == "deny":
+                log.warning("a call is refused, since %s", visible(str(error)))
+                return case
     return None
 
 
@@ -64,7 +66,7 @@ class Listed:
         return self._resolve(None, None)
 
     def terms_for(self, arguments: Json) -> Terms:
-        """The terms for one call. A case whose condition fails does not apply, unless the arguments are unfit."""
+        """The terms for one call. A case that fails applies only if it denies; unfit arguments are denied."""
         if self._case_lists == ([], []):
             return self.terms
         theirs, ours = (_case_for(arguments, cases) for cases in self._case_lists)

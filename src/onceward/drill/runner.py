@@ -71,10 +71,10 @@ async def run(
     hooks.Hooks(map(hooks.load, config.hooks), config.hook_timeout)
     async with Fleet(chosen, {}, Audience()) as fleet:
         await fleet.listed()
-        for server in fleet.servers:
+        for server in (servers := list(fleet.of(config.tenant).values())):
             if server.failure or not await server.ready(START_WITHIN):
                 raise InputError(server.problem or f"{server.name} did not list its tools")
-        catalog = Catalog(config, fleet.servers, home=None)
+        catalog = Catalog(config, servers, home=None)
         if whole:
             catalog.check()
         report = Report(options.guarded)

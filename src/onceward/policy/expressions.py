@@ -57,7 +57,8 @@ def evaluate(source: str, scope: Scope) -> Any:
         costs.end()
         if value.type().name() == "ERROR":
             kind = Unfit if "out of range for" in (cause := value.plain_value()) else ExpressionError
-            raise kind(f"`{source}` failed: {cause[:200]}")
+            hint = " (mixing whole and decimal numbers needs double(x))" if "No matching overloads" in cause else ""
+            raise kind(f"`{source}` failed: {cause[:200]}{hint}")
         return _map_text(value.plain_value(), lambda text: text.replace(_NUL, "\0"))
     except (costs.Overrun, MemoryError, RuntimeError) as error:
         raise Unfit(f"`{source}` failed: {str(error)[:200]}") from error

@@ -20,8 +20,13 @@ class Survey(NamedTuple):
 
 
 async def survey(config: Config, timeout: float) -> Survey:
-    """No tool is called. A server with credentials for each tenant is seen as its first tenant sees it."""
-    servers = {name: it.for_tenant(next(iter(it.tenants))) if it.tenants else it for name, it in config.servers.items()}
+    """No tool is called. A server with `tenants` is seen as `config.tenant` sees it, or else its first."""
+    servers = {
+        name: it.for_tenant(config.tenant if config.tenant in it.tenants else next(iter(it.tenants)))
+        if it.tenants
+        else it
+        for name, it in config.servers.items()
+    }
     async with Fleet(servers, {}, Audience()) as fleet:
         await asyncio.gather(*[happens(server.listed, timeout) for server in fleet.servers])
         problems = {
