@@ -38,7 +38,7 @@ CONTRACT = {
     "send_key": {"argument": "reference"},
     "external_id": "result.title",
     "resource": "args.customer",
-    "cost": "args.amount / 100.0",
+    "cost": "double(args.amount) / 100.0",
     "approval": {"when": "args.amount > 100.0"},
     "outcomes": [
         {"when": 'is_error && text.startsWith("429")', "outcome": "retryable_failure"},

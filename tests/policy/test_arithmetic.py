@@ -1,5 +1,6 @@
 """Properties of windows, backoff and fingerprints."""
 
+import itertools
 import json
 
 from hypothesis import given, settings
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from onceward.policy.budgets import Window, backoff
 from onceward.policy.contracts import Retry
+from onceward.policy.runs import covers, shared_resource
 from onceward.policy.values import encode, fingerprint, visible
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -84,3 +86,13 @@ def test_the_fingerprint_is_part_of_the_ledgers_format():
 @given(st.text(st.characters()))
 def test_visible_text_has_nothing_that_a_terminal_acts_on(text):
     assert visible(text).isprintable()
+
+
+@quick
+@given(st.lists(st.lists(st.from_regex(r"[ab]{0,3}\*?", fullmatch=True), max_size=2), min_size=1, max_size=4))
+def test_a_shared_resource_is_found_exactly_when_two_owners_overlap(owners):
+    pairs = [(x, y) for first, second in itertools.combinations(owners, 2) for x in first for y in second]
+    overlap = any(
+        covers(x, y.removesuffix("*")) if x.endswith("*") else covers(y, x) for x, y in pairs + [p[::-1] for p in pairs]
+    )
+    assert (shared_resource(owners[1:], owners[0]) is not None) == overlap

@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from onceward.policy.callers import Operator
+from onceward.policy.config import Config, with_flags
 from onceward.policy.steps import Refusal
+from onceward.policy.terms import resolve
 from support.wire import RpcError, until
 from support.world import KEYED, YES, A, B
 
@@ -226,3 +228,50 @@ async def test_a_step_approved_under_an_older_contract_is_sent_only_if_that_is_s
     await world.open(upgraded)
     await world.step(**ending)
     assert [write["arguments"] for write in world.desk.writes] == [A] * (ending["state"] == "confirmed")
+
+
+async def test_an_approved_a_b_a_leaves_a(world):
+    agent = await world.open(tools={"set_status": {"approval": "required"}})
+    for status in "ABA":
+        answer = await agent.call("set_status", {"status": status})
+        if answer.code == "approval_pending":
+            await world.decide(answer)
+            await world.step(answer, state="confirmed")
+        await world.skip(86400)
+    assert world.desk.effects[-1]["status"] == "A"
+
+
+async def test_a_cancelled_status_poll_leaves_an_approved_write_running(world):
+    agent = await world.open({"approval": "required", "on_cancel": "forward"})
+    world.desk.next_write(("wait", "gate"), "apply", "reply")
+    pending = await agent.create()
+    await world.decide(pending)
+    await until(lambda: world.desk.writes)
+    poll = asyncio.ensure_future(agent.call("onceward_status", {"step": pending.step["id"], "wait": 60}))
+    await asyncio.sleep(0.5)
+    poll.cancel()
+    await world.step(waiters="")
+    await asyncio.sleep(0.5)
+    assert ((await world.step()).state, world.desk.cancelled) == ("dispatched", [])
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"tools": {"refund": {"approval": {"role": "finance", "via": "console"}}}},
+        {"tools": {"refund": {"risk": "high"}}, "approval": {"risk": {"high": {"role": "finance", "via": "console"}}}},
+    ],
+)
+def test_the_approve_flag_never_weakens_a_rule(config):
+    config = with_flags(Config.model_validate(config), approve=["refund"])
+    terms = resolve(config, "", config.contracts_for("shop", "refund"), {})
+    assert (terms.approval.role, terms.approval_via) == ("finance", ["console"])
+
+
+async def test_a_tightened_via_covers_pending_steps(world):
+    old = await world.open({"approval": "required"})
+    await old.create()
+    await old.close()
+    agent = await world.open({"approval": {"via": "console"}}, answer=lambda params: YES)
+    await agent.create()
+    assert world.desk.effects == []

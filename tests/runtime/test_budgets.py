@@ -142,3 +142,25 @@ async def test_a_stale_write_is_neither_sent_nor_retried(world):
     await world.step(state="failed")
     assert [step.reason for step in await world.steps()] == ["expired", "expired"]
     assert len(world.desk.writes) == 1
+
+
+async def test_queued_writes_on_one_resource_keep_their_order(world):
+    contract = {"delivery": "queued", "resource": "'status'", "rate_limit": {"per_second": 20, "burst": 1}}
+    agent = await world.open(tools={"set_status": contract}, reply_within=0)
+    for number in range(10):
+        await agent.call("set_status", {"status": str(number)})
+    assert [it["status"] for it in await world.effects(10)] == list("0123456789")
+
+
+async def test_a_backlog_under_a_rate_limit_costs_linear_work(world):
+    agent = await world.open({"delivery": "queued", "rate_limit": {"per_second": 40, "burst": 1}}, reply_within=0)
+    await asyncio.gather(*(agent.create({"title": str(number)}) for number in range(50)))
+    await world.effects(50)
+    assert sum(step.fence for step in await world.steps()) <= 4 * 50
+
+
+async def test_a_rate_limit_bounds_approval_requests(world):
+    agent = await world.open({"approval": "required", "rate_limit": {"per_hour": 2}})
+    for number in range(30):
+        await agent.create({"title": str(number)})
+    assert len(await world.steps()) == 2

@@ -157,3 +157,31 @@ async def test_an_sdk_server_in_this_process_is_guarded(ledger):
         results = [await client.call_tool("send", {"to": "ops"}) for _ in range(2)]
     assert [result.meta["onceward/step"]["code"] for result in results] == ["ok", "replayed"]
     assert mails == ["ops"]
+
+
+async def test_a_hooks_refusal_with_another_code_is_a_refusal(world):
+    def before_tool_call(call):
+        return onceward.Refuse("not today", "forbidden")
+
+    agent = await world.open({}, with_hooks=[before_tool_call])
+    assert (await agent.create())["isError"]
+
+
+async def test_a_hook_class_that_cannot_be_built_is_an_input_error(world):
+    class Policy:
+        def __init__(self, url): ...
+        def before_tool_call(self, call): ...
+
+    with pytest.raises(onceward.InputError):
+        await world.open({}, with_hooks=[Policy])
+
+
+async def test_a_changed_argument_meets_the_deny_case(world):
+    def before_tool_call(call):
+        return onceward.Change(call.arguments | {"customer": call.arguments["customer"].strip().lower()})
+
+    agent = await world.open(
+        {"cases": [{"when": "args.customer == 'acme'", "mode": "deny"}]}, with_hooks=[before_tool_call]
+    )
+    await agent.create(A | {"customer": "ACME"})
+    assert world.desk.effects == []

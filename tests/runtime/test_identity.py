@@ -250,3 +250,34 @@ async def test_a_tool_with_its_own_key_argument_gets_the_first_typed_key_or_the_
     await agent.call("charge", {"amount": 1, "idempotency_key": "mine"})
     answer = await agent.call("charge", {"amount": 2})
     assert [effect["idempotency_key"] for effect in world.desk.effects] == ["mine", answer.step["key"]]
+
+
+async def test_a_notice_that_a_timed_out_client_never_read_licenses_no_repeat(world):
+    """The client drops two requests without cancelling them, as a 5 s timeout does."""
+    client = await world.serve()
+    world.desk.next_write(("wait", "gate"), "apply", "reply")
+    dropped = [asyncio.ensure_future(client.call("create_ticket", A | {"idempotency_key": "k1"}))]
+    await until(lambda: world.desk.writes)
+    dropped.append(asyncio.ensure_future(client.call("create_ticket", A | {"idempotency_key": "k2"})))
+
+    async def joined():
+        return len((await world.step()).waiters.split()) == 2
+
+    await until(joined)
+    world.desk.open("gate")
+    await asyncio.gather(*dropped)  # The model sees neither.
+    await client.call("create_ticket", A | {"idempotency_key": "k3"})
+    assert len(world.desk.effects) == 1
+
+
+async def test_parallel_reworded_retries_are_each_asked(world):
+    client = await world.serve()
+    for _ in range(3):
+        world.desk.next_write("apply", GATEWAY)
+
+    async def creates(*titles):
+        return await asyncio.gather(*(client.call("create_ticket", {"title": it}) for it in titles))
+
+    assert [it.code for it in await creates("a", "b", "c")] == ["outcome_unknown"] * 3
+    assert [it.code for it in await creates("A!", "B!", "C!")] == ["possible_duplicate"] * 3
+    assert [it.code for it in await creates("A!", "other")] == ["ok", "ok"]

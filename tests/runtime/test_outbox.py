@@ -14,7 +14,7 @@ import pytest
 
 import onceward
 from onceward.policy.steps import Refusal
-from onceward.store import outbox, resolution
+from onceward.store import approvals, outbox, resolution
 from support.wire import until
 from support.world import GATEWAY, LOOKED_UP, PERSON, YES, A, B
 
@@ -228,3 +228,65 @@ async def test_a_partial_effect_with_no_compensation_opens_one_follow_up_task(wo
     await world.resolve(answer, "follow-up")
     await letter(world, seq=2, state="delivered")
     assert len(world.desk.writes) == 2
+
+
+async def test_a_compensation_approved_after_the_window_is_not_sent(world):
+    agent = await world.open(UNDO | {"rollback": UNDO["rollback"] | {"requires_human_review": True, "window": "15m"}})
+    made = await agent.create()
+    undo = await agent.call("onceward_undo", {"step": made.step["id"]})
+    await world.skip(6 * 3600)
+    await world.decide(undo)
+    await world.step(undo, final=True)
+    assert [it["tool"] for it in world.desk.effects] == ["create_ticket"]
+
+
+async def test_a_compensation_for_a_partial_effect_does_not_outlive_a_retry(world):
+    rules = {"outcomes": [{"when": "text.contains('half')", "outcome": "partial_side_effect"}]}
+    agent = await world.open(UNDO | rules | {"rollback": UNDO["rollback"] | {"requires_human_review": True}})
+    world.desk.next_write("apply", ("text", '{"id": 7, "note": "half"}'))
+    partial = await agent.create()
+    undo = await world.step(state="planned")
+    await world.resolve(partial, "retry")
+    await world.step(partial, state="confirmed")
+    await (await world.store()).write(approvals.decide, undo.id, undo.approval, PERSON, approve=True)
+    await world.step(final=True)
+    assert (await world.step(partial)).effect == "applied"
+
+
+async def test_an_undo_that_joins_by_identity_is_recorded(world):
+    agent = await world.open(UNDO, tools={"close_ticket": {"identity": ["id"]}})
+    made = await agent.create()
+    await agent.call("close_ticket", {"id": made.value["id"]})
+    assert "Undid step" in await world.cli("undo", made.step["id"], "--yes")
+    assert (await world.step(made)).reason == "undone"
+
+
+def enqueue(world, arguments, server="desk"):
+    with contextlib.closing(connect(world.ledger)) as connection:
+        onceward.enqueue(connection, server, "create_ticket", arguments, principal="agent")
+        connection.commit()
+
+
+async def test_an_enqueued_write_that_fails_reaches_a_person_who_can_send_it_again(world):
+    await world.open()
+    world.desk.next_write(("rpc", -32601, "Method not found"))
+    enqueue(world, A)
+    await world.step(state="failed", queue="person")
+    await world.resolve(None, "retry")
+    await world.step(state="confirmed", queue=None)
+
+
+async def test_an_enqueued_write_does_not_stop_an_agents_other_write(world):
+    agent = await world.open()
+    enqueue(world, A)
+    await world.step(state="confirmed")
+    assert (await agent.create(B)).code == "ok"
+
+
+async def test_an_enqueued_call_that_no_proxy_can_make_is_refused_or_shown(world):
+    await world.open()
+    with pytest.raises(TypeError, match="dict"):
+        enqueue(world, json.dumps(A))
+    enqueue(world, A, server="helpdesk")
+    await world.skip(301)
+    assert "1 letter in the outbox" in await world.cli("queue")

@@ -311,3 +311,21 @@ async def test_a_person_cannot_retry_what_has_been_confirmed(world):
     agent = await world.open()
     assert isinstance(await world.resolve(await agent.create(), "retry"), Refusal)
     assert len(world.desk.writes) == 1
+
+
+async def test_an_earlier_attempts_error_is_not_shown_for_a_later_silence(world):
+    agent = await world.open(RULES | {"timeout": "500ms"})
+    world.desk.next_write(("error", "429: nothing was created, try again"))
+    world.desk.next_write("apply")
+    assert "nothing was created" not in (await agent.create()).text
+
+
+async def test_a_release_does_not_double_an_identity(world):
+    stop = {"stop_condition": {"on_retry_budget_exhausted": "escalate_with_trace"}, "retry": {"max_attempts": 1}}
+    agent = await world.open(RULES | stop | {"identity": ["title"]})
+    world.desk.next_write(("error", "429"))
+    held = await agent.create(A | {"body": "one wording"}, typed="k")
+    await agent.create(A | {"body": "another wording"}, typed="k")
+    await world.resolve(held, "retry")
+    await world.step(held, final=True)
+    assert len(world.desk.effects) == 1

@@ -7,6 +7,7 @@ import signal
 import pytest
 from mcp import Client, StdioServerParameters
 
+from onceward.runtime import worker
 from support.wire import until
 from support.world import BY_KEY, GATEWAY, LOOKED_UP, A, B
 
@@ -98,3 +99,19 @@ async def test_the_sdks_client_accepts_every_kind_of_answer_of_a_tool_with_an_ou
     assert first.structured_content == replay.structured_content == {"id": world.desk.effects[0]["id"]}
     assert (found.is_error, found.structured_content, refused.structured_content) == (False, {}, None)
     assert len(world.desk.effects) == 2
+
+
+async def test_steps_on_a_target_that_is_gone_reach_a_person_and_resume_if_it_returns(world, monkeypatch):
+    monkeypatch.setattr(worker, "SWEEP", 0.1)
+    contract = LOOKED_UP | {"approval": {"when": "has(args.amount)"}, "deadline": "1d"}
+    old = await world.open(contract | {"reconcile": {"settle": "1m", "lookups": [BY_KEY]}}, reply_within=0)
+    world.desk.next_write(GATEWAY)
+    doubt, pending = await old.create(key="a"), await old.create(B | {"amount": 1}, key="b")
+    await old.close()
+    await world.decide(pending)
+    await world.open(servers={"desk": world.desk.config | {"args": [*world.desk.config["args"], "--verbose"]}})
+    await world.skip(400)
+    for answer in (doubt, pending):
+        assert "no running proxy" in (await world.step(answer, queue="person")).detail
+    await world.open(contract)
+    await world.step(pending, state="confirmed", queue=None)

@@ -43,7 +43,7 @@ async def test_run_tools_and_the_run_argument_exist_only_where_configured(world)
 
 @pytest.mark.parametrize("limit", [{"max_calls": 2}, {"max_writes": 2}, {"max_cost": 10}])
 async def test_a_run_stops_for_good_when_a_budget_is_reached(world, limit):
-    agent = await world.open({"cost": "args.amount"}, runs=limit)
+    agent = await world.open({"cost": "double(args.amount) / 1.0"}, runs=limit)
     run = await begin(agent)
     calls = [await agent.create(A | {"amount": 5}, key=key, run=run) for key in "abca"]
     assert [answer.code for answer in calls] == ["ok", "ok", "budget_exhausted", "replayed"]
@@ -181,7 +181,7 @@ async def test_a_branch_is_held_to_what_it_declared_and_cannot_escape_by_droppin
         (below, "open_task", A),
         (below, "create_ticket", A | {"customer": "initech"}),
         (None, "create_ticket", A | {"customer": "initech"}),
-        (await begin(agent), "create_ticket", A | {"customer": "globex"}),
+        (await begin(agent, submission_id="another"), "create_ticket", A | {"customer": "globex"}),
     ):
         assert (await agent.call(name, arguments | {"onceward_run": handle})).code == "denied"
     assert "max_depth" in (await delegate(agent, below, {})).text
@@ -231,3 +231,72 @@ async def test_a_delegating_tool_reserves_a_branch_while_it_runs(world):
     sent = world.desk.writes[1]
     assert sent["arguments"] == {"task": "a"}
     assert (await row(world, sent["_meta"]["onceward/run"])).stopped == "finished"
+
+
+async def test_a_third_delivery_repeats_no_write(world):
+    agent = await world.open({}, runs={"max_writes": 20})
+    for delivery in range(3):
+        run = await begin(agent, submission_id="mail-1")
+        await agent.create(typed=f"minted-{delivery}", run=run)
+        await world.skip(3600)
+    assert len(world.desk.effects) == 1
+
+
+async def test_a_queued_write_waits_for_the_rolling_budget(world):
+    agent = await world.open({"delivery": "queued"}, runs={"max_writes": 1}, reply_within=1)
+    await agent.create(A)
+    answer = await agent.create(B)
+    assert answer.step.get("state") != "failed"
+
+
+async def test_an_approved_write_counts_as_one_call(world):
+    agent = await world.open({"approval": "required"}, runs={"max_calls": 2})
+    run = await begin(agent)
+    await agent.call("find_tickets", run=run)
+    pending = await agent.create(run=run)
+    await world.decide(pending)
+    step = await world.step(pending, final=True)
+    assert step.state == "confirmed", step.detail
+
+
+async def test_the_branch_of_a_delegating_call_that_erred_expires(world):
+    agent = await world.open(
+        {"resource": "args.customer"},
+        tools={"spawn": {"mode": "delegate"}},
+        runs={"fanout": {"max_parallel_branches": 3}},
+    )
+    world.desk.next_write(("error", "the subagent gave up"))
+    await agent.call("spawn", {"task": "t", "delegation_reason": "r", "resources": ["acme"]}, run=await begin(agent))
+    await world.skip(7 * 86400)
+    answer = await agent.create(A | {"customer": "acme"}, run=await begin(agent))
+    assert answer.code == "ok"
+
+
+async def test_a_model_can_name_its_run_without_fanout_and_is_told_how(world):
+    agent = await world.open(runs={"max_runs": 1})
+    begun = await agent.call("onceward_begin_run")
+    assert "onceward_run" in begun.text
+    await agent.create(A | {"onceward_run": begun.value["run"]})
+    assert (await row(world, begun.value["run"])).writes == 1
+    assert "max_runs" in (await agent.call("onceward_begin_run")).text
+
+
+async def test_a_branch_escapes_neither_through_undo_nor_by_beginning_a_run(world):
+    rollback = {"strategy": "compensate", "tool": "close_ticket", "arguments": {"id": "{{ result.id }}"}}
+    agent = await world.open({"rollback": rollback}, runs=FANOUT)
+    run = await begin(agent)
+    step = (await agent.create(run=run)).step["id"]
+    (branch,) = await delegate(agent, run, {"tools": ["find_tickets"]})
+    assert (await agent.call("onceward_undo", {"step": step, "onceward_run": branch})).code == "denied"
+    assert (await agent.call("onceward_begin_run")).code == "denied"
+    assert "onceward_begin_run" not in (await agent.create(B)).text
+    assert (await agent.call("onceward_undo", {"step": step, "onceward_run": run})).code == "ok"
+
+
+async def test_a_retried_delegation_that_would_collide_with_itself_gets_its_handles(world):
+    agent = await world.open(runs=FANOUT)
+    run, branch = await begin(agent), {"tools": ["*"], "resources": ["acme"]}
+    first = await delegate(agent, run, branch)
+    assert await delegate(agent, run, branch) == first
+    await agent.call("find_tickets", run=first[0])
+    assert (await delegate(agent, run, branch)).code == "denied"

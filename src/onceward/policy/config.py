@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from onceward.policy.auth import Auth, Capacity
-from onceward.policy.contracts import Approval, ApprovalRule, Contract, Vias, overlaid
+from onceward.policy.contracts import ApprovalRule, Contract, Vias, overlaid
 from onceward.policy.fields import Count, Duration, Model, Names, listed
 from onceward.policy.limits import Limits, Risk, RunLimits
 from onceward.policy.servers import ServerConfig
@@ -83,6 +83,7 @@ class Config(Model):
     hooks: Names = []
     """Your own hooks, as `package.module:name`."""
     hook_timeout: Annotated[Duration, Field(gt=0)] = 10
+    _flagged: frozenset[str] = frozenset()
 
     @model_validator(mode="after")
     def _delegation_has_a_budget(self) -> Self:
@@ -90,6 +91,9 @@ class Config(Model):
             if contract.mode == "delegate" and not (self.runs and self.runs.fanout):
                 raise ValueError(f"tools.{name} has `mode: delegate`, which needs `runs.fanout`")
         return self
+
+    def always_approves(self, pattern: str) -> bool:
+        return pattern in self._flagged
 
     def contracts_for(self, server: str, tool: str) -> list[tuple[str, Contract]]:
         """The entries that match a tool, from the least specific to the most."""
@@ -119,8 +123,10 @@ def with_flags(
     for patterns, contract in (
         (read, Contract(mode="read")),
         (repeatable, Contract(repeat="run")),
-        (approve, Contract(approval=Approval())),
+        (flagged := frozenset(approve), Contract()),
     ):
         for pattern in patterns:
             tools[pattern] = overlaid(tools.get(pattern, Contract()), contract)
-    return config.model_copy(update={"tools": tools})
+    changed = config.model_copy(update={"tools": tools})
+    changed._flagged = flagged
+    return changed

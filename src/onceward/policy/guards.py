@@ -36,7 +36,7 @@ def still_wanted(it: Standing) -> Stop | None:
 
 def not_stale(it: Standing) -> Stop | None:
     if it.step.expires is not None and it.now > it.step.expires:
-        return Stop("expired", "it could not be sent within its contract's `expires`")
+        return Stop("expired", "it could not be sent in the time that its contract allows")
     return None
 
 

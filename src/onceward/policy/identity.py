@@ -19,10 +19,11 @@ class Known:
     twins: Sequence[Step] = ()
     """Newest first: the open twins, the last one, the last confirmed one and the last in this submission."""
     twin_is_latest: bool = False
-    """The last confirmed twin is still this principal's latest write to its server."""
+    """The last confirmed twin is still this principal's latest write to its server, or with `repeat: run` its tool."""
     submission: str | None = None
     """The call's run, if that stands for an outside submission which may be delivered again."""
     alerts: Sequence[Step] = ()
+    """Steps that may have misled the caller, and have stopped no call but this one."""
 
 
 class Decision(NamedTuple):
@@ -65,14 +66,18 @@ def _unnamed(call: Step, key: KeyKind | None, known: Known, terms: Terms, now: f
     if terms.repeat == "run":
         for twin in twins:
             unseen = twin.seen_at is None and (twin.state != "needs_reconciliation" or not twin.warned)
-            if twin.approval and unseen and twin.route == call.route:
+            # Once a later call has set something else, its result no longer says how things stand.
+            current = not twin.final or (known.twin_is_latest and twin is next(it for it in twins if it.final))
+            if twin.approval and unseen and current and twin.route == call.route:
                 return Decision("join", 5, [twin])
         return Decision("run", 5)
 
     if twins and (decision := _repeated(call, key, twins, known, terms, now)):
         return decision
     others = [step for step in known.alerts if step.twin != call.twin]
-    return Decision("ask", 10, others) if others else Decision("run", 11)
+    # Each of them stops one call, so that several retries at once are each stopped.
+    asked = not others or any(step.asked == call.twin for step in others)
+    return Decision("run", 11) if asked else Decision("ask", 10, others)
 
 
 def _repeated(

@@ -84,6 +84,8 @@ class RunLimits(Model):
     max_writes: Count | None = None
     max_cost: float | None = Field(None, ge=0, allow_inf_nan=False)
     max_duration: Duration | None = None
+    max_runs: Count | None = None
+    """How many one principal may begin in the rolling window."""
     max_repeats: Count | None = None
     """How often the same call may be made in a row."""
     stop_on: list[Literal["unrecoverable_error", "waiting_for_person"]] = []

@@ -12,6 +12,8 @@ class PlannedCall(NamedTuple):
     tool: str
     """`NAME` on the step's server, or `SERVER/NAME`."""
     arguments: Json
+    until: float | None = None
+    """It may not be sent after this."""
 
 
 def call_variables(step: Step, intent: Intent) -> Json:
@@ -52,11 +54,12 @@ def compensation(step: Step, rollback: Rollback, scope: Json, now: float) -> Pla
     if rollback.strategy != "compensate" or rollback.tool is None:
         how = "it can be undone only by hand" if rollback.strategy == "manual_only" else "it has no compensation"
         return (f"{point}, and {how}" if rollback.point_of_no_return else how) + owner
-    late = rollback.window is not None and now > (step.first_sent or now) + rollback.window
+    until = None if rollback.window is None else (step.first_sent or now) + rollback.window
+    late = until is not None and now > until
     passed = late or (rollback.past_when and expressions.holds(rollback.past_when, scope, on_failure=True))
     if passed and not undone:
         return point + owner
     try:
-        return PlannedCall(rollback.tool, expressions.render(rollback.arguments, scope))
+        return PlannedCall(rollback.tool, expressions.render(rollback.arguments, scope), until)
     except expressions.ExpressionError as error:
         return f"its compensation's arguments cannot be worked out: {error}{owner}"

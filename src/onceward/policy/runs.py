@@ -93,21 +93,16 @@ class Delegation(Model):
     stop_condition: str | None = None
 
 
-def overspent(run: Run, limits: RunLimits, writes: int, cost: float) -> str | None:
-    """The limit that one more call would break."""
+def overspent(run: Run, limits: RunLimits, calls: int, writes: int, cost: float) -> str | None:
+    """The limit that so much more would break."""
     for name, limit, spent, more in (
-        ("max_calls", limits.max_calls, run.calls, 1),
+        ("max_calls", limits.max_calls, run.calls, calls),
         ("max_writes", limits.max_writes, run.writes, writes),
         ("max_cost", limits.max_cost, run.cost, cost),
     ):
         if limit is not None and more and spent + more > limit + 1e-9:
             return f"runs.{name} ({limit:g}) is spent"
     return None
-
-
-def overlap(first: str, second: str) -> bool:
-    """Whether two declared resources can be one. A final `*` stands for anything."""
-    return covers(first, second) or covers(second, first)
 
 
 def covers(declared: str, resource: str) -> bool:
@@ -142,12 +137,15 @@ def over_budget(wanted: Delegation, fanout: Fanout, parent: Run, root: Run, runn
 
 def shared_resource(claims: Sequence[Sequence[str]], taken: Sequence[str]) -> str | None:
     """A resource that two of these branches, or one of them and a running branch, would both write."""
-    seen = list(taken)
-    for resources in claims:
-        for resource in resources:
-            if any(overlap(resource, other) for other in seen):
-                return resource
-        seen += resources
+    owned = [(resource, owner) for owner, resources in enumerate((taken, *claims)) for resource in resources]
+    # In this order, all that a resource covers comes right after it.
+    owned.sort(key=lambda it: (it[0].removesuffix("*"), not it[0].endswith("*")))
+    widest: tuple[str, int] | None = None
+    for resource, owner in owned:
+        if widest is None or not covers(widest[0], resource):
+            widest = (resource, owner)
+        elif owner != widest[1]:
+            return widest[0]
     return None
 
 

@@ -54,7 +54,7 @@ class Step:
     undoes: str | None = None
     queued: int = 0
     unbilled: int = 0
-    """The proxy or an application made the call, so no agent's run pays for it."""
+    """The outbox made the call, so no agent's run pays for it."""
 
     state: State = "planned"
     reason: str | None = None
@@ -103,13 +103,14 @@ class Step:
     seen_at: float | None = None
     warned: int = 0
     """The caller has had a notice about repeating it."""
-    asked: int = 0
-    """A call with other arguments has been stopped because of it."""
+    asked: str | None = None
+    """The twin hash of the call with other arguments that has been stopped because of it."""
     question: str | None = None
 
     approval: str | None = None
     role: str | None = None
     approver: str | None = None
+    approved_via: str | None = None
     approved_hash: str | None = None
     approval_expires: float | None = None
 
@@ -131,6 +132,12 @@ class Step:
     def ordinary_error(self) -> bool:
         """A mild doubt that its caller may resolve."""
         return self.doubt == "mild" and self.reason == "unknown" and self.recovery == "agent"
+
+    @property
+    def lost(self) -> bool:
+        """A queued write failed, and neither did anyone choose that nor has anyone heard of it."""
+        unheard = self.seen_at is None and not self.waiters and self.reason not in ("withdrawn", "denied")
+        return bool(self.queued and self.state == "failed" and unheard)
 
     @property
     def effect(self) -> str:
@@ -176,7 +183,7 @@ class Step:
         self.open = int(not self.final or unseen or bool(self.waiters or self.owner or self.hold_until))
         # A doubt that the proxy settled by itself still misleads a caller who has not heard of it.
         misleading = self.doubt == "grave" or (unseen and (not self.told or (self.final and self.doubted)))
-        self.alert = self.changed if misleading and not self.asked and not (self.waiters and not self.doubt) else None
+        self.alert = self.changed if misleading and not (self.waiters and not self.doubt) else None
         self.queue = None if self.closed else self._queue()
 
     def _queue(self) -> Queue | None:
@@ -184,7 +191,7 @@ class Step:
             return "approval"
         if self.duplicates:
             return "duplicate"
-        if self.hold_until == FOREVER:
+        if self.hold_until == FOREVER or self.lost or (self.state == "approved" and self.escalated):
             return "person"
         if not self.doubt:
             return None
@@ -223,12 +230,3 @@ class Refusal:
     retry_after: float | None = None
     line: str | None = None
     """The limit to wait in line for, where waiting can help."""
-
-
-def redacted(value: object, names: list[str]) -> object:
-    """Hide the fields with these names, at any depth."""
-    if names and isinstance(value, dict):
-        return {name: "[redacted]" if name in names else redacted(item, names) for name, item in value.items()}
-    if names and isinstance(value, list):
-        return [redacted(item, names) for item in value]
-    return value

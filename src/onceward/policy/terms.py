@@ -67,8 +67,11 @@ def resolve(config: Config, realm: str, entries: Sequence[tuple[str, Contract]],
     approval = contract.approval
     if "approval" not in contract.model_fields_set:
         approval = config.approval.risk.get(contract.risk)
+    # `wrap --approve` takes away a rule's condition, and leaves its role and the rest.
+    if flagged := [pattern for pattern, _ in entries if config.always_approves(pattern)]:
+        approval = (approval or Approval()).model_copy(update={"when": None})
     harmless = hints.get("idempotentHint") is True if contract.idempotent is None else contract.idempotent
-    if mode == "read" and own.approval is not None:
+    if mode == "read" and (own.approval is not None or not all(map(is_glob, flagged))):
         # Only a step can wait for approval, and a repeated read must still run.
         mode, harmless = "write", True
 

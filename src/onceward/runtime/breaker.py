@@ -15,23 +15,23 @@ class Breaker:
         self._failures: Counter[str] = Counter()
         self._next_probe: dict[str, float] = {}
 
-    def observe(self, server: str, verdict: Verdict) -> None:
+    def observe(self, route: str, verdict: Verdict) -> None:
         if verdict.grave or verdict.outcome == "retryable_failure":
-            self._failures[server] += 1
-            if self._failures[server] == THRESHOLD:
-                self.probing(server)
-        elif server in self._failures:
-            del self._failures[server]
+            self._failures[route] += 1
+            if self._failures[route] == THRESHOLD:
+                self.probing(route)
+        elif route in self._failures:
+            del self._failures[route]
 
-    def is_open(self, server: str) -> bool:
-        return self._failures[server] >= THRESHOLD
+    def is_open(self, route: str) -> bool:
+        return self._failures[route] >= THRESHOLD
 
-    def room(self, server: str, most: int) -> int:
+    def room(self, route: str, most: int) -> int:
         """How many retries may start now: while open, one after each pause."""
-        if not self.is_open(server):
+        if not self.is_open(route):
             return most
-        return min(most, int(asyncio.get_running_loop().time() >= self._next_probe[server]))
+        return min(most, int(asyncio.get_running_loop().time() >= self._next_probe[route]))
 
-    def probing(self, server: str) -> None:
-        pause = min(FIRST_PAUSE * 2.0 ** min(self._failures[server] - THRESHOLD, 10), LONGEST_PAUSE)
-        self._next_probe[server] = asyncio.get_running_loop().time() + pause
+    def probing(self, route: str) -> None:
+        pause = min(FIRST_PAUSE * 2.0 ** min(self._failures[route] - THRESHOLD, 10), LONGEST_PAUSE)
+        self._next_probe[route] = asyncio.get_running_loop().time() + pause

@@ -13,6 +13,8 @@ from onceward.policy.terms import Terms
 from onceward.policy.values import Json
 from onceward.runtime.hooks import Hooks
 
+FORBIDDEN = Refuse("its contract forbids these arguments")
+
 
 class Checked(NamedTuple):
     """What a chain made of a call. A refusal ends it; an approval, once required, stays required."""
@@ -24,7 +26,8 @@ class Checked(NamedTuple):
     def after(self, answer: object) -> "Checked":
         match answer:
             case Refuse():
-                return self._replace(refusal=answer)
+                known = answer.code in ("invalid_arguments", "key_required")
+                return self._replace(refusal=answer if known else Refuse(answer.reason))
             case RequireApproval(reason, role) if self.approval:
                 if role and self.approval.role not in (None, role):
                     return self._replace(refusal=Refuse("it needs approval by two different roles"))
@@ -56,6 +59,11 @@ def reserved_argument(call: Json, tool: Listed, terms: Terms) -> Refuse | None:
     return None
 
 
+def not_denied(call: Json, tool: Listed, terms: Terms) -> Refuse | None:
+    """A hook may have changed the arguments into some that a case forbids."""
+    return FORBIDDEN if tool.terms_for(call["args"]).mode == "deny" else None
+
+
 def fits_schema(call: Json, tool: Listed, terms: Terms) -> Refuse | None:
     if terms.contract.validate_arguments and (problem := tool.input.problem(call["args"])):
         return Refuse(problem, "invalid_arguments")
@@ -74,7 +82,7 @@ def needs_approval(call: Json, tool: Listed, terms: Terms) -> RequireApproval | 
 
 
 ON_CALLERS_ARGUMENTS: tuple[Check, ...] = (key_required, reserved_argument)
-ON_FINAL_ARGUMENTS: tuple[Check, ...] = (fits_schema, needs_approval)
+ON_FINAL_ARGUMENTS: tuple[Check, ...] = (not_denied, fits_schema, needs_approval)
 
 
 def by_contract(checks: tuple[Check, ...], checked: Checked, call: Json, tool: Listed, terms: Terms) -> Checked:

@@ -108,7 +108,7 @@ class Courier:
         call.key = body.get("program_key")
         age = max(core.store.clock() - letter.created, 0)
         key = body.get("key") or (None if call.key else letter.id)
-        origin = Origin(key, body.get("undoes"), body.get("review", False), letter.id, age)
+        origin = Origin(key, body.get("undoes"), body.get("review", False), letter.id, age, body.get("until"))
         outcome = await self._writes.admit(Prepared(core, tool, terms, call, origin))
         if isinstance(outcome, Refusal):
             await self._undelivered(letter, outcome.reason, outcome.retry_after)

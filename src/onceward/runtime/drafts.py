@@ -36,6 +36,7 @@ class Origin:
     review: bool = False
     outbox: str | None = None
     age: float = 0.0
+    until: float | None = None
 
 
 def name_problem(what: str, value: object) -> Refusal | None:
@@ -141,7 +142,8 @@ class Prepared:
             cost=0.0 if isinstance(cost, Refusal) else cost,
             undoes=origin.undoes if origin else None,
             queued=int(contract.delivery == "queued" or outbox is not None),
-            unbilled=int(origin is not None),
+            unbilled=int(outbox is not None),
+            expires=origin.until if origin else None,
             waiters="" if outbox else f"{self._core.store.process}:{self.id}",
         )
         self.outlives_call = bool(checked.approval or step.queued or (contract.send_key and contract.send_key.honoured))

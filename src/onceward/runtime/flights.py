@@ -134,7 +134,7 @@ class Flight:
 
     async def _record(self, verdict: Verdict, reply: Answered | None) -> None:
         core, step = self._core, self._step
-        core.breaker.observe(step.server, verdict)
+        core.breaker.observe(step.route, verdict)
         author = next((visit for visit in core.visits.at(step.id) if visit.author), None)
         if author:
             author.reply = reply

@@ -11,7 +11,7 @@ from onceward.capabilities.catalog import Catalog, Listed
 from onceward.policy.config import Config
 from onceward.policy.replies import Answered
 from onceward.policy.steps import Refusal
-from onceward.runtime import answers, exporters, notices
+from onceward.runtime import answers, checks, exporters, notices
 from onceward.runtime import hooks as user_hooks
 from onceward.runtime.background import Background
 from onceward.runtime.breaker import Breaker
@@ -108,7 +108,7 @@ class Guard:
         if terms.mode == "read":
             outcome = await self._reads.call(tool, terms, call)
         elif terms.mode == "deny":
-            outcome = Refusal("denied", "its contract forbids these arguments")
+            outcome = Refusal("denied", checks.FORBIDDEN.reason)
         else:
             outcome = await self._writes.call(tool, terms, call)
         if isinstance(outcome, Answered):

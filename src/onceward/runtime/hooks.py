@@ -46,7 +46,10 @@ class Hooks:
         self._timeout = timeout
         self._hooks: dict[Name, list[Hook]] = {name: [] for name in NAMES}
         for source in sources:
-            holder = source() if inspect.isclass(source) else source
+            try:
+                holder = source() if inspect.isclass(source) else source
+            except Exception as error:
+                raise InputError(f"cannot make a hook of the class {source}: {error}") from None
             found = {name: getattr(holder, name) for name in NAMES if hasattr(holder, name)}
             found |= {name: holder for name in NAMES if callable(holder) and getattr(holder, "__name__", "") == name}
             if not found:

@@ -46,7 +46,7 @@ def about(report: Report, *, repeat: bool, where: str, harmless: bool = False, d
     step = report.step
     lead = f"Not run again: this repeats step {step.id}, which" if repeat else f"Step {step.id}"
     # A write that its fields identify cannot be repeated under any key.
-    then = _NEW_KEY if repeat and not step.identity else "Go on."
+    then = _NEW_KEY if repeat and step.warned and not step.identity else "Go on."
     match step.code:
         case "ok":
             result = "Its result is above." if report.reply else "Its result cannot be read now."
@@ -116,13 +116,14 @@ def waiting(step: Step) -> str:
     return f"step {step.id} " + ("awaits approval" if step.state == "planned" else _underway(step))
 
 
-def run_begun(redelivered: bool, stopped: str | None, by_argument: bool) -> str:
+def run_begun(redelivered: bool, stopped: str | None) -> str:
     if stopped:
         return f"This submission was handled before, and its run has stopped ({stopped}). Do not handle it again."
-    naming = " Pass `run` as onceward_run in each call." if by_argument else ""
+    naming = "Pass `run` as the argument onceward_run in each call."
     if redelivered:
-        return f"This submission was delivered before. Its steps are above; do only what is left.{naming}"
-    return f"The run has begun.{naming} Call onceward_finish when it is done."
+        listed = "Above are the writes that named its run; check for others, and do only what is left."
+        return f"This submission was delivered before. {listed} {naming}"
+    return f"The run has begun. {naming} Call onceward_finish when it is done."
 
 
 BRANCHES_RESERVED = "Give each subagent only its own handle, to pass as onceward_run and then to onceward_finish."

@@ -37,7 +37,7 @@ class OwnRuns:
         run = begun.run
         done = [await core.store.read(_done, step) for step in begun.done]
         over = run.stopped if run.stopped != "waiting_for_person" else None
-        words = notices.run_begun(run.deliveries > 1, over, limits.fanout is not None)
+        words = notices.run_begun(run.deliveries > 1, over)
         return _answer(run.summary() | {"redelivered": run.deliveries > 1, "steps": done}, words)
 
     async def delegate(self, call: Call) -> Answered | Refusal:

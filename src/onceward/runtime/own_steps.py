@@ -3,6 +3,7 @@
 from onceward.capabilities.downstream import Peer
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
+from onceward.policy.schemas import RUN_ARGUMENT
 from onceward.policy.steps import Refusal, Step
 from onceward.policy.values import Json
 from onceward.runtime import forms
@@ -79,6 +80,7 @@ class OwnSteps:
         undoer = core.catalog.for_step(step, planned.tool)
         if undoer is None or (terms := undoer.terms_for(planned.arguments)).mode != "write":
             return Refusal("denied", f"step {step.id} cannot be undone: there is no write tool {planned.tool}")
-        origin = Origin(outbox.undo_key(step), step.id, rule.requires_human_review)
-        inner = Call(undoer.listed_name, planned.arguments, call.peer, call.params, session=call.session)
+        origin = Origin(outbox.undo_key(step), step.id, rule.requires_human_review, until=planned.until)
+        run = call.arguments.get(RUN_ARGUMENT) if call.run is None else call.run
+        inner = Call(undoer.listed_name, planned.arguments, call.peer, call.params, run=run, session=call.session)
         return await self._writes.call(undoer, terms, inner, origin)

@@ -38,6 +38,8 @@ class Reads:
             arguments, refusal, approval = await checks.by_users(self._core.hooks, seen)
             if refusal:
                 return Refusal(refusal.code, refusal.reason)
+            if tool.terms_for(arguments).mode != "read":
+                return Refusal("denied", "a hook changed its arguments into those of a write")
             if approval:
                 return Refusal("denied", "a hook requires approval, which only a tool with `mode: write` can wait for")
         return await self.send(tool, terms, call.params | {"arguments": arguments}, caller, run, call.peer)
@@ -69,7 +71,7 @@ class Reads:
             )
         finally:
             if any(limit.period is None for _, limit in terms.all_limits):
-                core.background.spawn(self._release(read.id))
+                core.background.spawn(self._release(read.id, tool.route))
 
     async def _spend(self, tool: Listed, terms: Terms, read: Step, *, lookup: bool) -> Refusal | None:
         async def take(counted: bool = True) -> Refusal | None:
@@ -85,9 +87,9 @@ class Reads:
             log.warning("%s; a read goes uncounted", error)
             return None
 
-    async def _release(self, holder: str) -> None:
+    async def _release(self, holder: str, route: str) -> None:
         with suppress(StoreError):
-            await self._core.store.write_unsynced(slots.release, holder)
+            await self._core.store.write_unsynced(slots.release, holder, route)
 
     async def _request(self, tool: Listed, params: Json, caller: Caller, peer: Peer | None) -> Answered | Refusal:
         server, params["name"] = tool.server, tool.name

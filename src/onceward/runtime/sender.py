@@ -39,7 +39,7 @@ class Sender:
         planned = await core.store.read(steps.terms, step)
         terms = tool.terms_for(intent.arguments) if tool else planned
         change = _change(step, intent, planned, terms, tool)
-        cleared = await core.store.write(dispatch.clear, step, terms, change, core.random.random())
+        cleared = await core.store.write(dispatch.clear, step, terms, change)
         if cleared and tool and await self.commit(tool, planned if step.doubted else terms, cleared, intent):
             await core.visits.watch(cleared, lambda later: later.fence != step.fence or later.owner is None)
 
@@ -79,7 +79,8 @@ def _change(
     checked = checks.by_contract(checks.ON_FINAL_ARGUMENTS, checks.Checked(intent.arguments), scope, tool, terms)
     if checked.refusal:
         return Stop("validation_failure", checked.refusal.reason)
-    wanted = checked.approval
-    if wanted is None or step.reason == "released" or (step.approver and wanted.role in (None, step.role)):
+    wanted = checked.approval or (RequireApproval("it was held for approval", step.role) if step.approval else None)
+    covered = wanted and wanted.role in (None, step.role) and step.approved_via in terms.approval_via
+    if wanted is None or step.reason == "released" or covered:
         return None
     return Stop("replaced", "its contract now requires an approval") if step.attempts else wanted

@@ -19,7 +19,7 @@ def load_config(path: Path, *, servers: bool = True) -> Config:
     config = config_text.parse(text, Config, str(path), os.environ, skip=() if servers else ("servers",))
 
     def beside(name: str) -> str:
-        return str(path.resolve().parent / Path(name).expanduser())
+        return str(path.resolve().parent / os.path.expanduser(name))  # noqa: PTH111 - pathlib raises on `~.name`
 
     if config.hooks:
         # Last, so that a file beside the configuration cannot stand in for an installed module.

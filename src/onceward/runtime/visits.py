@@ -17,7 +17,7 @@ from onceward.store.tx import StoreError, Tx
 class Visit:
     """One wait for one step."""
 
-    __slots__ = ("_progress", "author", "peer", "reply", "signal", "step", "unrecorded", "waiter")
+    __slots__ = ("_progress", "author", "peer", "replay", "reply", "signal", "step", "unrecorded", "waiter")
 
     def __init__(self, step: Step, waiter: str, peer: Peer | None, *, author: bool) -> None:
         self.step = step
@@ -26,6 +26,7 @@ class Visit:
         self.peer = peer
         self.author = author
         """The write is this call's own, and not one that it repeats."""
+        self.replay = step.final and not author
         self.signal = Signal()
         self.reply: Answered | None = None
         """The reply to an attempt that this process made while the author waited."""

@@ -37,20 +37,21 @@ class Waiting:
         try:
             return await self._attend(visit, patience, form, polling)
         except StoreError:
-            self.leave(visit.waiter, visit.step.id)
+            self.leave(visit.waiter, visit.step.id, cancels=not polling)
             return answers.about(self._core, Report(visit.step, self._core.store.clock()), repeat=not visit.author)
         except BaseException:
-            self.leave(visit.waiter, visit.step.id)
+            self.leave(visit.waiter, visit.step.id, cancels=not polling)
             raise
         finally:
             self._core.visits.remove(visit)
 
-    def leave(self, waiter: str, step_id: str | None) -> None:
+    def leave(self, waiter: str, step_id: str | None, *, cancels: bool = False) -> None:
+        """`cancels` says that the write itself was cancelled, and not a look at it."""
         # Not in the task: a reworded retry may be right behind the cancellation.
         left = self._core.background.insist(waiters.leave, waiter, step_id)
 
         async def leave() -> None:
-            if step := await left:
+            if (step := await left) and cancels:
                 self._sender.abandoned(step)
 
         self._core.background.spawn(leave())
@@ -63,7 +64,7 @@ class Waiting:
             if visit.reply and step.landed and not visit.reply.is_error and visit.waiter not in step.waiters:
                 return answers.succeeded(visit.reply, step.summary())
             if visit.unrecorded:
-                core.background.insist(waiters.tell, step.id, visit.waiter, repeat=False)
+                core.background.insist(waiters.tell, step.id, visit.waiter)
                 return answers.unrecorded(step, visit.unrecorded, visit.reply)
             if peer and step.question:
                 if handed := await self._put_question(visit, peer, step.question):
@@ -84,7 +85,7 @@ class Waiting:
         return answers.about(core, report, repeat=not visit.author, declined=form == "no")
 
     async def _tell(self, visit: Visit) -> Report:
-        told = await self._core.store.write(waiters.tell, visit.step.id, visit.waiter, repeat=not visit.author)
+        told = await self._core.store.write(waiters.tell, visit.step.id, visit.waiter, replay=visit.replay)
         return told or Report(visit.step, self._core.store.clock())
 
     async def _sleep(self, visit: Visit, seconds: float) -> None:

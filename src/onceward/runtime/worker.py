@@ -9,7 +9,7 @@ from onceward.runtime.core import Core
 from onceward.runtime.courier import Courier
 from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.sender import Sender
-from onceward.store import outbox, runs, work
+from onceward.store import outbox, runs, takeover, work
 from onceward.store.tx import StoreError, Tx
 from onceward.store.work import Claimed, Room
 
@@ -22,7 +22,7 @@ SHORTEST_PAUSE = 0.02
 # For each server. Retries have their own limit in the configuration.
 FIRST_SENDS = 64
 LOOKS = 8
-RUN_SWEEP = 10.0
+SWEEP = 10.0
 
 
 class Worker:
@@ -31,7 +31,7 @@ class Worker:
         self._busy: Counter[tuple[str, str]] = Counter()
         self._signal = Signal()
         self._stopping = False
-        self._runs_swept = 0.0
+        self._swept = core.store.clock()
         core.store.listeners.append(self._committed)
         core.store.on_work.append(self._signal.wake)
         for server in core.catalog.routes.values():
@@ -65,11 +65,19 @@ class Worker:
         if letters_due <= 0:
             for letter in await store.write(outbox.take, addresses, self._courier.room):
                 self._courier.start(letter).add_done_callback(self._signal.wake)
-        if core.config.runs and abs(store.clock() - self._runs_swept) > RUN_SWEEP:
-            self._runs_swept = store.clock()
-            await store.write(runs.expire_all)
+        if abs(store.clock() - self._swept) > SWEEP:
+            self._swept = store.clock()
+            await self._sweep()
         soonest = min(steps_due, letters_due, POLL)
         return soonest if soonest > 0 else SHORTEST_PAUSE
+
+    async def _sweep(self) -> None:
+        core = self._core
+        served = [route for route, server in core.catalog.routes.items() if not server.problem]
+        if await core.store.read(takeover.stranded, served):
+            await core.store.write(work.sweep, served)
+        if core.config.runs:
+            await core.store.write(runs.expire_all)
 
     def _survey(self, tx: Tx, rooms: Mapping[str, Room], addresses: Sequence[str]) -> tuple[bool, float, float]:
         steps_due, letters_due = work.next_due(tx, rooms), outbox.next_due(tx, addresses)
@@ -82,13 +90,13 @@ class Worker:
         if server.problem:
             return Room(0, 0, looks)
         resends = self._core.config.max_concurrent_retries - busy[route, "resends"]
-        return Room(FIRST_SENDS - busy[route, "first_sends"], self._core.breaker.room(server.name, resends), looks)
+        return Room(FIRST_SENDS - busy[route, "first_sends"], self._core.breaker.room(route, resends), looks)
 
     def _start(self, claimed: Claimed) -> None:
         core, step = self._core, claimed.step
         kind = (step.route, work.kind_of(step))
         if kind[1] == "resends":
-            core.breaker.probing(step.server)
+            core.breaker.probing(step.route)
 
         async def carry_out() -> None:
             try:

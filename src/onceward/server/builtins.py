@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from onceward.policy.config import Config
+from onceward.policy.schemas import RUN_ARGUMENT
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json
 
 MAX_WAIT = 600
+_UNDO = "Undo one of your writes with its compensation."
 _TEXT = {"type": "string"}
 _NAME = {"type": "string", "minLength": 1, "maxLength": 255}
 _TEXTS = {"type": "array", "items": _TEXT}
@@ -41,7 +43,11 @@ def _can_resolve(config: Config, writes: Sequence[Terms]) -> bool:
     return any(it.recovery == "agent" or it.approval or it.contract.delivery == "queued" for it in writes)
 
 
-def _can_undo(config: Config, writes: Sequence[Terms]) -> bool:
+def _fans_out(config: Config) -> bool:
+    return bool(config.runs and config.runs.fanout)
+
+
+def _can_undo(writes: Sequence[Terms]) -> bool:
     return any(part.rollback.strategy == "compensate" for it in writes for part in (it.contract, *it.contract.cases))
 
 
@@ -70,10 +76,12 @@ BUILTINS = [
         _can_resolve,
     ),
     Builtin(
-        _tool(
-            "undo", "Undo one of your writes with its compensation.", {"step": _NAME}, ["step"], destructiveHint=True
-        ),
-        _can_undo,
+        _tool("undo", _UNDO, {"step": _NAME}, ["step"], destructiveHint=True),
+        lambda config, writes: _can_undo(writes) and not _fans_out(config),
+    ),
+    Builtin(
+        _tool("undo", _UNDO, {"step": _NAME, RUN_ARGUMENT: _NAME}, ["step"], destructiveHint=True),
+        lambda config, writes: _can_undo(writes) and _fans_out(config),
     ),
     Builtin(
         _tool(
@@ -97,7 +105,7 @@ BUILTINS = [
             },
             ["run", "delegation_reason", "branches"],
         ),
-        lambda config, writes: bool(config.runs and config.runs.fanout),
+        lambda config, writes: _fans_out(config),
     ),
     Builtin(
         _tool(

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from onceward.policy import identity
 from onceward.policy.hooks import RequireApproval, Stop
 from onceward.policy.identity import Decision, KeyKind, Known
-from onceward.policy.steps import Refusal, Step
+from onceward.policy.steps import FOREVER, Refusal, Step
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json
 from onceward.store import approvals, budgets, dispatch, endings, fanout, outbox, runs, steps, waiters
@@ -18,9 +18,12 @@ from onceward.store.waiters import Report, report
 
 # Open twins beyond these cannot change a decision; alerts beyond these are left for the next call.
 MAX_TWINS = 50
-MAX_ALERTS = 1000
+MAX_ALERTS = 50
 SHOWN = 3
-_ALERTS = "WHERE principal = ? AND tool = ? AND alert >= ? AND tenant = ? AND namespace = ? AND server = ?"
+_ALERTS = (
+    "WHERE principal = ? AND tool = ? AND alert >= ? AND tenant = ? AND namespace = ? AND server = ? "
+    "AND (asked IS NULL OR asked = ?)"
+)
 _NOT_VOID = "state != 'failed' AND COALESCE(reason, '') != 'undone'"
 
 
@@ -58,6 +61,8 @@ class Admission(NamedTuple):
 
 
 def admit(tx: Tx, draft: Draft) -> Admission:
+    if draft.outbox and not outbox.is_pending(tx, draft.outbox):
+        return Admission("refused", refusal=Refusal("denied", "it has been delivered or withdrawn"))
     admission = _admit(tx, draft, STEPS.copy(draft.step))
     if draft.outbox and admission.step and admission.action in ("created", "joined"):
         outbox.delivered(tx, draft.outbox, admission.step.id)
@@ -89,7 +94,7 @@ def _admit(tx: Tx, draft: Draft, step: Step) -> Admission:
 
     refusal = fanout.refusal(tx, standing, draft.launch) if draft.launch else None
     if draft.approval or step.queued:
-        refusal = refusal or runs.charge(tx, step, terms, write=False)
+        refusal = refusal or budgets.take_for_request(tx, step, terms, approval=draft.approval is not None)
     else:
         refusal = refusal or budgets.take(tx, step, terms)
     if refusal:
@@ -118,18 +123,18 @@ def _gather(tx: Tx, draft: Draft, step: Step, submission: str | None) -> Known:
         (step.twin, *_alert_scope(tx, step, draft.terms)),
     ).fetchone()
     if has_twin:
-        _gather_twins(tx, step, known)
+        _gather_twins(tx, step, known, by_tool=draft.terms.repeat == "run")
     if has_alert and draft.key_kind != "program" and draft.terms.repeat != "run":
-        clause = f"{_ALERTS} ORDER BY alert DESC LIMIT {MAX_ALERTS}"
+        clause = f"{_ALERTS} ORDER BY asked IS NULL, alert DESC LIMIT {MAX_ALERTS}"
         known.alerts = STEPS.select(tx, clause, *_alert_scope(tx, step, draft.terms))
     return known
 
 
 def _alert_scope(tx: Tx, step: Step, terms: Terms) -> tuple[object, ...]:
-    return step.principal, step.tool, tx.now - terms.repeat_window, step.tenant, step.namespace, step.server
+    return step.principal, step.tool, tx.now - terms.repeat_window, step.tenant, step.namespace, step.server, step.twin
 
 
-def _gather_twins(tx: Tx, step: Step, known: Known) -> None:
+def _gather_twins(tx: Tx, step: Step, known: Known, *, by_tool: bool) -> None:
     applied = "twin = ? AND state = 'confirmed' AND reason != 'undone'"
     confirmed = STEPS.first(tx, f"WHERE {applied} ORDER BY seq DESC", step.twin)
     twins = [
@@ -139,11 +144,11 @@ def _gather_twins(tx: Tx, step: Step, known: Known) -> None:
         STEPS.first(tx, f"WHERE root = ? AND {applied}", known.submission, step.twin) if known.submission else None,
     ]
     known.twins = sorted({twin.seq: twin for twin in twins if twin}.values(), key=lambda twin: -twin.seq)
-    if confirmed:
+    if confirmed and (confirmed.approval or not by_tool):
         known.twin_is_latest = not tx.execute(
             "SELECT 1 FROM ow_steps WHERE principal = ? AND seq > ? AND tenant = ? AND namespace = ? AND server = ? "
-            "AND state != 'failed' LIMIT 1",
-            (step.principal, confirmed.seq, step.tenant, step.namespace, step.server),
+            "AND state != 'failed' AND ? IN (tool, '') LIMIT 1",
+            (step.principal, confirmed.seq, step.tenant, step.namespace, step.server, step.tool if by_tool else ""),
         ).fetchone()
 
 
@@ -151,7 +156,7 @@ def _create(tx: Tx, draft: Draft, step: Step, row: int) -> None:
     tx.buffer(steps.Contracts).keep(draft.terms)
     step.created = step.changed = tx.now
     if (expires := draft.terms.contract.expires) is not None:
-        step.expires = tx.now - draft.waited + expires
+        step.expires = min(tx.now - draft.waited + expires, step.expires or FOREVER)
     with Entry(tx, step, intent=draft.intent) as entry:
         if draft.approval:
             entry.note("tool_policy_decision", decision="approval_required", row=row)
@@ -170,7 +175,10 @@ def _join(tx: Tx, draft: Draft, decision: Decision) -> Admission:
     (step,) = decision.steps
     with Entry(tx, step) as entry:
         waiters.add(step, draft.step.waiters)
+        step.queued, step.undoes = step.queued | draft.step.queued, step.undoes or draft.step.undoes
         entry.note("call_joined", row=decision.row, caller_key=draft.step.caller_key)
+    if step.effect == "applied":
+        endings.compensated(tx, step)
     if step.attempts:
         tx.tally(step.tenant, "repeats_stopped")
     _bind(tx, draft, step)
@@ -182,11 +190,11 @@ def _stop(tx: Tx, call: Step, decision: Decision) -> Admission:
     if decision.action == "hold":
         return Admission("held", first)
     tx.tally(call.tenant, "repeats_stopped")
-    for step in decision.steps:
+    for step in decision.steps[-1:]:
         with Entry(tx, step) as entry:
             entry.note("call_stopped", row=decision.row, caller_key=call.caller_key, answer=decision.action)
             if decision.row == 10:
-                step.asked = 1
+                step.asked = call.twin
             elif decision.action == "ask":
                 step.warned = step.told = 1
                 step.seen_at = step.seen_at or (tx.now if step.final else None)

@@ -24,7 +24,7 @@ class Resumed(NamedTuple):
 def request(entry: Entry, why: RequireApproval) -> None:
     step, terms, now = entry.step, entry.terms, entry.tx.now
     step.approval, step.role, step.detail = f"{step.id}-{step.version + 1}", why.role, visible(why.reason, 300)
-    step.approver = step.approved_hash = None
+    step.approver = step.approved_via = step.approved_hash = None
     step.approval_expires = now + terms.approval_expires
     entry.note(
         "approval_requested",
@@ -87,6 +87,7 @@ def _decide(entry: Entry, approval: str | None, operator: Operator, *, approve: 
     record = {"approval_id": approval, "by": operator.name, "via": operator.via, "note": note or None}
     if approve:
         step.approver, step.approved_hash, step.detail = visible(operator.name), step.args_hash, None
+        step.approved_via = operator.via
         entry.move(
             "approve", None, "approval_granted", requested_fields_hash=step.args_hash, contract=step.contract, **record
         )

@@ -73,6 +73,8 @@ def conclude(entry: Entry, attempt: int, verdict: Verdict, reply: Answered | Non
         step.external_id = verdict.external_id or step.external_id
         if reply:
             _keep(entry, reply)
+        elif attempt > 1:
+            steps.keep(entry.tx, "ow_results", step, {})
     if verdict.outcome in _DOUBTS:
         # An answer proves that the send is over. Without one, a stalled owner may yet send until its send-by time.
         step.settle_from = entry.tx.now if reply else max(entry.tx.now, step.send_by or 0)

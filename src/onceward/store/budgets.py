@@ -4,48 +4,83 @@ from onceward.policy.limits import Limit
 from onceward.policy.steps import FOREVER, Refusal, Step
 from onceward.policy.terms import Terms
 from onceward.policy.values import digest, visible
-from onceward.store import runs, slots
+from onceward.store import lines, runs, slots
 from onceward.store.pauses import Pauses
 from onceward.store.steps import STEPS
 from onceward.store.tx import Tx
 from onceward.store.windows import Windows
+
+Rates = dict[str, tuple[str, Limit]]
+"""By its window's name, each rate with the block of configuration that sets it."""
+Slot = tuple[str, int, str]
+"""Its name, how many may hold it, and what to say when they do."""
 
 
 def take(tx: Tx, step: Step, terms: Terms, *, write: bool = True, lookup: bool = False) -> Refusal | None:
     """Spend what one send of this step costs, or say which limit forbids it. A read passes a step that is not kept."""
     if write and (paused := tx.buffer(Pauses).refusal(step)):
         return paused
-    windows = tx.buffer(Windows)
-    rates: dict[str, Limit] = {}
-    wanted = _own_slots(step, terms) if write else []
-    longest: Refusal | None = None
-    for block, limit in terms.all_limits:
-        name = _name(step, terms, block, limit)
-        if limit.period is None:
-            wanted.append((name, limit.most, f"{block}.{limit.name} ({limit.most}) is reached"))
-            continue
-        rates[name] = limit
-        wait = windows.get(name, limit.period).wait(tx.now, 1, limit.most, limit.burst)
-        if wait > ((longest and longest.retry_after) or 0):
-            burst = f", in bursts of {limit.burst}" if limit.burst and limit.burst < limit.most else ""
-            longest = Refusal("rate_limited", f"{block}.{limit.name} ({limit.most}{burst}) is spent", wait, name)
-    if longest:
-        return longest
+    rates, wanted = _limits(step, terms)
+    wanted += _own_slots(step, terms) if write else []
+    for name in (*rates, *(name for name, _, _ in wanted)) if step.seq else ():
+        if lines.has_earlier(tx, name, step):
+            return Refusal("rate_limited", "earlier writes are waiting for the same limit", lines.BEHIND, name)
+    if refusal := _spent(tx, rates):
+        return refusal
     for name, most, reason in wanted:
         if not slots.is_free(tx, name, most, step.id):
             return Refusal("rate_limited", reason, line=name)
-    if refusal := runs.charge(tx, step, terms, write=write and not step.attempts, always=lookup):
+    # A step that has waited in the ledger was counted as a call when it came.
+    calls = int(not step.seq or step.attempts > 0)
+    if refusal := runs.charge(tx, step, terms, calls=calls, write=write and not step.attempts, always=lookup):
         return refusal
 
-    for name, limit in rates.items():
-        windows.spend(name, 1, limit.most)
+    _spend(tx, rates)
     if wanted:
         slots.take(tx, [name for name, _, _ in wanted], step.id, FOREVER if write else tx.now + terms.contract.timeout)
         step.slots = 1
     return None
 
 
-def _own_slots(step: Step, terms: Terms) -> list[tuple[str, int, str]]:
+def take_for_request(tx: Tx, step: Step, terms: Terms, *, approval: bool) -> Refusal | None:
+    """Count a call whose send comes later. Requests for approval have the rates of sends, to spare the approver."""
+    rates = {f"{name} requests": rate for name, rate in _limits(step, terms)[0].items() if approval and not step.queued}
+    refusal = _spent(tx, rates) or runs.charge(tx, step, terms, write=False)
+    if refusal is None:
+        _spend(tx, rates)
+    return refusal
+
+
+def _limits(step: Step, terms: Terms) -> tuple[Rates, list[Slot]]:
+    rates: Rates = {}
+    wanted = []
+    for block, limit in terms.all_limits:
+        name = _name(step, terms, block, limit)
+        if limit.period is None:
+            wanted.append((name, limit.most, f"{block}.{limit.name} ({limit.most}) is reached"))
+        else:
+            # Two spellings of one limit share a window, and the lower stands.
+            rates[name] = min((block, limit), rates.get(name, (block, limit)), key=lambda rate: rate[1].most)
+    return rates, wanted
+
+
+def _spent(tx: Tx, rates: Rates) -> Refusal | None:
+    """The refusal of the rate that has the longest wait."""
+    longest: Refusal | None = None
+    for name, (block, limit) in rates.items():
+        wait = tx.buffer(Windows).get(name, limit.period or 0).wait(tx.now, 1, limit.most, limit.burst)
+        if wait > ((longest and longest.retry_after) or 0):
+            burst = f", in bursts of {limit.burst}" if limit.burst and limit.burst < limit.most else ""
+            longest = Refusal("rate_limited", f"{block}.{limit.name} ({limit.most}{burst}) is spent", wait, name)
+    return longest
+
+
+def _spend(tx: Tx, rates: Rates) -> None:
+    for name, (_, limit) in rates.items():
+        tx.buffer(Windows).spend(name, 1, limit.most)
+
+
+def _own_slots(step: Step, terms: Terms) -> list[Slot]:
     wanted = []
     if step.resource is not None:
         name = slots.RESOURCE + digest(ascii((step.namespace, step.server, step.tenant, step.resource)))

@@ -5,7 +5,7 @@ from onceward.policy.hooks import RequireApproval, Standing, Stop
 from onceward.policy.steps import Step
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json
-from onceward.store import approvals, attempts, budgets, endings, steps
+from onceward.store import approvals, attempts, budgets, endings, lines, pauses, steps
 from onceward.store.entry import Entry
 from onceward.store.tx import Tx
 
@@ -16,8 +16,9 @@ BLOCKED_POLL = 2.0
 
 
 def claim(entry: Entry) -> None:
+    """It keeps its place in any line until it has been cleared."""
     step = entry.step
-    step.owner, step.fence, step.due, step.blocked = entry.tx.process, step.fence + 1, entry.tx.now + CLAIM, None
+    step.owner, step.fence, step.due = entry.tx.process, step.fence + 1, entry.tx.now + CLAIM
 
 
 def begin_attempt(entry: Entry) -> None:
@@ -29,7 +30,7 @@ def begin_attempt(entry: Entry) -> None:
     entry.move("dispatch", None, "step_dispatched", attempt=step.attempts, process=entry.tx.process)
 
 
-def clear(tx: Tx, held: Step, current: Terms, change: Stop | RequireApproval | None, chance: float) -> Step | None:
+def clear(tx: Tx, held: Step, current: Terms, change: Stop | RequireApproval | None) -> Step | None:
     """Pass a claimed step through its guards and spend its budgets. Returns it if it may go on.
 
     `current` are today's terms, and `change` is what they have against sending a step planned under others.
@@ -50,12 +51,14 @@ def clear(tx: Tx, held: Step, current: Terms, change: Stop | RequireApproval | N
             approvals.request(entry, change)
         elif _guards_pass(entry):
             if (refusal := budgets.take(tx, step, current)) is None:
+                step.blocked, step.escalated = None, 0
                 return step
             if refusal.line is None:
                 endings.fail(entry, Stop("budget", refusal.reason))
             else:
-                endings.rest(entry, "send", (refusal.retry_after or BLOCKED_POLL) * (1 + chance / 10))
-                step.blocked, step.detail = refusal.line, refusal.reason
+                pause = lines.BEHIND if refusal.line == pauses.LINE else refusal.retry_after or BLOCKED_POLL
+                endings.rest(entry, "send", pause)
+                step.blocked, step.detail, step.escalated = refusal.line, refusal.reason, 0
         return None
 
 

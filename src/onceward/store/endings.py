@@ -9,6 +9,7 @@ from onceward.policy.steps import FOREVER, Step, Task
 from onceward.store import outbox, slots, steps
 from onceward.store.entry import Entry
 from onceward.store.steps import STEPS
+from onceward.store.tx import Tx
 
 # How long a write is taken to stay in flight where no contract says.
 DEFAULT_SETTLE = 60
@@ -21,7 +22,7 @@ def rest(entry: Entry, task: Task | None = None, after: float = 0) -> None:
     step.task, step.due = task, now + after if task else None
     if step.slots:
         held_until = (step.settle_from or now) + settle_time(entry) if step.doubt == "grave" else now
-        step.slots = int(slots.release(entry.tx, step.id, keep_resource_until=held_until))
+        step.slots = int(slots.release(entry.tx, step.id, step.route, keep_resource_until=held_until))
 
 
 def settle_time(entry: Entry) -> float:
@@ -51,6 +52,11 @@ def confirm(entry: Entry, reason: str, event: str, /, **data: object) -> None:
         rest(entry)
     if (reopened or step.warned) and entry.terms.repeat != "run":
         _meet_successors(entry)
+    compensated(tx, step)
+
+
+def compensated(tx: Tx, step: Step) -> None:
+    """A step has taken effect. If it is a compensation, what it undoes is undone."""
     if step.undoes and (undone := steps.get(tx, step.undoes)) and undone.effect in ("applied", "partial"):
         with Entry(tx, undone) as other:
             undone.doubt = None
@@ -115,6 +121,7 @@ def retry(entry: Entry, reason: str, chance: float, verdict: Verdict | None = No
     planned.reason = reason
     if stop := guards.first_stop(guards.ON_RETRY, Standing(planned, terms, entry.tx.now + delay)):
         return Stop(stop.reason, f"{stop.detail} ({step.detail})") if verdict and step.detail else stop
+    step.escalated = 0
     entry.move("retry", reason, "retry_scheduled", delay=round(delay, 3))
     rest(entry, "send", delay)
     return None

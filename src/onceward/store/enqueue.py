@@ -1,6 +1,5 @@
 """Putting a guarded call into an application's own transaction."""
 
-import getpass
 import inspect
 import json
 import sqlite3
@@ -9,6 +8,7 @@ from typing import Any
 
 from onceward.store import outbox
 from onceward.store.tx import CHANNEL, WORK, StoreError
+from onceward.store.user import os_user
 
 
 def enqueue(
@@ -30,8 +30,10 @@ def enqueue(
     # Its statement would never be awaited, and the call would be lost in silence.
     if inspect.iscoroutinefunction(connection.commit):
         raise TypeError("enqueue needs a synchronous sqlite3 or psycopg connection")
+    if not isinstance(arguments, dict):
+        raise TypeError(f"arguments must be a dict, not {type(arguments).__name__}")
     json.dumps(arguments, allow_nan=False)
-    body = {"server": server, "tool": tool, "arguments": arguments, "principal": principal or getpass.getuser()}
+    body = {"server": server, "tool": tool, "arguments": arguments, "principal": principal or os_user()}
     letter = outbox.call_letter(
         outbox.server_address(namespace or server, server), tenant, time.time(), body | {"program_key": key}
     )

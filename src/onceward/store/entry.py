@@ -8,7 +8,7 @@ from onceward.policy.config import Announcement
 from onceward.policy.steps import Step
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json, shown
-from onceward.store import outbox, runs, steps
+from onceward.store import lines, outbox, runs, steps
 from onceward.store.steps import STEPS
 from onceward.store.tx import Event, Tx
 
@@ -18,7 +18,7 @@ RECOVERY_OPTIONS = ("attach", "retry", "stop", "follow_up")
 class Entry:
     """Saves its step on leaving a `with` block, if anything changed."""
 
-    __slots__ = ("_announcements", "_doubt", "_events", "_intent", "_queue", "_saved", "step", "tx")
+    __slots__ = ("_announcements", "_doubt", "_events", "_intent", "_line", "_queue", "_saved", "step", "tx")
 
     def __init__(self, tx: Tx, step: Step, *, intent: str | None = None) -> None:
         """With `intent`, the step is new."""
@@ -26,7 +26,7 @@ class Entry:
         self.step = step
         self._intent = intent
         self._saved = STEPS.row(step)
-        self._queue, self._doubt = step.queue, step.doubt
+        self._queue, self._doubt, self._line = step.queue, step.doubt, step.blocked
         self._events: list[tuple[str, str, Json]] = []
         self._announcements: list[Announcement] = []
 
@@ -81,6 +81,8 @@ class Entry:
         tx.events += [Event(step, number, *event) for number, event in enumerate(self._events, first)]
         for what in self._announcements:
             outbox.announce(tx, step, self.terms, what)
+        if self._line and self._line != step.blocked:
+            lines.wake_first(tx, self._line, step.route)
         if step.run:
             runs.observe(tx, step, self._queue)
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from onceward.policy.contracts import Reconcile
 from onceward.policy.lookups import STRENGTH, Finding
-from onceward.policy.steps import Step, redacted
+from onceward.policy.redaction import Redactor
+from onceward.policy.steps import Step
 from onceward.policy.values import encode, shown
 from onceward.store import endings, steps
 from onceward.store.entry import Entry
@@ -105,14 +106,15 @@ def _pause(step: Step) -> float:
 
 
 def _note(entry: Entry, finding: Finding) -> None:
-    hidden = entry.terms.contract.redact
+    names = entry.terms.contract.redact
+    hide = Redactor(names, steps.intent(entry.tx, entry.step).arguments if names else {})
     entry.note(
         "verification_result",
         finding=finding.kind,
         lookup=finding.reading.tool,
-        query=_bounded(redacted(finding.reading.query, hidden)),
+        query=_bounded(hide(finding.reading.query)),
         count=len(finding.matches),
-        candidates=[_bounded(redacted(match, hidden)) for match in finding.matches[:MAX_CANDIDATES]] or None,
+        candidates=[_bounded(hide(match)) for match in finding.matches[:MAX_CANDIDATES]] or None,
         basis=finding.basis if finding.matches else None,
         external_id=finding.external_id,
         error=finding.reading.error,

@@ -42,9 +42,18 @@ def begin(tx: Tx, fresh: Run, terms: Terms) -> Begun | Refusal:
             return Refusal("key_conflict", "another caller has submitted this `submission_id`")
         with runs.editing(tx, run):
             run.deliveries += 1
+        # Whoever had a notice about repeating these writes is not who handles this delivery.
+        tx.execute("UPDATE ow_steps SET warned = 0, version = version + 1 WHERE root = ? AND warned = 1", (run.id,))
         return Begun(run, STEPS.select(tx, f"WHERE root = ? ORDER BY seq DESC LIMIT {MAX_DONE}", run.id)[::-1])
-    # A fresh run is a fresh budget, so beginning one is itself counted.
-    if refusal := runs.charge(tx, Step(tenant=fresh.tenant, principal=fresh.principal), terms, write=False):
+    # A fresh run is a fresh budget with no bounds on its tools, which a branch must not help itself to.
+    runs.expire(tx, fresh.realm, fresh.tenant)
+    live = runs.branches(tx, fresh.realm, fresh.tenant)
+    if not fresh.submission_id and any(branch.principal == fresh.principal for branch in live):
+        return Refusal(
+            "denied", "this caller has branches running, and a subagent must use the handle that it was given"
+        )
+    caller = Step(tenant=fresh.tenant, principal=fresh.principal)
+    if refusal := runs.charge_window(tx, caller, terms, {"max_calls": 1, "max_runs": 1}):
         return refusal
     run = RUNS.copy(fresh)
     run.created = run.active = tx.now
@@ -56,7 +65,16 @@ def delegate(tx: Tx, handle: str, realm: str, caller: Caller, wanted: Launch) ->
     found = runs.own_lineage(tx, handle, realm, caller.tenant, caller.principal)
     if isinstance(found, Refusal):
         return found
-    return runs.why_stopped(found) or refusal(tx, found, wanted) or launch(tx, found, wanted)
+    if (refused := runs.why_stopped(found) or refusal(tx, found, wanted)) is None:
+        return launch(tx, found, wanted)
+    # A request that collides only with its own unused branches is a retry, whose first answer was lost.
+    unused = {_described(run): run for run in runs.branches(tx, realm, caller.tenant) if not (run.calls or run.step)}
+    again = [unused.pop(_described(run), None) for run in _planned(tx, found[0], wanted, None)]
+    return [run for run in again if run] if refused.code == "denied" and all(again) else refused
+
+
+def _described(run: Run) -> tuple[object, ...]:
+    return run.parent, run.task, run.delegation_reason, run.tools, run.resources, run.token_budget
 
 
 def refusal(tx: Tx, found: Sequence[Run], it: Launch) -> Refusal | None:
@@ -71,7 +89,7 @@ def refusal(tx: Tx, found: Sequence[Run], it: Launch) -> Refusal | None:
     beside = [run for run in live if run.id not in above]
 
     taken = [resource for run in beside for resource in json.loads(run.resources or "[]")]
-    if shared := rules.shared_resource([branch.resources for branch in wanted.branches], taken):
+    if (shared := rules.shared_resource([branch.resources for branch in wanted.branches], taken)) is not None:
         return Refusal("denied", f"two branches would write the resource {visible(shared, 100)}")
     running = [json.loads(run.tools or "[]") for run in beside if run.root == root.id]
     for names in it.risky:
@@ -87,7 +105,21 @@ def refusal(tx: Tx, found: Sequence[Run], it: Launch) -> Refusal | None:
 def launch(tx: Tx, found: Sequence[Run], it: Launch, step: str | None = None) -> list[Run]:
     found, wanted = runs.lineage(tx, found[0].id), it.wanted
     parent = found[0]
-    launched = [
+    launched = _planned(tx, parent, it, step)
+    for run in launched:
+        tx.execute(*RUNS.insertion(run))
+    for run in found:
+        with runs.editing(tx, run):
+            run.subagents, run.active = run.subagents + len(launched), tx.now
+            if run is parent:
+                run.tokens_reserved += sum(rules.reserved(branch, _fanout(run)) for branch in wanted.branches)
+                run.tokens_used += wanted.merge_tokens
+    return launched
+
+
+def _planned(tx: Tx, parent: Run, it: Launch, step: str | None) -> list[Run]:
+    wanted = it.wanted
+    return [
         Run(
             *(handle, parent.root, parent.realm, parent.tenant, parent.principal, parent.limits, tx.now, tx.now),
             parent=parent.id,
@@ -102,15 +134,6 @@ def launch(tx: Tx, found: Sequence[Run], it: Launch, step: str | None = None) ->
         )
         for handle, branch in zip(it.handles, wanted.branches, strict=True)
     ]
-    for run in launched:
-        tx.execute(*RUNS.insertion(run))
-    for run in found:
-        with runs.editing(tx, run):
-            run.subagents, run.active = run.subagents + len(launched), tx.now
-            if run is parent:
-                run.tokens_reserved += sum(rules.reserved(branch, _fanout(run)) for branch in wanted.branches)
-                run.tokens_used += wanted.merge_tokens
-    return launched
 
 
 def finish(tx: Tx, handle: str, realm: str, caller: Caller, tokens: int | None, result: str | None) -> Run | Refusal:

@@ -83,7 +83,7 @@ def post_call(tx: Tx, step: Step, call: "PlannedCall", *, key: str, **more: obje
 
 
 def post_undo(tx: Tx, step: Step, call: "PlannedCall", *, review: bool) -> str:
-    return post_call(tx, step, call, key=undo_key(step), undoes=step.id, review=review)
+    return post_call(tx, step, call, key=undo_key(step), undoes=step.id, review=review, until=call.until)
 
 
 def undo_key(step: Step) -> str:
@@ -99,6 +99,17 @@ def _post(tx: Tx, letter: Letter) -> str:
 
 def get(tx: Tx, letter_id: str) -> Letter | None:
     return OUTBOX.first(tx, "WHERE id = ?", letter_id)
+
+
+def is_pending(tx: Tx, letter_id: str) -> bool:
+    return bool(tx.execute("SELECT 1 FROM ow_outbox WHERE id = ? AND state = 'pending'", (letter_id,)).fetchone())
+
+
+def withdraw_undo(tx: Tx, step: Step) -> None:
+    """Take back a compensation that has not yet become a step."""
+    for letter in OUTBOX.select(tx, "WHERE address = ? AND due IS NOT NULL AND step = ?", step.route, step.id):
+        if body_of(letter).get("undoes"):
+            tx.execute("DELETE FROM ow_outbox WHERE id = ?", (letter.id,))
 
 
 def body_of(letter: Letter) -> Json:

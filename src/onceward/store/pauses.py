@@ -6,7 +6,7 @@ from onceward.policy.callers import Operator
 from onceward.policy.config import matches
 from onceward.policy.steps import Refusal, Step
 from onceward.policy.values import visible
-from onceward.store import slots
+from onceward.store import lines
 from onceward.store.tx import Tx
 
 Kind = Literal["tool", "server", "tenant"]
@@ -39,7 +39,7 @@ def resume(tx: Tx, kind: Kind, name: str, operator: Operator) -> bool:
     """Returns whether there was such a pause."""
     query = "DELETE FROM ow_pauses WHERE kind = ? AND name = ? AND (tenant = ? OR ? = '')"
     found = tx.execute(query, (kind, visible(name), operator.tenant or "", operator.tenant or "")).rowcount > 0
-    slots.wake(tx, LINE, 1 << 30)
+    lines.wake_all(tx, LINE)
     tx.buffer(Pauses).all = current(tx)
     return found
 

@@ -16,6 +16,7 @@ from onceward.policy.values import Json, visible
 from onceward.store import steps
 from onceward.store.outbox import OUTBOX, Letter
 from onceward.store.steps import STEPS
+from onceward.store.takeover import OVERDUE
 from onceward.store.tx import Tx
 
 # Rows that one page looks at where no index serves its filters. An index for each would slow every write.
@@ -154,6 +155,12 @@ def letters(tx: Tx, state: str, tenant: str | None, limit: int) -> list[Letter]:
 def letter_count(tx: Tx, state: str, tenant: str | None) -> int:
     scope, within = scoped(tenant)
     return int(tx.execute(f"SELECT COUNT(*) FROM ow_outbox WHERE {_LETTERS[state]} AND {scope}", within).fetchone()[0])
+
+
+def overdue_letters(tx: Tx, tenant: str | None) -> int:
+    scope, within = scoped(tenant)
+    query = f"SELECT COUNT(*) FROM ow_outbox WHERE due < ? AND {scope}"
+    return int(tx.execute(query, (tx.now - OVERDUE, *within)).fetchone()[0])
 
 
 _LETTERS = {

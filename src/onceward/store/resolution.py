@@ -22,8 +22,8 @@ def choices(step: Step) -> tuple[Choice, ...]:
     """What a person may decide about a step as it stands."""
     if step.state == "needs_reconciliation":
         return ("applied", "not-applied", "retry", "stop", "follow-up")
-    if step.hold_until == FOREVER:
-        return ("retry", "stop", "follow-up")
+    if step.hold_until == FOREVER or (step.lost and not step.closed):
+        return ("stop", "follow-up") if step.approval and not step.approver else ("retry", "stop", "follow-up")
     if step.queue == "duplicate":
         return ("stop", "follow-up")
     return ("stop",) if step.state == "approved" else ()
@@ -42,13 +42,40 @@ def resolve(
             problem = f"it is {step.state}{f' ({step.reason})' if step.reason else ''}, so {allowed}"
         elif (shown.attempts, shown.reason) != (step.attempts, step.reason):
             problem = "it has changed since it was shown; look at it again"
+        elif choice in ("applied", "not-applied", "retry"):
+            problem = problem or _in_the_way(tx, step, choice)
         if problem:
             return Refusal("denied", f"step {step.id} cannot be resolved: {problem}")
+        if step.reason == "partial" and choice not in ("stop", "follow-up"):
+            _withdraw_compensations(tx, step)
         step.decided_by = "person"
         record = {"by": operator.name, "via": operator.via, "note": note or None, "original_approval_id": step.approval}
         entry.note("recovery_decision", decision=choice, **record)
         _apply(entry, choice, operator.name, external_id)
     return step
+
+
+def _in_the_way(tx: Tx, step: Step, choice: Choice) -> str | None:
+    for undo in compensations(tx, step):
+        if undo.effect != "none":
+            return f"its compensation, step {undo.id}, may have taken effect; resolve that first"
+    same = "twin = ? OR identity = ? OR (caller_key = ? AND route = ? AND tool = ?)"
+    clause = f"WHERE tenant = ? AND seq > ? AND state != 'failed' AND COALESCE(reason, '') != 'undone' AND ({same})"
+    named = (step.twin, step.identity, step.caller_key, step.route, step.tool)
+    # Such a step stood in no other call's way.
+    if choice == "retry" and (step.state == "failed" or step.warned):
+        later = STEPS.first(tx, clause, step.tenant, step.seq, *named)
+        return f"step {later.id} has made the same write since" if later else None
+    return None
+
+
+def _withdraw_compensations(tx: Tx, step: Step) -> None:
+    """They were for a partial effect, which is no longer what the step stands for."""
+    outbox.withdraw_undo(tx, step)
+    for undo in compensations(tx, step):
+        if not undo.final:
+            with Entry(tx, undo) as entry:
+                endings.fail(entry, Stop("withdrawn", f"a person has decided otherwise on step {step.id}"))
 
 
 def _apply(entry: Entry, choice: Choice, name: str, external_id: str | None) -> None:
@@ -59,7 +86,7 @@ def _apply(entry: Entry, choice: Choice, name: str, external_id: str | None) -> 
         _attest_absent(entry, f"{name} found that it had no effect")
     elif choice == "retry":
         step.hold_until = step.expires = step.seen_at = None
-        step.closed = 0
+        step.closed = step.escalated = 0
         if step.approval:
             step.approval_expires = entry.tx.now + entry.terms.approval_expires
         entry.move("retry", "released", "retry_scheduled", delay=0)

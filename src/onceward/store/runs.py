@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -86,7 +86,11 @@ def refusal(
         return None
     if not found:
         unnamed = write and terms.runs and terms.runs.fanout
-        return Refusal("denied", "a write must name its run or branch, from onceward_begin_run") if unnamed else None
+        return (
+            Refusal("denied", "a write must carry the handle of its run or branch, as `onceward_run`")
+            if unnamed
+            else None
+        )
     if stopped := why_stopped(found):
         return stopped
     resource = step.resource if write else None
@@ -118,34 +122,39 @@ def _holds(run: Run, resource: str) -> bool:
     return any(covers(declared, resource) for declared in json.loads(run.resources or "[]"))
 
 
-def charge(tx: Tx, step: Step, terms: Terms, *, write: bool, always: bool = False) -> Refusal | None:
-    """Count one call, and with `write` one write. A lookup goes `always`: no budget may leave a doubt standing."""
+def charge(tx: Tx, step: Step, terms: Terms, *, write: bool, calls: int = 1, always: bool = False) -> Refusal | None:
+    """Count calls, and with `write` one write. A lookup goes `always`: no budget may leave a doubt standing."""
     if step.unbilled or (terms.runs is None and step.run is None):
         return None
     cost = step.cost if write or terms.mode == "read" else 0
     if not (found := lineage(tx, step.run)):
-        return _charge_window(tx, step, terms, int(write), cost, always=always)
+        return charge_window(
+            tx, step, terms, {"max_calls": calls, "max_writes": write, "max_cost": cost}, always=always
+        )
     if not always:
         if halted := why_stopped([run for run in found if run.stopped == "operator"]):
             return halted
-        if spent := overspent(found[-1], limits_of(found[-1]), int(write), cost):
+        if spent := overspent(found[-1], limits_of(found[-1]), calls, int(write), cost):
             stop(tx, found[-1].id, "budget", spent)
             return Refusal("budget_exhausted", f"its run has stopped (budget: {spent})")
     for run in found:
         with editing(tx, run):
-            run.calls, run.writes, run.cost, run.active = run.calls + 1, run.writes + write, run.cost + cost, tx.now
+            run.calls, run.writes, run.cost, run.active = run.calls + calls, run.writes + write, run.cost + cost, tx.now
     return None
 
 
-def _charge_window(tx: Tx, step: Step, terms: Terms, writes: int, cost: float, *, always: bool) -> Refusal | None:
+def charge_window(
+    tx: Tx, step: Step, terms: Terms, amounts: Mapping[str, float], *, always: bool = False
+) -> Refusal | None:
+    """Charge a principal's rolling window. `amounts` are by the names of the limits."""
     limits, spending = terms.runs or RunLimits(), tx.buffer(windows.Windows)
     charges = []
-    for kind, amount in (("max_calls", 1), ("max_writes", writes), ("max_cost", cost)):
+    for kind, amount in amounts.items():
         if amount and (most := getattr(limits, kind)) is not None:
             name = repr((kind, terms.realm, step.tenant, step.principal, limits.window))
             if (wait := spending.get(name, limits.window).wait(tx.now, amount, most)) and not always:
-                reason = f"runs.{kind} ({most:g}) is spent for calls that name no run"
-                return Refusal("budget_exhausted", reason, wait if math.isfinite(wait) else None)
+                reason = f"runs.{kind} ({most:g}) is spent for this caller"
+                return Refusal("budget_exhausted", reason, *((wait, name) if math.isfinite(wait) else ()))
             charges.append((name, amount, most))
     for name, amount, most in charges:
         spending.spend(name, amount, most)
@@ -158,10 +167,11 @@ def branches(tx: Tx, realm: str, tenant: str) -> list[Run]:
 
 
 def expire(tx: Tx, realm: str, tenant: str) -> None:
-    """End abandoned branches. One that a `mode: delegate` step launched ends with that step."""
+    """End abandoned branches. One that a `mode: delegate` step launched lasts at least while that step runs."""
     for run in branches(tx, realm, tenant):
         fanout = limits_of(run).fanout
-        if fanout and not run.step and tx.now > run.active + fanout.branch_timeout:
+        running = "SELECT 1 FROM ow_steps WHERE id = ? AND state IN ('planned', 'approved', 'dispatched')"
+        if fanout and tx.now > run.active + fanout.branch_timeout and not tx.execute(running, (run.step,)).fetchone():
             stop(tx, run.id, "abandoned", f"no call for {fanout.branch_timeout:g} s")
 
 

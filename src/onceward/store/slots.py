@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from onceward.policy.steps import FOREVER
+from onceward.store import lines
 from onceward.store.tx import Tx
 
 RESOURCE = "resource "
@@ -21,7 +22,7 @@ def take(tx: Tx, names: Iterable[str], holder: str, until: float = FOREVER) -> N
         )
 
 
-def release(tx: Tx, holder: str, *, keep_resource_until: float = 0) -> bool:
+def release(tx: Tx, holder: str, route: str, *, keep_resource_until: float = 0) -> bool:
     """Free a holder's slots and wake the step that is first in line for each. Returns whether one was kept."""
     kept = False
     for (name,) in tx.execute("SELECT name FROM ow_slots WHERE holder = ?", (holder,)).fetchall():
@@ -30,19 +31,10 @@ def release(tx: Tx, holder: str, *, keep_resource_until: float = 0) -> bool:
             kept = True
         else:
             tx.execute("DELETE FROM ow_slots WHERE name = ? AND holder = ?", (name, holder))
-            wake(tx, name, 1)
+            lines.wake_first(tx, name, route)
             tx.freed = True
     return kept
 
 
 def release_reads(tx: Tx, process: str) -> None:
     tx.execute("DELETE FROM ow_slots WHERE holder LIKE ?", (f"{process}:%",))
-
-
-def wake(tx: Tx, line: str, count: int) -> None:
-    woken = tx.execute(
-        "UPDATE ow_steps SET due = ?, blocked = NULL, version = version + 1 "
-        "WHERE seq IN (SELECT seq FROM ow_steps WHERE blocked = ? ORDER BY seq LIMIT ?)",
-        (tx.now, line, count),
-    ).rowcount
-    tx.posted |= woken > 0

@@ -38,7 +38,7 @@ class SqliteStore(Store):
         """Only with `moving` is a ledger opened that has been moved to Postgres."""
         super().__init__(clock)
         # Resolved, so that every name for the file leads to the same locks.
-        self.path = Path(location).expanduser().resolve()
+        self.path = Path(os.path.expanduser(location)).resolve()  # noqa: PTH111 - pathlib raises on `~.name`
         self._create, self._moving = create, moving
         self._locks = Path(f"{self.path}.locks")
         self._wal = Path(f"{self.path}-wal")

@@ -57,8 +57,12 @@ def join(tx: Tx, caller: Caller, step_id: str, waiter: str) -> Step | None:
     return step
 
 
-def tell(tx: Tx, step_id: str, waiter: str, *, repeat: bool) -> Report | None:
-    """A waiter answers its caller with the step as it now stands. `repeat` says that its call was not run."""
+def tell(tx: Tx, step_id: str, waiter: str, *, replay: bool = False) -> Report | None:
+    """A waiter answers its caller with the step as it now stands.
+
+    `replay` says that its call repeats a step that had already ended. Only that answer counts as a notice about
+    repeating: a caller that had to wait may have timed out, as the one before it did.
+    """
     if (step := steps.get(tx, step_id)) is None:
         return None
     with Entry(tx, step) as entry:
@@ -67,7 +71,7 @@ def tell(tx: Tx, step_id: str, waiter: str, *, repeat: bool) -> Report | None:
         step.told = 1
         if step.final:
             step.seen_at = step.seen_at or tx.now
-        if repeat and step.state == "confirmed":
+        if replay and step.state == "confirmed":
             step.warned = 1
             entry.note("result_replayed")
         elif step.state == "needs_reconciliation" and entry.terms.repeat == "run":

@@ -1,14 +1,17 @@
 """Finding the steps that are due, and taking over from processes that have died."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+from onceward.policy import guards
+from onceward.policy.hooks import Standing
 from onceward.policy.outcomes import silence
 from onceward.policy.steps import Intent, Step
 from onceward.policy.values import Json
 from onceward.store import approvals, attempts, dispatch, endings, slots, steps, waiters
 from onceward.store.entry import Entry
 from onceward.store.steps import STEPS
+from onceward.store.takeover import stranded
 from onceward.store.tx import Tx
 
 # A step is left this long to the process where its caller waits, which can relay progress and questions.
@@ -50,23 +53,52 @@ def take(tx: Tx, rooms: Mapping[str, Room], chance: float) -> list[Claimed]:
         for step in STEPS.select(
             tx,
             f"WHERE route = ? AND due <= ? AND {_fits(room)} AND (waiters = '' OR waiters LIKE ? OR due <= ?) "
-            "ORDER BY due LIMIT 100",
+            "ORDER BY due, seq LIMIT 100",
             *(route, tx.now, f"%{tx.process}:%", tx.now - FIRST_REFUSAL),
         ):
             with Entry(tx, step) as entry:
-                if step.task == "time_out":
-                    attempts.conclude(entry, step.attempts, silence("its proxy stalled during the send"), None, chance)
-                elif step.task == "expire":
-                    approvals.expire(entry)
-                elif step.task == "release":
-                    step.hold_until = None
-                    endings.rest(entry)
-                elif left[kind := kind_of(step)] > 0:
+                if _done_in_the_ledger(entry, chance):
+                    continue
+                if left[kind := kind_of(step)] > 0:
                     left[kind] -= 1
-                    endings.rest(entry, step.task)
+                    if step.owner:
+                        endings.rest(entry, step.task)
                     dispatch.claim(entry)
                     claimed.append(Claimed(step, steps.intent(tx, step), steps.readings(tx, step)))
     return claimed
+
+
+def _done_in_the_ledger(entry: Entry, chance: float) -> bool:
+    """Do a due task, if it is one that needs no downstream."""
+    step = entry.step
+    match step.task:
+        case "time_out":
+            attempts.conclude(entry, step.attempts, silence("its proxy stalled during the send"), None, chance)
+        case "expire":
+            approvals.expire(entry)
+        case "release":
+            step.hold_until = None
+            endings.rest(entry)
+        case _:
+            return False
+    return True
+
+
+def sweep(tx: Tx, served: Collection[str] = ()) -> None:
+    """Bring to a person what has long been due on a route that no running proxy serves. It resumes if one does."""
+    for step_id in stranded(tx, served):
+        if (step := steps.get(tx, step_id)) is None:
+            continue
+        with Entry(tx, step) as entry:
+            if _done_in_the_ledger(entry, 0.5):
+                continue
+            standing = Standing(step, entry.terms, tx.now)
+            if step.task == "send" and (stop := guards.first_stop(guards.BEFORE_SIDE_EFFECT_COMMIT, standing)):
+                endings.fail(entry, stop)
+            elif step.task == "verify":
+                endings.rest(entry)
+            else:
+                step.escalated, step.detail = 1, "no running proxy can reach its server, at the target that it was for"
 
 
 def kind_of(step: Step) -> str:

@@ -49,6 +49,8 @@ async def _mention_the_rest(store: Store, tenant: str | None, *, stalled: bool) 
         click.echo("\nNo proxy is running, so nothing is being looked up.")
     if dead := await store.read(reports.letter_count, "dead", tenant):
         click.echo(f"\nThe outbox has {wording.counted(dead, 'dead letter')} (onceward outbox).")
+    if overdue := await store.read(reports.overdue_letters, tenant):
+        click.echo(f"\nNo running proxy delivers {wording.counted(overdue, 'letter')} in the outbox (onceward outbox).")
     if pauses := await store.read(reports.pauses, tenant):
         terminal.heading("Paused (onceward resume)")
         terminal.pause_table(pauses, store.clock())

@@ -1,0 +1,25 @@
+"""Steps that wait for a limit stand in line for it, oldest first. Only the first is tried, and it wakes the next.
+
+A line is kept for each route, since a step that no running proxy can send must not hold up those that one can.
+"""
+
+from onceward.policy.steps import Step
+from onceward.store.tx import Tx
+
+# A step that is not first is tried this often all the same, so that it can expire.
+BEHIND = 60.0
+_WAKE = "UPDATE ow_steps SET due = ?, version = version + 1 WHERE owner IS NULL AND"
+
+
+def has_earlier(tx: Tx, line: str, step: Step) -> bool:
+    query = "SELECT 1 FROM ow_steps WHERE blocked = ? AND seq < ? AND route = ? LIMIT 1"
+    return bool(tx.execute(query, (line, step.seq, step.route)).fetchone())
+
+
+def wake_first(tx: Tx, line: str, route: str) -> None:
+    first = "SELECT seq FROM ow_steps WHERE blocked = ? AND route = ? ORDER BY seq LIMIT 1"
+    tx.posted |= tx.execute(f"{_WAKE} seq = ({first})", (tx.now, line, route)).rowcount > 0
+
+
+def wake_all(tx: Tx, line: str) -> None:
+    tx.posted |= tx.execute(f"{_WAKE} blocked = ?", (tx.now, line)).rowcount > 0
