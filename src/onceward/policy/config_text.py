@@ -72,6 +72,7 @@ class _Reader:
             return [self.value(item, (*path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, MappingNode):
             return self.mapping(node, path)
+        text = self.text(node, path)
         expands = bool(path) and path[0] in EXPANDED
         # `args: [--port, 010]` and `env: {DEBUG: true}` mean the text that was typed.
         verbatim = len(path) > 3 and path[0] == "servers" and path[-2] in ("args", "env", "headers")
@@ -80,7 +81,14 @@ class _Reader:
                 return self.yaml.constructor.construct_object(node)
             except (KeyError, IndexError, ValueError):
                 raise self.problem(path, "not a value of the type that its tag names") from None
-        return _VARIABLE.sub(lambda match: self.variable(match, path), node.value) if expands else node.value
+        return _VARIABLE.sub(lambda match: self.variable(match, path), text) if expands else text
+
+    def text(self, node: Node, path: Path) -> str:
+        """JSON writes an emoji as two escapes, which YAML leaves as two halves."""
+        try:
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise self.problem(path, "a `\\u` escape names half of a character") from None
 
     def mapping(self, node: MappingNode, path: Path) -> dict[str, object]:
         found: dict[str, object] = {}
@@ -94,6 +102,7 @@ class _Reader:
                         raise self.problem(path, "`<<` merges mappings only")
                     merged |= typing.cast("dict[str, object]", self.value(part, path))
                 continue
+            key.value = self.text(key, path)
             here = (*path, key.value)
             self.lines[here] = key.start_mark.line + 1
             if key.value in found:

@@ -1,5 +1,6 @@
 """A tool's schemas: what the proxy adds to them, and checking values against them."""
 
+import json
 from functools import cached_property
 from typing import Any
 
@@ -37,8 +38,9 @@ class Schema:
                 return None
             error = next(iter(self._validator.iter_errors(value)))
         except ValueError:
-            # A lone surrogate is legal JSON that the validator cannot hold.
-            return None
+            # A lone surrogate is legal JSON that the validator cannot hold. All the rest must still be checked.
+            plain = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+            return None if plain == value else self.problem(plain)
         where = ".".join(map(str, error.instance_path))
         message = error.message if len(error.message) <= 300 else f"{error.message[:100]}…{error.message[-200:]}"
         return visible(f"{where}: {message}" if where else message)
