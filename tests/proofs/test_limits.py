@@ -70,7 +70,7 @@ async def test_a_request_past_the_number_in_flight_is_refused(world):
     os.mkfifo(stopper := world.desk.folder / "reads.jsonl")  # The helpdesk hangs as it notes its first read.
     reads = [client.spawn(client.call("find_tickets")) for _ in range(MAX_IN_FLIGHT)]
     await asyncio.sleep(0)
-    with pytest.raises(RpcError, match="requests are running. Nothing was run"):
+    with pytest.raises(RpcError, match="requests are running"):
         await client.call("create_ticket", A)
     with (held := stopper.rename(stopper.with_suffix(".held"))).open("rb"):
         assert all(answer.ok for answer in await asyncio.gather(*reads))

@@ -27,10 +27,10 @@ class Agent:
 
     wants_progress = True
 
-    def __init__(self, episode, name):
-        self._episode, self._random = episode, episode.random
+    def __init__(self, episode, name, principal):
+        self._episode, self._random, self._name = episode, episode.random, name
         random = episode.random
-        self.caller = Caller("acme", name)
+        self.caller = Caller("acme", principal)
         self.stateless = random.random() < 0.5
         self.capabilities = {"elicitation": {}} if random.random() < 0.5 else {}
         self._keys = random.choice(["none", "typed", "minted", "program"])
@@ -43,7 +43,7 @@ class Agent:
     async def work(self, intents):
         for number in range(intents):
             await asyncio.sleep(self._random.uniform(0, 2))
-            await self._pursue(f"{self.caller.principal}-{number}", self._random.choice(list(TOOLS)))
+            await self._pursue(f"{self._name}-{number}", self._random.choice(list(TOOLS)))
 
     async def _pursue(self, intent, tool):
         random, wording, key, unchanged = self._random, 0, 0, True
@@ -109,7 +109,7 @@ class Agent:
 
     def _note(self, *what):
         made = self._episode.record.calls
-        made.append(Call(len(made), *what))
+        made.append(Call(len(made), self.caller.principal, *what))
         return made[-1]
 
     async def _request(self, call, request):

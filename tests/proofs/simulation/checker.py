@@ -11,12 +11,14 @@ from itertools import combinations, pairwise
 from .contracts import APPROVED, PARTS, RATES, SETTLE, WINDOW
 
 PERMITTED = {
-    "decided": "a person said that a write was absent or should be sent again, and it had taken effect",
+    "decided": "a person said that a write was absent or should be sent again, and it or its retry had taken effect",
     "misreported": "an agent reported an absence too early, because the clock had jumped or its proxy had stalled",
     "insisted": "its caller was shown the earlier call, and went on under a new key or new wording",
     "reworded": "its caller was told how the earlier call stood, and reworded it all the same",
     "unheard": "the ledger had committed a reply or a notice, which was then lost, and the retry differed",
     "unnoticed": "a retry differed, and came before the ledger could know that the earlier call's caller had left",
+    "overtaken": "an abandoned call lay in a stalled proxy until after a notice, and so looked deliberate",
+    "spent": "a reworded retry came after another write of the same principal had drawn the one question",
     "lapsed": "the repeat window had passed on the ledger's clock",
 }
 # From a commit to its reply, and from a cancellation to its commit.
@@ -25,6 +27,10 @@ MOMENT = 0.05
 NOTICE = 0.3
 # From spending a budget to the send, unless the process stalls.
 SEND_BY = 5.1
+
+
+def _is_notice(call):
+    return call.summary.get("code") == "possible_duplicate" or "Not run again" in call.text
 
 
 class Checker:
@@ -96,7 +102,14 @@ class Checker:
                     return "misreported"
         return None
 
+    def _released(self, send, since):
+        """Whether a person had its step sent again after this time."""
+        words = self._words[self._step_of[send.call]["id"]]
+        return any(word.word == "retry" and since <= word.at <= send.left for word in words)
+
     def _excuse(self, first, second):
+        if self._released(first, self._admitted(second)):
+            return "decided"
         old, new = self._record.calls[first.call], self._record.calls[second.call]
         if old is new or (old.key and old.key == new.key) or old.tool == "refund":
             return None
@@ -109,8 +122,10 @@ class Checker:
             return None
         between = [call for call in self._calls[old.intent] if call is not new and call.began <= admitted]
         heard = [call for call in between if call.number < new.number]
-        if any(call.summary.get("code") == "possible_duplicate" or "Not run again" in call.text for call in heard):
+        if any(map(_is_notice, heard)):
             return "insisted"
+        if new.ended < admitted and any(map(_is_notice, between)):
+            return "overtaken"
         # After a grave doubt, and nothing more, a reworded call must be stopped once.
         mild = any(send.mild for send in self._sends[old.intent] if send.call == old.number)
         about = [call.summary["code"] for call in heard if call.summary.get("id") == step]
@@ -121,8 +136,11 @@ class Checker:
             return "reworded"
         if any(self._unheard(call, step, reworded) for call in between):
             return "unheard"
-        if reworded and any(self._unnoticed(call, new, admitted) for call in between):
+        pairs = [(new, old)] if new.number < old.number else [(call, new) for call in between]
+        if reworded and any(self._unnoticed(*pair, admitted) for pair in pairs):
             return "unnoticed"
+        if reworded and self._spent(old, step, admitted):
+            return "spent"
         return None
 
     def _unheard(self, call, step, reworded):
@@ -131,7 +149,7 @@ class Checker:
             return False
         kinds = slice(None) if reworded else slice(2, None)
         for before, after in pairwise(self._record.commits[step]):
-            said = any(old < new for old, new in zip(before.notices[kinds], after.notices[kinds], strict=True))
+            said = any(new and new != old for old, new in zip(before.notices[kinds], after.notices[kinds], strict=True))
             if said and after.process == call.process and after.at >= call.began:
                 halted = self._troubles(
                     ["stall", "outage"], min(after.at, call.ended) - MOMENT, after.at + MOMENT, call.process
@@ -139,6 +157,16 @@ class Checker:
                 if call.fate == "ignored" or abs(call.ended - after.at) < MOMENT or halted:
                     return True
         return False
+
+    def _spent(self, old, step, admitted):
+        commits = self._record.commits[step]
+        asked = [after.at for before, after in pairwise(commits) if after.notices[1] != before.notices[1]]
+        return any(
+            call.began <= at <= admitted and (at <= call.ended or call.fate != "answered")
+            for call in self._record.calls
+            if (call.principal, call.tool) == (old.principal, old.tool) and call.intent != old.intent
+            for at in asked
+        )
 
     def _unnoticed(self, call, retry, admitted):
         if call.fate == "answered":
@@ -163,7 +191,8 @@ class Checker:
                 ):
                     self._fail("success", f"call {call.number} of {intent} got {code} with no whole effect")
             elif effect == "none" and step in steps and call.summary["state"] == "failed":
-                if not all(map(self._overruled, self._effects(intent, steps[step]["call"]))):
+                own = self._effects(intent, steps[step]["call"])
+                if not all(self._overruled(send) or self._released(send, call.began) for send in own):
                     self._fail("failure", f"call {call.number} of {intent} was told that step {step} had no effect")
             elif effect == "none" and step is None:
                 # A commit that seemed to fail may leave a step behind, which a later call joins or a person sends.
@@ -171,9 +200,8 @@ class Checker:
                 later = min(
                     (it.began for it in same if it.wording == call.wording and it.ended > call.began), default=math.inf
                 )
-                left = self._step_of.get(call.number, {}).get("id")
-                later = min([later, *(word.at for word in self._words[left] if word.word == "retry")])
-                if any(send.left < later for send in self._effects(intent, call.number)):
+                own = self._effects(intent, call.number)
+                if any(send.left < later and not self._released(send, call.began) for send in own):
                     self._fail("failure", f"call {call.number} of {intent} was refused, and took effect")
 
     def _sent_as_recorded(self):

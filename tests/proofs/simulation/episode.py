@@ -88,7 +88,9 @@ class Episode(logging.Handler):
         for _ in range(self.random.randint(1, 3)):
             Process(self)
         others = [asyncio.create_task(work) for work in (self._disturb(), Person(self).work())]
-        await asyncio.gather(*[Agent(self, f"agent{number}").work(INTENTS_EACH) for number in range(self._agents)])
+        sharing = self.random.choice([1, 1, 3])
+        agents = [Agent(self, f"agent{number}", f"user{number // sharing}") for number in range(self._agents)]
+        await asyncio.gather(*[agent.work(INTENTS_EACH) for agent in agents])
         self.chances, self.peace = {}, self.now
         for task in others:
             if not task.cancel():

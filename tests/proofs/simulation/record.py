@@ -10,6 +10,7 @@ class Call:
     """One request for an intent: one thing that one caller wants done once, whatever it is called each time."""
 
     number: int
+    principal: str
     intent: str
     tool: str
     wording: int

@@ -1,0 +1,82 @@
+"""Starts `onceward` with fault points patched in, so that the product itself has none.
+
+    python launcher.py SOCKET
+
+It imports everything once, and forks a proxy for each connection, which becomes that proxy's standard streams. The
+first line is `[arguments, the point to die at, the file to list the points in]`.
+"""
+
+import itertools
+import json
+import os
+import signal
+import socket
+import sys
+
+import onceward.cli.commands.serve
+import onceward.drill.preload
+import onceward.server.front
+from onceward.capabilities.pipes import Writer
+from onceward.cli import main
+from onceward.store.postgres import PostgresStore
+from onceward.store.sqlite import SqliteStore
+from onceward.store.tx import Tx
+
+# What a line of the proxy's is known by.
+LINES = {b'"name":"create_ticket"': "send", b'"name":"find_tickets"': "lookup", b"onceward/step": "answer"}
+
+
+def arm(fatal, listing):
+    numbers = itertools.count(1)
+
+    def point(name):
+        os.write(listing, f"{name}\n".encode())
+        if next(numbers) == fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def flush(tx, real=Tx.flush):
+        real(tx)
+        if tx.changed:
+            point("before commit")
+
+    def committing(real):
+        async def commit(*arguments):
+            tx, results = await real(*arguments)
+            if tx.changed:
+                point("after commit")
+            return tx, results
+
+        return commit
+
+    def write(writer, data, real=Writer._write):
+        if (kind := next((kind for mark, kind in LINES.items() if mark in bytes(data)), None)) is None:
+            return real(writer, data)
+        point(f"before {kind}")
+        count = real(writer, data)
+        point(f"after {kind}")
+        return count
+
+    Tx.flush, Writer._write = flush, write
+    for store in (SqliteStore, PostgresStore):
+        store._commit = committing(store._commit)
+
+
+def be_a_proxy(connection):
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with connection.makefile("rb", buffering=0) as stream:
+        sys.argv[1:], fatal, listing = json.loads(stream.readline())
+    arm(fatal, os.open(listing, os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
+    for standard in (0, 1):
+        os.dup2(connection.fileno(), standard)
+    main()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with socket.create_server(sys.argv[1], family=socket.AF_UNIX) as server:
+        print(onceward.__name__, "is loaded", flush=True)
+        while True:
+            with server.accept()[0] as accepted:
+                if os.fork() == 0:
+                    server.close()
+                    be_a_proxy(accepted)
