@@ -65,7 +65,7 @@ def believe_the_agent(entry, finding, real=resolution._not_for_the_agent):
 
 
 def never_note_a_departure(tx, waiter, step_id):
-    return waiters.tell(tx, step_id, waiter, repeat=False).step if step_id else None
+    return waiters.tell(tx, step_id, waiter).step if step_id else None
 
 
 # What is taken out, the rule that must then be broken, and the faults that bring that about soon.
