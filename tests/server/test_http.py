@@ -10,7 +10,7 @@ from onceward.policy.config import Config
 from onceward.server.hosting.gate import Gate
 from onceward.server.proxy import Proxy
 from support.puppet import Puppet
-from support.wire import HttpClient, Program, RpcError, SseClient, events, until
+from support.wire import Answer, HttpClient, Program, RpcError, SseClient, StdioClient, events, until
 
 YES = {"action": "accept", "content": {"word": "yes"}}
 KINDS = {"handshake": (HttpClient, False), "stateless": (HttpClient, True), "sse": (SseClient, False)}
@@ -179,3 +179,24 @@ def test_an_address_beyond_loopback_is_refused(serve, puppet):
     done = subprocess.run(serve("--http", "0.0.0.0:0", servers={"puppet": puppet.config}), capture_output=True)
     assert done.returncode == 1
     assert b"not a loopback address" in done.stderr
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
+@pytest.mark.parametrize("version", ["2025-03-26", "2025-06-18"])
+async def test_a_batch_is_taken_only_in_the_revision_that_has_batches(url, wrap, puppet, transport, version):
+    write = {"jsonrpc": "2.0", "method": "tools/call", "params": {"name": "change", "arguments": {}}}
+    batch = [write | {"id": "a"}, {"jsonrpc": "2.0", "method": "notifications/initialized"}, write | {"id": "b"}]
+    kind, place = {"stdio": (StdioClient, wrap(puppet)), "http": (HttpClient, url), "sse": (SseClient, url)}[transport]
+    async with kind(place, version=version) as client:
+        if transport == "stdio":
+            await client.send(batch)
+        elif (response := await client.http.post(client.url, json=batch)).status_code == 400:
+            client.strays.append(response.json())
+        elif response.status_code == 200:
+            client.strays += [json.loads(event["data"]) async for event in events(response)]
+        await until(lambda: len(client.strays) == (2 if version == "2025-03-26" else 1))
+    if version == "2025-03-26":
+        codes = {each["id"]: Answer(each["result"]).code for each in client.strays}
+        assert (codes, len(puppet.calls("change"))) == ({"a": "ok", "b": "replayed"}, 1)
+    else:
+        assert ("batches" in client.strays[0]["error"]["message"], puppet.calls("change")) == (True, [])

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 10_000
+MAX_BATCH = 100
+_BATCHING_VERSION = "2025-03-26"
 CUT_OFF = (
     "The connection ended before the answer. A write that was sent is recorded: make the same call for its outcome"
 )
@@ -44,7 +46,8 @@ def refusal(message: Any) -> Json | None:
         request_id = None if message.body in ("result", "error") else message.id
         return failure(request_id, code, f"The message {message.problem}. Nothing was run.")
     if type(message) is not dict:
-        return failure(None, INVALID_REQUEST, "A message must be one JSON object; batches are not supported.")
+        batches = f"batches, of up to {MAX_BATCH}, are for MCP {_BATCHING_VERSION} only"
+        return failure(None, INVALID_REQUEST, f"A message must be one JSON object; {batches}.")
     if "method" not in message and ("result" in message or "error" in message):
         return None
     if message.get("jsonrpc") != "2.0":
@@ -77,6 +80,11 @@ class Session:
         self._ids = itertools.count(1)
         self._asked: dict[RequestId, asyncio.Future[Json]] = {}
         self._closed = False
+
+    def unbatched(self, message: Any) -> list[Any]:
+        """A batch's messages, each to be answered by itself, in the one revision that has batches."""
+        allowed = type(message) is list and self.version == _BATCHING_VERSION and 0 < len(message) <= MAX_BATCH
+        return list(message) if allowed else [message]
 
     def receive(
         self, message: Any, outlet: Outlet | None = None, headers: Mapping[str, str] | None = None

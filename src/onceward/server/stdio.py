@@ -53,6 +53,10 @@ async def serve(front: "Front", caller: Caller, streams: tuple[int, int], stop: 
         if "id" in message or writer.backlog < _MAX_BACKLOG:
             writer.send(message)
 
+    def receive(message: object) -> None:
+        for each in session.unbatched(message):
+            session.receive(each)
+
     def input_ended() -> None:
         nonlocal script
         if spoken and reader.polled:
@@ -65,7 +69,7 @@ async def serve(front: "Front", caller: Caller, streams: tuple[int, int], stop: 
 
     writer = Writer(os.dup(streams[1]), stop.set)
     session = Session(front, caller, send)
-    reader = Reader(os.dup(streams[0]), session.receive, input_ended, strict=True)
+    reader = Reader(os.dup(streams[0]), receive, input_ended, strict=True)
     try:
         await stop.wait()
     finally:

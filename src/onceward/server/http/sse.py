@@ -24,5 +24,7 @@ async def connect(sessions: Sessions, caller: Caller, request: Request, send: Se
 
 async def post(sessions: Sessions, caller: Caller, request: Request, send: Send) -> None:
     message = await read_message(request)
-    sessions.find(caller, request.query_params.get("session_id")).receive(message, headers=request.headers)
+    session = sessions.find(caller, request.query_params.get("session_id"))
+    for each in session.unbatched(message):
+        session.receive(each, headers=request.headers)
     await Response(status_code=202)(request.scope, request.receive, send)

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from typing import Any
+from typing import Any, cast
 
 from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS, find_duplicated_routing_header
 from mcp_types import HEADER_MISMATCH
@@ -18,7 +18,7 @@ from onceward.policy.values import Json
 from onceward.server.exchange import Exchange
 from onceward.server.http.sessions import HttpSession, Sessions
 from onceward.server.http.streams import Headers, Refused, Stream, read_message, send_whole
-from onceward.server.session import Session
+from onceward.server.session import Session, refusal
 
 _SESSION = "mcp-session-id"
 # Seconds that a client has to come back for a stream that it has lost.
@@ -31,6 +31,11 @@ async def handle(sessions: Sessions, caller: Caller, request: Request, send: Sen
     stateless = version is not None and version not in HANDSHAKE_PROTOCOL_VERSIONS
     if request.method == "POST":
         message = await read_message(request)
+        if isinstance(message, list):
+            if stateless or _SESSION not in headers:
+                raise Refused(400, cast(Json, refusal(message)))
+            await _batch(sessions.find(caller, headers[_SESSION]), message, request, send)
+            return
         opening = message.get("method") == "initialize" and "id" in message
         if stateless or (not opening and eras.enveloped(member(message, "params"))):
             await _stateless(sessions, caller, message, request, send)
@@ -78,9 +83,7 @@ async def _post(session: Session, message: Json, request: Request, send: Send, h
         raise Refused(406, "This request needs an Accept header with text/event-stream.")
     running = session.receive(message, stream.put_until_response if streaming else response_only, request.headers)
     if running is None:
-        if stream.queue:
-            raise Refused(400, stream.queue[0])
-        await Response(status_code=202)(request.scope, request.receive, send)
+        await _nothing_runs(stream, request, send)
         return
     exchange, task = running
     task.add_done_callback(stream.end)
@@ -105,10 +108,38 @@ async def _post(session: Session, message: Json, request: Request, send: Send, h
         else:
             await stream.carry(send, gone, headers=headers)
     finally:
-        if not stream.name and exchange.open:
-            _lost(exchange, stream)
-            _expire_later(exchange, stream, {})
+        if not stream.name:
+            _abandon(exchange, stream)
         gone.cancel()
+
+
+async def _batch(session: Session, batch: list[Any], request: Request, send: Send) -> None:
+    stream = Stream()
+    running = [it for each in session.unbatched(batch) if (it := session.receive(each, stream.put, request.headers))]
+    if not running:
+        await _nothing_runs(stream, request, send)
+        return
+    asyncio.gather(*[task for _, task in running], return_exceptions=True).add_done_callback(stream.end)
+    gone = stream.attach(request.receive)
+    try:
+        await stream.carry(send, gone)
+    finally:
+        for exchange, _ in running:
+            _abandon(exchange, stream)
+        gone.cancel()
+
+
+async def _nothing_runs(stream: Stream, request: Request, send: Send) -> None:
+    if stream.queue:
+        raise Refused(400, stream.queue[0])
+    await Response(status_code=202)(request.scope, request.receive, send)
+
+
+def _abandon(exchange: Exchange, stream: Stream) -> None:
+    """Its response is over, and cannot be resumed."""
+    if exchange.open:
+        _lost(exchange, stream)
+        _expire_later(exchange, stream, {})
 
 
 def _status(exchange: Exchange, response: Json) -> int:

@@ -38,7 +38,7 @@ class Refused(Exception):
         self.response = Response(dump(error), status, headers, media_type="application/json")
 
 
-async def read_message(request: Request) -> Json:
+async def read_message(request: Request) -> Json | list[Any]:
     if not request.headers.get("content-type", "").lower().startswith("application/json"):
         raise Refused(415, "The Content-Type must be application/json.")
     if int(request.headers.get("content-length", 0)) > MAX_BYTES:
@@ -50,6 +50,8 @@ async def read_message(request: Request) -> Json:
             break
     too_large = body.size > MAX_BYTES
     message: Any = body.finish()
+    if type(message) is list:
+        return message  # Only its session can tell whether it may send a batch.
     if error := refusal(message):
         answer = isinstance(message, Unreadable) and message.body in ("result", "error") and message.id is not None
         if answer and message.past_limit:
