@@ -156,3 +156,45 @@ def test_the_suggestions_for_an_unknown_server_are_inert_and_pass_check_once_unc
     draft.write_text(re.sub(r"(?m)^  # ", "  ", draft.read_text()))
     assert drafted().tools["desk/create_ticket"].reconcile.lookups[0].tool == "find_tickets"
     assert run("check").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"oauth": {"clientId": "Iv1x9", "clientSecret": SECRET, "scopes": ["read", "write"]}},
+        {"auth": {"CLIENT_ID": "Iv1x9", "CLIENT_SECRET": SECRET, "scopes": ["read", "write"]}},
+    ],
+)
+def test_oauth_settings_carry_over_without_their_secret(run, settings):
+    output = init(run, {"a": {"url": "https://example.com/mcp"} | settings})
+    assert SECRET not in output + Path("onceward.yaml").read_text()
+    assert set(json.loads(lines_for_the_client(output))["mcpServers"]["onceward"]["env"]) == {
+        "A_CLIENT_SECRET",
+        "A_ISSUER",
+    }
+    oauth = drafted(A_CLIENT_SECRET="s", A_ISSUER="https://id.example").servers["a"].oauth
+    assert (oauth.client_id, oauth.client_secret, oauth.scopes) == ("Iv1x9", "s", ["read", "write"])
+
+
+def test_an_issuer_and_a_redirect_are_worked_out_and_a_header_wins_over_oauth(run):
+    metadata = "https://id.example/.well-known/oauth-authorization-server/acme"
+    oauth = {"clientId": "c", "callbackPort": 8080, "authServerMetadataUrl": metadata, "scopes": "read write"}
+    web = {"url": "https://example.com/mcp", "oauth": oauth}
+    init(run, {"a": web, "b": web | {"headers": {"Authorization": "Bearer ${T}"}}})
+    a, b = drafted(T="t").servers.values()
+    assert (a.oauth.issuer, a.oauth.redirect_uri) == ("https://id.example/acme", "http://localhost:8080/callback")
+    assert (a.oauth.scopes, b.oauth) == (["read", "write"], None)
+
+
+@pytest.mark.parametrize(
+    ("name", "lists"),
+    [
+        ("home/.claude.json", 'projects: {HERE: {disabledMcpServers: ["b"]}}'),
+        (".gemini/settings.json", 'mcp: {excluded: ["b"]}'),
+        (".gemini/settings.json", 'mcp: {allowed: ["a"]}'),
+    ],
+)
+def test_a_server_that_a_list_switches_off_is_not_brought_back(run, name, lists):
+    save(name, '{mcpServers: {a: {command: "x"}, b: {command: "x"}}, ' + lists + "}")
+    assert "b: left out" in run("init", "--no-connect").output
+    assert list(drafted().servers) == ["a"]

@@ -41,6 +41,8 @@ class ClientFile:
     path: Path
     client: Client
     servers: Json
+    switched_off: frozenset[str] = frozenset()
+    """Servers that a list elsewhere in the file keeps from starting."""
 
     @property
     def project(self) -> Path:
@@ -75,12 +77,15 @@ def read(path: Path) -> ClientFile:
     if VS_CODE.section in data or in_settings:
         return ClientFile(path, VS_CODE, in_settings | _section(path, data, VS_CODE.section))
     servers = _section(path, data, "mcpServers")
-    projects = data.get("projects")
+    projects, off = data.get("projects"), _names(data.get("mcp"), "excluded")
+    if allowed := _names(data.get("mcp"), "allowed"):
+        off |= servers.keys() - allowed
     for folder, project in projects.items() if isinstance(projects, dict) else ():
         if Path(folder) == Path.cwd():
             servers |= _section(path, project, "mcpServers")
+            off |= _names(project, "disabledMcpServers")
     by_name = {"claude_desktop_config.json": CLAUDE_DESKTOP, "settings.json": GEMINI, "mcp.json": CURSOR}
-    return ClientFile(path, by_name.get(path.name, CLAUDE_CODE), servers)
+    return ClientFile(path, by_name.get(path.name, CLAUDE_CODE), servers, frozenset(off))
 
 
 def snippet(client: Client, command: list[str], variables: dict[str, str | None], files: list[str]) -> str:
@@ -132,3 +137,8 @@ def _section(path: Path, data: object, name: str) -> Json:
     if section and not isinstance(section, dict):
         raise InputError(f"{path}: `{name}` must map each server's name to its settings")
     return dict(section or {})
+
+
+def _names(data: object, key: str) -> set[str]:
+    listed = data.get(key) if isinstance(data, dict) else None
+    return set(map(str, listed)) if isinstance(listed, list) else set()

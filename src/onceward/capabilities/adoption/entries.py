@@ -9,7 +9,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onceward.capabilities.adoption import secrecy
+from onceward.capabilities.adoption import logins, secrecy
 from onceward.capabilities.adoption.clients import ClientFile
 from onceward.policy.expressions import as_text
 from onceward.policy.values import InputError, Json
@@ -38,7 +38,7 @@ class Entries:
     def add(self, name: str, entry: object) -> None:
         if not isinstance(entry, dict):
             self.left_out[name] = "it is not a server's settings"
-        elif entry.get("disabled") is True or entry.get("enabled") is False:
+        elif entry.get("disabled") is True or entry.get("enabled") is False or name in self.file.switched_off:
             self.left_out[name] = "it is switched off"
         elif re.search(r"onceward(\.exe)?\W+(wrap|serve)\b", f"{entry.get('command')} {entry.get('args')}"):
             self.left_out[name] = "it runs Onceward already"
@@ -133,7 +133,19 @@ class _Converter:
         headers |= {name: self._passed_on(variable) for name, variable in self._mapping("env_http_headers").items()}
         if variable := self._entry.get("bearer_token_env_var"):
             headers["Authorization"] = f"Bearer {self._passed_on(as_text(variable))}"
-        return {"url": self._value("url", url, "url"), "headers": headers}
+        oauth = {} if "authorization" in map(str.lower, headers) else self._oauth()
+        return {"url": self._value("url", url, "url"), "headers": headers, "oauth": oauth}
+
+    def _oauth(self) -> Json:
+        oauth: Json = {}
+        for name, (text, where) in logins.settings(self._entry).items():
+            # A client's id is public, though it looks generated; so are scopes and addresses, though they say `auth`.
+            oauth[name] = self._value(name, text, where) if name == "client_secret" else self._translated(text)
+        if "scopes" in oauth:
+            oauth["scopes"] = oauth["scopes"].split()
+        if "client_id" in oauth and "issuer" not in oauth:
+            oauth["issuer"] = f"${{{self._asked_for('issuer', f'the URL of the OAuth issuer of {self._name}')}}}"
+        return oauth
 
     def _value(self, name: str, text: str, where: str) -> str:
         """The text as it goes into the draft."""
@@ -141,13 +153,18 @@ class _Converter:
         is_option = where.startswith("args") and re.fullmatch(r"--?[a-z][a-z-]*", text)
         if is_option or all(secrecy.is_public(name, part) for part in (self._reference.sub("", text), *defaults)):
             return self._translated(text)
-        # Under a name as common as `API_KEY`, a shell may hold some other service's secret.
-        label, owner = _variable(name or where.replace("args", "arg")), _variable(self._ours)
-        taken = ChainMap(self._entries.variables, self._entries.reserved)
-        variable = _free(label if label.startswith(f"{owner}_") else f"{owner}_{label}", taken)
-        self._entries.variables[variable] = f"<{where} of {self._name}>"
+        variable = self._asked_for(name or where.replace("args", "arg"), f"{where} of {self._name}")
         self._entries.withheld[variable] = self._reference.sub(self._present_value, text)
         return f"${{{variable}}}"
+
+    def _asked_for(self, name: str, what: str) -> str:
+        """A new variable, whose value the user puts in the client's entry."""
+        # Under a name as common as `API_KEY`, a shell may hold some other service's secret.
+        label, owner = _variable(name), _variable(self._ours)
+        taken = ChainMap(self._entries.variables, self._entries.reserved)
+        variable = _free(label if label.startswith(f"{owner}_") else f"{owner}_{label}", taken)
+        self._entries.variables[variable] = f"<{what}>"
+        return variable
 
     def _translated(self, text: str) -> str:
         """The client's variables become ours, and nothing else does."""

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -136,5 +137,5 @@ def _explain(entries: "Entries", output: Path) -> None:
         name for name, value in entries.variables.items() if name not in os.environ and ":-" not in str(value)
     ]:
         click.echo(visible(f"Export {', '.join(unset)} in this shell for the next steps."))
-    option = "" if output == Path("onceward.yaml") else f" --config {output}"
+    option = "" if output == Path("onceward.yaml") else f" --config {shlex.quote(str(output))}"
     click.echo(visible(f"Next: onceward check{option}, then onceward drill{option} --server NAME"))
