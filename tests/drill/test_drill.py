@@ -216,3 +216,11 @@ def test_a_server_with_tenants_is_drilled_as_the_configurations_own_tenant(tmp_p
     drills = Drills(tmp_path)
     assert drills.report("--scenario", "no_fault", config=config)["totals"]["passed"] == 1
     assert "tenant" in drills.run("--server", "helpdesk", config=config | {"tenant": "other"}, code=1).stderr
+
+
+@pytest.mark.parametrize("words", [("--server", "helpdesk,other"), ("--server=helpdesk", "--tool=create_*,close_*")])
+def test_a_server_or_tool_that_was_asked_for_and_cannot_be_drilled_is_no_pass(drills, words):
+    config = {"servers": {"helpdesk": SERVER, "other": SERVER}, "tools": {"helpdesk/create_ticket": {"drill": SAMPLE}}}
+
+    assert "no write tool to drill for" in drills.run(*words, config=config, code=1).stderr
+    assert not drills.titles()

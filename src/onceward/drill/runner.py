@@ -114,9 +114,11 @@ def _targets(catalog: Catalog, patterns: Sequence[str], options: Options, report
             targets.append(Target(tool, drill, samples.variables(tool, drill, options.variables)))
         except Trouble as trouble:
             report.not_drilled[f"{tool.server.name}/{tool.name}"] = str(trouble)
-    if not targets:
+    # A pass must not stand for a server or a tool that was asked for and never tried.
+    asked = patterns or list(dict.fromkeys(f"{tool.server.name}/*" for tool in writes)) or ["*"]
+    if untried := [it for it in asked if not any(_named(target.tool, [it]) for target in targets)]:
         reasons = [f"  {name}: {reason}" for name, reason in report.not_drilled.items()]
-        raise InputError("\n".join(["there is no write tool to drill", *reasons]))
+        raise InputError("\n".join([f"there is no write tool to drill for `{untried[0]}`", *reasons]))
     return targets
 
 
