@@ -74,3 +74,10 @@ def test_comments_and_pull_requests_are_told_from_older_ones():
     pull = {"title": "Fix", "head": "me:fix", "base": "main"}
     listed = {"number": 3, "title": "Fix", "head": {"ref": "fix"}, "base": {"ref": "main"}}
     assert [finding("create_pull_request", pull, it, [listed]) for it in ([], [listed])] == ["found", "none"]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("+1", "-1"), ("👍", "🎉"), ("C++ support", "C# support")])
+def test_a_short_text_with_the_same_letters_is_not_taken_for_ours(ours, theirs):
+    assert finding("add_issue_comment", {"body": ours}, [], [{"id": 2, "body": theirs}]) == "inconclusive"
+    issue = {"method": "create", "title": ours}
+    assert finding("issue_write", issue, issues(), issues({"title": theirs})) == "inconclusive"

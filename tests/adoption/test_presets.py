@@ -6,7 +6,8 @@ from adoption.listings import catalog, tool
 from onceward.capabilities import presets
 from onceward.policy.values import InputError
 
-GIT = [tool("git_commit", "repo_path", "message"), tool("git_log", "repo_path", "max_count"), tool("git_add")]
+BRANCH = tool("git_branch", "repo_path", "branch_type")
+GIT = [tool("git_commit", "repo_path", "message"), tool("git_log", "repo_path", "max_count"), tool("git_add"), BRANCH]
 FILES = [tool("edit_file", "path", "edits", "dryRun"), tool("read_text_file", "path")]
 
 
@@ -81,7 +82,7 @@ def test_a_presets_case_lies_under_the_users_contract_too():
 
 def test_a_glob_that_loosens_a_preset_is_reported_unless_the_tool_is_named():
     def warnings(contracts):
-        return [line.split("`")[1] for line in catalog("mcp-git", GIT[:2], contracts).warnings()]
+        return [line.split("`")[1] for line in catalog("mcp-git", [*GIT[:2], BRANCH], contracts).warnings()]
 
     loose = {"repeat": "run", "reconcile": {"settle": "1s"}}
     assert warnings({"git_*": loose}) == ["repeat", "reconcile.settle"]
@@ -95,3 +96,22 @@ def test_a_case_whose_condition_fails_applies_only_if_it_denies(caplog):
 
     assert (mode("deny"), mode("read")) == ("deny", "write")
     assert "needs double(x)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "preset", "shared"),
+    [
+        ("sqlite", "sqlite", tool("read_query", "query")),
+        ("memory-server", "memory", tool("create_entities", "entities")),
+        ("gitea-mcp", "gitea", tool("create_issue", "owner", "repo", "title", "body")),
+    ],
+)
+def test_a_namesake_that_shares_only_some_tools_gets_no_preset_unasked(name, preset, shared):
+    assert not catalog(name, [shared]).find(shared["name"]).preset
+    assert catalog(name, [shared], preset=preset).find(shared["name"]).preset
+
+
+def test_a_checkout_that_starts_from_head_does_not_simply_repeat():
+    checkout = catalog("mcp-git", [*GIT, tool("git_checkout", "branch_name")]).find("git_checkout")
+    names = ("HEAD~1", "@^", "@{-1}", "HEAD@{1}", "main", "main~1", "HEADS")
+    assert [checkout.terms_for({"branch_name": name}).repeat for name in names] == ["ask"] * 4 + ["run"] * 3

@@ -82,3 +82,31 @@ async def test_the_ledger_holds_nothing_of_what_a_file_held_before(agent, files,
     assert (await agent.call("write_file", path="a.txt", content="new", lose="reply")).code == "reconciled"
     await agent.__aexit__()
     assert not any(b"a-private-line" in path.read_bytes() for path in tmp_path.glob("ledger.db*") if path.is_file())
+
+
+async def test_a_destination_that_someone_else_made_does_not_confirm_a_move(agent, files):
+    (files / "a.txt").write_text("ours")
+    answer = await agent.call(
+        "move_file", source="a.txt", destination="b.txt", lose="request", meanwhile=(files / "b.txt").touch
+    )
+    assert (answer.code, agent.sent) == ("outcome_unknown", ["move_file"])
+
+
+async def test_an_edit_that_is_made_again_after_its_reverse_runs_with_a_new_key(agent, files):
+    (files / "a.txt").write_text("A")
+
+    async def edit(old, new, **key):
+        return (await agent.call("edit_file", path="a.txt", edits=[{"oldText": old, "newText": new}], **key)).code
+
+    codes = [await edit("A", "B"), await edit("B", "A"), await edit("A", "B")]
+    assert [*codes, await edit("A", "B", idempotency_key="again")] == ["ok", "ok", "possible_duplicate", "ok"]
+    assert (files / "a.txt").read_text() == "B"
+
+
+@pytest.mark.parametrize(
+    "old", [bytes(range(256)) * 4000, b"a line\n" * 3_000_000], ids=["binary", "too large to read"]
+)
+async def test_any_file_can_be_written_over(agent, files, old):
+    (files / "a").write_bytes(old)
+    assert (await agent.call("write_file", path="a", content="new")).code == "ok"
+    assert (files / "a").read_text() == "new"

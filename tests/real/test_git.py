@@ -52,8 +52,10 @@ async def test_wrap_lets_ordinary_work_through_and_commits_once(tmp_path, repo):
             await call("git_checkout", branch_name="nowhere"),
             await call("git_add", files=["nothing.txt"]),
             await call("git_commit", repo_path=str(tmp_path), message="Work"),
+            await call("git_commit", repo_path="no/such/folder/", message="Work"),
+            await call("git_create_branch", branch_name="two words"),
         ]
-        assert [it.step["effect"] for it in mistakes] == ["none"] * 5, [it.text for it in mistakes]
+        assert [it.step["effect"] for it in mistakes] == ["none"] * 7, [it.text for it in mistakes]
 
 
 async def test_a_lost_commit_is_told_from_earlier_ones_with_its_message(agent, repo):
@@ -93,3 +95,12 @@ async def test_naming_the_preset_adds_the_key_as_a_trailer(tmp_path, repo):
         answer = await agent.call("git_commit", repo_path=str(repo), message="Work", lose="reply")
     assert answer.code == "reconciled"
     assert git(repo, "log", "-1", "--format=%(trailers:key=Onceward-Key,valueonly)") == answer.step["key"]
+
+
+async def test_a_commit_on_a_branch_that_has_been_left_is_not_called_absent(agent, repo):
+    git(repo, "checkout", "-b", "work")
+    stage(repo, "A")
+    answer = await agent.call(
+        "git_commit", repo_path=str(repo), message="Work", lose="reply", meanwhile=lambda: git(repo, "checkout", "main")
+    )
+    assert (answer.code, agent.sent) == ("outcome_unknown", ["git_commit"])

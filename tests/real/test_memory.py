@@ -37,3 +37,13 @@ async def test_a_lost_batch_is_not_taken_for_done_because_one_of_its_entities_is
     await agent.call("create_entities", entities=entities("a"))
     assert (await agent.call("create_entities", entities=entities("a", "b"), lose="request")).code == "ok"
     assert await names(agent) == ["a", "b"]
+
+
+async def test_the_ledger_holds_nothing_of_what_an_entity_held_before(agent, tmp_path):
+    old = '{"type": "entity", "name": "a", "entityType": "thing", "observations": ["a-private-note"]}'
+    (tmp_path / "graph.jsonl").write_text(old)
+    note = [{"entityName": "a", "contents": ["x"]}]
+    assert (await agent.call("add_observations", observations=note, lose="reply")).code == "reconciled"
+    assert (await agent.call("create_entities", entities=entities("a", "b"), lose="reply")).code == "reconciled"
+    await agent.__aexit__()
+    assert not any(b"a-private-note" in path.read_bytes() for path in tmp_path.glob("ledger.db*") if path.is_file())

@@ -61,7 +61,10 @@ def test_a_settle_shorter_than_the_delay_fails_the_drill(tmp_path, local):
 @pytest.mark.timeout(1200)
 def test_the_local_servers_pass_every_scenario(tmp_path, local):
     adopt(tmp_path, local)
-    assert_recovers(*drill(tmp_path, local))
+    status, report = drill(tmp_path, local)
+    assert_recovers(status, report)
+    batches = [it for it in report["results"] if it["scenario_id"] == "partial_batch" and it["verdict"] == "passed"]
+    assert [it["tool"] for it in batches] == ["create_entities"]
 
 
 @pytest.mark.timeout(1800)

@@ -119,6 +119,8 @@ class Lookup(Model):
     """An error that means that there is no match."""
     inconclusive_when: LookupExpression | None = None
     """When finding no match proves nothing."""
+    unsure_when: LookupExpression | None = None
+    """When a match may be another write's after all. On any page, it holds for the whole reading."""
     next_page: LookupExpression | None = None
     """The arguments that change for the next page, or an empty map after the last."""
     max_pages: Count = 20

@@ -26,6 +26,7 @@ class Reading:
     query: Json = field(default_factory=dict)
     matches: list[Any] = field(default_factory=list)
     complete: bool = True
+    unsure: bool = False
     error: str | None = None
     first_page: Any = None
     """Kept only for a lookup whose expressions use `before`."""
@@ -59,7 +60,8 @@ def name_of(lookup: Lookup) -> str:
 def add_page(reading: Reading, lookup: Lookup, reply: Answered, call: Json, page: int, before: Json | None) -> Json:
     """Add a page's matches, and return the arguments that change for the next, if any. Raises `ExpressionError`."""
     seen = reply.variables()
-    sources = filter(None, (lookup.matches, lookup.absent_when, lookup.inconclusive_when, lookup.next_page))
+    conditions = (lookup.absent_when, lookup.inconclusive_when, lookup.unsure_when)
+    sources = filter(None, (lookup.matches, lookup.next_page, *conditions))
     if before is None and page == 1 and any("before" in expressions.names(source) for source in sources):
         reading.first_page = expressions.evaluate(lookup.remember, call | seen) if lookup.remember else seen
     # In the reading before the send, the page is its own `before`.
@@ -72,6 +74,8 @@ def add_page(reading: Reading, lookup: Lookup, reply: Answered, call: Json, page
         reading.complete = False
     if absent:
         return {}
+    if lookup.unsure_when and expressions.holds(lookup.unsure_when, scope, on_failure=True):
+        reading.unsure = True
     reading.matches += expressions.typed(lookup.matches, scope, list)
     if lookup.next_page:
         return expressions.typed(lookup.next_page, scope, dict)
@@ -110,7 +114,7 @@ def judge(lookup: Lookup, reading: Reading, call: Json, intent: Intent, before: 
     except ExpressionError as error:
         reading.error = str(error)
         return Finding("failed", reading)
-    kind: Kind = "several" if len(matches) > expected else "found" if basis else "maybe"
+    kind: Kind = "several" if len(matches) > expected else "found" if basis and not reading.unsure else "maybe"
     if kind == "found" and len(matches) < expected:
         kind = "partial" if reading.complete else "inconclusive"
     return Finding(kind, reading, matches, basis, _id(lookup, matches[0]) if len(matches) == 1 else None)

@@ -22,6 +22,8 @@ class Release(Model):
 class Preset(Model):
     signature: dict[str, list[str]]
     """Tools and their arguments. The server must offer one of them, and none of them with other arguments."""
+    whole: bool = False
+    """Other servers share this one's name and some of its tools, so only one that offers them all is recognised."""
     target_env: list[str] = []
     """The variables that choose which system the server writes to."""
     reads: list[str] = []
@@ -35,7 +37,9 @@ class Preset(Model):
     marking: str | None = None
     """What they do, for the user who decides about them."""
 
-    def fits(self, offered: dict[str, Schema]) -> bool:
+    def fits(self, offered: dict[str, Schema], *, named: bool) -> bool:
+        if self.whole and not named and not offered.keys() >= {*self.signature, *self.tools}:
+            return False
         shared = self.signature.keys() & offered.keys()
         return bool(shared) and all(_takes(offered, tool, self.signature[tool]) for tool in shared)
 

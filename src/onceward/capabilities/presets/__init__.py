@@ -39,7 +39,7 @@ def applied(server: Downstream) -> Applied | None:
     if name is None or name == NONE or not server.tools:
         return None
     offered = {str(tool.get("name")): Schema(tool.get("inputSchema")) for tool in server.tools}
-    if not load(name).fits(offered):
+    if not load(name).fits(offered, named=server.config.preset is not None):
         return None
     version = tuple(map(int, re.findall(r"\d{1,9}", str(info.get("version")))))
     return Applied(name, load(name), offered, version, marks=server.config.preset is not None)

@@ -116,7 +116,10 @@ tools:
           arguments: {path: "{{ args.destination }}"}
           before: true
           remember: '!is_error'
-          matches: 'before ? [] : [{"id": args.destination}]'
+          matches: 'before || page == 2 ? [] : [{"id": args.destination}]'
+          # While the source is there too, someone else may have made the destination.
+          next_page: 'page == 1 ? {"path": args.source} : {}'
+          unsure_when: page == 2
           absent_when: *missing
           # Older servers replace a destination that exists.
           inconclusive_when: before != false

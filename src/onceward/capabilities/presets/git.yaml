@@ -9,13 +9,13 @@ anchors:
     # The index and HEAD are shared, and a repository has many spellings, so all writes take turns.
     resource: '"repository"'
     recovery: agent
-  # Raised before the repository is touched. A path that is no repository is reported as just that path.
+  # Raised before the repository is touched. A path that is no repository is reported as just that path, made absolute.
   - &refused
     when: >-
       is_error && cel.bind(cause, findAll(text, r'(?s)^(?:Error executing tool \w+: )?(.*)')[0],
-        cause == args.repo_path
+        cause == args.repo_path || cause.matches(r"^(/|\w:\\)[^\n:]*$")
         || cause.matches(r"^(Repository path '.*' is outside the allowed repository|Path '.*' is outside the repository"
-          + r"|Invalid (path|branch name|base branch): |No files provided to stage|No changes staged for commit"
+          + r"|Invalid reference 'refs/heads/|Invalid (path|branch name|base branch): |No files provided to stage|No changes staged for commit"
           + r"|Cannot create branch '|HEAD is detached, so there is no|No item found with id |Ref '.*' did not resolve"
           + r"|Hook\('[^\n']*[/\\](pre-commit|commit-msg)(\.\w+)?'\) failed)"))
     outcome: validation_failure
@@ -35,6 +35,14 @@ anchors:
     absent_when: *unborn
     # It is absent only if HEAD has not moved.
     inconclusive_when: 'before != (is_error ? "" : findAll(text, r"(?m)^Commit: \W?([0-9a-f]+)")[0])'
+  # HEAD is also where it was if the commit landed and another branch was then checked out.
+  - &same_branch
+    tool: git_branch
+    arguments: {repo_path: "{{ args.repo_path }}", branch_type: local}
+    before: true
+    remember: findAll(text, r"(?m)^\* .*$")
+    matches: "[]"
+    inconclusive_when: before != findAll(text, r"(?m)^\* .*$")
   - &repo
     repo:
       about: the absolute path of a scratch repository with a commit
@@ -49,7 +57,7 @@ tools:
     <<: *write
     external_id: 'findAll(text, r"with hash ([0-9a-f]+)")[0]'
     outcomes: [*refused]
-    reconcile: {settle: 5s, lookups: [*commits]}
+    reconcile: {settle: 5s, lookups: [*commits, *same_branch]}
     rollback: {strategy: manual_only, point_of_no_return: the commit is pushed}
     drill:
       variables: *repo
@@ -83,6 +91,9 @@ tools:
   git_checkout:
     <<: *write
     idempotent: true
+    cases:
+      # These start from where HEAD is, so that each repeat moves on.
+      - {when: 'args.branch_name.matches(r"^(HEAD|@)([~^]|@?\{)")', repeat: ask}
     outcomes:
       - *refused
       - when: >-

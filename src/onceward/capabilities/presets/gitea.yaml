@@ -1,5 +1,6 @@
 # gitea-mcp, the Python package
 
+whole: true
 signature:
   create_issue: [owner, repo, title, body]
   list_issues: [owner, repo, state, page, limit]

@@ -27,8 +27,8 @@ anchors:
   # GitHub ends a request after 10 s. The rest is for listings that lag.
   - &settle 2m
 
-  # Listings, never search, which cannot prove absence. Reads strip markup, so text is compared by its letters, and
-  # any other new issue may be this one, stripped or edited.
+  # Listings, never search, which cannot prove absence. Reads strip markup, so text is compared by its letters if it
+  # has enough of them ("+1" is not "-1"), and any other new issue may be this one, stripped or edited.
   - &issues
     tool: list_issues
     arguments: {owner: "{{ args.owner }}", repo: "{{ args.repo }}", orderBy: CREATED_AT, direction: DESC, perPage: 20}
@@ -36,7 +36,9 @@ anchors:
     remember: math.greatest([0] + result.issues.map(i, i.number))
     matches: >-
       result.issues.filter(i, i.number > before && squash(i.title) == squash(args.title)
-        && squash(i.?body.orValue("")) == squash(args.?body.orValue("")))
+        && squash(i.?body.orValue("")) == squash(args.?body.orValue(""))
+        && (size(squash(args.title + args.?body.orValue(""))) >= 20
+          || i.title.trim() == args.title.trim() && i.?body.orValue("").trim() == args.?body.orValue("").trim()))
     id: match.number
     inconclusive_when: result.issues.exists(i, i.number > before)
     next_page: >-
@@ -74,7 +76,9 @@ anchors:
        perPage: 100}
     before: true
     remember: math.greatest([0] + result.map(c, c.id))
-    matches: result.filter(c, squash(c.?body.orValue("")) == squash(args.body))
+    matches: >-
+      result.filter(c, c.?body.orValue("").trim() == args.body.trim()
+        || size(squash(args.body)) >= 20 && squash(c.?body.orValue("")) == squash(args.body))
     # Past the first page, which of the comments are new is not known.
     inconclusive_when: result.exists(c, c.id > before)
     next_page: 'size(result) == 100 ? {"page": page + 1} : {}'

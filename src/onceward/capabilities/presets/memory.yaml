@@ -1,5 +1,6 @@
 # @modelcontextprotocol/server-memory
 
+whole: true
 signature:
   create_entities: [entities]
   add_observations: [observations]
@@ -29,7 +30,9 @@ tools:
       lookups:
         - <<: *lookup
           arguments: {names: "{{ args.entities.map(e, e.name) }}"}
-          matches: 'args.entities.all(e, result.entities.exists(n, n.name == e.name)) ? [{"nodes": result.entities}] : []'
+          matches: >-
+            args.entities.all(e, result.entities.exists(n, n.name == e.name))
+            ? [{"nodes": result.entities.map(n, n.name)}] : []
     rollback:
       # The result lists only what the call added, so that nothing older is removed.
       strategy: compensate
@@ -44,6 +47,7 @@ tools:
           - {name: "{{ token }}-2", entityType: drill, observations: []}
       count: {tool: search_nodes, arguments: {query: "{{ token }}"}, effects: result.entities}
       expect: 2
+      partial: {entities: "{{ [args.entities[0]] }}"}
 
   create_relations:
     <<: *write
@@ -78,7 +82,8 @@ tools:
           arguments: {names: "{{ args.observations.map(o, o.entityName) }}"}
           matches: >-
             args.observations.all(o, result.entities.exists(n,
-              n.name == o.entityName && o.contents.all(c, c in n.observations))) ? [{"nodes": result.entities}] : []
+              n.name == o.entityName && o.contents.all(c, c in n.observations)))
+            ? [{"nodes": result.entities.map(n, n.name)}] : []
     rollback:
       strategy: compensate
       tool: delete_observations

@@ -1,5 +1,6 @@
 # mcp-server-sqlite
 
+whole: true
 signature:
   write_query: [query]
   read_query: [query]
@@ -11,12 +12,21 @@ anchors:
     - {when: 'text.matches(r"^Database error: database (table )?is locked")', outcome: retryable_failure}
     # These can come from the commit.
     - {when: 'text.matches(r"^Database error: (disk I/O error|database or disk is full)")', outcome: side_effect_unknown}
+    # A statement that begins so may run outside a transaction, where `OR FAIL` keeps the rows before the bad one.
+    - when: >-
+        text.startsWith("Database error: ") && args.query.matches(r"(?i)^\s*(WITH\b|--|/\*)")
+        && !text.matches(r"^Database error: (near |no such |unrecognized token|incomplete input|You can only execute)")
+      outcome: side_effect_unknown
     - when: >-
         text.matches(r"^(Database error: |Error: (SELECT queries are not|Only CREATE TABLE|Missing arguments))")
       outcome: validation_failure
     - {when: 'text.startsWith("Error: ")', outcome: side_effect_unknown}
     # The server opens a transaction for REPLACE and never commits it.
-    - {when: 'text == "[]" && args.query.matches(r"(?i)^\s*REPLACE\b")', outcome: validation_failure}
+    - {when: 'args.query.matches(r"(?i)^\s*REPLACE\b")', outcome: validation_failure}
+    # Nor does it commit a change that follows a comment. Whether one was opened depends on its version of Python.
+    - when: >-
+        args.query.matches(r"(?is)^\s*((--[^\n]*\n|/\*.*?\*/)\s*)+(INSERT|UPDATE|DELETE|REPLACE)\b")
+      outcome: side_effect_unknown
 
 reads: [read_query, list_tables, describe_table]
 
