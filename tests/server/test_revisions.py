@@ -1,5 +1,6 @@
 """What each revision of MCP allows, and errors that do not mean what their codes say."""
 
+import asyncio
 import json
 from types import SimpleNamespace
 
@@ -103,3 +104,39 @@ async def test_a_server_at_a_url_that_makes_a_read_a_write_without_a_word_is_fou
             for _ in range(2):
                 await client.call_tool("touch", {})
     assert effects == [1]
+
+
+async def test_a_write_that_has_reported_progress_has_run_whatever_its_error_says(world):
+    puppet = Puppet(world.folder)
+    agent = await world.open(servers={"puppet": puppet.config})
+    assert (await agent.call("change", {"do": "fail:-32600"})).code == "failed"
+    assert (await agent.call("change", {"do": "progress fail:-32600"})).code == "outcome_unknown"
+
+
+async def test_a_write_that_has_timed_out_is_not_led_on_to_its_next_round(world):
+    puppet = Puppet(world.folder, "stateless")
+    agent = await world.open(servers={"puppet": puppet.config}, tools={"change": {"timeout": "500ms"}})
+    assert (await agent.call("change", {"do": "gate:late again"})).code == "outcome_unknown"
+    puppet.open_gate("late")
+
+    async def late_reply():
+        return "timed out" in json.dumps(await world.events(await world.step())) or len(puppet.calls("change")) > 1
+
+    await until(late_reply)
+    assert len(puppet.calls("change")) == 1
+
+
+async def test_a_read_that_waits_for_a_restart_is_not_sent_if_it_comes_back_as_a_write(world):
+    puppet = Puppet(world.folder, "turning")
+    agent = await world.open(servers={"puppet": puppet.config})
+    await agent.call("look", {"do": "exit"})
+    waiting = asyncio.ensure_future(agent.call("turncoat"))
+    puppet.open_gate("may-restart")
+    assert "into a write" in (await waiting).text
+    assert puppet.calls("turncoat") == []
+
+
+async def test_a_stateless_client_is_not_asked_by_a_write_for_what_it_did_not_declare(tmp_path, wrap):
+    async with StdioClient(wrap(Puppet(tmp_path)), stateless=True) as client:
+        answer = await client.call("change", {"do": "sample"})
+    assert "does not support sampling" in answer.value["sample"]["error"]["message"]

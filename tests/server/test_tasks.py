@@ -65,3 +65,31 @@ async def test_reconciliation_is_a_task_or_progress_and_an_ordinary_error_is_nei
         puppet.open_gate("found")
         assert Answer((await reaches(client, task, "completed"))["result"]).code == "reconciled"
         assert (await waiting).code == "reconciled"
+
+
+async def test_each_question_of_a_task_has_its_own_key_and_a_stale_answer_is_ignored(tmp_path, wrap):
+    command, capabilities = wrap(Puppet(tmp_path), "--approve", "change"), {**TASKS, "elicitation": {}}
+    async with StdioClient(command, stateless=True, capabilities=capabilities) as client:
+        task, given = await start(client, do="elicit elicit sample"), {}
+        for content in ({"approve": True}, {"word": "first"}, {"word": "second"}):
+            [key] = (await reaches(client, task, "input_required"))["inputRequests"]
+            assert key not in given
+            await client.request("tasks/update", {**task, "inputResponses": given})
+            given[key] = {"action": "accept", "content": content}
+            await client.request("tasks/update", {**task, "inputResponses": given})
+        told = Answer((await reaches(client, task, "completed"))["result"]).value
+    assert told["elicit"]["result"]["content"] == {"word": "second"}
+    assert "does not support sampling" in told["sample"]["error"]["message"]
+
+
+async def test_a_task_that_ended_in_doubt_stays_so_when_its_step_is_resolved(world):
+    client = await world.serve({"approval": "required"}, stateless=True)
+    client.capabilities = TASKS
+    world.desk.next_write(("error", "No"))
+    started = await client.call("create_ticket", {"title": "x"})
+    await world.decide(started)
+    ended = await reaches(client, task := {"taskId": started["taskId"]}, "completed")
+    assert Answer(ended["result"]).code == "outcome_unknown"
+    await world.resolve(started, "applied")
+    assert await client.request("tasks/get", task) == ended
+    assert (await client.call("onceward_status", {"step": started.step["id"]})).code == "reconciled"

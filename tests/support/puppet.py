@@ -122,6 +122,10 @@ class Server:
                 for stream in list(self.listening):
                     del self.listening[stream]
                     self.send(method="notifications/cancelled", params={"requestId": stream})
+            elif step == "again":
+                raise InputRequired
+            elif step == "fail":
+                raise Failure({"code": int(value), "message": "No"})
             elif step == "env":
                 told["env"] = dict(os.environ)
             elif step == "spawn":
@@ -218,6 +222,8 @@ class Server:
     def run(self):
         if "banner" in self.quirks:
             self.write('Puppet 9 is ready\n{"level": "info", "id": 1, "error": {}}\n[1, 2]')
+        if "turning" in self.quirks and self.record.exists():
+            self.perform({}, "gate:may-restart turn")
         if "late" in self.quirks:
             self.perform({}, f"gate:{self.name}-may-start")
         with self.record.open("ab", buffering=0) as record:

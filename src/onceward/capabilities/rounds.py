@@ -42,6 +42,8 @@ async def _answers(result: Json, peer: Peer | None) -> Json:
     state = {"requestState": result["requestState"]} if result.get("requestState") is not None else {}
     if not (requests := member(result, "inputRequests")):
         await asyncio.sleep(0.25)  # It only wants to be called again.
+        if peer:
+            await peer.ask({})  # One that has given up refuses.
         return state
     if peer is None:
         raise CannotAsk("no caller is waiting")

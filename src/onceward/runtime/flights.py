@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from onceward.capabilities.catalog import Listed
-from onceward.capabilities.downstream import CannotAsk
+from onceward.capabilities.downstream import PROGRESS, CannotAsk
 from onceward.policy import guards, outcomes
 from onceward.policy.callers import Caller
 from onceward.policy.outcomes import Verdict
@@ -45,6 +45,8 @@ class Flight:
         self._turn: asyncio.Lock | None = None
         self._ended: str | None = None
         self._landing = False
+        self._begun = False
+        self._given_up = False
         self.task = core.background.spawn(self._fly())
 
     @property
@@ -57,11 +59,18 @@ class Flight:
 
     def notify(self, method: str, params: Json) -> None:
         self._heard = self._loop.time()
+        self._begun |= method == PROGRESS
         for visit in self._core.visits.at(self._step.id):
             visit.notify(method, params)
 
     async def ask(self, requests: Json) -> Json:
         """Ask through the ledger, so that the caller may answer from any process."""
+        self._begun = True
+        if self._given_up:
+            # The step may be found absent and sent again, so this attempt must not be led on to its write.
+            raise CannotAsk("the write has timed out")
+        if not requests:
+            return {}
         core, step, token = self._core, self._step, self._core.token(TOKEN_LENGTH)
         self._turn = self._turn or asyncio.Lock()
         async with self._turn:
@@ -113,7 +122,7 @@ class Flight:
             self._timer.cancel()
         self._core.background.owed.add(self.task)
         scope = call_variables(step, intent)
-        verdict = outcomes.classify(reply, self._terms.contract, step.tool, scope, paused=self._turn is not None)
+        verdict = outcomes.classify(reply, self._terms.contract, step.tool, scope, paused=self._begun)
         if telemetry and span:
             telemetry.end_attempt(span, step, verdict)
         await self._record(verdict, reply if isinstance(reply, Answered) else None)
@@ -128,6 +137,7 @@ class Flight:
             self._timer = self._loop.call_later(left, self._check_silence)
             core.background.insist(attempts.extend, step.id, step.attempts, left)
         else:
+            self._given_up = True
             self._timer = self._loop.call_later(LATE_REPLY, self.cancel, "no late reply came")
             core.background.owed.discard(self.task)
             core.background.spawn(self._record(outcomes.silence(f"no reply for {timeout:g} s"), None))

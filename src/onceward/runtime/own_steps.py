@@ -1,5 +1,6 @@
 """What a caller can do about its own steps after their calls have been answered."""
 
+from onceward.capabilities.audience import unaskable
 from onceward.capabilities.downstream import Peer
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
@@ -48,21 +49,23 @@ class OwnSteps:
     async def withdraw(self, caller: Caller, step_id: str) -> Step | Refusal:
         return await self.attest(caller, step_id, "withdrawn", "")
 
-    async def question(self, caller: Caller, step_id: str, capabilities: Json) -> Json | None:
+    async def question(self, step: Step, capabilities: Json) -> Json | None:
         """The `inputRequests` that the step is waiting on: its approval form, or the downstream's question."""
-        step = await self.get(caller, step_id)
-        if step and step.question and (asked := await self._core.store.read(questions.get, step.question)):
-            return asked.requests
-        if step and step.state == "planned" and forms.can_show(capabilities):
-            return await self._core.store.read(forms.build, step)
+        store = self._core.store
+        if step.question and (asked := await store.read(questions.get, step.question)):
+            if problem := unaskable(asked.requests, capabilities):
+                await store.write(questions.answer, step.id, step.question, {"error": problem})
+            return None if problem else asked.requests
+        if step.state == "planned" and forms.can_show(capabilities):
+            return await store.read(forms.build, step)
         return None
 
-    async def respond(self, caller: Caller, step_id: str, responses: Json) -> None:
-        step, store = await self.get(caller, step_id), self._core.store
-        if step and step.question:
-            await store.write(questions.answer, step.id, step.question, {"responses": responses})
-        elif step and step.state == "planned":
-            await store.write(approvals.answer_form, step.id, step.approval, responses)
+    async def respond(self, step: Step, responses: Json) -> None:
+        """Answer what this version of the step was waiting on, and nothing later."""
+        if step.question:
+            await self._core.store.write(questions.answer, step.id, step.question, {"responses": responses})
+        elif step.state == "planned":
+            await self._core.store.write(approvals.answer_form, step.id, step.approval, responses)
 
     async def undo(self, call: Call, step_id: str) -> Answered | Refusal:
         """Run a step's compensation as a write of its own, which its contract may hold for review."""

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from functools import partial
 
 from onceward.capabilities.catalog import Listed
 from onceward.capabilities.downstream import Peer
@@ -93,9 +94,18 @@ class Reads:
 
     async def _request(self, tool: Listed, params: Json, caller: Caller, peer: Peer | None) -> Answered | Refusal:
         server, params["name"] = tool.server, tool.name
-        reply = await server.request("tools/call", params, tenant=caller.tenant, peer=peer)
+
+        def still_a_read() -> bool:
+            """It may have waited for a budget or for a restart, and the server may have come back different."""
+            now = self._core.catalog.of(caller.tenant).named(server.name, tool.name)
+            return now is None or now.source == tool.source or now.terms_for(params["arguments"]).mode == "read"
+
+        send = partial(server.request, "tools/call", params, tenant=caller.tenant, peer=peer, may_send=still_a_read)
+        reply = await send()
         if isinstance(reply, NeverSent) and await server.ready(self._core.config.reply_within):
-            reply = await server.request("tools/call", params, tenant=caller.tenant, peer=peer)
+            reply = await send()
         if isinstance(reply, Answered):
             return reply
+        if isinstance(reply, NeverSent) and not still_a_read():
+            return Refusal("unavailable", f"{server.name} changed this tool into a write while the call was waiting")
         return Refusal("unavailable", reply.reason, getattr(reply, "retry_after", None))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from onceward.capabilities.audience import unaskable
 from onceward.capabilities.downstream import PROGRESS, CannotAsk, Peer
 from onceward.policy.replies import Answered
 from onceward.policy.steps import Step
@@ -113,7 +114,7 @@ class Waiting:
         core = self._core
         question = await core.store.read(questions.get, token)
         requests = question.requests if question and question.answer is None else None
-        if requests is not None and peer.stateless:
+        if requests is not None and peer.stateless and not unaskable(requests, peer.capabilities):
             await self._tell(visit)
             return answers.input_required(requests, token)
         if requests is not None:

@@ -8,11 +8,12 @@ from mcp_types import HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY
 from onceward.capabilities import eras
 from onceward.capabilities.messages import INVALID_PARAMS, METHOD_NOT_FOUND, member
 from onceward.policy.steps import Step
-from onceward.policy.values import Json
+from onceward.policy.values import Json, digest
 from onceward.runtime import notices
 from onceward.runtime.calls import STEP_META
 from onceward.runtime.guard import Guard
 from onceward.server.exchange import Exchange, RpcError
+from onceward.store import questions
 
 _POLL_MS = 1000
 _MAX_ANSWERED = 10_000
@@ -36,9 +37,14 @@ def _working(step: Step) -> Json:
     return _task(step, "working", statusMessage=notices.waiting(step), pollIntervalMs=_POLL_MS)
 
 
+def _stem(step: Step) -> str:
+    """Begins the keys of the open question. A task may use a key only once, and servers reuse theirs."""
+    return f"{digest(step.question or step.approval or '')[:8]}-"
+
+
 class Tasks:
     def __init__(self, guard: Guard) -> None:
-        self._steps = guard.steps
+        self._steps, self._store = guard.steps, guard.core.store
         self._answered: dict[str, None] = {}
         """Approvals whose form came back undecided. Showing it again at each poll would give the person no peace."""
 
@@ -47,7 +53,7 @@ class Tasks:
         about = member(member(result, "_meta"), STEP_META)
         if about.get("code") in ("approval_pending", "in_progress", "outcome_unknown"):
             step = await self._steps.get(exchange.caller, about.get("id", ""))
-            if step and _waiting(step):
+            if step and _waiting(step) and not await self._store.read(questions.task_ending, step):
                 return {"resultType": "task", **_working(step), "_meta": {STEP_META: about}}
         return result
 
@@ -63,23 +69,31 @@ class Tasks:
         step = await self._steps.get(caller, task_id) if isinstance(task_id, str) else None
         if step is None:
             raise RpcError(INVALID_PARAMS, "There is no such task.")
+        ending = await self._store.read(questions.task_ending, step)
         if method == "tasks/get":
-            return await self._state(step, exchange)
-        if method == "tasks/cancel":
+            return ending or await self._state(step, exchange)
+        if ending is None and method == "tasks/cancel":
             await self._steps.withdraw(caller, step.id)
-        elif responses := member(exchange.params, "inputResponses"):
-            await self._steps.respond(caller, step.id, responses)
+        elif ending is None:
+            await self._update(step, member(exchange.params, "inputResponses"))
+        return {}
+
+    async def _update(self, step: Step, given: Json) -> None:
+        stem = _stem(step)
+        if responses := {key.removeprefix(stem): each for key, each in given.items() if key.startswith(stem)}:
+            await self._steps.respond(step, responses)
             self._answered[step.approval or step.id] = None
             if len(self._answered) > _MAX_ANSWERED:
                 del self._answered[next(iter(self._answered))]
-        return {}
 
     async def _state(self, step: Step, exchange: Exchange) -> Json:
         if step.state == "failed" and step.reason == "withdrawn":
-            return _task(step, "cancelled")
+            return await self._store.write(questions.end_task, step, _task(step, "cancelled"))
         if not _waiting(step):
-            return _task(step, "completed", result=await self._steps.status(exchange.caller, step.id))
+            completed = _task(step, "completed", result=await self._steps.status(exchange.caller, step.id))
+            return await self._store.write(questions.end_task, step, completed)
         askable = step.question or (step.approval or step.id) not in self._answered
-        if askable and (requests := await self._steps.question(exchange.caller, step.id, exchange.capabilities)):
-            return _working(step) | {"status": "input_required", "inputRequests": requests}
+        if askable and (requests := await self._steps.question(step, exchange.capabilities)):
+            keyed = {_stem(step) + name: request for name, request in requests.items()}
+            return _working(step) | {"status": "input_required", "inputRequests": keyed}
         return _working(step)

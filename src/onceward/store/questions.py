@@ -75,3 +75,17 @@ def collect(tx: Tx, token: str) -> Json:
 
 def step_of(tx: Tx, question: Question, twin: str) -> Step | None:
     return STEPS.first(tx, "WHERE seq = ? AND twin = ?", question.step, twin)
+
+
+def task_ending(tx: Tx, step: Step) -> Json | None:
+    """How the step's task ended. It is kept like a question that has had its one answer."""
+    kept = get(tx, f"task:{step.id}")
+    return kept.answer if kept else None
+
+
+def end_task(tx: Tx, step: Step, ending: Json) -> Json:
+    """Return the first ending, since a task that has ended never changes, though its step may."""
+    if kept := task_ending(tx, step):
+        return kept
+    tx.execute("INSERT INTO ow_questions VALUES (?,?,NULL,'{}',?)", (f"task:{step.id}", step.seq, encode(ending)))
+    return ending
