@@ -43,12 +43,12 @@ async def test_a_definite_failure_keeps_its_text_and_frees_the_call(world):
     assert (await agent.create()).code == "ok"
 
 
-async def test_an_error_that_the_client_must_act_on_reaches_it_as_it_was(world):
+async def test_an_error_that_the_client_must_act_on_reaches_it_as_it_was_and_frees_no_repeat(world):
     agent = await world.open()
-    world.desk.next_write(("rpc", -32042, "Open this link"))
+    world.desk.next_write("apply", ("rpc", -32042, "Open this link"))
     with pytest.raises(RpcError, match="Open this link"):
         await agent.create()
-    assert (await agent.create()).code == "ok"
+    assert (await agent.create()).code == "outcome_unknown"
 
 
 async def test_retry_after_is_kept_to_and_a_long_one_is_answered_at_once(world):

@@ -9,9 +9,8 @@ from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
 from onceward.policy.steps import Outcome
 from onceward.policy.values import Json, visible
 
-# Invalid request and unknown method; then a header mismatch, a missing client capability, an unsupported version and
-# a required URL elicitation, after each of which the protocol itself has the client send the request again.
-_NOT_RUN = (-32600, -32601, -32020, -32021, -32022, -32042)
+# An invalid request, an unknown method, a header mismatch and an unsupported version.
+_NOT_RUN = (-32600, -32601, -32020, -32022)
 # A running tool raises the first two as well, as on the Python SDK when it cannot put a question to the client.
 _ASKING = re.compile(r"back-channel|elicit|sampling|\broots\b", re.IGNORECASE)
 # How the Python, TypeScript and Go SDKs and FastMCP word their own checks of a tool's name and arguments.

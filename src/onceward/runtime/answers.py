@@ -15,6 +15,7 @@ from onceward.store.admission import Admission
 from onceward.store.waiters import Report
 
 # A missing client capability and a required URL elicitation: errors that the client itself must act on.
+# A tool can raise them after it has written, so its repeat is held like any other doubt's.
 _FOR_THE_CLIENT = (-32021, -32042)
 
 
@@ -49,7 +50,7 @@ def about(core: Core, report: Report, *, repeat: bool, declined: bool = False) -
     code = "denied" if declined and step.state == "planned" else step.code
     if code == "ok" and reply and not repeat:
         return succeeded(reply, step.summary())
-    if step.state == "failed" and reply and reply.error and reply.error.get("code") in _FOR_THE_CLIENT:
+    if not repeat and step.effect != "applied" and reply and reply.error and reply.error.get("code") in _FOR_THE_CLIENT:
         return reply
     tool = core.catalog.of(step.tenant).named(step.server, step.tool)
     harmless = tool is not None and tool.terms.repeat == "run" and not tool.terms.contract.cases
