@@ -95,7 +95,7 @@ async def pages(path: Path, step: str, run: str) -> list[bool]:
         console.offer_link()
         transport = httpx2.ASGITransport(console)
         async with httpx2.AsyncClient(transport=transport, base_url="http://localhost", follow_redirects=True) as web:
-            await web.get(links[0])
+            web.base_url = (await web.get(links[0])).url
             held = []
             for page in (
                 *("/", "/pulse?watch=inbox", "/overview?days=30", "/steps", f"/steps/{step}", "/steps?q=order-5"),

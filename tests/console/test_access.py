@@ -14,11 +14,12 @@ from starlette.responses import JSONResponse, RedirectResponse
 from starlette.routing import Mount, Route, Router
 
 from onceward.policy.auth import Auth
-from onceward.server.console import app, logins
+from onceward.server.console import app, logins, pages
 from onceward.server.console.app import Console
 from onceward.server.console.logins import Ways
 from onceward.server.console.oidc import Provider
 from onceward.server.hosting.credentials import Credentials
+from onceward.store import outbox
 from support.sites import hosted
 from support.world import GATEWAY, A, B
 
@@ -112,9 +113,20 @@ async def test_a_link_works_once_and_briefly_and_a_new_one_leads_to_the_page_tha
     with monkeypatch.context() as patch:
         patch.setattr(logins, "LINK_LIFETIME", 0)
         assert (await browser.get(link)).status_code == 403
-    assert (await browser.get(link)).url.path == "/console/runs"
+    assert re.fullmatch(r"/console/\w+/runs", (await browser.get(link)).url.path)
     browser.cookies.clear()
     assert (await browser.get(link)).status_code == 403 and not await browser.inside()
+
+
+async def test_the_cookie_of_a_login_by_link_is_for_a_path_that_no_stranger_is_told(visitor):
+    links = []
+    browser = await visitor(on_link=links.append)
+    answers = [await browser.post("/login/link")]
+    for path in ("/", "/steps/~", "/steps/%00é", "/login?next=/", "/login?code=x", "/login/provider", "/nowhere"):
+        answers += [answer := await browser.get(path), *answer.history]
+    inside = (await browser.get(links[0])).url.path.rstrip("/")
+    assert {cookie.path for cookie in browser.cookies.jar} == {inside} != {"/console"}
+    assert not any(inside in f"{answer.headers}{answer.text}" for answer in answers)
 
 
 @pytest.mark.parametrize(
@@ -191,6 +203,56 @@ async def test_an_operator_sees_and_changes_nothing_of_another_tenant(world, vis
     assert (await world.effects(3))[-1]["tool"] == "close_ticket"
 
 
+async def test_the_inbox_and_the_runs_go_on_past_their_first_page(world, visitor, monkeypatch):
+    monkeypatch.setattr(pages, "CARDS", 2)
+    monkeypatch.setattr(pages, "TREES", 2)
+    agent, ann = await world.open({"approval": "required"}, runs={"max_calls": 99}), await visitor("ann")
+    made = [(await agent.create({"title": str(number)})).step["id"] for number in range(5)]
+    runs = [(await agent.call("onceward_begin_run")).value["run"] for _ in range(5)]
+    for path, item, expected in (("/", r'aria-label="Step (\w+)', made), ("/runs", r'run=([\w-]+)">steps', runs[::-1])):
+        seen, more = [], [path]
+        while more:
+            page = (await ann.get(more[0])).text
+            seen += re.findall(item, page)
+            more = re.findall(r'href="/console([^"]+)">(?:Newer|Older)', page)
+        assert seen == expected
+    page = (await ann.get("/?after=2")).text
+    assert (await ann.get("/pulse?watch=inbox&after=2")).json()["version"] in page and 'value="/?after=2"' in page
+
+
+async def test_an_approver_sees_all_that_goes_with_the_arguments(world, visitor):
+    agent = await world.open({"approval": "required"})
+    await agent.create(_meta={"baggage_limit": "none-at-all", "baggage": "user=ada"}, dryRun="switched-off")
+    for text in ((await (await visitor("ann")).get("/")).text, await world.cli("deny", (await world.step()).id, "-y")):
+        assert "none-at-all" in text and "switched-off" in text and "user=ada" not in text
+
+
+async def test_a_step_that_is_in_no_doubt_is_not_offered_choices_as_if_it_were(world, visitor):
+    agent, ann = await world.open({"approval": "required"}), await visitor("ann")
+    pending = await agent.create()
+    await agent.close()
+    await world.decide(pending)
+    await world.skip(400)
+    for text in ((await ann.get("/")).text, await world.cli("resolve", pending.step["id"], "stop", "-y")):
+        assert "stranded" in text and "Withdraw it" in text and "A doubt still" not in text
+
+    lost = "UPDATE ow_steps SET queued = 1, reason = 'expired', closed = 0, seen_at = NULL, queue = 'person'"
+    await (await world.store()).write(lambda tx: tx.execute(lost).rowcount)
+    page = (await ann.get("/")).text
+    assert "has not been told" in page and "duplicates nothing" in page and "can duplicate" not in page
+
+
+async def test_the_step_says_who_had_its_dead_letter_delivered_again(world, visitor):
+    agent, ann = await world.open({"redact": ["title"]}), await visitor("ann")
+    step, store = await world.step(await agent.create()), await world.store()
+    body = '{"server": "desk", "tool": "close_ticket"}'
+    letter = outbox.Letter("x", "call", "far", "local", body, 0, step=step.id, state="dead", error=f"no {A['title']}")
+    await store.write(lambda tx: tx.execute(*outbox.OUTBOX.insertion(letter)).rowcount)
+    assert "no [redacted]" in (await ann.get("/outbox")).text
+    await ann.submit("/outbox/x/retry")
+    assert "ann had the dead letter x delivered again" in (await ann.get(f"/steps/{step.id}")).text
+
+
 async def test_odd_addresses_get_a_page_and_never_a_server_error(visitor):
     ann = await visitor("ann")
     for path, status in (
@@ -235,14 +297,21 @@ async def test_single_sign_on_takes_only_an_id_token_made_for_this_login_and_thi
     issuer = Issuer()
     issuer.origin = await world.enter(hosted(issuer.app))
     credentials.use(Auth(jwt={"issuer": issuer.origin, "audience": "mcp", "console_audience": "console"}), "local")
-    browser = await visitor(provider=lambda: Provider(issuer.origin, "console", "hush"))
+    provider = Provider(issuer.origin, "console", "hush")
+    browser = await visitor(provider=lambda: provider)
     outside = await world.enter(httpx2.AsyncClient(trust_env=False))
 
     async def callback():
         leaving = await browser.get("/login/provider?next=/runs", follow_redirects=False)
         return (await outside.get(leaving.headers["location"])).headers["location"]
 
-    for issuer.claims in ({"nonce": "replayed"}, {"aud": "mcp"}, {"exp": 1}, {"iss": "https://other.example"}):
+    for issuer.claims in (
+        {"nonce": "replayed"},
+        {"aud": "mcp"},
+        {"exp": 1},
+        {"iss": "https://other.example"},
+        {"azp": "agent"},
+    ):
         assert (await browser.get(await callback())).status_code == 403
     issuer.claims = {}
     for old, new in (("state=", "state=x"), ("code=c", "code=stolen"), ("code=c", "error=access_denied")):
@@ -250,3 +319,5 @@ async def test_single_sign_on_takes_only_an_id_token_made_for_this_login_and_thi
     assert not await browser.inside()
     page = await browser.get(await callback())
     assert page.url.path == "/console/runs" and "olga" in page.text
+    provider = provider._replace(client_id="another")
+    assert not await browser.inside()

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from urllib.parse import urljoin
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -81,6 +82,11 @@ async def test_a_person_logs_in_approves_a_write_and_resolves_a_doubt_as_they_ar
     await expect(page).to_have_url(re.compile(f"/steps/{pending.step['id']}$"))
     await expect(page.locator(".timeline")).to_contain_text("checked with the customer")
     await expect(page.locator("#offline")).to_be_hidden()
+    # A link in a notice lacks the secret path, which this browser knows.
+    inside = page.url
+    await page.goto(urljoin(inside, f"/steps/{pending.step['id']}"), wait_until="commit")
+    await expect(page).to_have_url(inside)
+    await expect(page.locator(".timeline")).to_be_visible()
     console.process.terminate()
     assert await console.process.wait() == 0
     await expect(page.locator("#offline")).to_be_visible()

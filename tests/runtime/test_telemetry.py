@@ -96,6 +96,15 @@ async def test_on_trace_export_redacts_and_exports_nothing_that_it_failed_to(wor
     assert not any(b"order-of-ada" in body for body in collector.bodies)
 
 
+async def test_a_decision_in_the_terminal_is_a_span_of_its_steps_trace(world, collector, monkeypatch):
+    contract = {"approval": "required", "redact": ["title"]}
+    step = (await (await world.open(contract)).create(key=f"for {A['title']}", _meta=PARENT)).step["id"]
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.env["OTEL_EXPORTER_OTLP_ENDPOINT"])
+    await world.cli("approve", step, "--yes", "--config", world.config_file(contract))
+    (span,) = collector.named("approval_granted")
+    assert (span.trace_id.hex(), attributes(span)["onceward.step.caller_key"]) == (TRACE, "for [redacted]")
+
+
 async def test_with_no_exporter_the_callers_trace_passes_through_and_is_kept(world):
     agent = await world.open()
     await agent.create(_meta=PARENT)

@@ -25,8 +25,8 @@ async def decide(store: Store, name: str, *, approve: bool, note: str, yes: bool
 
     terminal.summary(review.packet, BRIEF)
     terminal.block("Arguments, exactly as they will be sent", review.arguments)
-    if review.meta:
-        terminal.block("Sent with them, in _meta", review.meta)
+    if review.beside:
+        terminal.block("Sent with them", review.beside)
     for other, differences in review.versions:
         same = "" if differences else ", with the same arguments"
         terminal.heading(f"The same caller also has step {other.id} ({wording.status(other)}){same}")
@@ -34,6 +34,10 @@ async def decide(store: Store, name: str, *, approve: bool, note: str, yes: bool
     click.echo(f"\n{review.undo}")
 
     ledger.confirm("Approve it?" if approve else "Deny it?", yes=yes)
-    ledger.done(await store.write(approvals.decide, step.id, step.approval or "", operator, approve=approve, note=note))
+    async with ledger.traced(store):
+        outcome = await store.write(
+            approvals.decide, step.id, step.approval or "", operator, approve=approve, note=note
+        )
+    ledger.done(outcome)
     sender = wording.who_sends(await store.read(reports.proxies))
     click.echo(f"Approved step {step.id}. {sender}" if approve else f"Denied step {step.id}.")

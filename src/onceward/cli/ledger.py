@@ -4,7 +4,8 @@ import asyncio
 import functools
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -57,6 +58,26 @@ def on_ledger(function: Callable[..., Awaitable[None]], *, create: bool = False)
 def given(option: str) -> Any:
     """`store` or `config`, for a command that needs more of them than the ledger."""
     return click.get_current_context().params[option]
+
+
+@asynccontextmanager
+async def traced(store: Store) -> AsyncIterator[None]:
+    """Export the spans of what is decided meanwhile. Only with `--config`, whose hooks say what a span may hold."""
+    from onceward.runtime import exporters, hooks
+    from onceward.runtime.background import Background
+    from onceward.runtime.setup import load_config
+
+    if not (path := given("config")) or not exporters.wanted("TRACES"):
+        yield
+        return
+    config, background = load_config(path, servers=False), Background(store)
+    telemetry = exporters.start(store, background, hooks.Hooks(map(hooks.load, config.hooks), config.hook_timeout))
+    try:
+        yield
+    finally:
+        await background.finish(config.hook_timeout)
+        if telemetry:
+            await exporters.flush()
 
 
 def operator() -> Operator:

@@ -18,6 +18,8 @@ Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256
 CONSOLE_PATH = "/console"
 MAX_NAME = 256
 MIN_TOKEN = 16
+# The claims that say which client a token was issued to.
+_CLIENT = ("azp", "client_id")
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +108,9 @@ class Jwt(Model):
             return f"its claim {self.principal_claim if tenant else self.tenant_claim} is missing or is not one name"
         audiences = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
         operator = self.audience not in audiences
+        # Some issuers add every client in which a person has roles to `aud`, even in the token of that person's agent.
+        if operator and any(claims.get(name, self.console_audience) != self.console_audience for name in _CLIENT):
+            return "it was issued to another client than the console"
         if not operator and not _words(claims.get("scope", claims.get("scp"))).issuperset(self.scopes):
             return f"it lacks one of the scopes {' '.join(self.scopes)}"
         roles = _words(_claim(claims, self.roles_claim)) if self.roles_claim else frozenset()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from onceward.policy.values import Json, encode, visible
+from onceward.policy.values import encode, visible
 
 HIDDEN = "[redacted]"
 # A shorter value would match ordinary words.
@@ -12,41 +12,64 @@ SHORTEST = 4
 # Looking for more spellings than this in each text would cost too much, so every text is hidden instead.
 MAX_SPELLINGS = 500
 MAX_DEPTH = 100
+# No text that the ledger has cut short is longer.
+LONGEST_CUT = 4000
 
 
 class Redactor:
     """Hides the named fields, and the arguments' values for them wherever a result or an error quotes those."""
 
-    def __init__(self, names: list[str], arguments: Json) -> None:
-        self._names = names
+    def __init__(self, names: list[str], arguments: object) -> None:
+        self.names = names
         values = _values(arguments, names, hidden=False) if names else ()
-        spellings = {each for value in values for each in (value, visible(value), encode(value)[1:-1])}
-        self._quoted = sorted(spellings, key=len, reverse=True)
+        spellings = {each for value in values for each in _spellings(value) if len(each) >= SHORTEST}
+        self._quoted = dict.fromkeys(sorted(spellings, key=len, reverse=True))
 
     def __call__(self, value: Any) -> Any:
-        return self._hide(value, 0) if self._names else value
+        return self._hide(value, 0) if self.names else value
 
     def _hide(self, value: object, depth: int) -> object:
         if depth > MAX_DEPTH:
             return HIDDEN
         if isinstance(value, dict):
-            return {name: HIDDEN if name in self._names else self._hide(it, depth + 1) for name, it in value.items()}
+            return {
+                HIDDEN if name in self._quoted else name: HIDDEN if name in self.names else self._hide(it, depth + 1)
+                for name, it in value.items()
+            }
         if isinstance(value, list):
             return [self._hide(item, depth + 1) for item in value]
+        if type(value) in (int, float) and str(value) in self._quoted:
+            return HIDDEN
         return self._text(value, depth) if isinstance(value, str) else value
 
     def _text(self, text: str, depth: int) -> str:
         if len(self._quoted) > MAX_SPELLINGS:
             return HIDDEN
         # Many servers give their JSON inside a string.
-        if text.lstrip().startswith(("{", "[")) and any(f'"{name}"' in text for name in self._names):
+        if text.lstrip().startswith(("{", "[")) and any(f'"{name}"' in text for name in self.names):
             try:
                 return json.dumps(self._hide(json.loads(text), depth + 1), ensure_ascii=False)
             except (ValueError, RecursionError):
                 return HIDDEN
         for quoted in self._quoted:
             text = text.replace(quoted, HIDDEN)
-        return text
+        *cut, rest = text.split("…") if len(text) <= LONGEST_CUT else [text]
+        return "…".join([*map(self._cut_short, cut), rest])
+
+    def _cut_short(self, text: str) -> str:
+        """A long error is cut before it is kept, and may then end in the first part of a value."""
+        start = len(text)
+        for quoted in self._quoted:
+            at = text.find(quoted[:SHORTEST])
+            while 0 <= at < start and not quoted.startswith(text[at:]):
+                at = text.find(quoted[:SHORTEST], at + 1)
+            start = min(start, at) if at >= 0 else start
+        return text[:start] + HIDDEN * (start < len(text))
+
+
+def _spellings(value: str) -> tuple[str, ...]:
+    """The last is as a step's `detail` has it, on one line."""
+    return value, visible(value), encode(value)[1:-1], visible(" ".join(value.split()))
 
 
 def _values(value: object, names: list[str], *, hidden: bool) -> Iterator[str]:

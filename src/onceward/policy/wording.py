@@ -25,6 +25,14 @@ CHOICES = {
     "follow-up": Choice("Follow up", "Stop, and raise the contract's follow-up task and webhooks."),
 }
 
+# What a choice means where nothing is in doubt, by the step's state.
+_MEANINGS = {
+    ("approved", "stop"): "Withdraw it, so that it is never sent.",
+    ("failed", "retry"): "Send it now. It has had no effect, so this duplicates nothing.",
+    ("failed", "stop"): "Leave it failed and take it out of the queue. The same call can then run.",
+    ("confirmed", "stop"): "Take it out of the queue. The duplicates stay at the server until you remove them.",
+}
+
 # Each part is left out if the event lacks a field that it names.
 _EVENTS: dict[str, tuple[str, ...]] = {
     "tool_policy_decision": ("{decision}",),
@@ -62,6 +70,7 @@ _EVENTS: dict[str, tuple[str, ...]] = {
     "follow_up_requested": ("Follow-up requested", ", as {no_compensation}", "; its task could not be made: {error}"),
     "compensation_requested": ("Undo requested", " by {by} in the {via}"),
     "compensation_confirmed": ("Undone by step {compensation}",),
+    "letter_revived": ("{by} had the dead letter {outbox} delivered again, in the {via}",),
     "call_joined": ("The call came again", " with the key {caller_key}", " and joined this step"),
     "call_stopped": ("Another call", " with the key {caller_key}", " was stopped: {answer}"),
     "result_replayed": ("Its result was replayed; nothing was sent",),
@@ -125,6 +134,11 @@ def capital(text: str) -> str:
     return text[0].upper() + text[1:] if text.partition(" ")[0].isalpha() else text
 
 
+def meaning(step: Step, choice: str) -> str:
+    special = None if step.doubt else _MEANINGS.get((step.state, choice))
+    return special or CHOICES[choice].meaning
+
+
 def who_sends(proxies: int) -> str:
     if proxies:
         return "A running proxy that has its server will send it."
@@ -161,6 +175,8 @@ def status(step: Step) -> str:
     match step.state:
         case "planned":
             return "awaiting approval"
+        case "approved" if step.escalated:
+            return "stranded"
         case "approved":
             return "waiting to resend" if step.attempts else "waiting to send"
         case "dispatched":
@@ -176,6 +192,8 @@ def tone(step: Step) -> str:
     """`good`, `bad`, `doubt`, `waiting` or `quiet`, for colour."""
     if step.duplicates and not step.void:
         return "bad"
+    if step.queue == "person":
+        return "doubt"
     if step.void:
         return "quiet"
     return {"confirmed": "good", "needs_reconciliation": "doubt"}.get(step.state, "waiting")
@@ -189,6 +207,10 @@ def effect(step: Step) -> str:
         return f"The server holds {counted(step.duplicates, 'duplicate')} of this write."
     if step.hold_until == FOREVER:
         return "It had no effect. Its retries are spent, and the same call is refused until a person releases it."
+    if step.lost and not step.closed:
+        return "It had no effect, and whoever queued it has not been told."
+    if step.state == "approved" and step.escalated and not step.doubt:
+        return "It has had no effect so far, and will be sent if a proxy for its server starts."
     return {
         "applied": "It took effect.",
         "partial": "It took effect in part.",

@@ -43,14 +43,14 @@ def _has_provider() -> bool:
     )
 
 
-def _wanted(signal: str) -> bool:
+def wanted(signal: str) -> bool:
     exporter = os.environ.get(f"OTEL_{signal}_EXPORTER", "")
     endpoint = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
     return "otlp" in exporter or bool(endpoint and not exporter)
 
 
 def _configure() -> bool:
-    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (_wanted("TRACES") or _wanted("METRICS")):
+    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (wanted("TRACES") or wanted("METRICS")):
         return False
     problem = None
     if importlib.util.find_spec("opentelemetry.sdk") is None or not importlib.util.find_spec("opentelemetry.exporter"):
@@ -72,11 +72,11 @@ def _configure() -> bool:
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     resource = Resource.create({"service.name": "onceward"}).merge(OTELResourceDetector().detect())
-    if _wanted("TRACES"):
+    if wanted("TRACES"):
         provider = TracerProvider(resource=resource)
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         trace.set_tracer_provider(provider)
-    if _wanted("METRICS"):
+    if wanted("METRICS"):
         reader = PeriodicExportingMetricReader(OTLPMetricExporter())
         metrics.set_meter_provider(MeterProvider([reader], resource))
     return True

@@ -18,7 +18,7 @@ from onceward.policy.values import Json, digest
 from onceward.runtime.background import Background
 from onceward.runtime.calls import STEP_META, Call
 from onceward.runtime.hooks import Hooks
-from onceward.store import figures, steps
+from onceward.store import figures, hiding, steps
 from onceward.store.ledger import Store
 from onceward.store.tx import Event, StoreError, Tx
 
@@ -107,8 +107,10 @@ class Telemetry:
         """Each event is a span in its step's trace, which the ledger holds, so that one trace spans restarts."""
         parents = await self._store.read(_traces, {event.step.id: event.step for event in events}.values())
         for step, _, name, state, data in events:
-            span = self._tracer.start_span(name, _context({"traceparent": parents[step.id]}, step), start_time=at)
+            parent, caller_key = parents[step.id]
+            span = self._tracer.start_span(name, _context({"traceparent": parent}, step), start_time=at)
             own = {f"onceward.event.{field}": data[field] for field in _EVENT_FIELDS if field in data}
+            own |= _step_attributes({"caller_key": caller_key})
             if name == "recovery_decision":
                 own["onceward.recovery.decision"] = data["decision"]
             self._export(span, records.Span(name, _about(step) | {"onceward.step.state": state} | own), at)
@@ -144,8 +146,9 @@ def _finish(span: trace.Span, record: records.Span, at: int) -> None:
     span.end(at)
 
 
-def _traces(tx: Tx, wanted: Iterable[Step]) -> dict[str, str | None]:
-    return {step.id: steps.intent(tx, step).trace for step in wanted}
+def _traces(tx: Tx, wanted: Iterable[Step]) -> dict[str, tuple[str | None, str | None]]:
+    """Each step's trace context, and its caller's key, which a caller may have made of a field that is hidden."""
+    return {step.id: (steps.intent(tx, step).trace, hiding.redactor(tx, step)(step.caller_key)) for step in wanted}
 
 
 def _context(meta: Json, step: Step | None) -> Context:
@@ -161,7 +164,7 @@ def _step_attributes(summary: Json) -> Attributes:
 
 
 def _about(step: Step) -> Attributes:
-    named = ("id", "key", "caller_key", "tool", "outcome", "attempts", "tenant", "risk")
+    named = ("id", "key", "tool", "outcome", "attempts", "tenant", "risk")
     more = {"onceward.approval.id": step.approval, "onceward.approval.by": step.approver}
     more |= {"onceward.recovery.decided_by": step.decided_by, "onceward.server": step.server}
     return _step_attributes({name: getattr(step, name) for name in named}) | {

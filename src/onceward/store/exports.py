@@ -4,7 +4,7 @@ import re
 
 from onceward.policy import wording
 from onceward.policy.values import Json, shown, visible
-from onceward.store import packets, reports, steps
+from onceward.store import hiding, packets, reports, steps
 from onceward.store.packets import Packet
 from onceward.store.steps import STEPS
 from onceward.store.tx import Tx
@@ -23,11 +23,13 @@ def trail(tx: Tx, after: int, tenant: str | None, since: float) -> tuple[list[Js
     clause = f"WHERE seq BETWEEN ? AND ? AND {scope} AND {_HAS_EVENTS} ORDER BY seq"
     lines = []
     for step in STEPS.select(tx, clause, first, first + BATCH, *within, since):
-        hide = reports.redactor(tx, step)
+        hide = hiding.redactor(tx, step)
+        fit = hiding.hidden(step, hide)
+        about = {name: getattr(fit, name) for name in _ON_EACH_LINE}
         for index, event in enumerate(packets.events(tx, step, hide)):
             if event.at < since:
                 continue
-            lines.append({"step": step.id} | {name: getattr(step, name) for name in _ON_EACH_LINE} | event.record())
+            lines.append({"step": step.id} | about | event.record())
             if index == 0:
                 intent = steps.intent(tx, step)
                 lines[-1]["intent"] = packets.intent_record(step, intent) | {"arguments": hide(intent.arguments)}

@@ -8,7 +8,7 @@ from onceward.policy import wording
 from onceward.policy.redaction import MAX_DEPTH, Redactor
 from onceward.policy.steps import Intent, Step
 from onceward.policy.values import Json, visible
-from onceward.store import reports, steps
+from onceward.store import hiding, steps
 from onceward.store.tx import Tx
 
 # A caller that loops can give one step any number of events. A view shows the first and the last half of these.
@@ -20,7 +20,10 @@ SECTIONS = {
     "decisions": ("recovery_approval_requested", "recovery_decision", "agent_report", "compensation_requested"),
 }
 # The fields of events that can hold a tool's or a person's words.
-_QUOTING = ("detail", "error", "evidence", "query", "candidates", "why", "note", "no_compensation")
+_QUOTING = (
+    *("detail", "error", "evidence", "query", "candidates", "why", "note", "no_compensation"),
+    *("external_id", "caller_key"),
+)
 
 
 class Happening(NamedTuple):
@@ -122,8 +125,8 @@ def packet(tx: Tx, step_id: str, *, whole: bool = False) -> Packet | None:
     """With `whole`, no event is left out."""
     if (step := steps.get(tx, step_id)) is None:
         return None
-    hide, intent = reports.redactor(tx, step), steps.intent(tx, step)
-    step.detail = hide(step.detail)
+    hide, intent = hiding.redactor(tx, step), steps.intent(tx, step)
+    step = hiding.hidden(step, hide)
     count = 0 if whole else tx.execute("SELECT COUNT(*) FROM ow_events WHERE step = ?", (step.seq,)).fetchone()[0]
     if left_out := max(count - MAX_EVENTS, 0):
         first, last = (events(tx, step, hide, f"{order} LIMIT {MAX_EVENTS // 2}") for order in ("ASC", "DESC"))
@@ -131,7 +134,7 @@ def packet(tx: Tx, step_id: str, *, whole: bool = False) -> Packet | None:
     else:
         found = events(tx, step, hide)
     intent = replace(intent, arguments=hide(intent.arguments), params={})
-    return Packet(step, intent, found, left_out, hide(_result(tx, step)), reports.contract(tx, step), tx.now)
+    return Packet(step, intent, found, left_out, hide(_result(tx, step)), hiding.contract(tx, step), tx.now)
 
 
 def events(tx: Tx, step: Step, hide: Redactor, order: str = "") -> list[Happening]:

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from onceward.policy.redaction import Redactor
 from onceward.policy.states import State
 from onceward.policy.steps import ID_LENGTH, Queue, Step
 from onceward.policy.values import Json, visible
-from onceward.store import steps
+from onceward.store import hiding, steps
+from onceward.store.hiding import redactor as redactor
 from onceward.store.outbox import OUTBOX, Letter
 from onceward.store.steps import STEPS
 from onceward.store.takeover import OVERDUE
@@ -41,24 +41,8 @@ def scoped(tenant: str | None) -> tuple[str, tuple[str, ...]]:
     return ("1 = 1", ()) if tenant is None else ("tenant = ?", (tenant,))
 
 
-def contract(tx: Tx, step: Step) -> Json:
-    """The fields that its contract sets, as they were configured."""
-    row = tx.execute("SELECT body FROM ow_contracts WHERE version = ?", (step.contract,)).fetchone()
-    found: Json = json.loads(row[0])["contract"]
-    return found
-
-
-def redactor(tx: Tx, step: Step) -> Redactor:
-    names = contract(tx, step).get("redact", [])
-    return Redactor(names, steps.intent(tx, step).arguments if names else {})
-
-
 def _listed(tx: Tx, clause: str, *parameters: object) -> list[Step]:
-    found = STEPS.select(tx, clause, *parameters)
-    for step in found:
-        if step.detail:
-            step.detail = redactor(tx, step)(step.detail)
-    return found
+    return [hiding.hidden(step, redactor(tx, step)) for step in STEPS.select(tx, clause, *parameters)]
 
 
 def named(tx: Tx, name: str, tenant: str | None) -> list[Step]:
@@ -128,11 +112,11 @@ def _indexed(tx: Tx, filters: Mapping[str, str]) -> tuple[str, tuple[object, ...
     return "", ()
 
 
-def queued(tx: Tx, queues: Sequence[Queue], tenant: str | None, limit: int) -> list[Step]:
-    """The oldest steps in these queues, oldest first."""
+def queued(tx: Tx, queues: Sequence[Queue], tenant: str | None, limit: int, after: int = 0) -> list[Step]:
+    """The oldest steps in these queues that come after a `seq`, oldest first."""
     scope, within = scoped(tenant)
-    clause = f"WHERE queue = ? AND {scope} ORDER BY seq LIMIT ?"
-    found = [step for queue in queues for step in _listed(tx, clause, queue, *within, limit)]
+    clause = f"WHERE queue = ? AND seq > ? AND {scope} ORDER BY seq LIMIT ?"
+    found = [step for queue in queues for step in _listed(tx, clause, queue, after, *within, limit)]
     return sorted(found, key=lambda step: step.seq)[:limit]
 
 
@@ -146,10 +130,15 @@ def waiting(sizes: Counter[str]) -> int:
     return sum(sizes[queue] for queue in FOR_A_PERSON)
 
 
-def letters(tx: Tx, state: str, tenant: str | None, limit: int) -> list[Letter]:
+def letters(tx: Tx, state: str, tenant: str | None, limit: int, skip: int = 0) -> list[Letter]:
     """The latest rows of the outbox in one state."""
     scope, within = scoped(tenant)
-    return OUTBOX.select(tx, f"WHERE {_LETTERS[state]} AND {scope} ORDER BY seq DESC LIMIT ?", *within, limit)
+    clause = f"WHERE {_LETTERS[state]} AND {scope} ORDER BY seq DESC LIMIT ? OFFSET ?"
+    found = OUTBOX.select(tx, clause, *within, limit, skip)
+    for letter in found:
+        if letter.error and letter.step and (step := steps.get(tx, letter.step)):
+            letter.error = redactor(tx, step)(letter.error)
+    return found
 
 
 def letter_count(tx: Tx, state: str, tenant: str | None) -> int:

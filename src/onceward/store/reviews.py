@@ -1,5 +1,6 @@
 """What a person is shown before deciding on a step."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 from os.path import commonprefix
@@ -8,11 +9,11 @@ from typing import NamedTuple
 from onceward.policy import rollback
 from onceward.policy.callers import Operator
 from onceward.policy.contracts import Rollback
-from onceward.policy.redaction import Redactor
+from onceward.policy.redaction import HIDDEN
 from onceward.policy.rollback import PlannedCall
 from onceward.policy.steps import Refusal, Step
 from onceward.policy.values import Json, shown, visible
-from onceward.store import approvals, packets, reports, resolution, steps, waiters
+from onceward.store import approvals, hiding, packets, resolution, steps, waiters
 from onceward.store.entry import Entry
 from onceward.store.packets import Packet
 from onceward.store.steps import STEPS
@@ -23,7 +24,7 @@ EARLIER_STEPS = 2000
 MAX_DIFFERENCES = 20
 MAX_QUOTE = 160
 # What the protocol itself puts in `_meta`, which says nothing of the write.
-_ENVELOPE = ("io.modelcontextprotocol/", "onceward/", "progressToken", "traceparent", "tracestate", "baggage")
+_ENVELOPE = re.compile(r"(io\.modelcontextprotocol|onceward)/.*|progressToken|traceparent|tracestate|baggage")
 _MISSING = object()
 
 
@@ -44,8 +45,8 @@ class Review(NamedTuple):
     packet: Packet
     arguments: Json
     """Whole for someone who may have them sent, and otherwise redacted."""
-    meta: Json
-    """What else goes with them."""
+    beside: Json
+    """The request's other parameters, which are sent with them."""
     undo: str
     forbidden: str | None
     """Why this person may not decide."""
@@ -66,20 +67,23 @@ def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
     forbidden, planned = approvals.forbidden(entry, operator), step.state == "planned"
     whole = steps.intent(tx, step) if planned else packet.intent
     intent = packet.intent if forbidden else whole
-    meta = {name: value for name, value in (intent.params.get("_meta") or {}).items() if not name.startswith(_ENVELOPE)}
+    meta = {name: value for name, value in (intent.params.get("_meta") or {}).items() if not _ENVELOPE.fullmatch(name)}
+    beside = {name: value for name, value in intent.params.items() if name != "_meta"} | (
+        {"_meta": meta} if meta else {}
+    )
     versions = (
         [Version(other, _compared(tx, other, step, whole.arguments)) for other in _versions(tx, step)]
         if planned
         else []
     )
     undo = visible(rollback.describe(entry.terms.contract.rollback))
-    return Review(packet, intent.arguments, meta, undo, forbidden, resolution.choices(step), versions)
+    return Review(packet, intent.arguments, beside, undo, forbidden, resolution.choices(step), versions)
 
 
 def compensation(tx: Tx, step: Step, rule: Rollback | None = None) -> PlannedCall | Refusal:
     """The call that would undo a step, for showing: its arguments are redacted."""
-    call = resolution.compensation(tx, step, rule)
-    return call if isinstance(call, Refusal) else call._replace(arguments=reports.redactor(tx, step)(call.arguments))
+    call = resolution.compensation(tx, steps.get(tx, step.id) or step, rule)
+    return call if isinstance(call, Refusal) else call._replace(arguments=hiding.redactor(tx, step)(call.arguments))
 
 
 def _versions(tx: Tx, step: Step) -> list[Step]:
@@ -94,27 +98,29 @@ def _versions(tx: Tx, step: Step) -> list[Step]:
 
 def _compared(tx: Tx, other: Step, step: Step, ours: Json) -> list[Difference]:
     theirs = steps.intent(tx, other).arguments
-    hidden = [name for each in (other, step) for name in reports.contract(tx, each).get("redact", [])]
-    hide = Redactor(hidden, {"theirs": theirs, "ours": ours})
+    hide = hiding.redactor(tx, other, step)
     # Each step sends its own key, which is no difference to a person.
     changed = (
         (path, old, new)
-        for path, old, new in _differences(theirs, ours, ())
+        for path, old, new in _differences(theirs, ours, (), hide.names)
         if not (isinstance(old, str) and old.replace(other.key, step.key) == new)
     )
     found = []
     for path, old, new in islice(changed, MAX_DIFFERENCES):
-        secret = not set(path).isdisjoint(hidden)
-        texts = ["nothing" if it is _MISSING else "[redacted]" if secret else shown(hide(it)) for it in (old, new)]
+        secret = not set(path).isdisjoint(hide.names)
+        texts = ["nothing" if it is _MISSING else HIDDEN if secret else shown(hide(it)) for it in (old, new)]
         start = max(len(commonprefix(texts)) - MAX_QUOTE // 2, 0)  # noqa: RUF071
         quotes = ["…" * bool(start) + visible(text[start:], MAX_QUOTE) for text in texts]
         found.append(Difference(visible(".".join(path), MAX_QUOTE), *quotes))
     return found
 
 
-def _differences(old: object, new: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], object, object]]:
-    if isinstance(old, dict) and isinstance(new, dict):
+def _differences(
+    old: object, new: object, path: tuple[str, ...], hidden: list[str]
+) -> Iterator[tuple[tuple[str, ...], object, object]]:
+    """The names inside a hidden field are hidden with it."""
+    if isinstance(old, dict) and isinstance(new, dict) and set(path).isdisjoint(hidden):
         for name in new | old:
-            yield from _differences(old.get(name, _MISSING), new.get(name, _MISSING), (*path, name))
+            yield from _differences(old.get(name, _MISSING), new.get(name, _MISSING), (*path, name), hidden)
     elif old != new or isinstance(old, bool) != isinstance(new, bool):
         yield path, old, new

@@ -15,10 +15,10 @@ _COLUMNS = (
 )
 
 
-def latest(tx: Tx, tenant: str | None, limit: int) -> list[list[Json]]:
+def latest(tx: Tx, tenant: str | None, limit: int, skip: int = 0) -> list[list[Json]]:
     scope, within = reports.scoped(tenant)
-    query = f"SELECT id FROM ow_runs WHERE parent IS NULL AND {scope} ORDER BY created DESC LIMIT ?"
-    return [tree(tx, root) for (root,) in tx.execute(query, (*within, limit)).fetchall()]
+    query = f"SELECT id FROM ow_runs WHERE parent IS NULL AND {scope} ORDER BY created DESC LIMIT ? OFFSET ?"
+    return [tree(tx, root) for (root,) in tx.execute(query, (*within, limit, skip)).fetchall()]
 
 
 def named(tx: Tx, name: str, tenant: str | None) -> list[str]:

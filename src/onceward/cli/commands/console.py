@@ -13,4 +13,7 @@ async def command(store: Store, port: int) -> None:
     from onceward.server.console import local
 
     log_to_stderr()
-    await local.serve(store, port=port, on_link=lambda link: click.echo(f"Open this link, which works once:\n{link}"))
+    async with ledger.traced(store):
+        await local.serve(
+            store, port=port, on_link=lambda link: click.echo(f"Open this link, which works once:\n{link}")
+        )

@@ -3,7 +3,7 @@ import click
 from onceward.cli import ledger, terminal
 from onceward.policy import wording
 from onceward.policy.values import InputError, Json, shown, visible
-from onceward.store import outbox, reports
+from onceward.store import reports
 from onceward.store.ledger import Store
 
 
@@ -20,7 +20,9 @@ async def command(
 ) -> None:
     """List the webhooks, follow-up tasks, compensations and enqueued calls that are dead or still pending."""
     for letter_id in retry:
-        if not await store.write(outbox.revive, visible(letter_id.strip()), ledger.operator()):
+        from onceward.store import letters
+
+        if not await store.write(letters.redeliver, visible(letter_id.strip()), ledger.operator()):
             raise InputError(f"there is no dead letter {shown(letter_id, 120)}; `onceward outbox --dead` lists them")
         click.echo(f"{visible(letter_id)} will be delivered again.", err=as_json)
     if retry and not as_json:

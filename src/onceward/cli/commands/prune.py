@@ -40,9 +40,11 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     click.echo(f"{wording.counted(old['steps'], 'finished step')} older than {wording.span(seconds)}, {whose}.")
     if dry_run:
         return
-    if old["steps"]:
-        if not path and keep is None:
+    if not path and keep is None:
+        if old["steps"]:
             raise InputError("nothing was removed: a proxy here may keep its steps longer, so pass --keep or --config")
+        return
+    if old["steps"]:
         ledger.confirm("Remove them for good?", yes=yes)
     gone = await retention.prune(store, seconds, scope)
     steps, runs, letters = (wording.counted(gone[f"{noun}s"], noun) for noun in ("step", "run", "letter"))

@@ -42,11 +42,13 @@ async def command(
     terminal.timeline("Attempts", packet.section("attempts"))
     terminal.timeline("Evidence", packet.section("evidence"))
     click.echo(f"\n{review.undo}\n")
-    terminal.table([[each, wording.CHOICES[each].meaning] for each in ([choice] if choice else review.choices)])
+    terminal.table([[each, wording.meaning(seen, each)] for each in ([choice] if choice else review.choices)])
     if choice is None:
         raise InputError(f"nothing was changed: add one of these, as in `onceward resolve {seen.id} stop`")
 
     ledger.confirm("Record this decision?", yes=yes)
-    now = ledger.done(await store.write(resolution.resolve, seen, operator, choice, note=note, external_id=external_id))
+    async with ledger.traced(store):
+        outcome = await store.write(resolution.resolve, seen, operator, choice, note=note, external_id=external_id)
+    now = ledger.done(outcome)
     after = wording.who_sends(await store.read(reports.proxies)) if choice == "retry" else wording.effect(now)
     click.echo(f"Step {now.id}: {terminal.status(now)}. {after}")

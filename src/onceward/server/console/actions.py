@@ -1,5 +1,6 @@
 """What the forms do. Each is one of the ledger's transactions, which checks tenant and role itself."""
 
+import logging
 from collections.abc import Collection
 from typing import TypeVar, get_args
 
@@ -8,8 +9,11 @@ from starlette.responses import Response
 
 from onceward.policy import wording
 from onceward.policy.steps import Refusal, Step
+from onceward.policy.values import shown
 from onceward.server.console.site import Visit
-from onceward.store import approvals, fanout, figures, outbox, pauses, reports, resolution
+from onceward.store import approvals, fanout, figures, letters, pauses, reports, resolution
+
+log = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=str)
 _CHOICES: tuple[resolution.Choice, ...] = get_args(resolution.Choice)
@@ -84,12 +88,15 @@ async def pause(visit: Visit) -> Response:
 async def resume(visit: Visit) -> Response:
     kind, name = _one_of(visit, "kind", reports.PAUSABLE), visit.get("name")
     if await visit.store.write(pauses.resume, kind, name, visit.operator):
+        # The ledger has no place for a pause that is over.
+        who = f"{shown(visit.operator.name)} of {shown(visit.tenant) if visit.tenant else 'every tenant'}"
+        log.info("%s resumed the %s %s", who, kind, shown(name, 200))
         return visit.then("/servers", f"Resumed the {kind} {name}.")
     return _refused(visit, "/servers", Refusal("denied", "there is no such pause that you may lift"))
 
 
 async def redeliver(visit: Visit) -> Response:
-    if await visit.store.write(outbox.revive, visit.subject, visit.operator):
+    if await visit.store.write(letters.redeliver, visit.subject, visit.operator):
         return visit.then("/outbox", "It will be delivered again, under the same id.")
     return _refused(visit, "/outbox", Refusal("denied", "there is no such dead letter"))
 

@@ -74,6 +74,8 @@ class Console:
         routes = [self._route(route, handler) for route, handler in handlers.items()]
         static = Mount("/static", StaticFiles(packages=[("onceward.server.console", "static")]))
         self._router = Router([*routes, static], redirect_slashes=False, default=_unknown)
+        if door := self._site.door:
+            self._router.mount(door, Router([*routes, static], redirect_slashes=False, default=_unknown))
 
     def _route(self, route: str, handler: Entrance) -> Route:
         async def endpoint(request: Request) -> Response:

@@ -66,7 +66,8 @@ class Logins:
         if (operator := await self._verify(id_token)) is None:
             return None
         roles = None if operator.roles is None else sorted(operator.roles)
-        return await self._begin({"name": operator.name, "tenant": operator.tenant, "roles": roles})
+        who = {"name": operator.name, "tenant": operator.tenant, "roles": roles}
+        return await self._begin(who | {"client": self._client()})
 
     async def operator(self, secret: str) -> Operator | None:
         if not secret or (sealed := await self._store.read(logins.get, self._id(secret))) is None:
@@ -74,12 +75,19 @@ class Logins:
         body = json.loads(Fernet(f"{secret}=").decrypt(sealed))
         if "token" in body:
             return await self._verify(body["token"])
+        if "client" in body and body["client"] != self._client():
+            return None
         return Operator(
             body["name"], "console", body["tenant"], None if body["roles"] is None else frozenset(body["roles"])
         )
 
     async def end(self, secret: str) -> None:
         await self._store.write(logins.end, self._id(secret))
+
+    def _client(self) -> list[str] | None:
+        """A login through a provider ends when the configuration stops trusting that client."""
+        provider = self._ways.provider()
+        return [provider.issuer, provider.client_id] if provider else None
 
     async def _verify(self, token: str) -> Operator | None:
         return await self._ways.verify(token) if self._ways.verify and token else None

@@ -18,9 +18,9 @@ ROWS = 50
 TREES = 20
 
 
-def _inbox_version(tx: Tx, tenant: str | None) -> str:
+def _inbox_version(tx: Tx, tenant: str | None, after: int) -> str:
     """Changes when the inbox would look different."""
-    cards = [(step.id, step.version) for step in reports.queued(tx, reports.FOR_A_PERSON, tenant, CARDS)]
+    cards = [(step.id, step.version) for step in reports.queued(tx, reports.FOR_A_PERSON, tenant, CARDS, after)]
     return digest(encode([cards, reports.queue_sizes(tx, tenant), _beside_the_queue(tx, tenant)]))
 
 
@@ -32,26 +32,28 @@ def _beside_the_queue(tx: Tx, tenant: str | None) -> Json:
     }
 
 
-def _inbox(tx: Tx, operator: Operator) -> Json:
+def _inbox(tx: Tx, operator: Operator, after: int) -> Json:
     tenant = operator.tenant
-    waiting = reports.queued(tx, reports.FOR_A_PERSON, tenant, CARDS)
+    waiting = reports.queued(tx, reports.FOR_A_PERSON, tenant, CARDS + 1, after)
     return _beside_the_queue(tx, tenant) | {
-        "reviews": [reviews.review(tx, step.id, operator) for step in waiting],
+        "reviews": [reviews.review(tx, step.id, operator) for step in waiting[:CARDS]],
+        "after": after,
+        "newer": waiting[CARDS - 1].seq if len(waiting) > CARDS else None,
         "recovering": reports.queued(tx, ["recovering"], tenant, CARDS),
         "ordinary": reports.queued(tx, ["agent"], tenant, CARDS),
-        "version": _inbox_version(tx, tenant),
+        "version": _inbox_version(tx, tenant, after),
     }
 
 
 async def inbox(visit: Visit) -> Response:
-    return await visit.page("inbox", **await visit.store.read(_inbox, visit.operator))
+    return await visit.page("inbox", **await visit.store.read(_inbox, visit.operator, visit.number("after", 0)))
 
 
 async def pulse(visit: Visit) -> Response:
     """What an open page asks every few seconds, to learn whether to fetch itself again."""
     store, watched, version = visit.store, visit.get("watch"), ""
     if watched == "inbox":
-        version = await store.read(_inbox_version, visit.tenant)
+        version = await store.read(_inbox_version, visit.tenant, visit.number("after", 0))
     elif watched:
         version = "".join(str(step.version) for step in await store.read(reports.named, watched, visit.tenant))
     waiting = reports.waiting(await store.read(reports.queue_sizes, visit.tenant))
@@ -110,14 +112,16 @@ async def overview(visit: Visit) -> Response:
 
 
 async def runs(visit: Visit) -> Response:
-    found = await visit.store.read(trees.latest, visit.tenant, TREES + 1)
-    return await visit.page("runs", trees=found[:TREES], more=len(found) > TREES, whole=False)
+    skip = visit.number("skip", 0)
+    found = await visit.store.read(trees.latest, visit.tenant, TREES + 1, skip)
+    older = skip + TREES if len(found) > TREES else None
+    return await visit.page("runs", trees=found[:TREES], older=older, whole=False)
 
 
 async def run(visit: Visit) -> Response:
     if len(found := await visit.store.read(trees.named, visit.subject, visit.tenant)) != 1:
         raise HTTPException(404, "No one run has this handle. It may have been pruned, or be another tenant's.")
-    return await visit.page("runs", trees=[await visit.store.read(trees.tree, found[0])], more=False, whole=True)
+    return await visit.page("runs", trees=[await visit.store.read(trees.tree, found[0])], older=None, whole=True)
 
 
 async def servers(visit: Visit) -> Response:
@@ -135,8 +139,9 @@ async def servers(visit: Visit) -> Response:
 
 
 async def outbox(visit: Visit) -> Response:
-    store, states = visit.store, ("dead", "pending")
-    letters = {state: await store.read(reports.letters, state, visit.tenant, ROWS) for state in states}
+    store, states, skip = visit.store, ("dead", "pending"), visit.number("skip", 0)
+    letters = {state: await store.read(reports.letters, state, visit.tenant, ROWS, skip) for state in states}
     counts = {state: await store.read(reports.letter_count, state, visit.tenant) for state in states}
     records = {state: [reports.letter_record(letter) for letter in found] for state, found in letters.items()}
-    return await visit.page("outbox", letters=records, counts=counts)
+    older = skip + ROWS if max(counts.values()) > skip + ROWS else None
+    return await visit.page("outbox", letters=records, counts=counts, older=older)

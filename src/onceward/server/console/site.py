@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -28,8 +29,11 @@ class Site:
     def __init__(self, store: Store, url: str, ways: Ways, servers: Servers) -> None:
         self.store, self.url, self.ways, self.servers = store, url.rstrip("/"), ways, servers
         self.base = urlsplit(self.url).path
-        self.logins = Logins(store, self.url, ways)
-        # Browsers share cookies between the ports of a host.
+        # Browsers share cookies between the ports of a host. So on loopback the login's cookie is for a secret path,
+        # which another local web server cannot have the browser ask it for.
+        self.door = f"/{secrets.token_hex(12)}" if ways.on_link else ""
+        self.inside = self.base + self.door
+        self.logins = Logins(store, self.url + self.door, ways)
         self._prefix = f"onceward-{digest(self.url)[:8]}-"
 
     def cookie(self, request: Request, name: str) -> str:
@@ -37,16 +41,17 @@ class Site:
 
     def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> Response:
         """Lax, so that a link in a chat message opens the step for someone who is logged in."""
-        secure = self.url.startswith("https:")
+        secure, path = self.url.startswith("https:"), self.inside if name in ("login", "said") else self.base
         response.set_cookie(
-            self._prefix + name, quote(value, safe=""), seconds, path=self.base or "/", secure=secure, httponly=True
+            self._prefix + name, quote(value, safe=""), seconds, path=path or "/", secure=secure, httponly=True
         )
         return response
 
     def redirect(self, path: str) -> Response:
-        """Only ever to a page of this console."""
-        own = re.fullmatch(r"/(?:[a-z]+(?:/[\w-]+)?)?(?:\?[\w=&%.+-]*)?", path, re.ASCII)
-        return RedirectResponse(self.base + (path if own else "/"), 303)
+        """Only ever to a page of this console. Whoever is sent to log in does not learn the secret path."""
+        own = re.fullmatch(r"/(?:[a-z]+(?:/[\w-]+)?)?(?:\?[\w=&%.+~-]*)?", path, re.ASCII)
+        base = self.base if path.startswith("/login") else self.inside
+        return RedirectResponse(base + (path if own else "/"), 303)
 
     async def render(self, template: str, status: int = 200, **values: object) -> Response:
         """On a thread, since arguments can be megabytes and a proxy may share this loop."""
@@ -88,7 +93,9 @@ class Visit:
         sizes = await self.store.read(reports.queue_sizes, self.tenant)
         kind, _, said = self.site.cookie(self.request, "said").partition(":")
         frame = {"operator": self.operator, "csrf": self.csrf, "sizes": sizes, "waiting": reports.waiting(sizes)}
-        response = await self.site.render(template, status, **frame, said=said, said_kind=kind, **values)
+        response = await self.site.render(
+            template, status, **frame, base=self.site.inside, said=said, said_kind=kind, **values
+        )
         return self.site.set_cookie(response, "said", "", 0) if said else response
 
     def then(self, path: str, said: str, kind: str = "good") -> Response:

@@ -109,7 +109,7 @@ class Gate:
             identity = await self._credentials.verify(token, grace=_GRACE)
         except InputError:
             return True
-        return isinstance(identity, Identity) and identity.caller == caller
+        return isinstance(identity, Identity) and identity == Identity(caller)
 
     def _resource(self, request: Request, path: str) -> str:
         """The public URL of `/mcp` or `/sse`."""

@@ -60,7 +60,7 @@ class Issuer:
                 return "it is for another audience"
             except jwt.InvalidIssuerError:
                 return "it is from another issuer"
-            except (jwt.PyJWTError, TypeError) as error:
+            except (jwt.PyJWTError, TypeError, ValueError, OverflowError) as error:
                 return str(error)
             return settings.identity(claims, self._tenant)
         return "no key of the issuer signed it"

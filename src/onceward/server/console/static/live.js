@@ -52,7 +52,8 @@ async function get(url) {
 }
 
 async function refresh() {
-  const { waiting, version } = await (await get(`${main.dataset.base}/pulse?watch=${main.dataset.watch ?? ""}`)).json();
+  const { base, watch = "", after = 0 } = main.dataset;
+  const { waiting, version } = await (await get(`${base}/pulse?watch=${watch}&after=${after}`)).json();
   Object.assign(document.querySelector("#waiting"), { textContent: waiting, hidden: !waiting });
   document.title = waiting ? `(${waiting}) ${title}` : title;
   if (!version || version === main.dataset.version || (inUse() && version === merged)) return;
@@ -90,3 +91,6 @@ addEventListener("keydown", (event) => {
     cards[event.key === "j" ? at + 1 : Math.max(at - 1, 0)]?.focus();
   }
 });
+
+// For return.js.
+localStorage.setItem("inside", main.dataset.base);

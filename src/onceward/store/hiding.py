@@ -1,0 +1,44 @@
+"""What a contract's `redact` fields hide of a step, wherever it is shown."""
+
+import json
+from dataclasses import replace
+
+from onceward.policy.redaction import Redactor
+from onceward.policy.steps import Step
+from onceward.policy.values import Json
+from onceward.store import steps
+from onceward.store.tx import Tx
+
+# Any of these can be made from an argument, or quote one.
+_QUOTING = ("detail", "external_id", "resource", "caller_key")
+# A version is the hash of its text, so one cache serves every ledger.
+_names: dict[str, list[str]] = {}
+
+
+def contract(tx: Tx, step: Step) -> Json:
+    """The fields that its contract sets, as they were configured."""
+    row = tx.execute("SELECT body FROM ow_contracts WHERE version = ?", (step.contract,)).fetchone()
+    found: Json = json.loads(row[0])["contract"]
+    return found
+
+
+def redactor(tx: Tx, *shown: Step) -> Redactor:
+    """A compensation or a follow-up task is made from another step's arguments, so it hides what that one hides."""
+    sources = [*shown, *filter(None, (_cause(tx, step) for step in shown))]
+    for step in sources:
+        if step.contract not in _names:
+            _names[step.contract] = contract(tx, step).get("redact", [])
+    names = [name for step in sources for name in _names[step.contract]]
+    return Redactor(names, [steps.intent(tx, step).arguments for step in sources] if names else [])
+
+
+def hidden(step: Step, hide: Redactor) -> Step:
+    """A copy that is fit to show, and never to save or to send from."""
+    return replace(step, **{name: hide(getattr(step, name)) for name in _QUOTING}) if hide.names else step
+
+
+def _cause(tx: Tx, step: Step) -> Step | None:
+    key = (step.caller_key or "") if step.unbilled else ""
+    named = step.undoes or (key.removeprefix("follow-up-") if key.startswith("follow-up-") else None)
+    cause = steps.get(tx, named) if named else None
+    return cause if cause and cause.tenant == step.tenant else None
