@@ -3,15 +3,15 @@
     python launcher.py SOCKET
 
 It imports everything once, and forks a proxy for each connection, which becomes that proxy's standard streams. The
-first line is `[arguments, the point to die at, the file to list the points in]`.
+first line is `[arguments, the point to die at, the file to list the points in]`. A point is such as `after commit 2`.
 """
 
-import itertools
 import json
 import os
 import signal
 import socket
 import sys
+from collections import Counter
 
 import onceward.cli.commands.serve
 import onceward.drill.preload
@@ -27,11 +27,12 @@ LINES = {b'"name":"create_ticket"': "send", b'"name":"find_tickets"': "lookup", 
 
 
 def arm(fatal, listing):
-    numbers = itertools.count(1)
+    passed = Counter()
 
     def point(name):
-        os.write(listing, f"{name}\n".encode())
-        if next(numbers) == fatal:
+        passed[name] += 1
+        os.write(listing, f"{name} {passed[name]}\n".encode())
+        if f"{name} {passed[name]}" == fatal:
             os.kill(os.getpid(), signal.SIGKILL)
 
     def flush(tx, real=Tx.flush):

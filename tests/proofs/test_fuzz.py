@@ -178,7 +178,8 @@ async def test_a_damaged_http_response_ends_and_proves_no_more_than_its_status()
 
 def test_a_damaged_store_url_is_refused_without_its_password():
     for data in damaged([b"postgresql://user:sesame@db.example:5432/ledger?sslmode=require"], 1000):
-        if b":sesame" in (data := b"postgresql://" + data[13:]) and b"@" in data.partition(b":sesame")[2]:
+        data = b"postgresql://" + data[13:]
+        if data.count(b"sesame") == 1 and b"@" in data.partition(b":sesame")[2]:
             with refusing(data, InputError):
                 assert "sesame" not in Address(os.fsdecode(data)).name
 
@@ -238,3 +239,8 @@ async def test_a_request_of_any_shape_is_answered_and_breaks_nothing(world, stat
         await asyncio.wait_for(send(params), 60)
     assert "Traceback" not in client.program.log
     assert world.desk.effects
+
+
+def test_a_configuration_takes_an_escaped_emoji_and_refuses_half_of_one():
+    assert "🔥" in load(json.dumps({"tools": {"🔥": {}}})).tools
+    assert load(r'tools: {a: {resource: "\ud800"}}') is None

@@ -82,7 +82,7 @@ class Sweep:
         self._trials = itertools.count()
 
     async def trial(self, *deaths):
-        """A caller's proxies die at these points. Returns where each one did.
+        """A caller's proxies die at these points. Returns the points that each one passed.
 
         It mints a key for its first retry. A third key after a lost replay would be a repeat on purpose.
         """
@@ -91,18 +91,18 @@ class Sweep:
         world.desk.config["args"] = [*self._arguments, str(world.desk.folder), str(self._lock)]
         world.desk.next_write(*self._acts)
         command = [str(word) for word in world.command(self._contract, namespace=f"trial{number}")[3:]]
-        died = []
-        for key, death in enumerate([*deaths, 0]):
-            answer, points = await self._life(
-                command, death, {"title": "Printer on fire", "idempotency_key": f"k{min(key, 1)}"}
-            )
-            died.append(points[-1] if len(points) == death else None)
+        lives = []
+        for key, death in enumerate([*deaths, None]):
+            arguments = {"title": "Printer on fire", "idempotency_key": f"k{min(key, 1)}"}
+            answer, points = await self._life(command, death, arguments)
+            lives.append(points)
             if answer:
                 break
+            assert death in points
             await self._world.skip(5)  # Past the dead attempt's send-by time.
 
         steps = [step for step in await self._world.steps() if step.namespace == f"trial{number}"]
-        effects, writes, what = world.desk.effects, world.desk.writes, f"killed at {deaths}: {died}"
+        effects, writes, what = world.desk.effects, world.desk.writes, f"killed at {deaths}"
         assert len(writes) <= sum(step.attempts - step.unsent for step in steps), what
         if self._contract or answer.code != "outcome_unknown":
             # A reply that was committed and then lost counts as seen, so a new key gets a question.
@@ -112,7 +112,7 @@ class Sweep:
         else:
             assert len(effects) <= 1, what
             assert [step.queue for step in steps] == ["person"], what
-        return died
+        return lives
 
     async def _life(self, command, death, arguments):
         answer, listing = None, self._world.folder / "points"
@@ -124,28 +124,25 @@ class Sweep:
         return answer, listing.read_text().splitlines()
 
     async def each_point(self, *earlier):
-        points = []
-        while len(died := await self.trial(*earlier, len(points) + 1)) > len(earlier) and died[len(earlier)]:
-            points.append(died[len(earlier)])
+        """Returns the points that a proxy died at. One that depends on timing may not come a second time."""
+        planned = (await self.trial(*earlier))[len(earlier)]
+        points = [point for point in planned if point in (await self.trial(*earlier, point))[len(earlier)]]
+        print(len(points), "points")
         return points
 
 
 @pytest.mark.parametrize("story", STORIES)
 async def test_a_kill_at_any_point_repeats_and_loses_nothing(launcher, world, story):
     points = await Sweep(launcher, world, story).each_point()
-    print(len(points), "points")
-    assert {"before commit", "after commit", "before send", "after send", "before answer"} <= set(points)
-    assert points[points.index("before send") - 1] == "after commit"
-    assert ("before lookup" in points) == story.startswith("error")
+    assert {"before commit 2", "after commit 2", "before send 1", "after send 1", "before answer 1"} <= set(points)
+    assert ("after lookup 1" in points) == story.startswith("error")
 
 
-@pytest.mark.drivers("sqlite", "postgres")
-@pytest.mark.parametrize(("first", "name"), [(3, "before send"), (5, "before commit")])
-async def test_nor_does_a_second_kill_at_any_point_of_the_recovery(launcher, world, first, name):
+@pytest.mark.parametrize(
+    ("driver", "first"), [("sqlite", "before send 1"), ("sqlite", "before commit 2"), ("postgres", "before commit 2")]
+)
+async def test_nor_does_a_second_kill_at_any_point_of_the_recovery(launcher, world, first):
     """The first kill comes before the send, or after the write and before its record."""
-    sweep = Sweep(launcher, world, "error after the write")
-    assert (await sweep.trial(first))[0] == name
-    points = await sweep.each_point(first)
-    print(len(points), "points")
-    assert "after lookup" in points
-    assert ("after send" in points) == (first == 3)
+    points = await Sweep(launcher, world, "error after the write").each_point(first)
+    assert "after lookup 1" in points
+    assert ("after send 1" in points) == (first == "before send 1")

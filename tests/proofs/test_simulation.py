@@ -110,5 +110,7 @@ def test_the_checker_fails_without(guard, monkeypatch, tmp_path):
     for seed in range(30):
         found = violations(seed, tmp_path / f"{seed}.db", agents=25, chances=chances)
         if any(rule in (None, broken) for broken, _ in found):
+            monkeypatch.undo()
+            assert violations(seed, tmp_path / "whole.db", agents=25, chances=chances) == []
             return
     pytest.fail(f"nothing broke the rule `{rule}`")
