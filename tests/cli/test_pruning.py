@@ -92,3 +92,11 @@ async def test_the_command_removes_nothing_unless_it_is_told_how_long_to_keep(wo
     assert "expected a duration" in await world.cli("prune", "--keep", "soon", check=False)
     assert "Removed 1 step" in await world.cli("prune", "--yes", "--config", world.config_file(namespace="one"))
     assert [step.namespace for step in await world.steps()] == ["two"]
+
+
+async def test_nor_does_it_forget_an_old_run_and_its_submission_id(world):
+    agent = await world.open(runs={"max_calls": 9}, keep="90d")
+    run = (await agent.call("onceward_begin_run", {"submission_id": "s"})).value["run"]
+    await world.skip(40 * DAY)
+    await world.cli("prune")
+    assert run in await world.cli("runs")

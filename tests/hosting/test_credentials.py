@@ -76,6 +76,9 @@ async def test_an_agents_token_does_not_open_the_console_and_an_operators_calls_
     assert (await login(issuer.sign(aud="console"))).name == "jo"
     for agents in (token("bob"), issuer.sign(), issuer.sign(aud=["console", AUDIENCE]), ""):
         assert await login(agents) is None
+    for claims in ({"azp": "agent"}, {"client_id": "agent"}, {"exp": float("inf")}):
+        assert await login(issuer.sign(aud="console", **claims)) is None
+    assert await login(issuer.sign(aud="console", azp="console"))
     assert [(await host.knock(it)).status_code for it in ("pat", issuer.sign(aud="console"))] == [403, 403]
 
 
