@@ -189,6 +189,7 @@ async def test_keys_rotate_without_a_restart_and_outlast_an_outage_of_the_issuer
         ("auth: {jwt: {issuer: 'http://id.example', audience: a}}", "https://"),
         ("auth: {jwt: {issuer: 'https://id.example', audience: a, algorithms: HS256}}", "RS256"),
         ("auth: {jwt: {issuer: 'https://id.example', audience: a, console_audience: a}}", "must differ"),
+        ("auth: {jwt: {issuer: 'https://id.example', audience: 'https://to[ls.example/mcp'}}", "http:// or https://"),
         ("servers: {a: {url: 'ftp://x'}}", "http:// or https://"),
         ('servers: {a: {url: "http://x", headers: {A: "b\\nC: d"}}}', "line break"),
         ("servers: {a: {url: 'http://x', headers: {Content-Length: 1}}}", "sets the header"),

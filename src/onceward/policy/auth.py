@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from onceward.policy.callers import Caller
 from onceward.policy.fields import Count, Model, Names, listed
-from onceward.policy.urls import Url, is_loopback
+from onceward.policy.urls import Url, checked_url, is_loopback
 from onceward.policy.values import Json
 
 # Only signatures that a public key checks. With a shared secret, whoever can check a token can make one.
@@ -18,6 +18,7 @@ Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256
 CONSOLE_PATH = "/console"
 MAX_NAME = 256
 MIN_TOKEN = 16
+_WEB = ("https://", "http://")
 # The claims that say which client a token was issued to.
 _CLIENT = ("azp", "client_id")
 
@@ -58,6 +59,11 @@ def _private(url: str) -> str:
     return url
 
 
+def _audience(name: str) -> str:
+    """One that is a web address is also the server's public URL."""
+    return checked_url(name) if name.startswith(_WEB) else name
+
+
 Who = Annotated[str, AfterValidator(checked_name)]
 PrivateUrl = Annotated[Url, AfterValidator(_private)]
 
@@ -78,7 +84,7 @@ class Token(Model):
 
 class Jwt(Model):
     issuer: PrivateUrl
-    audience: Who
+    audience: Annotated[Who, AfterValidator(_audience)]
     console_audience: Who | None = None
     """Roles cannot mark an operator, since the token that a person hands their agent has the same ones."""
     console_secret: str | None = Field(None, repr=False)
@@ -156,7 +162,7 @@ class Auth(Model):
     @property
     def public_url(self) -> str | None:
         audience = self.jwt.audience if self.jwt else ""
-        return self.url or (audience if audience.startswith(("https://", "http://")) else None)
+        return self.url or (audience if audience.startswith(_WEB) else None)
 
     @property
     def console_url(self) -> str | None:

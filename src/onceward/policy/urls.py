@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator
 
 
-def _checked(url: str) -> str:
+def checked_url(url: str) -> str:
     try:
         parts = urlsplit(url := url.strip())
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
@@ -18,7 +18,7 @@ def _checked(url: str) -> str:
     return url
 
 
-Url = Annotated[str, AfterValidator(_checked)]
+Url = Annotated[str, AfterValidator(checked_url)]
 
 
 def is_loopback(host: str) -> bool:
