@@ -67,11 +67,12 @@ async def letter(world, **wanted):
 async def test_a_webhook_is_signed_redacted_and_retried_under_one_id(world, receiver):
     receiver.statuses += [500]
     agent = await world.open({"approval": "required", "redact": "customer"}, notify={"ops": receiver.hook})
-    pending = await agent.create(A | {"customer": "4111-1111"})
+    pending = await agent.create(A | {"customer": "4111-1111"}, key="bill-4111-1111")
     await letter(world, error="HTTP 500")
     await world.skip(10)
     await letter(world, state="delivered")
     (first, _), (headers, body) = receiver.posts
+    assert b"bill-[redacted]" in body
     signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
     assert (
         headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(SECRET, signed, hashlib.sha256)).decode()

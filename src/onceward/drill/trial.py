@@ -16,7 +16,7 @@ from onceward.policy.config import Config
 from onceward.policy.contracts import Contract, overlaid
 from onceward.policy.steps import Step
 from onceward.policy.values import Json
-from onceward.store import approvals, outbox, packets, reports, steps
+from onceward.store import approvals, hiding, outbox, packets, steps
 from onceward.store.ledger import Store
 from onceward.store.packets import Happening
 from onceward.store.tx import Tx
@@ -237,7 +237,7 @@ def _survey(tx: Tx) -> tuple[list[Step], int]:
 
 
 def _events(tx: Tx, of: list[Step]) -> list[Happening]:
-    return [event for step in of for event in packets.events(tx, step, reports.redactor(tx, step))]
+    return [event for step in of for event in packets.events(tx, step, hiding.redactor(tx, step))]
 
 
 def _enqueue(tx: Tx, route: str, tenant: str, body: Json) -> None:

@@ -9,7 +9,7 @@ from onceward.policy.callers import Operator
 from onceward.policy.contracts import Rollback
 from onceward.policy.rollback import PlannedCall
 from onceward.policy.steps import Refusal, Step
-from onceward.store import outbox, reports, resolution, reviews, steps, takeover
+from onceward.store import hiding, outbox, resolution, reviews, steps, takeover
 from onceward.store.ledger import Store
 from onceward.store.tx import Tx
 
@@ -46,13 +46,13 @@ def _standing(tx: Tx, posted: str, undone: Step) -> tuple[Step | Refusal, bool]:
     letter = outbox.get(tx, posted)
     step = steps.get(tx, letter.step or "") if letter and letter.state == "delivered" else None
     if step is None:
-        dead, error = letter is None or letter.state == "dead", letter and letter.error
+        dead, error = letter is None or letter.state == "dead", letter and hiding.redactor(tx, undone)(letter.error)
         why = f"was refused: {error}" if dead else f"is held up: {error}" if error else "has not been taken up"
         later = "" if dead else ". It stays in the outbox, and a proxy with that server and target will send it"
         return Refusal("unavailable", f"the compensation of step {undone.id} {why}{later}"), dead
     if step.state == "confirmed":
         return step, True
-    detail = f" ({reports.redactor(tx, step)(step.detail)})" if step.detail else ""
+    detail = f" ({hiding.redactor(tx, step)(step.detail)})" if step.detail else ""
     reason = (
         f"step {undone.id} is not undone: its compensation, step {step.id}, stands at `{wording.status(step)}`{detail}"
     )

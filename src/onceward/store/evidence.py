@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from onceward.policy.contracts import Reconcile
 from onceward.policy.lookups import STRENGTH, Finding
-from onceward.policy.redaction import Redactor
 from onceward.policy.steps import Step
 from onceward.policy.values import encode, shown
-from onceward.store import endings, steps
+from onceward.store import endings, hiding, steps
 from onceward.store.entry import Entry
 from onceward.store.tx import Tx
 
@@ -106,8 +105,7 @@ def _pause(step: Step) -> float:
 
 
 def _note(entry: Entry, finding: Finding) -> None:
-    names = entry.terms.contract.redact
-    hide = Redactor(names, steps.intent(entry.tx, entry.step).arguments if names else {})
+    hide = hiding.redactor(entry.tx, entry.step)
     entry.note(
         "verification_result",
         finding=finding.kind,

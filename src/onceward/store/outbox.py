@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal
 
 from onceward.policy.callers import Operator
-from onceward.policy.redaction import Redactor
 from onceward.policy.steps import Step
 from onceward.policy.values import Json, encode, shown, visible
-from onceward.store import steps
+from onceward.store import hiding, steps
 from onceward.store.tables import Table
 from onceward.store.tx import Tx
 
@@ -63,9 +62,8 @@ def call_letter(address: str, tenant: str, now: float, body: Json, step: str | N
 def announce(tx: Tx, step: Step, terms: "Terms", what: str) -> None:
     if not (names := [name for name, events in terms.webhooks.items() if what in events]):
         return
-    sent = steps.intent(tx, step).arguments
-    hide = Redactor(terms.contract.redact, sent)
-    arguments, record = hide(sent), step.record() | {"detail": hide(step.detail)}
+    hide = hiding.redactor(tx, step)
+    arguments, record = hide(steps.intent(tx, step).arguments), hiding.hidden(step, hide).record()
     if len(encode(arguments)) > MAX_ARGUMENTS:
         arguments = shown(arguments, MAX_ARGUMENTS)
     at = datetime.fromtimestamp(tx.now, UTC).isoformat(timespec="seconds")

@@ -13,7 +13,6 @@ from onceward.policy.states import State
 from onceward.policy.steps import ID_LENGTH, Queue, Step
 from onceward.policy.values import Json, visible
 from onceward.store import hiding, steps
-from onceward.store.hiding import redactor as redactor
 from onceward.store.outbox import OUTBOX, Letter
 from onceward.store.steps import STEPS
 from onceward.store.takeover import OVERDUE
@@ -42,7 +41,7 @@ def scoped(tenant: str | None) -> tuple[str, tuple[str, ...]]:
 
 
 def _listed(tx: Tx, clause: str, *parameters: object) -> list[Step]:
-    return [hiding.hidden(step, redactor(tx, step)) for step in STEPS.select(tx, clause, *parameters)]
+    return [hiding.hidden(step, hiding.redactor(tx, step)) for step in STEPS.select(tx, clause, *parameters)]
 
 
 def named(tx: Tx, name: str, tenant: str | None) -> list[Step]:
@@ -137,7 +136,7 @@ def letters(tx: Tx, state: str, tenant: str | None, limit: int, skip: int = 0) -
     found = OUTBOX.select(tx, clause, *within, limit, skip)
     for letter in found:
         if letter.error and letter.step and (step := steps.get(tx, letter.step)):
-            letter.error = redactor(tx, step)(letter.error)
+            letter.error = hiding.redactor(tx, step)(letter.error)
     return found
 
 
