@@ -8,7 +8,7 @@ from onceward.policy.callers import Operator
 from onceward.policy.config import Config, with_flags
 from onceward.policy.steps import Refusal
 from onceward.policy.terms import resolve
-from support.wire import RpcError, until
+from support.wire import RpcError, StdioClient, until
 from support.world import KEYED, YES, A, B
 
 REQUIRED = {"approval": "required"}
@@ -275,3 +275,14 @@ async def test_a_tightened_via_covers_pending_steps(world):
     agent = await world.open({"approval": {"via": "console"}}, answer=lambda params: YES)
     await agent.create()
     assert world.desk.effects == []
+
+
+@pytest.mark.parametrize("stateless", [False, True])
+async def test_a_client_that_may_not_decide_is_given_a_link_that_approves_nothing(world, stateless):
+    command = world.command({"approval": {"role": "oncall"}}, console_url="http://127.0.0.1:1/console")
+    modes = {"elicitation": {"form": {}, "url": {}}}
+    client = await world.enter(StdioClient(command, answer=lambda *_: YES, capabilities=modes, stateless=stateless))
+    pending = await client.call("create_ticket", A)
+    (asked,) = [question["params"] for question in client.questions]
+    assert (asked["mode"], asked["url"]) == ("url", f"http://127.0.0.1:1/console/steps/{pending.step['id']}")
+    assert (pending.code, world.desk.writes) == ("approval_pending", [])

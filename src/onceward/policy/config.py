@@ -92,6 +92,10 @@ class Config(Model):
                 raise ValueError(f"tools.{name} has `mode: delegate`, which needs `runs.fanout`")
         return self
 
+    def link_to(self, step_id: str) -> str | None:
+        """A step's page in the console. The link carries no authority."""
+        return f"{self.console_url.rstrip('/')}/steps/{step_id}" if self.console_url else None
+
     def always_approves(self, pattern: str) -> bool:
         return pattern in self._flagged
 

@@ -28,7 +28,7 @@ def notice(words: str) -> Json:
 
 
 def where(config: Config, step: Step) -> str:
-    return f"at {config.console_url.rstrip('/')}/steps/{step.id}" if config.console_url else "in `onceward queue`"
+    return f"at {link}" if (link := config.link_to(step.id)) else "in `onceward queue`"
 
 
 def refused(refusal: Refusal, words: str | None = None) -> Answered:

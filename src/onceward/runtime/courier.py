@@ -79,7 +79,7 @@ class Courier:
         if (webhook := self._webhooks.get(letter.address)) is None:
             await self._undelivered(letter, "its webhook is no longer configured", None)
             return
-        failure = await webhooks.post(webhook, letter, core.store.clock(), core.config.console_url)
+        failure = await webhooks.post(webhook, letter, core.store.clock(), core.config.link_to(letter.step or ""))
         if failure is None:
             await core.background.insist(outbox.delivered, letter.id)
             return

@@ -1,7 +1,8 @@
-"""The approval form that a client shows to its user."""
+"""What a client shows its user about a step that awaits approval."""
 
 from onceward.policy import rollback
 from onceward.policy.steps import Step
+from onceward.policy.terms import Terms
 from onceward.policy.values import Json, shown, visible
 from onceward.store import steps, waiters
 from onceward.store.tx import Tx
@@ -13,17 +14,23 @@ _SCHEMA = {
 }
 
 
-def can_show(capabilities: Json) -> bool:
-    """A bare `elicitation` capability means forms."""
-    modes = capabilities.get("elicitation")
-    return isinstance(modes, dict) and ("form" in modes or "url" not in modes)
-
-
-def build(tx: Tx, step: Step) -> Json | None:
-    """The `inputRequests` that ask for a step's approval, or None if its own caller may not give that."""
-    terms = steps.terms(tx, step)
-    if step.role or "client" not in terms.approval_via:
+def build(tx: Tx, step: Step, capabilities: Json, link: str | None) -> Json | None:
+    """The `inputRequests` that ask for a step's approval: a form if its caller may decide, or else a link to open."""
+    terms, modes = steps.terms(tx, step), capabilities.get("elicitation")
+    if not isinstance(modes, dict):
         return None
+    # A bare `elicitation` capability means forms.
+    if ("form" in modes or "url" not in modes) and not step.role and "client" in terms.approval_via:
+        params = _form(tx, step, terms)
+    elif "url" in modes and link and "console" in terms.approval_via:
+        message = f"{visible(step.tool)} on {step.server} awaits approval. Opening the link approves nothing."
+        params = {"mode": "url", "message": message, "url": link}
+    else:
+        return None
+    return {"approval": {"method": "elicitation/create", "params": params}}
+
+
+def _form(tx: Tx, step: Step, terms: Terms) -> Json:
     lines = [
         f"Approve {visible(step.tool)} on {step.server}? Exactly this will be sent, once:",
         shown(steps.intent(tx, step).arguments, indent=2),
@@ -35,5 +42,4 @@ def build(tx: Tx, step: Step) -> Json | None:
             for other in waiters.pending_beside(tx, step)
         ),
     ]
-    params = {"mode": "form", "message": "\n".join(lines), "requestedSchema": _SCHEMA}
-    return {"approval": {"method": "elicitation/create", "params": params}}
+    return {"mode": "form", "message": "\n".join(lines), "requestedSchema": _SCHEMA}

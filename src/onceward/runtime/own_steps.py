@@ -56,8 +56,8 @@ class OwnSteps:
             if problem := unaskable(asked.requests, capabilities):
                 await store.write(questions.answer, step.id, step.question, {"error": problem})
             return None if problem else asked.requests
-        if step.state == "planned" and forms.can_show(capabilities):
-            return await store.read(forms.build, step)
+        if step.state == "planned":
+            return await store.read(forms.build, step, capabilities, self._core.config.link_to(step.id))
         return None
 
     async def respond(self, step: Step, responses: Json) -> None:

@@ -70,7 +70,7 @@ class Waiting:
             if peer and step.question:
                 if handed := await self._put_question(visit, peer, step.question):
                     return handed
-            elif peer and step.state == "planned" and form is None and forms.can_show(peer.capabilities):
+            elif peer and step.state == "planned" and form is None:
                 if isinstance(outcome := await self._put_form(visit, peer), Answered):
                     return outcome
                 form = outcome
@@ -96,7 +96,9 @@ class Waiting:
 
     async def _put_form(self, visit: Visit, peer: Peer) -> approvals.Answer | Answered:
         core, step = self._core, visit.step
-        if (requests := await core.store.read(forms.build, step)) is None:
+        if (
+            requests := await core.store.read(forms.build, step, peer.capabilities, core.config.link_to(step.id))
+        ) is None:
             return "none"
         if peer.stateless:
             await core.store.write(questions.put_form, step, token := core.token(TOKEN_LENGTH), requests)

@@ -28,10 +28,10 @@ class Failure(NamedTuple):
     final: bool = False
 
 
-async def post(webhook: Webhook, letter: Letter, now: float, console_url: str | None) -> Failure | None:
+async def post(webhook: Webhook, letter: Letter, now: float, link: str | None) -> Failure | None:
     event = outbox.body_of(letter)
-    if console_url:
-        event["data"]["url"] = f"{console_url.rstrip('/')}/steps/{letter.step}"
+    if link:
+        event["data"]["url"] = link
     body = encode(_for_slack(event) if webhook.format == "slack" else event)
     headers = {"content-type": "application/json", "webhook-id": letter.id, "webhook-timestamp": str(int(now))}
     if webhook.secret:
