@@ -198,3 +198,9 @@ def test_a_server_that_a_list_switches_off_is_not_brought_back(run, name, lists)
     save(name, '{mcpServers: {a: {command: "x"}, b: {command: "x"}}, ' + lists + "}")
     assert "b: left out" in run("init", "--no-connect").output
     assert list(drafted().servers) == ["a"]
+
+
+def test_a_number_too_long_for_python_gets_one_message(run):
+    save("config.toml", "a = " + "9" * 5000)
+    with pytest.raises(InputError, match=r"^config\.toml: .*digits"):
+        run("init", "config.toml")

@@ -113,7 +113,7 @@ def _document(path: Path) -> Json:
     try:
         text = content.decode(json.detect_encoding(content))
         data: Any = tomllib.loads(text) if path.suffix.lower() == ".toml" else _json(path, text)
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         cause = "it is not text in UTF-8 or UTF-16" if isinstance(error, UnicodeDecodeError) else error
         raise InputError(f"{path}: {cause}") from None
     if not isinstance(data, dict):
