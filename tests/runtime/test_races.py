@@ -51,3 +51,26 @@ async def test_a_step_that_no_caller_made_is_not_left_open(world):
     await world.resolve(await agent.create(), "follow-up")
     step = await world.step(tool="open_task", state="confirmed")
     assert (step.open, step.alert) == (0, None)
+
+
+async def test_a_worker_can_take_a_step_that_it_has_just_woken(world):
+    """The first write times out, which frees the slot for the second in the same transaction."""
+    agent = await world.open({"delivery": "queued", "rate_limit": {"concurrent": 1}}, reply_within=0)
+    world.desk.next_write("apply")
+    first = asyncio.ensure_future(agent.create(A, key="a"))
+    await world.effects(1)
+    first.cancel()
+    await world.step(state="dispatched", waiters="")
+    second = await agent.create(B, key="b")
+    await until(lambda: _is_in_line(world, second))
+
+    def both_are_due(tx):
+        tx.execute("UPDATE ow_steps SET due = seq, version = version + 1")
+
+    await (await world.store()).write(both_are_due)
+    await world.step(second, state="confirmed")
+
+
+async def _is_in_line(world, answer):
+    step = await world.step(answer)
+    return step.blocked and not step.owner

@@ -8,7 +8,8 @@ from onceward.store.tx import Tx
 
 # A step that is not first is tried this often all the same, so that it can expire.
 BEHIND = 60.0
-_WAKE = "UPDATE ow_steps SET due = ?, version = version + 1 WHERE owner IS NULL AND"
+# The version stays, since the same transaction may have read the step already, and would then fail to save it.
+_WAKE = "UPDATE ow_steps SET due = ? WHERE owner IS NULL AND"
 
 
 def has_earlier(tx: Tx, line: str, step: Step) -> bool:

@@ -192,6 +192,8 @@ class Checker:
                     self._fail("success", f"call {call.number} of {intent} got {code} with no whole effect")
             elif effect == "none" and step in steps and call.summary["state"] == "failed":
                 own = self._effects(intent, steps[step]["call"])
+                # A late error reopens a failed step, and the caller's next call may then join it.
+                own = [send for send in own if not call.ended <= self._next_try(call) < send.left]
                 if not all(self._overruled(send) or self._released(send, call.began) for send in own):
                     self._fail("failure", f"call {call.number} of {intent} was told that step {step} had no effect")
             elif effect == "none" and step is None:
@@ -203,6 +205,12 @@ class Checker:
                 own = self._effects(intent, call.number)
                 if any(send.left < later and not self._released(send, call.began) for send in own):
                     self._fail("failure", f"call {call.number} of {intent} was refused, and took effect")
+
+    def _next_try(self, call):
+        tries = [
+            it for it in self._calls[call.intent] if it.number > call.number and not it.tool.startswith("onceward_")
+        ]
+        return tries[0].began if tries else math.inf
 
     def _sent_as_recorded(self):
         sent = Counter()

@@ -43,7 +43,7 @@ _COLUMNS = "id, tool, state, reason, detail, doubt, queue, closed, task, owner, 
 
 class Episode(logging.Handler):
     def __init__(self, seed, *, agents=AGENTS, chances=None):
-        super().__init__(logging.ERROR)
+        super().__init__()
         self.random = random = Random(seed)
         self.loop, self.record, self.desk = VirtualLoop(), Record(), Desk(self)
         drawn = {name: most * random.choice([0, 0.3, 1, 1]) for name, most in CHANCES.items()}
@@ -68,7 +68,8 @@ class Episode(logging.Handler):
         self.record.troubles.append(Trouble(kind, process, self.now, self.now + lasting, seconds))
 
     def emit(self, logged):
-        self.record.errors.append(self.format(logged))
+        if logged.exc_info or logged.levelno >= logging.ERROR:
+            self.record.errors.append(self.format(logged))
 
     def play(self, location):
         """`location` is an empty ledger."""
@@ -76,7 +77,7 @@ class Episode(logging.Handler):
         self.loop.set_exception_handler(lambda _, context: self.record.errors.append(str(context)))
         with (
             driver_at(location, self.clock) as self.driver,
-            mock.patch.multiple(log, handlers=[self], propagate=False, level=logging.ERROR),
+            mock.patch.multiple(log, handlers=[self], propagate=False, level=logging.WARNING),
         ):
             try:
                 self.loop.run_until_complete(self._play())
