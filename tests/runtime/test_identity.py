@@ -223,9 +223,10 @@ async def test_a_failed_steps_successor_inherits_its_key_and_a_deliberate_repeat
     assert first == second == successor.step["key"] != third
 
 
-async def test_a_match_on_another_target_asks_and_is_never_replayed(world):
+@pytest.mark.parametrize("moved", [{"target_env": ["SITE"], "env": {"SITE": "b"}}, {"env": {"JIRA_URL": "b"}}])
+async def test_a_match_on_another_target_asks_and_is_never_replayed(world, moved):
     await (await world.open()).create(key="k")
-    elsewhere = world.desk.config | {"target_env": ["SITE"], "env": {"SITE": "staging"}}
+    elsewhere = world.desk.config | moved
     agent = await world.open(servers={"desk": elsewhere})
     for answer in (await agent.create(key="k"), await agent.create()):
         assert answer.code == "possible_duplicate"

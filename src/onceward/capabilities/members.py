@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from onceward.capabilities.audience import Audience
 from onceward.capabilities.link import Link, LinkError
+from onceward.capabilities.presets import TARGET_ENV
 from onceward.capabilities.process import environment
 from onceward.capabilities.stdio import StdioLink
 from onceward.capabilities.supervisor import Supervisor
@@ -26,7 +27,8 @@ def target(config: ServerConfig) -> str:
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]} #{fingerprint(url.path, url.query)[:16]}"
     if not config.command:
         return "in-process"
-    chosen = {name: environment(config).get(name) for name in config.target_env}
+    given = environment(config)
+    chosen = {name: given[name] for name in (*TARGET_ENV, *config.target_env) if name in given}
     return f"{config.command} in {Path(config.cwd or '.').resolve()} #{fingerprint(config.args, chosen)[:16]}"
 
 

@@ -24,8 +24,6 @@ class Preset(Model):
     """Tools and their arguments. The server must offer one of them, and none of them with other arguments."""
     whole: bool = False
     """Other servers share this one's name and some of its tools, so only one that offers them all is recognised."""
-    target_env: list[str] = []
-    """The variables that choose which system the server writes to."""
     reads: list[str] = []
     """No globs: a tool that a later version adds may write, whatever it is called."""
     tools: dict[str, Contract]

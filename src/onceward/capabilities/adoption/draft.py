@@ -28,7 +28,7 @@ def text(servers: Mapping[str, Json], found: Survey | None, folder: Path) -> str
     lines = [_HEAD, "servers:"]
     for name, server in servers.items():
         settings = {key: value for key, value in server.items() if (key, value) != ("cwd", str(folder))}
-        lines += [f"  {_key(name)}:", *_settings(settings), *_about(name, server, found)]
+        lines += [f"  {_key(name)}:", *_settings(settings), *_about(name, found)]
     lines += ["", "# Contracts, by SERVER/TOOL or a glob. They are laid over the presets, field by field.", "tools:"]
     for name in servers:
         tools = found.tools(name) if found else []
@@ -47,13 +47,11 @@ def _settings(server: Json) -> Iterator[str]:
             yield f"    {name}: {shown(value)}"
 
 
-def _about(name: str, server: Json, found: Survey | None) -> Iterator[str]:
+def _about(name: str, found: Survey | None) -> Iterator[str]:
     if found is None or name in found.problems or name not in found.catalog.servers:
         yield "    # Its tools were not seen. `onceward check` shows them, and its preset if it has one."
     elif applied := next((tool.preset for tool in found.tools(name)), None):
         preset = applied.preset
-        if chosen := [variable for variable in preset.target_env if variable in server.get("env", {})]:
-            yield f"    target_env: {shown(chosen)}  # a step is never sent or looked up under other values of these"
         marks = f" Naming it also {preset.marking}:" if preset.marking else ""
         yield from _comment(f"The preset `{applied.name}` applies by itself.{marks}", "    ")
         yield from [f"    # preset: {applied.name}"] if marks else []

@@ -23,6 +23,11 @@ KNOWN = {
     "Notion API": "notion",
 }
 NONE = "none"
+# What chooses the system that one of those servers writes to. A target is fixed before its server says which it is.
+TARGET_ENV = (
+    *("GITEA_URL", "GITHUB_HOST", "JIRA_URL", "MEMORY_FILE_PATH"),
+    *("MCP_EMAIL_SERVER_SMTP_HOST", "MCP_EMAIL_SERVER_EMAIL_ADDRESS", "MCP_EMAIL_SERVER_CONFIG_PATH"),
+)
 
 
 @cache

@@ -4,7 +4,6 @@ signature:
   send_email: [account_name, recipients, subject, body]
   list_emails_metadata: [account_name, mailbox, page_size]
 
-target_env: [MCP_EMAIL_SERVER_SMTP_HOST, MCP_EMAIL_SERVER_EMAIL_ADDRESS, MCP_EMAIL_SERVER_CONFIG_PATH]
 
 anchors:
   # A refused or partly done write is no error. Its text lists the targets under `succeeded`, `failed` and `unknown`.

@@ -6,7 +6,6 @@ signature:
   list_issues: [owner, repo, state, page, limit]
   add_comment: [owner, repo, issue_number, body]
 
-target_env: [GITEA_URL]
 
 anchors:
   # The server sends a POST once, unless Gitea answers 429, and any GET comes before it. It resends a PUT by itself,

@@ -7,7 +7,6 @@ signature:
   create_pull_request: [owner, repo, title, head, base]
   create_or_update_file: [owner, repo, path, content, branch]
 
-target_env: [GITHUB_HOST]
 
 anchors:
   # Only an error from the tool's first write is definite: "failed to request reviewers" follows a pull request.

@@ -5,7 +5,6 @@ signature:
   jira_add_comment: [issue_key]
   jira_search: [jql, fields, limit]
 
-target_env: [JIRA_URL]
 
 anchors:
   # Nothing that Jira answers is definite: 403 and 503 read the same, and the server reports a failed read-back as a

@@ -6,7 +6,6 @@ signature:
   add_observations: [observations]
   open_nodes: [names]
 
-target_env: [MEMORY_FILE_PATH]
 
 anchors:
   - &write
