@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from onceward.capabilities.messages import MAX_BYTES, TOO_DEEP, TOO_LARGE, Collector, Unreadable, dump, parse
+from onceward.capabilities.messages import MAX_BYTES, TOO_DEEP, TOO_LARGE, Collector, Unreadable, parse
+from onceward.policy.encoding import dump
 
 
 def nested(levels):

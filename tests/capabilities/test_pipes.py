@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from onceward.capabilities.messages import dump
 from onceward.capabilities.pipes import Reader, Writer
+from onceward.policy.encoding import dump
 from support.wire import until
 
 LARGER_THAN_A_PIPE = "x" * 2**21

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import from_json
 
-from onceward.policy.values import Json, encode
+from onceward.policy.values import Json
 
 MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 200
@@ -48,13 +48,6 @@ class Unreadable:
     @property
     def past_limit(self) -> bool:
         return self.problem in (TOO_LARGE, TOO_DEEP)
-
-
-def dump(message: Json) -> bytes:
-    try:
-        return to_json(message)
-    except PydanticSerializationError:  # A lone surrogate, which only the slower encoder can escape.
-        return encode(message).encode()
 
 
 def parse(data: bytes, *, strict: bool = False) -> Any:

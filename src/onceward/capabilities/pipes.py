@@ -15,7 +15,8 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
-from onceward.capabilities.messages import Collector, dump
+from onceward.capabilities.messages import Collector
+from onceward.policy.encoding import dump
 from onceward.policy.values import Json
 
 # What a pipe holds by default on Linux. A larger buffer would be mapped and unmapped for each read.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from onceward.capabilities.catalog import Listed
+from onceward.capabilities.messages import without
 from onceward.policy import expressions
 from onceward.policy.callers import Caller
 from onceward.policy.hooks import RequireApproval, ToolCall
@@ -83,7 +84,8 @@ class Prepared:
             or (run if isinstance(run, Refusal) else None)
         )
         self._scope = (tool.namespace, tool.server.name, tool.name, self.caller.tenant)
-        self.twin = fingerprint(repr((self._scope, self.caller.principal)), self._arguments)
+        self._hash = fingerprint(self._arguments)
+        self.twin = digest(ascii((self._scope, self.caller.principal, self._hash)))
         self._caller_key = (origin and origin.key) or (self._typed if call.key is None else str(call.key))
         self._checked = Checked(self._arguments)
         self._launch: Launch | None = None
@@ -137,7 +139,7 @@ class Prepared:
             recovery=terms.recovery,
             twin=self.twin,
             identity=self._identity() if contract.identity else None,
-            args_hash=fingerprint(intent.arguments),
+            args_hash=self._hash if intent.arguments is self._arguments else fingerprint(intent.arguments),
             resource=_resource(contract.resource, scope) if contract.resource else None,
             cost=0.0 if isinstance(cost, Refusal) else cost,
             undoes=origin.undoes if origin else None,
@@ -181,22 +183,22 @@ class Prepared:
 
     def _intent(self, key: str) -> Intent:
         tool, send_key = self.tool, self.terms.contract.send_key
-        arguments = dict(self._checked.arguments)
-        params = {name: value for name, value in self.call.params.items() if name not in _NOT_PASSED_ON}
+        arguments = self._checked.arguments
+        params = without(self.call.params, *_NOT_PASSED_ON)
         meta: Json = {}
         if KEY_ARGUMENT in tool.input.properties:
-            arguments[KEY_ARGUMENT] = self._typed or key
+            arguments = arguments | {KEY_ARGUMENT: self._typed or key}
         if send_key and send_key.argument:
-            arguments[send_key.argument] = key
+            arguments = arguments | {send_key.argument: key}
         elif send_key and send_key.append_to:
-            arguments[send_key.append_to] = _appended(arguments.get(send_key.append_to), key)
+            arguments = arguments | {send_key.append_to: _appended(arguments.get(send_key.append_to), key)}
         elif send_key and send_key.meta:
             meta[send_key.meta] = key
         if self._launch:
             handles = list(self._launch.handles)
             meta |= {delegation.BRANCHES_META: handles} | ({RUN_META: handles[0]} if len(handles) == 1 else {})
             if REASON_ARGUMENT not in tool.input.properties:
-                arguments.pop(REASON_ARGUMENT, None)
+                arguments = without(arguments, REASON_ARGUMENT)
         if meta:
             params["_meta"] = (params.get("_meta") or {}) | meta
         server, trace = tool.server, (params.get("_meta") or {}).get("traceparent")

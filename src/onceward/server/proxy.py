@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _COLLECT_AFTER = 50_000
+_REUSED_UP_TO = 8 << 20
 
 
 class Proxy:
@@ -214,6 +215,8 @@ class Proxy:
 
         # By default, collections take a tenth of the time: they come every few calls, and walk all that is imported.
         gc.set_threshold(_COLLECT_AFTER)
+        # Once glibc has freed a block this large, it reuses smaller ones instead of mapping fresh pages for each.
+        bytes(_REUSED_UP_TO)
         if sys.platform == "win32":
             asyncio.run(main())
         else:

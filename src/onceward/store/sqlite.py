@@ -201,7 +201,7 @@ _OPTIONS: dict[str, Any] = {
 # NORMAL loses commits in a power cut, and on macOS so does a sync without `fullfsync`.
 _SETTINGS = (
     *("synchronous = FULL", "fullfsync = ON", "checkpoint_fullfsync = ON"),
-    *("wal_autocheckpoint = 0", f"journal_size_limit = {WAL_LIMIT}", "cache_size = -8192"),
+    *("wal_autocheckpoint = 0", f"journal_size_limit = {WAL_LIMIT}", "cache_size = -2048"),
 )
 
 

@@ -4,6 +4,7 @@ import json
 from typing import TYPE_CHECKING, Literal
 
 from onceward.policy.callers import Caller
+from onceward.policy.encoding import dump
 from onceward.policy.replies import Answered
 from onceward.policy.steps import Intent, Step
 from onceward.policy.values import Json, encode
@@ -29,7 +30,8 @@ def owned(tx: Tx, caller: Caller, step_id: str) -> Step | None:
 
 
 def intent_text(intent: Intent) -> str:
-    return encode({name: value for name in Intent.__slots__ if (value := getattr(intent, name)) or name == "arguments"})
+    given = {name: value for name in Intent.__slots__ if (value := getattr(intent, name)) or name == "arguments"}
+    return dump(given).decode()
 
 
 def intent(tx: Tx, step: Step) -> Intent:
@@ -63,7 +65,7 @@ def readings(tx: Tx, step: Step) -> Json:
 def keep(tx: Tx, table: Literal["ow_results", "ow_readings"], step: Step, body: Json) -> None:
     tx.execute(
         f"INSERT INTO {table} VALUES (?,?) ON CONFLICT (step) DO UPDATE SET body = excluded.body",
-        (step.seq, encode(body)),
+        (step.seq, dump(body).decode()),
     )
 
 

@@ -1,7 +1,7 @@
 BEGIN TRANSACTION;
 CREATE TABLE ow_budgets (name TEXT PRIMARY KEY, body TEXT NOT NULL, until DOUBLE PRECISION NOT NULL);
-INSERT INTO "ow_budgets" VALUES('((''desk'', ''desk'', ''create_ticket''), '''', None, 86400) requests','[[[1798872232.596048,2]],1.9999963125144995]',1.79904503259604811671e+09);
-INSERT INTO "ow_budgets" VALUES('((''desk'', ''desk'', ''create_ticket''), '''', None, 86400)','[[[1798872232.6137874,4]],3.9999818346566625]',1.79904503261378741259e+09);
+INSERT INTO "ow_budgets" VALUES('((''desk'', ''desk'', ''create_ticket''), '''', None, 86400) requests','[[[1798873950.915908,2]],1.9999884386305455]',1.79904675091590809821e+09);
+INSERT INTO "ow_budgets" VALUES('((''desk'', ''desk'', ''create_ticket''), '''', None, 86400)','[[[1798873950.9405348,4]],3.999975538640111]',1.79904675094053483012e+09);
 CREATE TABLE ow_contracts (version TEXT PRIMARY KEY, body TEXT NOT NULL);
 INSERT INTO "ow_contracts" VALUES('5fa97580ff87','{"contract":{"send_key":{"argument":"reference"},"external_id":"result.id","outcomes":[{"when":"text == ''403''","outcome":"permission_denied"}],"approval":{"when":"args.title in [''planned'', ''approved'']"},"rate_limit":{"per_day":100}},"mode":"write","repeat":"replay_if_latest","recovery":"person","approval":{"when":"args.title in [''planned'', ''approved'']"},"approval_expires":172800.0,"approval_via":["client","cli","console"],"realm":"","repeat_window":600.0,"max_concurrent_retries":8,"limits":null,"runs":null,"webhooks":{}}');
 CREATE TABLE ow_events (
@@ -13,33 +13,33 @@ CREATE TABLE ow_events (
     data TEXT NOT NULL,
     PRIMARY KEY (step, number)
 ) WITHOUT ROWID;
-INSERT INTO "ow_events" VALUES(1,1,1.79887223259286212922e+09,'tool_policy_decision','planned','{"decision":"approval_required","row":4}');
-INSERT INTO "ow_events" VALUES(1,2,1.79887223259286212922e+09,'approval_requested','planned','{"approval_id":"dhz513q6hgkk-1","why":"args.title in [''planned'', ''approved'']","requested_fields_hash":"c16b8d0d5388a960733c31af20f1abf9","contract":"5fa97580ff87","expires":1799045032.5928621}');
-INSERT INTO "ow_events" VALUES(1,4,1.79887223264277434347e+09,'approval_granted','approved','{"requested_fields_hash":"c16b8d0d5388a960733c31af20f1abf9","contract":"5fa97580ff87","approval_id":"dhz513q6hgkk-1","by":"pat","via":"cli"}');
-INSERT INTO "ow_events" VALUES(2,1,1.79887223259604811672e+09,'tool_policy_decision','planned','{"decision":"approval_required","row":4}');
-INSERT INTO "ow_events" VALUES(2,2,1.79887223259604811672e+09,'approval_requested','planned','{"approval_id":"v87mvqw48qxf-1","why":"args.title in [''planned'', ''approved'']","requested_fields_hash":"195069b03de301a621f0cd9a2a0daa4f","contract":"5fa97580ff87","expires":1799045032.596048}');
-INSERT INTO "ow_events" VALUES(3,1,1.79887223259809255599e+09,'tool_policy_decision','approved','{"decision":"allow","row":4}');
-INSERT INTO "ow_events" VALUES(3,2,1.79887223259809255599e+09,'step_dispatched','dispatched','{"attempt":1,"process":"a0adfa7633db"}');
-INSERT INTO "ow_events" VALUES(3,3,1.79887223260195302969e+09,'tool_execution','confirmed','{"reason":"answered","external_id":"1065014011938","attempt":1,"outcome":"success"}');
-INSERT INTO "ow_events" VALUES(4,1,1.79887223260371518131e+09,'tool_policy_decision','approved','{"decision":"allow","row":4}');
-INSERT INTO "ow_events" VALUES(4,2,1.79887223260371518131e+09,'step_dispatched','dispatched','{"attempt":1,"process":"a0adfa7633db"}');
-INSERT INTO "ow_events" VALUES(4,3,1.79887223260651016231e+09,'tool_execution','dispatched','{"attempt":1,"outcome":"permission_denied","detail":"403"}');
-INSERT INTO "ow_events" VALUES(4,4,1.79887223260651016231e+09,'step_failed','failed','{"reason":"permission_denied","detail":"403"}');
-INSERT INTO "ow_events" VALUES(5,1,1.79887223260906481741e+09,'tool_policy_decision','approved','{"decision":"allow","row":4}');
-INSERT INTO "ow_events" VALUES(5,2,1.79887223260906481741e+09,'step_dispatched','dispatched','{"attempt":1,"process":"a0adfa7633db"}');
-INSERT INTO "ow_events" VALUES(5,3,1.79887223261120700835e+09,'tool_execution','dispatched','{"attempt":1,"outcome":"side_effect_unknown","detail":"502 Bad Gateway"}');
-INSERT INTO "ow_events" VALUES(5,4,1.79887223261120700835e+09,'reconciliation_started','needs_reconciliation','{"reason":"unknown","doubt":"grave","lookup_key":"96zqgmdjvyc3g8bs1ekjwwhb"}');
-INSERT INTO "ow_events" VALUES(5,5,1.79887223261120700835e+09,'recovery_approval_requested','needs_reconciliation','{"idempotency_key":"96zqgmdjvyc3g8bs1ekjwwhb","recovery_options":["attach","retry","stop","follow_up"]}');
-INSERT INTO "ow_events" VALUES(6,1,1.79887223261378741264e+09,'tool_policy_decision','approved','{"decision":"allow","row":4}');
-INSERT INTO "ow_events" VALUES(6,2,1.79887223261378741264e+09,'step_dispatched','dispatched','{"attempt":1,"process":"a0adfa7633db"}');
-INSERT INTO "ow_events" VALUES(6,3,1.79887223262680864335e+09,'caller_left','dispatched','{}');
+INSERT INTO "ow_events" VALUES(1,1,1.79887395090591907498e+09,'tool_policy_decision','planned','{"decision":"approval_required","row":4}');
+INSERT INTO "ow_events" VALUES(1,2,1.79887395090591907498e+09,'approval_requested','planned','{"approval_id":"xdegs7vntkew-1","why":"args.title in [''planned'', ''approved'']","requested_fields_hash":"5779a30925c298bdc7f3129af46bcdf3","contract":"5fa97580ff87","expires":1799046750.905919}');
+INSERT INTO "ow_events" VALUES(1,4,1.7988739509615533352e+09,'approval_granted','approved','{"requested_fields_hash":"5779a30925c298bdc7f3129af46bcdf3","contract":"5fa97580ff87","approval_id":"xdegs7vntkew-1","by":"pat","via":"cli"}');
+INSERT INTO "ow_events" VALUES(2,1,1.79887395091590809826e+09,'tool_policy_decision','planned','{"decision":"approval_required","row":4}');
+INSERT INTO "ow_events" VALUES(2,2,1.79887395091590809826e+09,'approval_requested','planned','{"approval_id":"gm79dwzb029a-1","why":"args.title in [''planned'', ''approved'']","requested_fields_hash":"b64a23d452ef9f4e7b930a9b384767f3","contract":"5fa97580ff87","expires":1799046750.915908}');
+INSERT INTO "ow_events" VALUES(3,1,1.7988739509194002151e+09,'tool_policy_decision','approved','{"decision":"allow","row":4}');
+INSERT INTO "ow_events" VALUES(3,2,1.7988739509194002151e+09,'step_dispatched','dispatched','{"attempt":1,"process":"c7f978584332"}');
+INSERT INTO "ow_events" VALUES(3,3,1.79887395092620229726e+09,'tool_execution','confirmed','{"reason":"answered","external_id":"63855167738","attempt":1,"outcome":"success"}');
+INSERT INTO "ow_events" VALUES(4,1,1.79887395092857503889e+09,'tool_policy_decision','approved','{"decision":"allow","row":4}');
+INSERT INTO "ow_events" VALUES(4,2,1.79887395092857503889e+09,'step_dispatched','dispatched','{"attempt":1,"process":"c7f978584332"}');
+INSERT INTO "ow_events" VALUES(4,3,1.79887395093135523792e+09,'tool_execution','dispatched','{"attempt":1,"outcome":"permission_denied","detail":"403"}');
+INSERT INTO "ow_events" VALUES(4,4,1.79887395093135523792e+09,'step_failed','failed','{"reason":"permission_denied","detail":"403"}');
+INSERT INTO "ow_events" VALUES(5,1,1.79887395093434333806e+09,'tool_policy_decision','approved','{"decision":"allow","row":4}');
+INSERT INTO "ow_events" VALUES(5,2,1.79887395093434333806e+09,'step_dispatched','dispatched','{"attempt":1,"process":"c7f978584332"}');
+INSERT INTO "ow_events" VALUES(5,3,1.79887395093780636792e+09,'tool_execution','dispatched','{"attempt":1,"outcome":"side_effect_unknown","detail":"502 Bad Gateway"}');
+INSERT INTO "ow_events" VALUES(5,4,1.79887395093780636792e+09,'reconciliation_started','needs_reconciliation','{"reason":"unknown","doubt":"grave","lookup_key":"qcderxcg80897wawcfcsfrke"}');
+INSERT INTO "ow_events" VALUES(5,5,1.79887395093780636792e+09,'recovery_approval_requested','needs_reconciliation','{"idempotency_key":"qcderxcg80897wawcfcsfrke","recovery_options":["attach","retry","stop","follow_up"]}');
+INSERT INTO "ow_events" VALUES(6,1,1.79887395094053483012e+09,'tool_policy_decision','approved','{"decision":"allow","row":4}');
+INSERT INTO "ow_events" VALUES(6,2,1.79887395094053483012e+09,'step_dispatched','dispatched','{"attempt":1,"process":"c7f978584332"}');
+INSERT INTO "ow_events" VALUES(6,3,1.79887395095111584666e+09,'caller_left','dispatched','{}');
 CREATE TABLE ow_intents (step INTEGER PRIMARY KEY, body TEXT NOT NULL);
-INSERT INTO "ow_intents" VALUES(1,'{"arguments":{"title":"approved","reference":"dhz513q6hgkk6vm7mbnj757y"},"target":"helpdesk"}');
-INSERT INTO "ow_intents" VALUES(2,'{"arguments":{"title":"planned","reference":"v87mvqw48qxfwpts7yzcvsnb"},"target":"helpdesk"}');
-INSERT INTO "ow_intents" VALUES(3,'{"arguments":{"title":"confirmed","amount":1152921504606846977,"body":"na\u00efve \u2713","reference":"5dtjc31ke9w0sfnq056r5r7g"},"target":"helpdesk"}');
-INSERT INTO "ow_intents" VALUES(4,'{"arguments":{"title":"failed","reference":"gmb5t3z29w42pqwzwpvfp3pt"},"target":"helpdesk"}');
-INSERT INTO "ow_intents" VALUES(5,'{"arguments":{"title":"needs_reconciliation","reference":"96zqgmdjvyc3g8bs1ekjwwhb"},"target":"helpdesk"}');
-INSERT INTO "ow_intents" VALUES(6,'{"arguments":{"title":"dispatched","reference":"fqjzvc8a28jvvdcv8383g6sg"},"target":"helpdesk"}');
+INSERT INTO "ow_intents" VALUES(1,'{"arguments":{"title":"approved","reference":"xdegs7vntkewxg6yawmp8r2p"},"target":"helpdesk"}');
+INSERT INTO "ow_intents" VALUES(2,'{"arguments":{"title":"planned","reference":"gm79dwzb029a5kb28n7z7vkr"},"target":"helpdesk"}');
+INSERT INTO "ow_intents" VALUES(3,'{"arguments":{"title":"confirmed","amount":1152921504606846977,"body":"naïve ✓","reference":"pjxxpfb8vc5w9nqhgvz3b62v"},"target":"helpdesk"}');
+INSERT INTO "ow_intents" VALUES(4,'{"arguments":{"title":"failed","reference":"7wjfw2g1frjkfg017tja01bn"},"target":"helpdesk"}');
+INSERT INTO "ow_intents" VALUES(5,'{"arguments":{"title":"needs_reconciliation","reference":"qcderxcg80897wawcfcsfrke"},"target":"helpdesk"}');
+INSERT INTO "ow_intents" VALUES(6,'{"arguments":{"title":"dispatched","reference":"9zfdhy6zx7jesbbzsbwx0e97"},"target":"helpdesk"}');
 CREATE TABLE ow_keys (name TEXT PRIMARY KEY, step BIGINT NOT NULL) WITHOUT ROWID;
 INSERT INTO "ow_keys" VALUES('83c4f96748f80b46c687ea24a6e7265f',1);
 INSERT INTO "ow_keys" VALUES('9259778be1265795045678b2c93fe532',2);
@@ -79,7 +79,7 @@ CREATE TABLE ow_processes (
     heard DOUBLE PRECISION NOT NULL,
     lease DOUBLE PRECISION NOT NULL DEFAULT 0
 );
-INSERT INTO "ow_processes" VALUES('a0adfa7633db',1.7988722325860497951e+09,0.0);
+INSERT INTO "ow_processes" VALUES('c7f978584332',1.79887395082156014442e+09,0.0);
 CREATE TABLE ow_questions (
     token TEXT PRIMARY KEY,
     step BIGINT NOT NULL,
@@ -89,7 +89,7 @@ CREATE TABLE ow_questions (
 );
 CREATE TABLE ow_readings (step INTEGER PRIMARY KEY, body TEXT NOT NULL);
 CREATE TABLE ow_results (step INTEGER PRIMARY KEY, body TEXT NOT NULL);
-INSERT INTO "ow_results" VALUES(3,'{"result":{"content":[{"type":"text","text":"{\"title\": \"confirmed\", \"amount\": 1152921504606846977, \"body\": \"na\\u00efve \\u2713\", \"reference\": \"5dtjc31ke9w0sfnq056r5r7g\", \"tool\": \"create_ticket\", \"id\": 1065014011938}"}]}}');
+INSERT INTO "ow_results" VALUES(3,'{"result":{"content":[{"type":"text","text":"{\"title\": \"confirmed\", \"amount\": 1152921504606846977, \"body\": \"na\\u00efve \\u2713\", \"reference\": \"pjxxpfb8vc5w9nqhgvz3b62v\", \"tool\": \"create_ticket\", \"id\": 63855167738}"}]}}');
 INSERT INTO "ow_results" VALUES(4,'{"result":{"content":[{"type":"text","text":"403"}],"isError":true}}');
 INSERT INTO "ow_results" VALUES(5,'{"result":{"content":[{"type":"text","text":"502 Bad Gateway"}],"isError":true}}');
 CREATE TABLE ow_runs (
@@ -201,12 +201,12 @@ CREATE TABLE ow_steps (
     alert DOUBLE PRECISION,
     queue TEXT
 );
-INSERT INTO "ow_steps" VALUES(1,'dhz513q6hgkk','dhz513q6hgkk6vm7mbnj757y','approved','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','b3d6007e407f9604c972f0b0e9e40dd3',NULL,'c16b8d0d5388a960733c31af20f1abf9',NULL,0.0,NULL,0,0,'approved',NULL,NULL,NULL,0,0,NULL,0,0,NULL,0,NULL,0,1.79887223259286212922e+09,1.79887223264277434347e+09,4,NULL,NULL,NULL,'send',1.79887223264277434347e+09,NULL,0,NULL,NULL,0,0,0,NULL,'',1,NULL,0,NULL,NULL,'dhz513q6hgkk-1',NULL,'pat','cli','c16b8d0d5388a960733c31af20f1abf9',1.79904503259286212921e+09,1,NULL,NULL);
-INSERT INTO "ow_steps" VALUES(2,'v87mvqw48qxf','v87mvqw48qxfwpts7yzcvsnb','planned','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','564ce195ebd7ed12df9dcb8b4088a758',NULL,'195069b03de301a621f0cd9a2a0daa4f',NULL,0.0,NULL,0,0,'planned',NULL,'args.title in [''planned'', ''approved'']',NULL,0,0,NULL,0,0,NULL,0,NULL,0,1.79887223259604811672e+09,1.79887223259604811672e+09,3,NULL,NULL,NULL,'expire',1.79904503259604811671e+09,NULL,0,NULL,NULL,0,0,0,NULL,'',1,NULL,0,NULL,NULL,'v87mvqw48qxf-1',NULL,NULL,NULL,NULL,1.79904503259604811671e+09,1,NULL,'approval');
-INSERT INTO "ow_steps" VALUES(3,'5dtjc31ke9w0','5dtjc31ke9w0sfnq056r5r7g','confirmed','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','435c5ea0d337d6371c5205de79d004b9',NULL,'bd6a39af97f13d8059f952dde6c25fe5',NULL,0.0,NULL,0,0,'confirmed','answered',NULL,'success',1,0,NULL,0,1,'1065014011938',0,NULL,0,1.79887223259809255599e+09,1.79887223260195302969e+09,3,1.79887223259809255599e+09,NULL,NULL,NULL,NULL,NULL,1,1.79887223759809255596e+09,NULL,0,0,0,NULL,'',1,1.79887223260195302969e+09,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL);
-INSERT INTO "ow_steps" VALUES(4,'gmb5t3z29w42','gmb5t3z29w42pqwzwpvfp3pt','failed','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','6397bb9062e5e3f0dc44461dcb61fa76',NULL,'96f3b3214108b0f78ff1c0cc2f046770',NULL,0.0,NULL,0,0,'failed','permission_denied','403','permission_denied',1,0,NULL,0,0,NULL,0,NULL,0,1.79887223260371518131e+09,1.79887223260651016231e+09,5,1.79887223260371518131e+09,NULL,NULL,NULL,NULL,NULL,1,1.79887223760371518137e+09,NULL,0,0,0,NULL,'',1,1.79887223260749816887e+09,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL);
-INSERT INTO "ow_steps" VALUES(5,'96zqgmdjvyc3','96zqgmdjvyc3g8bs1ekjwwhb','needs_reconciliation','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','9561bd024e52fbb4a1098b4211f0dc2e',NULL,'bf988c31e30d60de69f0c7fa95599727',NULL,0.0,NULL,0,0,'needs_reconciliation','unknown','502 Bad Gateway','side_effect_unknown',1,0,'grave',1,0,NULL,0,NULL,0,1.79887223260906481741e+09,1.79887223261120700835e+09,6,1.79887223260906481741e+09,NULL,NULL,NULL,NULL,NULL,1,1.79887223760906481747e+09,1.79887223261120700835e+09,0,0,0,NULL,'',1,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,1,1.79887223261120700835e+09,'person');
-INSERT INTO "ow_steps" VALUES(6,'fqjzvc8a28jv','fqjzvc8a28jvvdcv8383g6sg','dispatched','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','159dd189e1df4a594ff648cf74185c66',NULL,'b10c9885874480700468c21e79fa1cc8',NULL,0.0,NULL,0,0,'dispatched',NULL,NULL,NULL,1,0,NULL,0,0,NULL,0,NULL,0,1.79887223261378741264e+09,1.79887223261378741264e+09,3,1.79887223261378741264e+09,NULL,NULL,'time_out',1.79887283461378741271e+09,'a0adfa7633db',1,1.79887223761378741261e+09,NULL,0,0,0,NULL,'',0,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,1,1.79887223261378741264e+09,NULL);
+INSERT INTO "ow_steps" VALUES(1,'xdegs7vntkew','xdegs7vntkewxg6yawmp8r2p','approved','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','77dbf605aed4e1b976642b0d2dbe7217',NULL,'5779a30925c298bdc7f3129af46bcdf3',NULL,0.0,NULL,0,0,'approved',NULL,NULL,NULL,0,0,NULL,0,0,NULL,0,NULL,0,1.79887395090591907498e+09,1.7988739509615533352e+09,4,NULL,NULL,NULL,'send',1.7988739509615533352e+09,NULL,0,NULL,NULL,0,0,0,NULL,'',1,NULL,0,NULL,NULL,'xdegs7vntkew-1',NULL,'pat','cli','5779a30925c298bdc7f3129af46bcdf3',1.79904675090591907498e+09,1,NULL,NULL);
+INSERT INTO "ow_steps" VALUES(2,'gm79dwzb029a','gm79dwzb029a5kb28n7z7vkr','planned','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','5bac89cf337f6be9af4a2e1789c358cc',NULL,'b64a23d452ef9f4e7b930a9b384767f3',NULL,0.0,NULL,0,0,'planned',NULL,'args.title in [''planned'', ''approved'']',NULL,0,0,NULL,0,0,NULL,0,NULL,0,1.79887395091590809826e+09,1.79887395091590809826e+09,3,NULL,NULL,NULL,'expire',1.79904675091590809821e+09,NULL,0,NULL,NULL,0,0,0,NULL,'',1,NULL,0,NULL,NULL,'gm79dwzb029a-1',NULL,NULL,NULL,NULL,1.79904675091590809821e+09,1,NULL,'approval');
+INSERT INTO "ow_steps" VALUES(3,'pjxxpfb8vc5w','pjxxpfb8vc5w9nqhgvz3b62v','confirmed','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','857d4610b25588da247f7431083a72fb',NULL,'bcc6861e16d754183372a763e4214e04',NULL,0.0,NULL,0,0,'confirmed','answered',NULL,'success',1,0,NULL,0,1,'63855167738',0,NULL,0,1.7988739509194002151e+09,1.79887395092620229726e+09,3,1.7988739509194002151e+09,NULL,NULL,NULL,NULL,NULL,1,1.79887395591940021507e+09,NULL,0,0,0,NULL,'',1,1.79887395092620229726e+09,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL);
+INSERT INTO "ow_steps" VALUES(4,'7wjfw2g1frjk','7wjfw2g1frjkfg017tja01bn','failed','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','ab8d693edb322373f3525a38f05078da',NULL,'5e4901826d24917583da514826f60975',NULL,0.0,NULL,0,0,'failed','permission_denied','403','permission_denied',1,0,NULL,0,0,NULL,0,NULL,0,1.79887395092857503889e+09,1.79887395093135523792e+09,5,1.79887395092857503889e+09,NULL,NULL,NULL,NULL,NULL,1,1.79887395592857503886e+09,NULL,0,0,0,NULL,'',1,1.79887395093275475506e+09,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL);
+INSERT INTO "ow_steps" VALUES(5,'qcderxcg8089','qcderxcg80897wawcfcsfrke','needs_reconciliation','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','e159071c6b7d14d5190c57b283508aac',NULL,'dae12bd4627e7e5f9b3338819352e0d8',NULL,0.0,NULL,0,0,'needs_reconciliation','unknown','502 Bad Gateway','side_effect_unknown',1,0,'grave',1,0,NULL,0,NULL,0,1.79887395093434333806e+09,1.79887395093780636792e+09,6,1.79887395093434333806e+09,NULL,NULL,NULL,NULL,NULL,1,1.79887395593434333803e+09,1.79887395093780636792e+09,0,0,0,NULL,'',1,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,1,1.79887395093780636792e+09,'person');
+INSERT INTO "ow_steps" VALUES(6,'9zfdhy6zx7je','9zfdhy6zx7jesbbzsbwx0e97','dispatched','desk','desk','create_ticket','cb6383575960c870','local','agent',NULL,NULL,'medium','5fa97580ff87','person','9f3bf8189b6a05247149282f5374daf8',NULL,'df8071d959d959f646c0428b2d867315',NULL,0.0,NULL,0,0,'dispatched',NULL,NULL,NULL,1,0,NULL,0,0,NULL,0,NULL,0,1.79887395094053483012e+09,1.79887395094053483012e+09,3,1.79887395094053483012e+09,NULL,NULL,'time_out',1.79887455294053483006e+09,'c7f978584332',1,1.79887395594053483009e+09,NULL,0,0,0,NULL,'',0,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,1,1.79887395094053483012e+09,NULL);
 CREATE TABLE ow_tallies (
     hour BIGINT NOT NULL,
     tenant TEXT NOT NULL,
@@ -214,9 +214,9 @@ CREATE TABLE ow_tallies (
     amount BIGINT NOT NULL,
     PRIMARY KEY (hour, tenant, name)
 ) WITHOUT ROWID;
-INSERT INTO "ow_tallies" VALUES(499686,'local','confirmed',1);
-INSERT INTO "ow_tallies" VALUES(499686,'local','doubted',1);
-INSERT INTO "ow_tallies" VALUES(499686,'local','failed',1);
+INSERT INTO "ow_tallies" VALUES(499687,'local','confirmed',1);
+INSERT INTO "ow_tallies" VALUES(499687,'local','doubted',1);
+INSERT INTO "ow_tallies" VALUES(499687,'local','failed',1);
 CREATE TABLE ow_tokens (
     id TEXT PRIMARY KEY,
     hash TEXT NOT NULL UNIQUE,

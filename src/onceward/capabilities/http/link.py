@@ -21,7 +21,8 @@ from onceward.capabilities.http.oauth import Tokens
 from onceward.capabilities.http.pool import Unreachable
 from onceward.capabilities.http.routing import Routing
 from onceward.capabilities.link import Inbox, LinkError
-from onceward.capabilities.messages import CANCELLED, RequestId, Unreadable, dump, member
+from onceward.capabilities.messages import CANCELLED, RequestId, Unreadable, member
+from onceward.policy.encoding import dump
 from onceward.policy.replies import NeverSent, Rejected, Silent
 from onceward.policy.values import Json
 

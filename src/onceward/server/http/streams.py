@@ -9,7 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Send
 
-from onceward.capabilities.messages import INVALID_REQUEST, MAX_BYTES, TOO_LARGE, Collector, Unreadable, dump, failure
+from onceward.capabilities.messages import INVALID_REQUEST, MAX_BYTES, TOO_LARGE, Collector, Unreadable, failure
+from onceward.policy.encoding import dump
 from onceward.policy.values import Json
 from onceward.server.session import refusal
 
