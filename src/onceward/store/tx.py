@@ -90,8 +90,9 @@ class Tx:
         return self, results
 
     def flush(self) -> None:
-        for buffer in self._buffers.values():
-            buffer.flush()
+        # A buffer refers back to us, and would keep the whole batch alive until the next collection.
+        while self._buffers:
+            self._buffers.popitem()[1].flush()
         for start in range(0, len(self.events), _EVENTS_PER_STATEMENT):
             events = self.events[start : start + _EVENTS_PER_STATEMENT]
             rows = ",".join(["(?,?,?,?,?,?)"] * len(events))
