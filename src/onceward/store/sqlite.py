@@ -21,7 +21,7 @@ T = TypeVar("T")
 # SQLite cannot announce another process's commit, so those who wait for one look this often.
 POLL = 0.05
 # The log is folded into the file past this size, and cut back to it. Overwriting a log syncs faster than growing one.
-WAL_LIMIT = 16 << 20
+WAL_LIMIT = 4 << 20
 # Errors of the file or the system, as opposed to those of our own SQL.
 _TROUBLE = (sqlite3.OperationalError, OSError)
 
@@ -64,7 +64,7 @@ class SqliteStore(Store):
             for _ in ("writer", "reader"):
                 self._threads.append(await aiosqlite.connect(self.path, **_OPTIONS))
             await self._hop(0, self._prepare)
-        self._opened = self._files()
+        self._opened = [file.st_ino for file in self._files()]
         if not self._moving:
             await self.read(schema.refuse_if_moved, str(self.path))
 
@@ -89,9 +89,10 @@ class SqliteStore(Store):
         def run(connection: _Connection) -> tuple[Tx, list[Any]]:
             with self._translated("write"), self._locked():
                 # SQLite would go on writing to a file that has no name, and that no later process can find.
-                if self._files() != self._opened:
+                files = self._files()
+                if [file.st_ino for file in files] != self._opened:
                     raise StoreError(f"cannot write the ledger {self.path}: it has been removed or replaced")
-                if self._wal.stat().st_size > WAL_LIMIT:
+                if files[1].st_size > WAL_LIMIT:
                     self._checkpoint(connection)
                 if durable != self._durable:
                     connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
@@ -125,9 +126,9 @@ class SqliteStore(Store):
         result: T = await connection._execute(function, connection._conn)
         return result
 
-    def _files(self) -> list[int]:
+    def _files(self) -> list[os.stat_result]:
         try:
-            return [path.stat().st_ino for path in (self.path, self._wal)]
+            return [path.stat() for path in (self.path, self._wal)]
         except FileNotFoundError:
             return []
 
