@@ -15,7 +15,7 @@ import shapes
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("parts", nargs="*", default=["peers", "shapes", "ledger"])
 parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of so many")
-parser.add_argument("--seconds", type=float, default=2, help="of load for each rate")
+parser.add_argument("--seconds", type=float, default=1.5, help="of load for each rate")
 parser.add_argument("--only", nargs="+", default=[], help="the shapes whose names hold one of these words")
 options = parser.parse_args()
 

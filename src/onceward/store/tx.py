@@ -6,7 +6,7 @@ each parameter. It reports an expected refusal as a value: an exception rolls it
 have been given made-up answers to its queries.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -66,7 +66,7 @@ class Tx:
         """Work became due that `changed` does not show."""
         self.freed = False
         """A slot was released."""
-        self._tallies: Counter[tuple[str, str]] = Counter()
+        self._tallies: defaultdict[tuple[str, str], int] = defaultdict(int)
         self._buffers: dict[object, Any] = {}
 
     def buffer(self, kind: Callable[["Tx"], B]) -> B:
