@@ -1,5 +1,7 @@
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -15,3 +17,20 @@ def test_every_command_line_in_the_manual_is_one_that_the_program_takes():
     assert len(examples) > 15
     for name, *words in examples:
         onceward.get_command(click.Context(onceward), name).make_context(name, words)
+
+
+def run(*words):
+    return subprocess.run([sys.executable, "-m", "onceward", *words], capture_output=True, text=True)
+
+
+def test_a_missing_ledger_is_explained_and_not_made(tmp_path):
+    done = run("queue", "--store", tmp_path / "ledger.db")
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert "there is no ledger at" in done.stderr
+    assert "--store or --config" in done.stderr
+
+
+def test_wrap_says_where_a_servers_own_options_go():
+    done = run("wrap", "desk", "python", "-m", "desk")
+    assert done.returncode == 2
+    assert "go after `--`" in done.stderr

@@ -24,7 +24,10 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="onceward")
 def onceward() -> None:
-    """Stand between an agent and its MCP servers, so that each write happens once."""
+    """Stand between an agent and its MCP servers, so that a write happens once, or its doubt is recorded and shown.
+
+    Each write is a step in a ledger. Begin with `demo`, guard a server with `wrap`, and watch `queue`.
+    """
 
 
 def main() -> None:

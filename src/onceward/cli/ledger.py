@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -18,7 +19,8 @@ from onceward.policy.steps import FOREVER, Refusal, Step
 from onceward.policy.values import InputError, shown
 from onceward.store import reports, takeover, trees
 from onceward.store.ledger import Store, open_store
-from onceward.store.location import default_store
+from onceward.store.location import default_store, is_postgres
+from onceward.store.tx import StoreError
 from onceward.store.user import os_user
 
 T = TypeVar("T")
@@ -50,7 +52,14 @@ def on_ledger(function: Callable[..., Awaitable[None]], *, create: bool = False)
             from onceward.runtime.setup import load_config
 
             store = load_config(config, servers=False).store
-        asyncio.run(run(store or default_store(), options))
+        location = store or default_store()
+        try:
+            asyncio.run(run(location, options))
+        except StoreError as error:
+            if create or is_postgres(location) or os.path.lexists(location):
+                raise
+            hint = "A proxy makes its ledger when it first starts. To use another, give --store or --config."
+            raise InputError(f"{error}\n{hint}") from None
 
     return command
 

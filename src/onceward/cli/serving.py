@@ -1,15 +1,26 @@
-"""What `wrap` and `serve` share."""
+"""What the commands that start servers share."""
 
 import logging
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from pathlib import Path
 
 import click
 
 from onceward.policy.values import encode
 
+config_option = click.option(
+    "--config",
+    "path",
+    default="onceward.yaml",
+    show_default=True,
+    type=click.Path(path_type=Path),
+    help="The configuration file.",
+)
 store_option = click.option(
-    "--store", help="The ledger: a SQLite path or a postgresql:// URL. By default, a file in your state directory."
+    "--store",
+    metavar="PATH|URL",
+    help="The ledger, on SQLite or Postgres. By default that of --config, $ONCEWARD_STORE, or your state directory.",
 )
 
 

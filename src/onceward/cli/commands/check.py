@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from onceward.cli import terminal
+from onceward.cli.serving import config_option
 from onceward.policy.values import InputError, Json, visible
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ _CELLS = {"ok": ("ok", "green"), "missing": ("add", "yellow"), "broken": ("BROKE
 
 
 @click.command("check", short_help="Grade each write tool's contract.")
-@click.option("--config", "path", default="onceward.yaml", show_default=True, type=click.Path(path_type=Path))
+@config_option
 @click.option(
     "--timeout", default=60, show_default=True, type=click.IntRange(1, 3600), help="Seconds for a server to start."
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from onceward.cli.serving import globs, log_to_stderr
+from onceward.cli.serving import config_option, globs, log_to_stderr
 from onceward.policy.values import InputError
 
 
@@ -28,7 +28,7 @@ def _variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 
 
 @click.command("drill", short_help="Prove a configuration by injecting faults.")
-@click.option("--config", "path", default="onceward.yaml", type=click.Path(path_type=Path), show_default=True)
+@config_option
 @click.option("--server", "safe", metavar="NAME", multiple=True, help="A server that is safe to write to.")
 @click.option("--tool", "tools", metavar="GLOBS", multiple=True, help="Drill only these tools.")
 @click.option(
@@ -38,9 +38,30 @@ def _variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
     multiple=True,
     help="A file, a directory, or a glob of built-in ids and labels.",
 )
-@click.option("--var", "variables", metavar="NAME=VALUE", multiple=True, callback=_variables, help="For the samples.")
-@click.option("--delay", default="2s", show_default=True, callback=_duration, help="How late a late commit lands.")
-@click.option("--timeout", default="2s", show_default=True, callback=_duration, help="How long a silence lasts.")
+@click.option(
+    "--var",
+    "variables",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_variables,
+    help="A value for the sample writes.",
+)
+@click.option(
+    "--delay",
+    metavar="DURATION",
+    default="2s",
+    show_default=True,
+    callback=_duration,
+    help="How late a late commit lands.",
+)
+@click.option(
+    "--timeout",
+    metavar="DURATION",
+    default="2s",
+    show_default=True,
+    callback=_duration,
+    help="How long a silence lasts.",
+)
 @click.option("--jobs", default=12, show_default=True, type=click.IntRange(1, 64), help="Scenarios at once.")
 @click.option("--unguarded", is_flag=True, help="Turn the guard off, to see the drill fail.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")

@@ -18,9 +18,15 @@ if TYPE_CHECKING:
 
 @click.command("init", short_help="Draft a configuration from a client's servers.")
 @click.argument("source", metavar="[FILE]", required=False, type=click.Path(path_type=Path))
-@click.option("--output", default="onceward.yaml", show_default=True, type=click.Path(path_type=Path))
+@click.option(
+    "--output",
+    default="onceward.yaml",
+    show_default=True,
+    type=click.Path(path_type=Path),
+    help="Where the draft goes.",
+)
 @click.option("--server", "names", metavar="NAME", multiple=True, help="Take only these servers.")
-@click.option("--connect/--no-connect", default=True, help="Start the servers, to see their tools.")
+@click.option("--connect/--no-connect", default=True, help="Start the servers to see their tools (the default).")
 @click.option(
     "--timeout", default=60, show_default=True, type=click.IntRange(1, 3600), help="Seconds for a server to start."
 )

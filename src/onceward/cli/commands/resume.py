@@ -11,7 +11,7 @@ from onceward.store.ledger import Store
 @click.argument("name")
 @ledger.on_ledger
 async def command(store: Store, kind: reports.Pausable, name: str) -> None:
-    """Let paused writes go on. KIND and NAME are as `onceward pause` lists them."""
+    """Let paused writes go on. Name the pause as `onceward pause` lists it."""
     from onceward.store import pauses
 
     if not await store.write(pauses.resume, kind, name.strip(), ledger.operator()):

@@ -27,7 +27,7 @@ def command() -> None:
 
 
 @command.command("create")
-@click.option("--tenant", required=True, type=checked_name, metavar="NAME")
+@click.option("--tenant", required=True, type=checked_name, metavar="NAME", help="The tenant that it acts in.")
 @click.option("--principal", required=True, type=checked_name, metavar="NAME", help="Who holds it.")
 @click.option("--role", "roles", multiple=True, type=checked_name, metavar="NAME", help="Once for each role.")
 @click.option("--operator", is_flag=True, help="For a person at the console. It cannot call tools.")

@@ -9,7 +9,10 @@ from onceward.policy.values import InputError
 class _Wrap(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         after = args[args.index("--") + 1 :] if "--" in args else []
-        rest = super().parse_args(ctx, args)
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(f"{error.format_message()}\nA server's own options go after `--`.", ctx) from None
         # Click would take the command's first word for the NAME, and then run its second.
         if len(after) > len(ctx.params["words"]):
             raise InputError("give the server a NAME before `--`: onceward wrap NAME -- COMMAND...")
@@ -19,10 +22,12 @@ class _Wrap(click.Command):
 @click.command("wrap", cls=_Wrap, options_metavar="[OPTIONS]", short_help="Guard one MCP server.")
 @click.argument("name")
 @click.argument("words", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
-@click.option("--url", help="Reach the server at this URL instead of running a command.")
+@click.option("--url", metavar="URL", help="Reach the server at this URL instead of running a command.")
 @click.option("--config", "path", type=click.Path(path_type=Path), help="Take all but `servers` from this file.")
 @store_option
-@click.option("--preset", metavar="NAME", help="Use this preset, with its markers; `none` for no preset.")
+@click.option(
+    "--preset", metavar="NAME", help="Use this preset, and let it add a key to what is written; `none` for no preset."
+)
 @click.option("--read", metavar="GLOBS", multiple=True, help="Tools that only read, whatever they say of themselves.")
 @click.option("--repeatable", metavar="GLOBS", multiple=True, help="Tools that are harmless to run again.")
 @click.option("--approve", metavar="GLOBS", multiple=True, help="Tools that wait for a person's approval.")
