@@ -1,5 +1,6 @@
 """The manual's examples work, and its tables say what the code does."""
 
+import os
 import re
 import runpy
 import shlex
@@ -57,7 +58,11 @@ def test_a_configuration_loads(block):
 def test_python_runs(block, tmp_path):
     (tmp_path / "example.py").write_text(block)
     if "asyncio.run" in block:
-        assert subprocess.run([sys.executable, "example.py"], cwd=tmp_path).returncode == 0
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        env = os.environ | {"PATH": path, "HOME": str(tmp_path)}
+        command = [sys.executable, "-W", "error", "example.py"]
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
     else:
         assert any(map(callable, runpy.run_path(str(tmp_path / "example.py")).values()))
 
@@ -81,6 +86,16 @@ def test_each_link_leads_somewhere(page):
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", text(target), re.M) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} <= {*re.findall(r"\]\((.*?)\)", text(PAGES[0]))}
+
+
+def test_each_file_that_the_architecture_names_exists():
+    paths = re.findall(r"`(\w+/[\w/.]*)`", text(ROOT / "docs/architecture.md"))
+    assert paths
+    assert [path for path in paths if not any((base / path).exists() for base in (ROOT, ROOT / "src/onceward"))] == []
 
 
 def test_the_state_diagram_is_the_state_table():
