@@ -13,7 +13,7 @@ import pytest
 
 from onceward.store import schema, sqlite
 from onceward.store.ledger import open_store
-from onceward.store.locks import Lock
+from onceward.store.locks import Lock, is_held
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, names, put
 
@@ -147,3 +147,26 @@ async def test_the_log_stays_small_while_two_processes_write(store, other, ledge
         assert await other.read(schema.noted, f"bulk{turn}")
         sizes.append(Path(f"{ledger}-wal").stat().st_size)
     assert limit < max(sizes) < 1.5 * limit
+
+
+# As a hook does that uses a process pool. The child lives until its input ends.
+FORKING = """
+import os, sys
+from pathlib import Path
+from onceward.store.locks import Lock
+lock = Lock(Path(sys.argv[1]))
+assert lock.acquire()
+if os.fork() == 0:
+    print("forked", flush=True)
+    sys.stdin.read()
+os._exit(0)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_a_forked_child_does_not_keep_the_lock_of_a_process_that_has_died(tmp_path):
+    command = [sys.executable, "-c", FORKING, tmp_path / "lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline()
+        assert holder.wait() == 0
+        assert not is_held(tmp_path / "lock")

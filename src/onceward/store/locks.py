@@ -1,6 +1,7 @@
 """The lock files beside a SQLite ledger. The system releases a lock when its process dies, however it dies."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from filelock import lock_descriptor, unlock_descriptor
 
 # Short, because a busy holder frees the lock only for a moment between its batches.
 _POLL = 0.0005
+_open: set["Lock"] = set()
 
 
 class Lock:
@@ -16,6 +18,7 @@ class Lock:
     def __init__(self, path: Path, *, create: bool = True) -> None:
         self.path = path
         self._descriptor = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
+        _open.add(self)
 
     def acquire(self, timeout: float = 0) -> bool:
         deadline = time.monotonic() + timeout
@@ -29,7 +32,20 @@ class Lock:
         unlock_descriptor(self._descriptor)
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        if self in _open:
+            _open.remove(self)
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+
+def _close_inherited() -> None:
+    """A lock lasts until every copy of its descriptor is closed, so a hook's process pool would keep ours."""
+    for lock in list(_open):
+        lock.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_inherited)
 
 
 def is_held(path: Path) -> bool:
