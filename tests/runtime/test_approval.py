@@ -8,6 +8,7 @@ from onceward.policy.callers import Operator
 from onceward.policy.config import Config, with_flags
 from onceward.policy.steps import Refusal
 from onceward.policy.terms import resolve
+from onceward.store import waiters
 from support.wire import RpcError, StdioClient, until
 from support.world import KEYED, YES, A, B
 
@@ -192,6 +193,19 @@ async def test_a_request_state_is_bound_to_its_principal_and_outlives_its_proces
         await agent.other().create(**resumed)
     await agent.close()
     assert (await (await world.open(REQUIRED, stateless=True)).create(**resumed)).code == "ok"
+
+
+async def test_a_request_state_finds_no_more_room_to_wait_than_any_other_call(world, monkeypatch):
+    monkeypatch.setattr(waiters, "MAX_WAITERS", 1)
+    agent = await world.open(REQUIRED, answer=lambda _: YES, stateless=True)
+    resumed = {"requestState": (await agent.create())["requestState"], "inputResponses": {"approval": YES}}
+    world.desk.next_write("apply", ("wait", "gate"), "reply")
+    first = asyncio.create_task(agent.create(**resumed))
+    await until(lambda: world.desk.writes)
+    assert (await asyncio.wait_for(agent.create(**resumed), 20)).code == "in_progress"
+    world.desk.open("gate")
+    assert (await first).code == "ok"
+    assert len(world.desk.writes) == 1
 
 
 async def test_a_role_keeps_the_decision_from_the_requester_and_from_other_tenants(world):

@@ -6,7 +6,7 @@ from onceward.policy.callers import Operator
 from onceward.policy.hooks import RequireApproval, Stop
 from onceward.policy.steps import Refusal, Step
 from onceward.policy.values import Json, visible
-from onceward.store import endings, questions, steps
+from onceward.store import endings, questions, steps, waiters
 from onceward.store.entry import Entry, no_such_step
 from onceward.store.tx import Tx
 
@@ -125,7 +125,7 @@ def resume(tx: Tx, token: str, twin: str, responses: Json, waiter: str) -> Resum
         return None
     answer: Answer | None = "none" if question.approval else None
     with Entry(tx, step) as entry:
-        step.waiters = f"{step.waiters} {waiter}".strip()
+        waiters.add(step, waiter)
         if question.answer is None and question.approval:
             questions.use(tx, token, {"error": "used"})
             answer = _answer_form(entry, question.approval, responses)
