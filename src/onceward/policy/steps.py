@@ -21,6 +21,11 @@ ID_LENGTH = 12
 FOREVER = 1e18
 
 
+def call_name(process: str, call: str = "") -> str:
+    """Names a waiter, or a read that holds a slot. With no `call`, it is how all of a process's names begin."""
+    return f"{process}:{call}"
+
+
 @dataclass(slots=True)
 class Step:
     """One row of `ow_steps`. Flags are 0 or 1 and times are seconds on the ledger's clock."""
@@ -95,10 +100,10 @@ class Step:
     escalated: int = 0
     slots: int = 0
     blocked: str | None = None
-    """The concurrency limit or resource that it is waiting for."""
+    """The limit, resource or pause that it is waiting for."""
 
     waiters: str = ""
-    """The calls now waiting for it, as `PROCESS:CALL` separated by spaces."""
+    """The calls now waiting for it, each by its `call_name`, separated by spaces."""
     told: int = 0
     seen_at: float | None = None
     warned: int = 0
@@ -177,6 +182,9 @@ class Step:
     def record(self) -> Json:
         """What operators get in listings and webhooks."""
         return self.summary() | {name: getattr(self, name) for name in _RECORDED}
+
+    def drop_waiter(self, waiter: str) -> None:
+        self.waiters = " ".join([other for other in self.waiters.split() if other != waiter])
 
     def derive(self) -> None:
         unseen = self.seen_at is None and not self.void and not (self.unbilled and not self.waiters)

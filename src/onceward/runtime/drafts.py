@@ -9,7 +9,7 @@ from onceward.policy.callers import Caller
 from onceward.policy.hooks import RequireApproval, ToolCall
 from onceward.policy.identity import KeyKind
 from onceward.policy.schemas import KEY_ARGUMENT, REASON_ARGUMENT, RUN_ARGUMENT
-from onceward.policy.steps import ID_LENGTH, Intent, Refusal, Step
+from onceward.policy.steps import ID_LENGTH, Intent, Refusal, Step, call_name
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json, digest, fingerprint, visible
 from onceward.runtime import checks, delegation
@@ -72,6 +72,7 @@ class Prepared:
         self.caller: Caller = call.peer.caller
         self.own_key = core.token(KEY_LENGTH)
         self.id = self.own_key[:ID_LENGTH]
+        self.waiter = call_name(core.store.process, self.id)
         self._arguments = dict(call.arguments)
         typed = self._arguments.pop(KEY_ARGUMENT, None)
         # Models type a key as a number, or leave it blank, as readily as they type text.
@@ -146,7 +147,7 @@ class Prepared:
             queued=int(contract.delivery == "queued" or outbox is not None),
             unbilled=int(outbox is not None),
             expires=origin.until if origin else None,
-            waiters="" if outbox else f"{self._core.store.process}:{self.id}",
+            waiters="" if outbox else self.waiter,
         )
         self.outlives_call = bool(checked.approval or step.queued or (contract.send_key and contract.send_key.honoured))
         kind: KeyKind | None = "program" if origin or self.call.key is not None else "typed" if self._typed else None

@@ -5,7 +5,7 @@ from onceward.capabilities.downstream import Peer
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
 from onceward.policy.schemas import RUN_ARGUMENT
-from onceward.policy.steps import Refusal, Step
+from onceward.policy.steps import ID_LENGTH, Refusal, Step, call_name
 from onceward.policy.values import Json
 from onceward.runtime import forms
 from onceward.runtime.calls import Call
@@ -30,7 +30,7 @@ class OwnSteps:
         core = self._core
         if await self.get(caller, step_id) is None:
             return None
-        waiter = f"{core.store.process}:{core.token(12)}"
+        waiter = call_name(core.store.process, core.token(ID_LENGTH))
         try:
             step = await core.store.write(waiters.join, caller, step_id, waiter)
         except BaseException:

@@ -10,7 +10,7 @@ from onceward.policy.callers import Caller
 from onceward.policy.hooks import ToolCall
 from onceward.policy.replies import Answered, NeverSent
 from onceward.policy.schemas import RUN_ARGUMENT
-from onceward.policy.steps import Refusal, Step
+from onceward.policy.steps import Refusal, Step, call_name
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json, fingerprint
 from onceward.runtime import checks, drafts
@@ -56,7 +56,7 @@ class Reads:
         if isinstance(cost := drafts.cost_of(terms, scope), Refusal):
             return cost
         read = Step(
-            id=f"{core.store.process}:{core.token(8)}",
+            id=call_name(core.store.process, core.token(8)),
             namespace=tool.namespace,
             server=tool.server.name,
             tool=tool.name,

@@ -32,7 +32,7 @@ class Writes:
     async def call(self, tool: Listed, terms: Terms, call: Call, origin: Origin | None = None) -> Answered | Refusal:
         core, loop = self._core, asyncio.get_running_loop()
         began, prepared = loop.time(), Prepared(core, tool, terms, call, origin)
-        waiter, form = f"{core.store.process}:{prepared.id}", None
+        waiter, form = prepared.waiter, None
         state = call.params.get("requestState")
         try:
             if state is None:

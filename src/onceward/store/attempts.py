@@ -27,10 +27,9 @@ def record(
         return
     with Entry(tx, step) as entry:
         conclude(entry, attempt, verdict, reply, chance)
-        waiting = step.waiters.split()
-        if tells in waiting and step.landed == attempt:
-            waiting.remove(tells)
-            step.waiters, step.told, step.seen_at = " ".join(waiting), 1, tx.now
+        if tells and tells in step.waiters.split() and step.landed == attempt:
+            step.drop_waiter(tells)
+            step.told, step.seen_at = 1, tx.now
 
 
 def extend(tx: Tx, step_id: str, attempt: int, seconds: float) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from onceward.policy.steps import FOREVER
+from onceward.policy.steps import FOREVER, call_name
 from onceward.store import lines
 from onceward.store.tx import Tx
 
@@ -37,4 +37,4 @@ def release(tx: Tx, holder: str, route: str, *, keep_resource_until: float = 0) 
 
 
 def release_reads(tx: Tx, process: str) -> None:
-    tx.execute("DELETE FROM ow_slots WHERE holder LIKE ?", (f"{process}:%",))
+    tx.execute("DELETE FROM ow_slots WHERE holder LIKE ?", (f"{call_name(process)}%",))

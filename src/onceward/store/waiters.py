@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
-from onceward.policy.steps import Step
+from onceward.policy.steps import Step, call_name
 from onceward.policy.values import Json
 from onceward.store import attempts, endings, questions, steps
 from onceward.store.entry import Entry
@@ -66,7 +66,7 @@ def tell(tx: Tx, step_id: str, waiter: str, *, replay: bool = False) -> Report |
     if (step := steps.get(tx, step_id)) is None:
         return None
     with Entry(tx, step) as entry:
-        step.waiters = _without(step, waiter)
+        step.drop_waiter(waiter)
         endings.drop_if_unwanted(entry)
         step.told = 1
         if step.final:
@@ -92,8 +92,8 @@ def leave(tx: Tx, waiter: str, step_id: str | None) -> Step | None:
             # The answer that was recorded for it never went out.
             step.told, step.seen_at, step.warned = 0, None, 0
         entry.note("caller_left")
-        step.waiters = _without(step, waiter)
-        own = waiter == f"{tx.process}:{step.id}" and step.owner == tx.process and step.fence == 1
+        step.drop_waiter(waiter)
+        own = waiter == call_name(tx.process, step.id) and step.owner == tx.process and step.fence == 1
         if step_id is None and own and not (step.queued or step.approval):
             attempts.unsend(entry, "its caller left first")
         abandoned(entry)
@@ -105,7 +105,3 @@ def abandoned(entry: Entry) -> None:
     if entry.step.question and not entry.step.waiters:
         questions.close(entry, {"error": "the caller left"})
     endings.drop_if_unwanted(entry)
-
-
-def _without(step: Step, waiter: str) -> str:
-    return " ".join(other for other in step.waiters.split() if other != waiter)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onceward.policy import guards
 from onceward.policy.hooks import Standing
 from onceward.policy.outcomes import silence
-from onceward.policy.steps import Intent, Step
+from onceward.policy.steps import Intent, Step, call_name
 from onceward.policy.values import Json
 from onceward.store import approvals, attempts, dispatch, endings, slots, steps, waiters
 from onceward.store.entry import Entry
@@ -54,7 +54,7 @@ def take(tx: Tx, rooms: Mapping[str, Room], chance: float) -> list[Claimed]:
             tx,
             f"WHERE route = ? AND due <= ? AND {_fits(room)} AND (waiters = '' OR waiters LIKE ? OR due <= ?) "
             "ORDER BY due, seq LIMIT 100",
-            *(route, tx.now, f"%{tx.process}:%", tx.now - FIRST_REFUSAL),
+            *(route, tx.now, f"%{call_name(tx.process)}%", tx.now - FIRST_REFUSAL),
         ):
             with Entry(tx, step) as entry:
                 if _done_in_the_ledger(entry, chance):
@@ -131,7 +131,8 @@ def reap(tx: Tx, dead: Callable[[Tx], list[str]], chance: float = 0.5) -> None:
     """Take over from each dead process. Its sends are in doubt, and its callers have been told nothing."""
     for process in dead(tx):
         for (step_id,) in tx.execute(
-            "SELECT id FROM ow_steps WHERE open = 1 AND (owner = ? OR waiters LIKE ?)", (process, f"%{process}:%")
+            "SELECT id FROM ow_steps WHERE open = 1 AND (owner = ? OR waiters LIKE ?)",
+            (process, f"%{call_name(process)}%"),
         ).fetchall():
             if step := steps.get(tx, step_id):
                 _orphan(tx, step, process, chance)
