@@ -21,7 +21,7 @@ from onceward.policy.fields import (
     template,
 )
 from onceward.policy.limits import RateLimit, Risk
-from onceward.policy.steps import Outcome
+from onceward.policy.steps import DOUBTS, Outcome
 
 M = TypeVar("M", bound=Model)
 Via = Literal["client", "cli", "console"]
@@ -250,7 +250,7 @@ class Contract(_Handling):
     @classmethod
     def _doubt_is_never_retried(cls, value: object) -> object:
         named = listed(value.get("retry_on")) if isinstance(value, dict) else None
-        if isinstance(named, list) and ("side_effect_unknown" in named or "partial_side_effect" in named):
+        if isinstance(named, list) and any(doubt in named for doubt in DOUBTS):
             raise ValueError("`retry_on` cannot name an unknown or partial outcome: that write may have happened")
         return value
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from onceward.policy import expressions, outcomes
 from onceward.policy.contracts import Contract, Lookup, Reconcile
@@ -13,8 +13,8 @@ from onceward.policy.steps import Intent
 from onceward.policy.values import Json, encode, fingerprint, visible
 
 Kind = Literal["several", "found", "partial", "maybe", "failed", "inconclusive", "none"]
-# The strongest finding of several lookups stands.
-STRENGTH: tuple[Kind, ...] = ("several", "found", "partial", "maybe", "failed", "inconclusive", "none")
+# The kinds are in order of strength, and the strongest finding of several lookups stands.
+STRENGTH: tuple[Kind, ...] = get_args(Kind)
 _MORE = ("nextCursor", "next_cursor", "nextPageToken", "next_page_token", "has_more", "hasMore", "truncated")
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onceward.policy import expressions
 from onceward.policy.contracts import Contract, Rule
 from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
-from onceward.policy.steps import Outcome
+from onceward.policy.steps import DOUBTS, Outcome
 from onceward.policy.values import Json, visible
 
 # An invalid request, an unknown method, a header mismatch and an unsupported version.
@@ -85,7 +85,7 @@ def _by_rules(rules: list[Rule], scope: Json) -> Verdict | None:
         except expressions.ExpressionError as error:
             if rule.outcome != "success":
                 failure = _unknown(scope["text"] if scope["is_error"] else f"an outcome rule failed: {error}")
-            if rule.outcome in ("side_effect_unknown", "partial_side_effect"):
+            if rule.outcome in DOUBTS:
                 break
             continue
         if matched:

@@ -14,11 +14,14 @@ Outcome = Literal[
     "side_effect_unknown",
     "partial_side_effect",
 ]
+DOUBTS: tuple[Outcome, ...] = ("side_effect_unknown", "partial_side_effect")
 Task = Literal["send", "time_out", "look", "verify", "expire", "release"]
 Queue = Literal["approval", "person", "duplicate", "recovering", "agent"]
 
 ID_LENGTH = 12
 FOREVER = 1e18
+# Begins the caller's key of a follow-up task. The rest is the id of the step that it follows.
+FOLLOW_UP = "follow-up-"
 
 
 def call_name(process: str, call: str = "") -> str:

@@ -24,7 +24,6 @@ _ALERTS = (
     "WHERE principal = ? AND tool = ? AND alert >= ? AND tenant = ? AND namespace = ? AND server = ? "
     "AND (asked IS NULL OR asked = ?)"
 )
-_NOT_VOID = "state != 'failed' AND COALESCE(reason, '') != 'undone'"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -116,7 +115,9 @@ def _gather(tx: Tx, draft: Draft, step: Step, submission: str | None) -> Known:
             known.keyed = found
             return known
     if step.identity:
-        known.same_identity = STEPS.first(tx, f"WHERE identity = ? AND {_NOT_VOID} ORDER BY seq DESC", step.identity)
+        known.same_identity = STEPS.first(
+            tx, f"WHERE identity = ? AND {steps.NOT_VOID} ORDER BY seq DESC", step.identity
+        )
     # Most calls are new, and asking for one column costs a fraction of asking for a step.
     has_twin, has_alert = tx.execute(
         f"SELECT (SELECT 1 FROM ow_steps WHERE twin = ? LIMIT 1), (SELECT 1 FROM ow_steps {_ALERTS} LIMIT 1)",
@@ -208,6 +209,6 @@ def _bind(tx: Tx, draft: Draft, step: Step) -> None:
     for name in draft.keys:
         tx.execute(
             "INSERT INTO ow_keys VALUES (?,?) ON CONFLICT (name) DO UPDATE SET step = excluded.step WHERE NOT EXISTS "
-            f"(SELECT 1 FROM ow_steps WHERE seq = ow_keys.step AND {_NOT_VOID})",
+            f"(SELECT 1 FROM ow_steps WHERE seq = ow_keys.step AND {steps.NOT_VOID})",
             (name, step.seq),
         )

@@ -4,11 +4,11 @@ from onceward.policy import guards
 from onceward.policy.hooks import Stop
 from onceward.policy.outcomes import Verdict
 from onceward.policy.replies import Answered
+from onceward.policy.steps import DOUBTS
 from onceward.store import endings, steps
 from onceward.store.entry import Entry
 from onceward.store.tx import Tx
 
-_DOUBTS = ("side_effect_unknown", "partial_side_effect")
 # Another process times an attempt out this long after its owner should have.
 GRACE = 2.0
 
@@ -74,7 +74,7 @@ def conclude(entry: Entry, attempt: int, verdict: Verdict, reply: Answered | Non
             _keep(entry, reply)
         elif attempt > 1:
             steps.keep(entry.tx, "ow_results", step, {})
-    if verdict.outcome in _DOUBTS:
+    if verdict.outcome in DOUBTS:
         # An answer proves that the send is over. Without one, a stalled owner may yet send until its send-by time.
         step.settle_from = entry.tx.now if reply else max(entry.tx.now, step.send_by or 0)
         endings.doubt(entry, attempt, grave=verdict.grave)
@@ -98,7 +98,7 @@ def conclude(entry: Entry, attempt: int, verdict: Verdict, reply: Answered | Non
 def _still_matters(entry: Entry, attempt: int, verdict: Verdict, reply: Answered | None) -> bool:
     """Whether a late reply that is no success changes anything."""
     step = entry.step
-    if verdict.outcome in _DOUBTS:
+    if verdict.outcome in DOUBTS:
         # The write was in flight until now, so an earlier finding of absence was premature.
         return reply is not None and step.doubted > 0 and step.effect not in ("applied", "partial") and not step.landed
     only_doubt = step.doubted == attempt == step.attempts

@@ -35,7 +35,7 @@ def clear(tx: Tx, held: Step, current: Terms, change: Stop | RequireApproval | N
 
     `current` are today's terms, and `change` is what they have against sending a step planned under others.
     """
-    if not endings.is_mine(step := steps.get(tx, held.id), held) or step is None:
+    if (step := endings.claimed(tx, held)) is None:
         return None
     with Entry(tx, step) as entry:
         if isinstance(change, Stop):
@@ -64,7 +64,7 @@ def clear(tx: Tx, held: Step, current: Terms, change: Stop | RequireApproval | N
 
 def dispatch(tx: Tx, held: Step, refusal: Stop | None, readings: Json) -> Step | None:
     """Commit the attempt of a cleared step, unless a hook refused it. Returns the step if it is to be sent."""
-    if not endings.is_mine(step := steps.get(tx, held.id), held) or step is None:
+    if (step := endings.claimed(tx, held)) is None:
         return None
     with Entry(tx, step) as entry:
         if refusal:

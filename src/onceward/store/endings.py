@@ -5,7 +5,7 @@ from onceward.policy.budgets import backoff
 from onceward.policy.expressions import ExpressionError, render
 from onceward.policy.hooks import Standing, Stop
 from onceward.policy.outcomes import Verdict
-from onceward.policy.steps import FOREVER, Step, Task
+from onceward.policy.steps import FOLLOW_UP, FOREVER, Step, Task
 from onceward.store import outbox, slots, steps
 from onceward.store.entry import Entry
 from onceward.store.steps import STEPS
@@ -160,7 +160,7 @@ def follow_up(entry: Entry, **data: object) -> None:
     if task:
         try:
             call = rollback.PlannedCall(task.tool, render(task.arguments, _effect(entry)))
-            data["outbox"] = outbox.post_call(entry.tx, step, call, key=f"follow-up-{step.id}")
+            data["outbox"] = outbox.post_call(entry.tx, step, call, key=FOLLOW_UP + step.id)
         except ExpressionError as error:
             data["error"] = str(error)
     entry.note("follow_up_requested", **data)
@@ -177,9 +177,14 @@ def duplicate(entry: Entry, extra: int, **data: object) -> None:
         entry.announce("duplicate_detected")
 
 
-def is_mine(step: Step | None, held: Step) -> bool:
-    """Whether the claim that `held` was taken under still stands."""
-    return step is not None and step.owner == held.owner and step.fence == held.fence and step.task == held.task
+def claimed(tx: Tx, held: Step) -> Step | None:
+    """The step as it is now, if the claim that `held` was taken under still stands."""
+    step = steps.get(tx, held.id)
+    return step if step and is_mine(step, held) else None
+
+
+def is_mine(step: Step, held: Step) -> bool:
+    return step.owner == held.owner and step.fence == held.fence and step.task == held.task
 
 
 def _effect(entry: Entry) -> dict[str, object]:

@@ -20,8 +20,7 @@ MAX_EVIDENCE = 20_000
 
 def record(tx: Tx, held: Step, plan: Reconcile, findings: Sequence[Finding], *, settled: bool, chance: float) -> None:
     """`settled` says that these lookups began after `settle` had passed."""
-    step = steps.get(tx, held.id)
-    if step is None or not endings.is_mine(step, held):
+    if (step := endings.claimed(tx, held)) is None:
         return
     with Entry(tx, step) as entry:
         step.looks += 1

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from onceward.policy.redaction import Redactor
-from onceward.policy.steps import Step
+from onceward.policy.steps import FOLLOW_UP, Step
 from onceward.policy.values import Json
 from onceward.store import steps
 from onceward.store.tx import Tx
@@ -39,6 +39,6 @@ def hidden(step: Step, hide: Redactor) -> Step:
 
 def _cause(tx: Tx, step: Step) -> Step | None:
     key = (step.caller_key or "") if step.unbilled else ""
-    named = step.undoes or (key.removeprefix("follow-up-") if key.startswith("follow-up-") else None)
+    named = step.undoes or (key.removeprefix(FOLLOW_UP) if key.startswith(FOLLOW_UP) else None)
     cause = steps.get(tx, named) if named else None
     return cause if cause and cause.tenant == step.tenant else None

@@ -60,7 +60,7 @@ def _in_the_way(tx: Tx, step: Step, choice: Choice) -> str | None:
         if undo.effect != "none":
             return f"its compensation, step {undo.id}, may have taken effect; resolve that first"
     same = "twin = ? OR identity = ? OR (caller_key = ? AND route = ? AND tool = ?)"
-    clause = f"WHERE tenant = ? AND seq > ? AND state != 'failed' AND COALESCE(reason, '') != 'undone' AND ({same})"
+    clause = f"WHERE tenant = ? AND seq > ? AND {steps.NOT_VOID} AND ({same})"
     named = (step.twin, step.identity, step.caller_key, step.route, step.tool)
     # Such a step stood in no other call's way.
     if choice == "retry" and (step.state == "failed" or step.warned):

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from onceward.policy.terms import Terms
 
 STEPS = Table("ow_steps", Step)
+NOT_VOID = "state != 'failed' AND COALESCE(reason, '') != 'undone'"
+"""The opposite of `Step.void`, in SQL."""
 
 # A version is the hash of its text, so one cache serves every ledger.
 _terms: dict[str, "Terms"] = {}

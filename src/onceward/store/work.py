@@ -121,8 +121,7 @@ def _fits(room: Room) -> str:
 
 def put_back(tx: Tx, held: Step, after: float) -> None:
     """Give up a claim that could not be used."""
-    step = steps.get(tx, held.id)
-    if step and endings.is_mine(step, held):
+    if step := endings.claimed(tx, held):
         with Entry(tx, step) as entry:
             endings.rest(entry, step.task, after)
 

@@ -10,6 +10,7 @@ from onceward.capabilities.catalog import Catalog, Listed
 from onceward.policy import expressions, lookups
 from onceward.policy.contracts import Lookup
 from onceward.policy.schemas import KEY_ARGUMENT
+from onceward.policy.steps import DOUBTS
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json
 
@@ -72,7 +73,7 @@ def _retry(it: Write) -> Mark:
     timeout = {"text": "timed out", "result": None, "is_error": True, "error": None}
     for rule in contract.outcomes:
         if expressions.holds(rule.when, timeout, on_failure=False):
-            if rule.outcome in ("side_effect_unknown", "partial_side_effect") or it.harmless:
+            if rule.outcome in DOUBTS or it.harmless:
                 break
             return Mark("missing", f"`{rule.when}` takes a timeout for {rule.outcome}; narrow it, or writes repeat")
     return Mark("ok", f"up to {contract.retry.max_attempts} attempts in {contract.deadline:g} s, and none in doubt")
