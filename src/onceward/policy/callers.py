@@ -21,3 +21,6 @@ class Operator:
     """None for whoever can open the store, who acts in every tenant."""
     roles: frozenset[str] | None = None
     """None for whoever can open the store, who holds every role."""
+
+    def acts_in(self, tenant: str) -> bool:
+        return self.tenant in (None, tenant)

@@ -60,7 +60,7 @@ def forbidden(entry: Entry, operator: Operator) -> str | None:
 
 def visible_to(tx: Tx, step_id: str, operator: Operator) -> Step | Refusal:
     step = steps.get(tx, step_id)
-    if step is None or operator.tenant not in (None, step.tenant):
+    if step is None or not operator.acts_in(step.tenant):
         return Refusal("invalid_arguments", no_such_step(step_id))
     return step
 

@@ -152,7 +152,7 @@ def finish(tx: Tx, handle: str, realm: str, caller: Caller, tokens: int | None, 
 def halt(tx: Tx, run_id: str, operator: Operator, note: str = "") -> Run | Refusal:
     """An operator stops a run or branch. What it has not yet sent is never sent."""
     found = runs.lineage(tx, run_id)
-    if not found or operator.tenant not in (None, found[0].tenant):
+    if not found or not operator.acts_in(found[0].tenant):
         return Refusal("invalid_arguments", f"there is no run {visible(run_id, 80)}")
     runs.stop(tx, run_id, "operator", visible(f"{operator.name} stopped it" + (f": {note}" if note else ""), 300))
     for step in STEPS.select(tx, "WHERE root = ? AND state IN ('planned', 'approved')", found[0].root):

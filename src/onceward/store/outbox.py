@@ -149,7 +149,7 @@ def undelivered(tx: Tx, letter_id: str, error: str, retry_after: float | None) -
 def revive(tx: Tx, letter_id: str, operator: Operator) -> bool:
     """Deliver a dead letter again, under its old id."""
     letter = get(tx, letter_id)
-    if letter is None or letter.state != "dead" or operator.tenant not in (None, letter.tenant):
+    if letter is None or letter.state != "dead" or not operator.acts_in(letter.tenant):
         return False
     tx.execute("UPDATE ow_outbox SET state = 'pending', attempts = 0, due = ? WHERE id = ?", (tx.now, letter_id))
     tx.posted = True

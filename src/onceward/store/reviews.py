@@ -61,7 +61,7 @@ class Review(NamedTuple):
 
 def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
     packet = packets.packet(tx, step_id)
-    if packet is None or operator.tenant not in (None, packet.step.tenant):
+    if packet is None or not operator.acts_in(packet.step.tenant):
         return None
     step, entry = packet.step, Entry(tx, packet.step)
     forbidden, planned = approvals.forbidden(entry, operator), step.state == "planned"
