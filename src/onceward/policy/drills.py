@@ -4,16 +4,15 @@ from typing import Annotated, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from onceward.policy.fields import Count, Model, expression, template
+from onceward.policy.fields import ANSWER, Count, Model, expression, template
 
 # `token` is lower-case letters and digits, and new for each intent. `server` has `args`, `env`, `cwd` and `url`.
 _BEFORE = frozenset({"token", "vars", "server"})
 _AFTER = _BEFORE | {"args"}
-_REPLY = frozenset({"text", "result", "is_error", "error"})
 
 _Text = Annotated[str, template(_BEFORE)]
 _Arguments = Annotated[dict[str, JsonValue], template(_BEFORE)]
-_Reading = Annotated[str, expression(_AFTER | _REPLY | {"page"})]
+_Reading = Annotated[str, expression(_AFTER | ANSWER | {"page"})]
 
 
 class Variable(Model):
@@ -29,7 +28,7 @@ class SetUp(Model):
 
     tool: str | None = None
     arguments: _Arguments = {}
-    keep: dict[str, Annotated[str, expression(_BEFORE | _REPLY)]] = {}
+    keep: dict[str, Annotated[str, expression(_BEFORE | ANSWER)]] = {}
     """Values to take from the call's reply into `vars`."""
     file: _Text | None = None
     text: _Text = ""

@@ -43,7 +43,8 @@ def template(variables: frozenset[str]) -> AfterValidator:
 
 
 CALL = frozenset({"args", "key", "tenant", "principal"})
-REPLY = CALL | {"text", "result", "is_error", "error"}
+ANSWER = frozenset({"text", "result", "is_error", "error"})
+REPLY = CALL | ANSWER
 EFFECT = REPLY | {"external_id", "step"}
 
 # Ten years: far past any real setting, and short of what timers and timestamps can hold.

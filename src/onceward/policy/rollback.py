@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from onceward.policy import expressions
 from onceward.policy.contracts import Rollback
-from onceward.policy.steps import Intent, Step
+from onceward.policy.steps import Intent, Step, call_variables
 from onceward.policy.values import Json
 
 
@@ -16,14 +16,10 @@ class PlannedCall(NamedTuple):
     """It may not be sent after this."""
 
 
-def call_variables(step: Step, intent: Intent) -> Json:
-    return {"args": intent.arguments, "key": step.key, "tenant": step.tenant, "principal": step.principal}
-
-
 def effect_variables(step: Step, intent: Intent, reply: Json) -> Json:
     # A missing id is left undefined, so that a template fails instead of sending null.
     known = {} if step.external_id is None else {"external_id": _as_given(step.external_id, reply["result"])}
-    return call_variables(step, intent) | reply | known | {"step": step.summary()}
+    return call_variables(intent.arguments, step.key, step) | reply | known | {"step": step.summary()}
 
 
 def _as_given(external_id: str, result: object) -> object:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from onceward.policy.callers import Caller
 from onceward.policy.states import State
 from onceward.policy.values import Json
 
@@ -230,6 +231,11 @@ class Intent:
     account: str | None = None
     session: str | None = None
     trace: str | None = None
+
+
+def call_variables(arguments: Json, key: str, who: Caller | Step) -> Json:
+    """What an expression sees of a call."""
+    return {"args": arguments, "key": key, "tenant": who.tenant, "principal": who.principal}
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from onceward.policy.callers import Caller
 from onceward.policy.hooks import RequireApproval, ToolCall
 from onceward.policy.identity import KeyKind
 from onceward.policy.schemas import KEY_ARGUMENT, REASON_ARGUMENT, RUN_ARGUMENT
-from onceward.policy.steps import ID_LENGTH, Intent, Refusal, Step, call_name
+from onceward.policy.steps import ID_LENGTH, Intent, Refusal, Step, call_name, call_variables
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json, digest, fingerprint, visible
 from onceward.runtime import checks, delegation
@@ -110,7 +110,8 @@ class Prepared:
         if self._origin and self._origin.review:
             self._checked = self._checked.after(RequireApproval(f"it undoes step {self._origin.undoes}"))
         if terms.mode == "delegate":
-            launch = delegation.from_call(self._core, terms, self._variables(self._checked.arguments, self.own_key))
+            scope = call_variables(self._checked.arguments, self.own_key, self.caller)
+            launch = delegation.from_call(self._core, terms, scope)
             if isinstance(launch, Refusal):
                 return launch
             self._launch = launch
@@ -119,7 +120,7 @@ class Prepared:
     def freeze(self, key: str) -> tuple[Draft, Intent]:
         tool, terms, origin, contract = self.tool, self.terms, self._origin, self.terms.contract
         intent = self._intent(key)
-        scope = self._variables(intent.arguments, key)
+        scope = call_variables(intent.arguments, key, self.caller)
         checked = checks.by_contract(checks.ON_FINAL_ARGUMENTS, self._checked, scope, tool, terms)
         cost = cost_of(terms, scope)
         refusal = Refusal(checked.refusal.code, checked.refusal.reason) if checked.refusal else None
@@ -166,9 +167,6 @@ class Prepared:
             outbox=outbox,
         )
         return draft, intent
-
-    def _variables(self, arguments: Json, key: str) -> Json:
-        return {"args": arguments, "key": key, "tenant": self.caller.tenant, "principal": self.caller.principal}
 
     def _keys(self) -> list[str]:
         named = [

@@ -9,8 +9,7 @@ from onceward.policy import guards, outcomes
 from onceward.policy.callers import Caller
 from onceward.policy.outcomes import Verdict
 from onceward.policy.replies import Answered, Reply, Silent
-from onceward.policy.rollback import call_variables
-from onceward.policy.steps import Intent, Step
+from onceward.policy.steps import Intent, Step, call_variables
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json
 from onceward.runtime.core import Core
@@ -121,7 +120,7 @@ class Flight:
             self._landing = True
             self._timer.cancel()
         self._core.background.owed.add(self.task)
-        scope = call_variables(step, intent)
+        scope = call_variables(intent.arguments, step.key, step)
         verdict = outcomes.classify(reply, self._terms.contract, step.tool, scope, paused=self._begun)
         if telemetry and span:
             telemetry.end_attempt(span, step, verdict)

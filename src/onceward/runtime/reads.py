@@ -10,7 +10,7 @@ from onceward.policy.callers import Caller
 from onceward.policy.hooks import ToolCall
 from onceward.policy.replies import Answered, NeverSent
 from onceward.policy.schemas import RUN_ARGUMENT
-from onceward.policy.steps import Refusal, Step, call_name
+from onceward.policy.steps import Refusal, Step, call_name, call_variables
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json, fingerprint
 from onceward.runtime import checks, drafts
@@ -52,8 +52,7 @@ class Reads:
         if not (terms.all_limits or terms.runs):
             return await self._request(tool, params, caller, peer)
         core, arguments = self._core, params["arguments"]
-        scope = {"args": arguments, "key": "", "tenant": caller.tenant, "principal": caller.principal}
-        if isinstance(cost := drafts.cost_of(terms, scope), Refusal):
+        if isinstance(cost := drafts.cost_of(terms, call_variables(arguments, "", caller)), Refusal):
             return cost
         read = Step(
             id=call_name(core.store.process, core.token(8)),

@@ -8,8 +8,7 @@ from onceward.policy.callers import Caller
 from onceward.policy.contracts import Lookup, Reconcile
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.lookups import Finding, Reading
-from onceward.policy.rollback import call_variables
-from onceward.policy.steps import Intent, Refusal, Step
+from onceward.policy.steps import Intent, Refusal, Step, call_variables
 from onceward.policy.terms import Terms
 from onceward.policy.values import Json, visible
 from onceward.runtime.core import Core
@@ -32,7 +31,7 @@ class Reconciler:
         planned = await core.store.read(steps.terms, step)
         tool = core.catalog.for_step(step, step.tool)
         plan = lookups.plan(planned.contract, tool.terms_for(intent.arguments).contract if tool else None)
-        settled, call = self._settled(step, plan), call_variables(step, intent)
+        settled, call = self._settled(step, plan), call_variables(intent.arguments, step.key, step)
         findings = [] if plan.lookups else [Finding("failed", Reading("", error="its contract has no lookup"))]
         for lookup in plan.lookups:
             before = readings.get(lookups.name_of(lookup), {}) if lookup.before else {}
@@ -47,9 +46,9 @@ class Reconciler:
     async def read_before(self, step: Step, intent: Intent, terms: Terms) -> Json:
         """A reading that fails does not hold up the write; it only leaves a later doubt to a person."""
         wanted = [lookup for lookup in terms.contract.reconcile.lookups if lookup.before]
-        readings = {}
+        readings, call = {}, call_variables(intent.arguments, step.key, step)
         for lookup in wanted:
-            reading = await self._read(lookup, step, call_variables(step, intent), None, TIME_FOR_ALL / len(wanted))
+            reading = await self._read(lookup, step, call, None, TIME_FOR_ALL / len(wanted))
             readings[lookups.name_of(lookup)] = {} if reading.error else lookups.remembered(lookup, reading)
         return readings
 

@@ -2,8 +2,7 @@
 
 from onceward.capabilities.catalog import Listed
 from onceward.policy.hooks import RequireApproval, Stop
-from onceward.policy.rollback import call_variables
-from onceward.policy.steps import Intent, Step
+from onceward.policy.steps import Intent, Step, call_variables
 from onceward.policy.terms import Terms
 from onceward.policy.values import visible
 from onceward.runtime import checks
@@ -75,7 +74,7 @@ def _change(
         return Stop("replaced", "its tool is no longer offered")
     if terms.contract.send_key != planned.contract.send_key:
         return Stop("replaced", "its contract now changes what would be sent")
-    scope = call_variables(step, intent)
+    scope = call_variables(intent.arguments, step.key, step)
     checked = checks.by_contract(checks.ON_FINAL_ARGUMENTS, checks.Checked(intent.arguments), scope, tool, terms)
     if checked.refusal:
         return Stop("validation_failure", checked.refusal.reason)
