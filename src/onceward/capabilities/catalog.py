@@ -11,8 +11,9 @@ from onceward.capabilities import presets
 from onceward.capabilities.downstream import TOOLS_CHANGED, Downstream
 from onceward.policy import expressions, schemas, terms
 from onceward.policy.callers import Caller
-from onceward.policy.config import Config, is_glob, matches
+from onceward.policy.config import Config
 from onceward.policy.contracts import Case, Contract, overlaid
+from onceward.policy.patterns import is_glob, matches
 from onceward.policy.presets import Applied, loosened
 from onceward.policy.schemas import Schema
 from onceward.policy.steps import Step

@@ -17,9 +17,10 @@ from onceward.drill.grading import Observed, Result, grade
 from onceward.drill.samples import Sample, Servers, Trouble
 from onceward.drill.scenario import Scenario
 from onceward.drill.trial import Options, Trial
-from onceward.policy.config import Config, matches
+from onceward.policy.config import Config
 from onceward.policy.drills import Drill
 from onceward.policy.expressions import ExpressionError
+from onceward.policy.patterns import matches
 from onceward.policy.values import InputError, Json
 from onceward.runtime import hooks
 from onceward.store.ledger import open_store

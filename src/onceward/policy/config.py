@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
@@ -11,6 +10,7 @@ from onceward.policy.auth import Auth, Capacity
 from onceward.policy.contracts import ApprovalRule, Contract, Vias, overlaid
 from onceward.policy.fields import Count, Duration, Model, Names, listed
 from onceward.policy.limits import Limits, Risk, RunLimits
+from onceward.policy.patterns import matches, specificity
 from onceward.policy.servers import ServerConfig
 from onceward.policy.urls import Url
 
@@ -102,21 +102,7 @@ class Config(Model):
     def contracts_for(self, server: str, tool: str) -> list[tuple[str, Contract]]:
         """The entries that match a tool, from the least specific to the most."""
         found = [(pattern, contract) for pattern, contract in self.tools.items() if matches(pattern, server, tool)]
-        return sorted(found, key=lambda entry: _specificity(entry[0]))
-
-
-def is_glob(pattern: str) -> bool:
-    return any(mark in pattern for mark in "*?[")
-
-
-def matches(pattern: str, server: str, tool: str) -> bool:
-    """Whether `NAME`, `SERVER/NAME` or a glob of either names this tool."""
-    return fnmatchcase(tool, pattern) or ("/" in pattern and fnmatchcase(f"{server}/{tool}", pattern))
-
-
-def _specificity(pattern: str) -> tuple[bool, int, bool, bool]:
-    server, _, name = pattern.rpartition("/")
-    return not is_glob(name), len(name.replace("*", "")), bool(server) and not is_glob(server), bool(server)
+        return sorted(found, key=lambda entry: specificity(entry[0]))
 
 
 def with_flags(

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import reduce
 
-from onceward.policy.config import is_glob
 from onceward.policy.contracts import Case, Contract, overlaid
 from onceward.policy.fields import Model
+from onceward.policy.patterns import is_glob
 from onceward.policy.schemas import Schema
 from onceward.policy.terms import Terms
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
-from onceward.policy.config import Announcement, Config, is_glob
+from onceward.policy.config import Announcement, Config
 from onceward.policy.contracts import Approval, Contract, Via, overlaid
 from onceward.policy.fields import Model
 from onceward.policy.limits import Limit, Limits, RunLimits
+from onceward.policy.patterns import is_glob
 from onceward.policy.values import Json, digest
 
 Repeat = Literal["run", "run_if_seen", "replay", "ask", "replay_if_latest"]

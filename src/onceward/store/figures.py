@@ -3,6 +3,7 @@
 import difflib
 from collections import Counter
 
+from onceward.policy.patterns import matches
 from onceward.policy.values import Json, shown
 from onceward.store import reports
 from onceward.store.tx import HOUR, Tx
@@ -70,8 +71,6 @@ def servers(tx: Tx, tenant: str | None) -> list[Json]:
 
 def unmatched(tx: Tx, kind: reports.Pausable, name: str, tenant: str | None) -> str | None:
     """A remark on a pause that names nothing seen lately, since a slip would leave the writes going."""
-    from onceward.policy.config import matches
-
     scope, within = reports.scoped(tenant)
     query = f"SELECT DISTINCT server, {kind} FROM ow_steps WHERE {_RECENT} AND {scope}"
     seen = tx.execute(query, within).fetchall()

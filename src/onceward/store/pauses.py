@@ -1,20 +1,20 @@
 """An operator's pause on the writes of a tool, a server or a tenant."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from onceward.policy.callers import Operator
-from onceward.policy.config import matches
+from onceward.policy.patterns import matches
 from onceward.policy.steps import Refusal, Step
 from onceward.policy.values import visible
 from onceward.store import lines
+from onceward.store.reports import Pausable
 from onceward.store.tx import Tx
 
-Kind = Literal["tool", "server", "tenant"]
 LINE = "pause"
 
 
 class Pause(NamedTuple):
-    kind: Kind
+    kind: Pausable
     name: str
     tenant: str
     """The one tenant that it applies to, or empty for all."""
@@ -29,13 +29,13 @@ def current(tx: Tx) -> list[Pause]:
     ]
 
 
-def pause(tx: Tx, kind: Kind, name: str, operator: Operator, note: str = "") -> None:
+def pause(tx: Tx, kind: Pausable, name: str, operator: Operator, note: str = "") -> None:
     values = (kind, visible(name), operator.tenant or "", visible(operator.name), visible(note, 300) or None, tx.now)
     tx.execute("INSERT INTO ow_pauses VALUES (?,?,?,?,?,?) ON CONFLICT DO NOTHING", values)
     tx.buffer(Pauses).all = current(tx)
 
 
-def resume(tx: Tx, kind: Kind, name: str, operator: Operator) -> bool:
+def resume(tx: Tx, kind: Pausable, name: str, operator: Operator) -> bool:
     """Returns whether there was such a pause."""
     query = "DELETE FROM ow_pauses WHERE kind = ? AND name = ? AND (tenant = ? OR ? = '')"
     found = tx.execute(query, (kind, visible(name), operator.tenant or "", operator.tenant or "")).rowcount > 0
