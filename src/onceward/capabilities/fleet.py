@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from onceward.capabilities.audience import Audience
 from onceward.capabilities.members import Member
-from onceward.capabilities.supervisor import happens
+from onceward.capabilities.waits import happens
 from onceward.policy.servers import ServerConfig
 from onceward.policy.values import InputError
 

@@ -1,7 +1,6 @@
 """Keeps one downstream server running, greeted and listed, and makes requests of it."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from onceward.capabilities.link import Link, LinkError
 from onceward.capabilities.listing import LIST_WITHIN, Listing
 from onceward.capabilities.messages import member, without
 from onceward.capabilities.negotiation import WrongEra, greet
+from onceward.capabilities.waits import happens
 from onceward.capabilities.watch import ACKNOWLEDGED, SUBSCRIBING, Watch
 from onceward.policy.replies import Answered, NeverSent, Reply
 from onceward.policy.servers import ServerConfig
@@ -30,13 +30,6 @@ _WAIT_FOR_CLIENT = 10
 # A server that is sent `server/discover` first and then answers nothing may have choked on it.
 _DISCOVER_WITHIN = 15
 _BROKEN_AFTER = 3
-
-
-async def happens(event: asyncio.Event, timeout: float) -> bool:
-    if not event.is_set():
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(event.wait(), timeout)
-    return event.is_set()
 
 
 class Supervisor:

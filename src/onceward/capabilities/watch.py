@@ -1,11 +1,11 @@
 """What we have asked a server to tell us of, asked again after each restart and in the terms of its era."""
 
 import asyncio
-import contextlib
 
 from onceward.capabilities import eras
 from onceward.capabilities.connection import Connection
 from onceward.capabilities.messages import METHOD_NOT_FOUND, member
+from onceward.capabilities.waits import happens
 from onceward.policy.replies import Answered, Reply
 from onceward.policy.values import Json
 
@@ -50,8 +50,7 @@ class Watch:
         earlier, self._listening = self._listening, asyncio.create_task(self._keep_listening(connection))
         self._acknowledged.clear()
         try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._acknowledged.wait(), _ACKNOWLEDGE_WITHIN)
+            await happens(self._acknowledged, _ACKNOWLEDGE_WITHIN)
         finally:
             if earlier:
                 earlier.cancel()

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError, field_validator, model_validator
 
+from onceward.capabilities.files import read_bounded
 from onceward.policy import config_text
 from onceward.policy.config import Name
 from onceward.policy.contracts import Contract
@@ -164,11 +165,7 @@ class Scenario(Model):
 
 
 def load(path: Path) -> Scenario:
-    try:
-        with path.open("rb") as file:
-            return config_text.parse(file.read(config_text.MAX_BYTES + 1), Scenario, str(path), {})
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return config_text.parse(read_bounded(path, config_text.MAX_BYTES), Scenario, str(path), {})
 
 
 def in_directory(path: Path) -> list[Scenario]:

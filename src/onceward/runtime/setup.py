@@ -4,18 +4,14 @@ import os
 import sys
 from pathlib import Path
 
+from onceward.capabilities.files import read_bounded
 from onceward.policy import config_text
 from onceward.policy.config import Config
-from onceward.policy.values import InputError
 
 
 def load_config(path: Path, *, servers: bool = True) -> Config:
     """Relative paths in the file are relative to the file, since clients start the proxy wherever they like."""
-    try:
-        with path.open("rb") as file:
-            text = file.read(config_text.MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    text = read_bounded(path, config_text.MAX_BYTES)
     config = config_text.parse(text, Config, str(path), os.environ, skip=() if servers else ("servers",))
 
     def beside(name: str) -> str:

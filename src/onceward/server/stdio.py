@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from onceward.capabilities.pipes import Reader, Writer
-from onceward.capabilities.supervisor import happens
+from onceward.capabilities.waits import happens
 from onceward.policy.callers import Caller
 from onceward.policy.values import InputError, Json
 from onceward.server.session import Session

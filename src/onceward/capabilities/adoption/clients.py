@@ -11,6 +11,7 @@ from typing import Any
 import platformdirs
 import pyjson5
 
+from onceward.capabilities.files import read_bounded
 from onceward.policy.values import InputError, Json, shown
 
 # Claude Code keeps its history in the same file as its servers.
@@ -103,11 +104,7 @@ def snippet(client: Client, command: list[str], variables: dict[str, str | None]
 
 
 def _document(path: Path) -> Json:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    content = read_bounded(path, MAX_BYTES)
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: a client's configuration may have at most {MAX_BYTES} bytes")
     try:

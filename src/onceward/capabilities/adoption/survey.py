@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onceward.capabilities.audience import Audience
 from onceward.capabilities.catalog import Catalog, Listed
 from onceward.capabilities.fleet import Fleet
-from onceward.capabilities.supervisor import happens
+from onceward.capabilities.waits import happens
 from onceward.policy.config import Config
 
 

@@ -22,6 +22,7 @@ from onceward.capabilities.http.pool import Unreachable
 from onceward.capabilities.http.routing import Routing
 from onceward.capabilities.link import Inbox, LinkError
 from onceward.capabilities.messages import CANCELLED, RequestId, Unreadable, member
+from onceward.capabilities.waits import happens
 from onceward.policy.encoding import dump
 from onceward.policy.replies import NeverSent, Rejected, Silent
 from onceward.policy.values import Json
@@ -268,8 +269,7 @@ class HttpLink:
                 self._end("closed its connection")
 
         listening = self._spawn(listen())
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(named.wait(), _ENDPOINT_WITHIN)
+        await happens(named, _ENDPOINT_WITHIN)
         if not self._messages_at:
             listening.cancel()
         return self._messages_at is not None

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import httpx2
-from platformdirs import user_state_path
 
 from onceward.capabilities.http.channel import Response
 from onceward.policy.servers import OAuth
 from onceward.policy.values import visible
+from onceward.store.location import state_folder
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
@@ -95,7 +95,7 @@ class Tokens:
             redirect_uri=given.redirect_uri,
             allow_fixed_redirect_uri=given.redirect_uri is not None,
         )
-        folder = user_state_path("onceward", appauthor=False) / "oauth"
+        folder = state_folder() / "oauth"
         app = oauth.OAuthApp(
             "Onceward",
             store=oauth.InMemoryOAuthStore() if given.machine else oauth.FileOAuthStore(folder, encryption_key=None),
