@@ -9,6 +9,7 @@ from functools import cached_property
 
 from onceward.capabilities import presets
 from onceward.capabilities.downstream import TOOLS_CHANGED, Downstream
+from onceward.capabilities.messages import member
 from onceward.policy import expressions, schemas, terms
 from onceward.policy.callers import Caller
 from onceward.policy.config import Config
@@ -97,11 +98,11 @@ class Listed:
         return self._base.cases if self._base else [], given[-1] if given else []
 
     def _resolve(self, presets_case: Case | None, users_case: Case | None) -> Terms:
-        hints = self.source.get("annotations")
+        hints = member(self.source, "annotations")
         entries = [*self._entries, *([(self.name, overlaid(Contract(), users_case))] if users_case else [])]
 
         def resolve(entries: Sequence[tuple[str, Contract]]) -> Terms:
-            return terms.resolve(self._config, self._realm, entries, hints if type(hints) is dict else {})
+            return terms.resolve(self._config, self._realm, entries, hints)
 
         if self.preset and self._base:
             entries = self.preset.laid_under(self.name, presets_case, entries, resolve(entries))

@@ -26,7 +26,7 @@ from onceward.capabilities.messages import (
 from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
 from onceward.policy.values import Json
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 OMITTED = "onceward/result-omitted"
 """In the `_meta` of a result that stands in for one past the limits."""
@@ -99,7 +99,7 @@ class Connection:
         try:
             return await entry.reply
         except asyncio.CancelledError:
-            if entry.reply.cancelled() and method not in ("initialize", "server/discover"):
+            if entry.reply.cancelled() and method not in eras.GREETINGS:
                 self.notify(CANCELLED, {"requestId": request_id})
                 if method in _WORK:
                     self._abandoned[_whose(peer)] = time.monotonic() + _LINGER
@@ -203,7 +203,7 @@ class Connection:
     def _warn(self, problem: str) -> None:
         # Once, and without the text, which may hold anything.
         if not self._warned:
-            logger.warning("%s wrote a line that %s; such lines are skipped", self.name, problem)
+            log.warning("%s wrote a line that %s; such lines are skipped", self.name, problem)
         self._warned = True
 
     def _notification(self, method: str, params: Json, related: RequestId | None) -> None:

@@ -5,6 +5,7 @@ from onceward.policy.values import Json
 
 HANDSHAKE_VERSION = "2025-11-25"
 STATELESS_VERSION = "2026-07-28"
+GREETINGS = ("initialize", "server/discover")
 
 VERSION = "io.modelcontextprotocol/protocolVersion"
 CLIENT_INFO = "io.modelcontextprotocol/clientInfo"

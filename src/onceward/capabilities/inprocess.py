@@ -14,7 +14,7 @@ from onceward.capabilities.link import WITHHELD, Inbox
 from onceward.policy.replies import NeverSent
 from onceward.policy.values import Json
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def to_sdk(message: Json) -> SessionMessage:
@@ -48,7 +48,7 @@ class InProcessLink:
                 finally:
                     self._sending.cancel()
         except Exception:
-            logger.exception("An in-process server failed")
+            log.exception("An in-process server failed")
         finally:
             while not self._queue.empty():
                 self._unsent(self._queue.get_nowait()[0], "is not running")

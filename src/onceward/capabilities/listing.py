@@ -11,7 +11,7 @@ from onceward.capabilities.messages import member
 from onceward.capabilities.negotiation import list_tools
 from onceward.policy.values import Json
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # All in seconds.
 LIST_WITHIN = 60
@@ -85,7 +85,7 @@ class Listing:
             except LinkError as error:
                 # A restart would cost the writes in flight, so the last listing stands unless it is known to be stale.
                 if not connection.over.done() and not self.current.is_set():
-                    logger.warning("%s %s", connection.name, error)
+                    log.warning("%s %s", connection.name, error)
                     await asyncio.wait([connection.over], timeout=_RETRY_AFTER)
                     self.announce()
             self.done.set()

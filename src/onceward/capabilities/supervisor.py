@@ -19,7 +19,7 @@ from onceward.policy.replies import Answered, NeverSent, Reply
 from onceward.policy.servers import ServerConfig
 from onceward.policy.values import Json
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # All in seconds. A first start may have a package to download, or a person logging in.
 _START_WITHIN = 300
@@ -81,7 +81,7 @@ class Supervisor:
                 self.listed.set()
             # Whoever waits for a first start reports how it went, and the same failure is no news.
             if not optional and (not error or (known and self.problem != last_problem)):
-                logger.warning("%s; starting it again", self.problem)
+                log.warning("%s; starting it again", self.problem)
             if not error and time.monotonic() - began > _STABLE_AFTER:
                 setbacks = 0
             await asyncio.sleep(_BACKOFF[min(setbacks, len(_BACKOFF) - 1)])
@@ -100,7 +100,7 @@ class Supervisor:
             reason = str(error)
             return error
         except Exception:
-            logger.exception("%s could not be supervised", self.name)
+            log.exception("%s could not be supervised", self.name)
             return LinkError(reason := "could not be supervised; the log says why")
         finally:
             self._down(reason)

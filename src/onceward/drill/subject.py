@@ -18,6 +18,7 @@ from typing import Any
 
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.downstream import Downstream, Peer
+from onceward.capabilities.messages import INTERNAL_ERROR
 from onceward.drill.channel import Channel
 from onceward.policy.callers import Caller
 from onceward.policy.config import Config
@@ -164,4 +165,4 @@ async def _unguarded(catalog: Catalog, name: str, arguments: Json, plan: Plan) -
     await asyncio.wait([sending], timeout=plan.timeout)
     if sending.done() and isinstance(reply := sending.result(), Answered):
         return reply
-    return Answered(error={"code": -32603, "message": "no answer"})
+    return Answered(error={"code": INTERNAL_ERROR, "message": "no answer"})

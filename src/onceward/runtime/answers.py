@@ -2,6 +2,7 @@
 
 import math
 
+from onceward.capabilities.messages import member
 from onceward.policy.config import Config
 from onceward.policy.outcomes import Verdict
 from onceward.policy.replies import Answered
@@ -39,10 +40,9 @@ def refused(refusal: Refusal, words: str | None = None) -> Answered:
 
 def succeeded(reply: Answered, step: Json) -> Answered:
     result = reply.result or {"content": [text(reply.text)]}
-    meta = result.get("_meta")
     # A contract's rule may have found a success in what the server marked as an error.
     cleared = {"isError": False} if result.get("isError") else {}
-    return Answered(result | cleared | {"_meta": (meta if isinstance(meta, dict) else {}) | {STEP_META: step}})
+    return Answered(result | cleared | {"_meta": member(result, "_meta") | {STEP_META: step}})
 
 
 def about(core: Core, report: Report, *, repeat: bool, declined: bool = False) -> Answered:
@@ -121,6 +121,5 @@ def _error(
 ) -> Answered:
     if retry_after:
         step = step | {"retry_after": math.ceil(retry_after * 1000) / 1000}
-    meta = (reply.result or {}).get("_meta") if reply else None
-    meta = (meta if isinstance(meta, dict) else {}) | {STEP_META: step}
+    meta = member((reply and reply.result) or {}, "_meta") | {STEP_META: step}
     return Answered({"content": [*content, notice(words)], "isError": True, "_meta": meta})

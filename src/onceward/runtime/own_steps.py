@@ -7,7 +7,7 @@ from onceward.policy.replies import Answered
 from onceward.policy.schemas import RUN_ARGUMENT
 from onceward.policy.steps import ID_LENGTH, Refusal, Step, call_name
 from onceward.policy.values import Json
-from onceward.runtime import forms
+from onceward.runtime import answers, forms
 from onceward.runtime.calls import Call
 from onceward.runtime.core import Core
 from onceward.runtime.drafts import Origin, name_problem
@@ -39,7 +39,7 @@ class OwnSteps:
         if step is None:
             return None
         answer = await self._waiting.attend(Visit(step, waiter, peer, author=True), wait, polling=True)
-        return answer.result or {"content": [{"type": "text", "text": answer.text}], "isError": True}
+        return answer.result or {"content": [answers.text(answer.text)], "isError": True}
 
     async def attest(self, caller: Caller, step_id: str, finding: resolution.Finding, evidence: str) -> Step | Refusal:
         return name_problem("a step's id", step_id) or await self._core.store.write(

@@ -10,6 +10,7 @@ from opentelemetry import metrics, propagate, trace
 from opentelemetry.context import Context
 
 from onceward.capabilities.catalog import Listed
+from onceward.capabilities.messages import member
 from onceward.policy import hooks as records
 from onceward.policy.outcomes import Verdict
 from onceward.policy.replies import Answered
@@ -59,9 +60,7 @@ class Telemetry:
         attributes: Attributes = {"error.type": "cancelled"}
         try:
             answer = await handle(tool, call)
-            meta = (answer.result or {}).get("_meta")
-            step = meta.get(STEP_META) if isinstance(meta, dict) else None
-            attributes = _step_attributes(step if isinstance(step, dict) else {})
+            attributes = _step_attributes(member(member(answer.result or {}, "_meta"), STEP_META))
             if answer.error:
                 attributes |= dict.fromkeys(("error.type", "rpc.response.status_code"), str(answer.error.get("code")))
             elif answer.is_error:

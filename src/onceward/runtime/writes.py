@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from onceward.capabilities.catalog import Listed
+from onceward.capabilities.messages import INVALID_PARAMS
 from onceward.policy.replies import Answered
 from onceward.policy.steps import Refusal
 from onceward.policy.terms import Terms
@@ -21,7 +22,11 @@ from onceward.store.admission import Admission, Draft, admit
 from onceward.store.tx import StoreError
 
 INVALID_STATE = Answered(
-    error={"code": -32602, "message": "Invalid or expired requestState", "data": {"reason": "invalid_request_state"}}
+    error={
+        "code": INVALID_PARAMS,
+        "message": "Invalid or expired requestState",
+        "data": {"reason": "invalid_request_state"},
+    }
 )
 
 

@@ -24,7 +24,7 @@ from onceward.capabilities import eras
 from onceward.capabilities.audience import Audience, check_askable
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.connection import OMITTED
-from onceward.capabilities.downstream import Downstream, Peer
+from onceward.capabilities.downstream import PROGRESS, Downstream, Peer
 from onceward.capabilities.messages import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, member
 from onceward.policy.values import InputError, Json
 from onceward.runtime import answers
@@ -164,7 +164,7 @@ class Front:
     def notified(self, session: Session, method: str, params: Json) -> None:
         if method == "notifications/initialized":
             self._initialized.set()
-        elif self._audience.sole and method != "notifications/progress" and method.startswith("notifications/"):
+        elif self._audience.sole and method != PROGRESS and method.startswith("notifications/"):
             self._audience.notify(method, params)
 
     async def _relay(self, ctx: ServerRequestContext[None, Any], call_next: CallNext) -> Json:

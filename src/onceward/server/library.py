@@ -11,7 +11,7 @@ from onceward.policy.replies import Answered, Reply
 from onceward.policy.values import Json
 from onceward.server.exchange import Exchange, RpcError, result_of
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 LISTINGS = {
     "prompts/list": ("prompts", "name"),
@@ -49,7 +49,7 @@ class Library:
                 async with asyncio.timeout(_LIST_WITHIN):
                     found = await all_pages(lambda page: self._request(server, method, params | page, exchange), field)
             except TimeoutError:
-                logger.warning("%s did not answer %s within %d s and is left out", server.name, method, _LIST_WITHIN)
+                log.warning("%s did not answer %s within %d s and is left out", server.name, method, _LIST_WITHIN)
                 return []
             return [item for item in found if isinstance(item.get(key), str)] if isinstance(found, list) else []
 

@@ -4,12 +4,12 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from onceward.capabilities.catalog import Catalog, Listed
+from onceward.capabilities.catalog import RESERVED, Catalog, Listed
 from onceward.capabilities.fleet import Fleet
 from onceward.capabilities.supervisor import Supervisor
 from onceward.policy.values import InputError
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # Seconds that a call waits for a changed listing, for a server that is being restarted, and for a routine listing.
 _RELIST_WITHIN = 60
@@ -48,10 +48,10 @@ class Readiness:
         return server.failure is not None and (server.failure.lasting or bool(self._sole and server.config.command))
 
     async def _follow(self, server: Supervisor) -> None:
-        logger.warning("%s; its tools will be listed when it is up", first := server.problem)
+        log.warning("%s; its tools will be listed when it is up", first := server.problem)
         await server.listed.wait()
         if server.problem not in (first, None):
-            logger.warning("%s", server.problem)
+            log.warning("%s", server.problem)
         while not await server.ready(3600):
             await asyncio.sleep(0)
         self._catalog.check()
@@ -70,7 +70,7 @@ class Readiness:
         """A tool as its server would list it now, since a stale listing could pass a write off as a read."""
         await self.wait()
         if (listed := self._catalog.of(tenant).find(name)) is None:
-            if not name.startswith("onceward_"):
+            if not name.startswith(RESERVED):
                 await self.fleet.refresh(tenant)
                 await asyncio.gather(*[each.ready(1) for each in self.fleet.of(tenant).values() if not each.problem])
             return self._catalog.of(tenant).find(name)

@@ -29,7 +29,7 @@ from onceward.server.exchange import Exchange, Outlet, RpcError
 if TYPE_CHECKING:
     from onceward.server.front import Front
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 10_000
 MAX_BATCH = 100
@@ -115,7 +115,7 @@ class Session:
         except RpcError as problem:
             response = {"jsonrpc": "2.0", "id": exchange.id, "error": problem.error}
         except Exception:
-            logger.exception("Could not answer a request")
+            log.exception("Could not answer a request")
             response = failure(exchange.id, INTERNAL_ERROR, "Onceward failed on this request; its log says why.")
         if exchange.open:
             exchange.open = False

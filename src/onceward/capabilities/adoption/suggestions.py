@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from onceward.capabilities.catalog import Listed
+from onceward.capabilities.messages import member
 from onceward.policy.values import Json
 
 _LISTS = {"list", "search", "find", "query"}
@@ -15,8 +16,8 @@ _TEXT_ARGUMENTS = ("body", "description", "text", "message", "comment", "notes")
 
 
 def looks_like_a_read(tool: Listed) -> bool:
-    words, hints = _words(tool.name), tool.source.get("annotations")
-    says_it_writes = isinstance(hints, dict) and hints.get("readOnlyHint") is False
+    words, hints = _words(tool.name), member(tool.source, "annotations")
+    says_it_writes = hints.get("readOnlyHint") is False
     return not says_it_writes and not _READS.isdisjoint(words[:2]) and _CHANGES.isdisjoint(words)
 
 
@@ -49,9 +50,7 @@ def lookup(tool: Listed, others: Sequence[Listed]) -> Json | None:
 
 
 def _listing(tool: Listed) -> str:
-    output = tool.source.get("outputSchema")
-    properties = output.get("properties") if isinstance(output, dict) else None
-    for name, schema in properties.items() if isinstance(properties, dict) else ():
+    for name, schema in member(member(tool.source, "outputSchema"), "properties").items():
         if isinstance(schema, dict) and schema.get("type") == "array" and name.isidentifier():
             return f"result.{name}"
     return "result"

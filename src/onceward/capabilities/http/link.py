@@ -27,11 +27,10 @@ from onceward.policy.encoding import dump
 from onceward.policy.replies import NeverSent, Rejected, Silent
 from onceward.policy.values import Json
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 _GET = {"accept": "text/event-stream"}
-_GREETINGS = ("initialize", "server/discover")
 _MAX_REDIRECTS = 3
 # All in seconds.
 _COME_BACK = (1, 1, 2, 5, 10, 30)
@@ -87,7 +86,7 @@ class HttpLink:
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and task.exception():
-            logger.error("a fault in the link to a server", exc_info=task.exception())
+            log.error("a fault in the link to a server", exc_info=task.exception())
             self._end("lost its connection to a fault in Onceward")
 
     def send(self, message: Json, may_send: Callable[[], bool] | None = None) -> None:
@@ -169,7 +168,7 @@ class HttpLink:
             if not isinstance(response, Response):
                 return response
             if (
-                call.method not in _GREETINGS
+                call.method not in eras.GREETINGS
                 or (redirects := redirects + 1) > _MAX_REDIRECTS
                 or not self._moved(response)
             ):

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from onceward.capabilities.downstream import Downstream
+from onceward.capabilities.messages import member
 from onceward.policy import config_text
 from onceward.policy.presets import Applied, Preset
 from onceward.policy.schemas import Schema
@@ -38,8 +39,7 @@ def load(name: str) -> Preset:
 
 def applied(server: Downstream) -> Applied | None:
     """The preset that the server is given, or else the one that it is recognised for."""
-    info = server.info.get("serverInfo")
-    info = info if isinstance(info, dict) else {}
+    info = member(server.info, "serverInfo")
     name = server.config.preset or KNOWN.get(str(info.get("name")))
     if name is None or name == NONE or not server.tools:
         return None

@@ -11,7 +11,7 @@ import jwt
 from onceward.policy.auth import Identity, Jwt, is_private
 from onceward.policy.values import InputError, Json, visible
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # All in seconds.
 _FRESH_FOR = 300
@@ -98,7 +98,7 @@ class Issuer:
                 raise ValueError("its key set has no `keys`")
         except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, TimeoutError) as error:
             cause = visible(str(error).partition("\n")[0] or type(error).__name__, 300)
-            logger.warning("cannot fetch the keys of %s: %s", self._settings.issuer, cause)
+            log.warning("cannot fetch the keys of %s: %s", self._settings.issuer, cause)
             return
         self._keys, self._fetched_at = [key for key in keys if isinstance(key, dict)], time.monotonic()
 

@@ -20,7 +20,7 @@ from onceward.server.http.streams import Refused
 if TYPE_CHECKING:
     from onceward.server.proxy import Proxy
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class Operators:
@@ -36,7 +36,7 @@ class Operators:
         proxy, config = self._proxy, self._proxy.config
         url = (config.console_url if config.auth else None) or self._origin + CONSOLE_PATH
         if self._made is None or self._made[0] != (url, config.auth is None):
-            on_link = None if config.auth else lambda link: logger.info("the console opens once at %s", link)
+            on_link = None if config.auth else lambda link: log.info("the console opens once at %s", link)
             ways = Ways(proxy.credentials.operator, self._provider, on_link)
             self._made = (url, config.auth is None), Console(proxy.store, url, ways, self._servers)
         return self._made[1]

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from onceward.policy.config import Config
 from onceward.policy.values import InputError
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # These say which steps are ours, or name code that has been imported.
 _FIXED = ("store", "namespace", "tenant", "principal", "hooks", "hook_timeout")
@@ -31,6 +31,6 @@ async def attempt(
     try:
         await reload(reread())
     except InputError as error:
-        logger.error("the configuration was not reloaded, and the old one stays: %s", error)
+        log.error("the configuration was not reloaded, and the old one stays: %s", error)
     else:
-        logger.info("reloaded the configuration")
+        log.info("reloaded the configuration")
