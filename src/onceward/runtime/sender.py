@@ -19,13 +19,12 @@ class Sender:
         self._core, self._reconciler = core, reconciler
         self._cancellable: dict[str, Flight] = {}
 
-    def launch(self, tool: Listed, terms: Terms, step: Step, intent: Intent, allowed: Stamp) -> Flight:
+    def launch(self, tool: Listed, terms: Terms, step: Step, intent: Intent, allowed: Stamp) -> None:
         """Send a step whose attempt has been committed."""
         flight = Flight(self._core, tool, terms, step, intent, allowed)
         if terms.contract.on_cancel == "forward":
             self._cancellable[step.id] = flight
             flight.task.add_done_callback(lambda _: self._cancellable.pop(step.id, None))
-        return flight
 
     def abandoned(self, step: Step) -> None:
         if not step.waiters and (flight := self._cancellable.get(step.id)):

@@ -58,9 +58,6 @@ class Visits:
         self._polling = False
         store.listeners.append(self._committed)
 
-    def __len__(self) -> int:
-        return len(self._by_step)
-
     def at(self, step_id: str) -> list[Visit]:
         return self._by_step.get(step_id, [])
 
@@ -76,14 +73,13 @@ class Visits:
         if not visits:
             del self._by_step[visit.step.id]
 
-    async def watch(self, step: Step, until: Callable[[Step], bool]) -> Step:
+    async def watch(self, step: Step, until: Callable[[Step], bool]) -> None:
         """Wait, as no caller, for a later version of a step that meets a condition."""
         visit = Visit(step, "", None, author=False)
         self.add(visit)
         try:
             while visit.step is step or not until(visit.step):
                 await visit.signal.sleep(3600)
-            return visit.step
         finally:
             self.remove(visit)
 

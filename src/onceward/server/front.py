@@ -36,7 +36,6 @@ from onceward.server.hosting.shares import OVERLOADED, Shares
 from onceward.server.library import LISTINGS, Library
 from onceward.server.parking import Parking, Work
 from onceward.server.readiness import Readiness
-from onceward.server.session import Session
 from onceward.server.subscriptions import Subscriptions
 from onceward.server.tasks import Tasks, wants_tasks
 from onceward.server.toolbox import Toolbox
@@ -161,7 +160,7 @@ class Front:
             if exchange.meta.get(eras.LOG_LEVEL) in eras.LOG_LEVELS:
                 audience.want_logs(exchange.meta[eras.LOG_LEVEL])
 
-    def notified(self, session: Session, method: str, params: Json) -> None:
+    def notified(self, method: str, params: Json) -> None:
         if method == "notifications/initialized":
             self._initialized.set()
         elif self._audience.sole and method != PROGRESS and method.startswith("notifications/"):

@@ -139,7 +139,7 @@ class Session:
             if is_id(params.get("requestId")):
                 self.cancel(params["requestId"])
         else:
-            self.front.notified(self, method, params)
+            self.front.notified(method, params)
 
     def _answered(self, response: Json) -> None:
         if is_id(response.get("id")) and (answer := self._asked.get(response["id"])) and not answer.done():

@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onceward.capabilities.pipes import Reader, Writer
@@ -30,7 +31,7 @@ def private_streams() -> Iterator[tuple[int, int]]:
         kept = os.dup(0), os.dup(1)
     except OSError:
         raise InputError("standard input and output must be open, since the client speaks through them") from None
-    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+    with Path(os.devnull).open("rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     try:

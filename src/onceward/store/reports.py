@@ -73,7 +73,7 @@ def search(tx: Tx, filters: Mapping[str, str], tenant: str | None, limit: int, b
     filters = {name: visible(value) for name, value in filters.items() if value}
     scope, within = scoped(tenant)
     conditions, values = [scope], [*within]
-    source, given = _indexed(tx, filters)
+    source, given = _indexed(filters)
     for name in [name for name in FILTERS if name in filters and name != "key"]:
         # The concatenation keeps the planner on the index that `source` has chosen.
         conditions.append("? IN (run, root)" if name == "run" else f"{name} || '' = ?")
@@ -95,7 +95,7 @@ def search(tx: Tx, filters: Mapping[str, str], tenant: str | None, limit: int, b
     return Page(found, floor if floor > oldest else None)
 
 
-def _indexed(tx: Tx, filters: Mapping[str, str]) -> tuple[str, tuple[object, ...]]:
+def _indexed(filters: Mapping[str, str]) -> tuple[str, tuple[object, ...]]:
     """A query for the few steps that can match, if an index knows them."""
     select = "SELECT seq FROM ow_steps WHERE"
     if key := filters.get("key"):

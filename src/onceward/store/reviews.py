@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
-from os.path import commonprefix
+from itertools import islice, takewhile
+from operator import eq
 from typing import NamedTuple
 
 from onceward.policy import rollback
@@ -109,7 +109,8 @@ def _compared(tx: Tx, other: Step, step: Step, ours: Json) -> list[Difference]:
     for path, old, new in islice(changed, MAX_DIFFERENCES):
         secret = not set(path).isdisjoint(hide.names)
         texts = ["nothing" if it is _MISSING else HIDDEN if secret else shown(hide(it)) for it in (old, new)]
-        start = max(len(commonprefix(texts)) - MAX_QUOTE // 2, 0)  # noqa: RUF071
+        alike = sum(takewhile(bool, map(eq, *texts)))
+        start = max(alike - MAX_QUOTE // 2, 0)
         quotes = ["…" * bool(start) + visible(text[start:], MAX_QUOTE) for text in texts]
         found.append(Difference(visible(".".join(path), MAX_QUOTE), *quotes))
     return found

@@ -20,7 +20,7 @@ def stranded(tx: Tx, served: Collection[str] = ()) -> list[str]:
 async def reap(store: Store) -> None:
     """A write whose proxy crashed then shows as a doubt, even with no proxy running."""
     if await store.read(store.dead) or await store.read(stranded):
-        from onceward.store import work
+        from onceward.store import work  # It needs pydantic, which would slow every command that only reads.
 
         await store.write(work.reap, store.dead)
         await store.write(work.sweep)

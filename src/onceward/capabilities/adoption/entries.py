@@ -114,7 +114,7 @@ class _Converter:
 
     def _words(self) -> list[str]:
         command, args = as_text(self._entry["command"]).strip(), self._list("args")
-        # Some clients take a whole command line here. A path may have spaces too.
+        # Some clients take a whole command line here. A path may have spaces too. Pathlib raises on a long one.
         if args or os.path.exists(command) or re.match(r"[A-Za-z]:[\\/]", command):  # noqa: PTH110
             return [command, *args]
         try:

@@ -43,7 +43,7 @@ def is_public(name: str, text: str) -> bool:
 
 
 def _exists(text: str) -> bool:
-    """A file that is there, or a plainly named one in a folder that is."""
+    """A file that is there, or a plainly named one in a folder that is. Pathlib would raise on some texts."""
     path = Path(os.path.expanduser(text))  # noqa: PTH111
     plain = all(map(_WORD.fullmatch, re.findall(r"[^\W_]+", path.name)))
     in_folder = plain and len(path.parts) > 2 and os.path.isdir(path.parent)  # noqa: PTH112

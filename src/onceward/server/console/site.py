@@ -89,12 +89,12 @@ class Visit:
     def number(self, name: str, default: int) -> int:
         return int(text) if re.fullmatch(r"[0-9]{1,18}", text := self.get(name)) else default
 
-    async def page(self, template: str, status: int = 200, **values: object) -> Response:
+    async def page(self, template: str, **values: object) -> Response:
         sizes = await self.store.read(reports.queue_sizes, self.tenant)
         kind, _, said = self.site.cookie(self.request, "said").partition(":")
         frame = {"operator": self.operator, "csrf": self.csrf, "sizes": sizes, "waiting": reports.waiting(sizes)}
         response = await self.site.render(
-            template, status, **frame, base=self.site.inside, said=said, said_kind=kind, **values
+            template, 200, **frame, base=self.site.inside, said=said, said_kind=kind, **values
         )
         return self.site.set_cookie(response, "said", "", 0) if said else response
 

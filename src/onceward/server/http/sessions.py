@@ -59,4 +59,7 @@ class Sessions:
 
     def close(self) -> None:
         for session in self.all():
-            self.end(session) if isinstance(session, HttpSession) else session.close()
+            if isinstance(session, HttpSession):
+                self.end(session)
+            else:
+                session.close()

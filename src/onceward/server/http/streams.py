@@ -74,8 +74,8 @@ async def send_whole(send: Send, status: int, message: Json, headers: Headers, *
 class Stream:
     """One response at a time carries it. If it has a `name`, its events have ids and a later one can resume it."""
 
-    def __init__(self, name: str | None = None) -> None:
-        self.name = name
+    def __init__(self) -> None:
+        self.name: str | None = None
         self.queue: deque[Json] = deque()
         self.ended = False
         self._sent: deque[tuple[int, bytes]] = deque(maxlen=_MAX_KEPT)
