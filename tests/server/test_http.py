@@ -172,7 +172,7 @@ async def test_on_sigterm_a_write_in_flight_is_still_answered(serve, puppet):
             assert (await writing).code == "ok"
             assert await proxy.process.wait() == 0
         serving, console = proxy.log.splitlines()
-        assert serving == f"onceward: serving MCP at {url}" and "/console/login?code=" in console
+        assert serving == f"onceward: serving MCP at {url}" and "/login?code=" in console
 
 
 def test_an_address_beyond_loopback_is_refused(serve, puppet):
