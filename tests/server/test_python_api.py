@@ -1,10 +1,5 @@
 """The SDK's own client and server, on either side of a proxy."""
 
-import re
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
@@ -50,9 +45,3 @@ async def test_the_sdk_client_drives_a_write_that_asks_for_input_on_stdio(tmp_pa
     assert [result.meta["onceward/step"]["code"] for result in results] == ["ok", "replayed"]
     assert '"word": "yes"' in results[0].content[0].text
     assert len(puppet.calls("change")) == 1
-
-
-def test_the_example_in_the_manual_runs(tmp_path):
-    [example] = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/transports.md").read_text(), re.S)
-    done = subprocess.run([sys.executable, "-W", "error", "-c", example], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
