@@ -158,7 +158,7 @@ async def load(clients, tool, in_flight, seconds, arguments=None, *, code=None, 
     return rate, statistics.median(latencies) * 1000
 
 
-def megabytes(client):
+def mebibytes(client):
     """The most that the proxy has had resident. Linux only."""
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{client.process.pid}/status").read_text())[1]) / 1024
 

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from load import IN_FLIGHT, Http, Stdio, free_port, fresh, load, megabytes, onceward, sink, table
+from load import IN_FLIGHT, Http, Stdio, free_port, fresh, load, mebibytes, onceward, sink, table
 from platformdirs import user_cache_path
 
 # One kept connection and plain JSON responses: FastMCP's fastest set-up.
@@ -89,7 +89,7 @@ async def measure(name, transport, seconds):
             for kind, tool in (("write", "create"), ("read", "echo")):
                 figures[f"{kind}s/s"] = (await load([client], tool, IN_FLIGHT, seconds))[0]
                 figures[f"{kind} ms"] = (await load([client], tool, 1, seconds / 2))[1]
-            figures["MB"] = megabytes(client)
+            figures["MiB"] = mebibytes(client)
             return figures | {"1 MB read ms": (await load([client], "echo", 1, seconds / 2, fresh(1 << 20)))[1]}
 
 

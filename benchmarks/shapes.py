@@ -19,7 +19,7 @@ from load import (
     fresh,
     listening,
     load,
-    megabytes,
+    mebibytes,
     onceward,
     server,
     sink,
@@ -69,7 +69,7 @@ class Bench:
             many = await load(clients, prefix + tool, in_flight, self.seconds, arguments, **options)
             alone = await load(clients[:1], prefix + tool, 1, self.seconds / 2, arguments, **options)
             figures |= {f"{kind}s/s": many[0], f"{kind} ms": alone[1]}
-        return figures | {"MB": megabytes(clients[0])}
+        return figures | {"MiB": mebibytes(clients[0])}
 
     async def behind_http(self):
         port = free_port()

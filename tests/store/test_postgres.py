@@ -217,6 +217,7 @@ def test_psycopg_is_needed_only_for_postgres_and_is_asked_for_by_name(ledger, tm
         return subprocess.run([sys.executable, "-c", script, "steps", "--store", store], capture_output=True, text=True)
 
     assert (
-        run(ledger).stderr == "onceward: a ledger on Postgres needs the `postgres` extra: install onceward[postgres]\n"
+        run(ledger).stderr
+        == "onceward: a ledger on Postgres needs Onceward installed with its extra, onceward[postgres]\n"
     )
     assert run(tmp_path / "none.db").stderr.startswith("onceward: there is no ledger at")

@@ -153,7 +153,7 @@ def open_store(location: str, *, create: bool = True, clock: Callable[[], float]
     """
     if is_postgres(location):
         if importlib.util.find_spec("psycopg") is None:
-            raise StoreError("a ledger on Postgres needs the `postgres` extra: install onceward[postgres]")
+            raise StoreError("a ledger on Postgres needs Onceward installed with its extra, onceward[postgres]")
         from onceward.store.postgres import PostgresStore
 
         return PostgresStore(location, create=create, clock=clock)
