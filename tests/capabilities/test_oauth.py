@@ -64,7 +64,7 @@ class Authority:
 
 @pytest.fixture
 async def authority(world, tmp_path, monkeypatch):
-    monkeypatch.setattr("onceward.capabilities.http.oauth.user_state_path", lambda *_, **__: tmp_path / "state")
+    monkeypatch.setattr("onceward.capabilities.http.oauth.state_folder", lambda: tmp_path / "state")
     made = Authority()
     made.url = await world.enter(hosted(Starlette(routes=[Route("/{_:path}", made.handle, methods=["GET", "POST"])])))
     made.site = await world.enter(Script(first=made.guards))
