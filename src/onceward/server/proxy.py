@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
     from onceward.server.front import Front
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _COLLECT_AFTER = 50_000
 _REUSED_UP_TO = 8 << 20
@@ -182,7 +182,7 @@ class Proxy:
         On HTTP, SIGHUP reloads what `reread` returns.
         """
         if http:
-            self._run(lambda: self.serve_http(*http, lambda url: logger.info("serving MCP at %s", url)), reread)
+            self._run(lambda: self.serve_http(*http, lambda url: log.info("serving MCP at %s", url)), reread)
             return
         self._audience = Audience(sole=True)
         with stdio.private_streams() as streams:
