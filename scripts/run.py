@@ -14,9 +14,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 HOME = ROOT / ".venv"
 BIN = HOME / ("Scripts" if os.name == "nt" else "bin")
+# The tests wait as much as they work, so they run on more workers than a small machine has cores.
 JOBS = {
     "demo": ("", [["onceward", "demo"]]),
-    "test": ("[test]", [["pytest", "-q", "-n", "auto"]]),
+    "test": ("[test]", [["pytest", "-q", "-n", "4", "--dist", "worksteal"]]),
     "lint": ("[test,lint]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
     "benchmark": ("[test]", [["python", "benchmarks/run.py"]]),
 }

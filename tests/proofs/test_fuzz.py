@@ -21,6 +21,7 @@ from onceward.capabilities.http.channel import Channel, Response
 from onceward.capabilities.http.events import Events
 from onceward.policy import config_text, expressions, lookups, outcomes, terms
 from onceward.policy.config import Config
+from onceward.policy.encoding import dump
 from onceward.policy.replies import Answered
 from onceward.policy.steps import Intent
 from onceward.policy.terms import Terms
@@ -150,7 +151,7 @@ def test_a_damaged_message_is_read_the_same_in_pieces_and_can_be_passed_on():
             collector.add(data[: index % 90])
             collector.add(data[index % 90 :])
             assert collector.finish() == whole
-            assert isinstance(whole, messages.Unreadable) or json.loads(messages.dump(whole)) == whole
+            assert isinstance(whole, messages.Unreadable) or json.loads(dump(whole)) == whole
             messages.parse(data)
 
 
