@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import sys
 
 import pytest
 
@@ -86,3 +87,23 @@ async def test_files_serve_as_well_as_pipes(tmp_path):
     Reader(os.open(tmp_path / "lines", os.O_RDONLY), received.append, ended.set)
     await ended.wait()
     assert received == [*messages, {"id": 3}]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can resize a pipe")
+@pytest.mark.parametrize("end", ["writer", "reader"])
+async def test_a_pipe_is_widened_only_once_it_has_filled(pipe, end):
+    import fcntl
+
+    writer, other_end, _ = pipe
+    received = []
+    reader = Reader(os.dup(other_end.fileno()), received.append, lambda: None) if end == "reader" else None
+    usual = fcntl.fcntl(other_end, fcntl.F_GETPIPE_SZ)
+    writer.send({"id": 1})
+    await until(lambda: writer.idle.is_set() and (received or not reader))
+    assert fcntl.fcntl(other_end, fcntl.F_GETPIPE_SZ) == usual
+    # A line that just fits never holds the writer up.
+    fitting = "x" * (usual - len(dump({"id": 2, "text": ""})) - 1)
+    writer.send({"id": 2, "text": fitting if reader else LARGER_THAN_A_PIPE})
+    await until(lambda: fcntl.fcntl(other_end, fcntl.F_GETPIPE_SZ) > usual)
+    if reader:
+        reader.close()

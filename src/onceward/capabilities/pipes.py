@@ -21,11 +21,22 @@ from onceward.policy.values import Json
 
 # What a pipe holds by default on Linux. A larger buffer would be mapped and unmapped for each read.
 _CHUNK = 65536
+# For a pipe that has filled. Each user's pipes share an allowance, so the others stay as they are.
+_WIDE = 4 * _CHUNK
 
 
 def _pollable(descriptor: int) -> bool:
     mode = os.fstat(descriptor).st_mode
     return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
+
+
+def _widen(descriptor: int) -> None:
+    """Each time that a pipe fills, both of its ends have to be woken."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # It is a socket, or the allowance is used up.
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _WIDE)
 
 
 class Reader:
@@ -40,6 +51,7 @@ class Reader:
         self._line = Collector(strict=strict)
         self._loop = asyncio.get_running_loop()
         self._open = True
+        self._size = _CHUNK
         self.polled = _pollable(descriptor)
         if self.polled:
             self._loop.add_reader(descriptor, self._read)
@@ -48,7 +60,10 @@ class Reader:
 
     def _read(self) -> None:
         try:
-            self._take(os.read(self._descriptor, _CHUNK))
+            if len(data := os.read(self._descriptor, self._size)) == self._size < _WIDE:
+                self._size = _WIDE
+                _widen(self._descriptor)
+            self._take(data)
         except BlockingIOError:
             pass
         except OSError:
@@ -189,6 +204,7 @@ class Writer:
             self._flush()
         elif not self._watching:
             self._watching = True
+            _widen(self._descriptor)
             self._loop.add_writer(self._descriptor, self._flush)
 
     def _rest(self) -> None:
