@@ -1,5 +1,6 @@
 """CEL expressions and `{{ ... }}` templates. The only module that knows the CEL library."""
 
+import importlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
@@ -18,6 +19,14 @@ _HOLE = re.compile(r"\{\{(.+?)\}\}(?!\})", re.DOTALL)
 _NAME = re.compile(r"(?<![\w.])[a-z_]+\b")
 # The library cuts a string at its first NUL, which would hide the rest from a rule. A noncharacter stands in.
 _NUL = "\U0010fffe"
+# What shows that an expression uses each extension. Each is a library of its own that takes 3 MB of memory.
+_EXTENSIONS = {
+    "strings": r"\b(charAt|format|\w+ndexOf|join|\w+Ascii|quote|replace|reverse|split|substring|trim)\s*\(",
+    "optional": r"\boptional|[.,\[{]\s*\?|\b(first|hasValue|last|opt(Flat)?Map|or|orValue|value)\s*\(",
+    "bindings": r"\bbind\b",
+    "lists": r"\b(distinct|flatten|range|reverse|slice|sort|sortBy)\s*\(",
+    "math": r"\bmath\b",
+}
 
 
 class ExpressionError(ValueError):
@@ -141,9 +150,8 @@ def _map_text(value: Any, change: Callable[[str], Any], *, keys: bool = True) ->
 
 
 @cache
-def _environment(variables: frozenset[str]) -> Any:
+def _environment(variables: frozenset[str], extensions: tuple[str, ...]) -> Any:
     from cel_expr_python import cel
-    from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
     def declared(name: str, function: Callable[..., Any], parameters: tuple[str, ...]) -> Any:
         types = [getattr(cel.Type, kind) for kind in parameters]
@@ -153,11 +161,8 @@ def _environment(variables: frozenset[str]) -> Any:
     return cel.NewEnv(
         variables=dict.fromkeys(variables, cel.Type.DYN),
         extensions=[
-            ext_strings.ExtStrings(),
-            ext_optional.ExtOptional(),
-            ext_bindings.ExtBindings(),
-            ext_lists.ExtLists(),
-            ext_math.ExtMath(),
+            getattr(importlib.import_module(f"cel_expr_python.ext.ext_{name}"), f"Ext{name.title()}")()
+            for name in extensions
         ],
         functions=[declared(name, *function) for name, function in FUNCTIONS.items()],
     )
@@ -165,7 +170,8 @@ def _environment(variables: frozenset[str]) -> Any:
 
 @cache
 def _compile(source: str, variables: frozenset[str]) -> Any:
-    environment = _environment(variables)
+    code = costs.LITERAL.sub("", source)
+    environment = _environment(variables, tuple(name for name, sign in _EXTENSIONS.items() if re.search(sign, code)))
     try:
         program = environment.compile(source)
         return program if (metered := costs.metered(source)) == source else environment.compile(metered)
