@@ -4,12 +4,13 @@ import asyncio
 import json
 import os
 import pty
+import re
 import subprocess
 
 import pytest
 
 from support.puppet import Puppet
-from support.wire import HANDSHAKE, INFO, ONCEWARD, PATIENCE, RpcError, StdioClient, until
+from support.wire import HANDSHAKE, INFO, ONCEWARD, PATIENCE, Program, RpcError, StdioClient, until
 
 LIMIT = 32 * 2**20
 HELLO = {"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": INFO}
@@ -155,3 +156,12 @@ async def test_a_contract_that_nearly_names_a_tool_stops_the_proxy_before_any_wr
         assert client.program.log.count("\n") == 1
         assert "did you mean `change`?" in client.program.log
     assert puppet.calls("change") == []
+
+
+async def test_a_plain_proxy_loads_nothing_for_the_features_that_it_does_not_use(world):
+    """Each of these takes megabytes."""
+    async with Program([*world.command(), "--http", "127.0.0.1:0"], env=os.environ | {"PYTHONVERBOSE": "1"}) as proxy:
+        await until(lambda: "the console opens once" in proxy.log)
+        loaded = set(re.findall(r"(?m)^import '(\w+)", proxy.log))
+    assert "mcp" in loaded
+    assert not loaded & {"cel_expr_python", "jinja2", "jwt", "prometheus_client", "psycopg", "regex", "rich"}

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import gc
+import importlib
 import logging
 import os
 import signal
@@ -12,6 +13,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
+from pydantic import BaseModel
 
 from onceward.capabilities.audience import Audience
 from onceward.capabilities.catalog import Catalog
@@ -206,7 +208,11 @@ class Proxy:
                         signal.Signals[name], lambda it, _: loop.call_soon_threadsafe(signalled, it)
                     )
                     stack.callback(signal.signal, signal.Signals[name], earlier)
+                # The link to a URL needs the SDK at once. Commands start while it is being imported.
+                if any(server.url for server in self.config.servers.values()):
+                    _import_sdk()
                 async with self:
+                    _import_sdk()
                     _ = self.front
                     gc.freeze()
                     started.set()
@@ -223,3 +229,12 @@ class Proxy:
             import uvloop
 
             uvloop.run(main())
+
+
+def _import_sdk() -> None:
+    """It defines 500 models, of which a proxy uses a dozen. Building each at its first use saves 6 MB and 70 ms."""
+    BaseModel.model_config["defer_build"] = True
+    try:
+        importlib.import_module("mcp")
+    finally:
+        del BaseModel.model_config["defer_build"]

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from urllib.parse import quote_plus
 
 import httpx2
-import jwt
 
 from onceward.policy.auth import is_private
 from onceward.policy.values import InputError, Json, digest, encode
@@ -50,6 +49,8 @@ async def start(provider: Provider, callback: str, verifier: str) -> str:
 
 async def finish(provider: Provider, callback: str, verifier: str, code: str) -> str:
     """Trade the code for this login's ID token, whose signature and claims the caller must still verify."""
+    import jwt
+
     form = {"grant_type": "authorization_code", "code": code, "redirect_uri": callback, "code_verifier": verifier}
     auth = (quote_plus(provider.client_id), quote_plus(provider.secret)) if provider.secret else None
     form |= {} if auth else {"client_id": provider.client_id}

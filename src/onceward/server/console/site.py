@@ -14,7 +14,6 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from onceward.capabilities.downstream import Downstream
 from onceward.policy.callers import Operator
 from onceward.policy.values import digest, encode, visible
-from onceward.server.console import markup
 from onceward.server.console.logins import Logins, Ways
 from onceward.store import reports
 from onceward.store.ledger import Store
@@ -55,6 +54,8 @@ class Site:
 
     async def render(self, template: str, status: int = 200, **values: object) -> Response:
         """On a thread, since arguments can be megabytes and a proxy may share this loop."""
+        from onceward.server.console import markup
+
         values = {"base": self.base, "now": self.store.clock()} | values
         return HTMLResponse(await asyncio.to_thread(markup.render, template, values), status)
 
