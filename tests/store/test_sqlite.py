@@ -16,6 +16,7 @@ from onceward.store.ledger import open_store
 from onceward.store.locks import Lock, is_held
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, names, put
+from support.wire import until
 
 pytestmark = pytest.mark.drivers("sqlite")
 
@@ -147,6 +148,14 @@ async def test_the_log_stays_small_while_two_processes_write(store, other, ledge
         assert await other.read(schema.noted, f"bulk{turn}")
         sizes.append(Path(f"{ledger}-wal").stat().st_size)
     assert limit < max(sizes) < 1.5 * limit
+
+
+async def test_a_full_log_is_folded_into_the_file_with_no_further_write(store, ledger, monkeypatch):
+    monkeypatch.setattr(sqlite, "WAL_LIMIT", limit := 1 << 20)
+    await store.write(schema.note, "bulk", "x" * 2 * limit)
+    assert Path(ledger).stat().st_size < limit
+    await store.write(bump)
+    await until(lambda: Path(ledger).stat().st_size > 2 * limit)
 
 
 # As a hook does that uses a process pool. The child lives until its input ends.

@@ -41,12 +41,14 @@ class SqliteStore(Store):
         self.path = Path(os.path.expanduser(location)).resolve()  # noqa: PTH111 - pathlib raises on `~.name`
         self._create, self._moving = create, moving
         self._locks = Path(f"{self.path}.locks")
-        self._wal = Path(f"{self.path}-wal")
+        self._names = (str(self.path), f"{self.path}-wal")
         self._write_lock: Lock | None = None
         self._own_lock: Lock | None = None
         self._threads: list[aiosqlite.Connection] = []
         self._durable = True
         self._opened: list[int] = []
+        self._fold_next = False
+        self.listeners.append(self._fold_soon)
 
     async def open(self) -> None:
         with self._translated("open"):
@@ -87,19 +89,27 @@ class SqliteStore(Store):
 
     async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
         def run(connection: _Connection) -> tuple[Tx, list[Any]]:
-            with self._translated("write"), self._locked():
+            with self._locked():
                 # SQLite would go on writing to a file that has no name, and that no later process can find.
                 files = self._files()
                 if [file.st_ino for file in files] != self._opened:
                     raise StoreError(f"cannot write the ledger {self.path}: it has been removed or replaced")
-                if files[1].st_size > WAL_LIMIT:
+                full = files[1].st_size > WAL_LIMIT
+                if full and self._fold_next:
                     self._checkpoint(connection)
+                self._fold_next = full and not self._fold_next
                 if durable != self._durable:
                     connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                     self._durable = durable
                 return self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: tx.run(functions))
 
-        return await self._hop(0, run)
+        with self._translated("write"):
+            return await self._hop(0, run)
+
+    def _fold_soon(self, _: Tx) -> None:
+        """An empty write does the checkpoint while the server or the client is at work, and no caller is waiting."""
+        if self._fold_next:
+            self.write(lambda _: None).cancel()
 
     async def _read(self, work: Callable[[Tx], T]) -> T:
         with self._translated("read"):
@@ -128,7 +138,7 @@ class SqliteStore(Store):
 
     def _files(self) -> list[os.stat_result]:
         try:
-            return [path.stat() for path in (self.path, self._wal)]
+            return list(map(os.stat, self._names))
         except FileNotFoundError:
             return []
 
