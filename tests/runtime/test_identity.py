@@ -282,3 +282,11 @@ async def test_parallel_reworded_retries_are_each_asked(world):
     assert [it.code for it in await creates("a", "b", "c")] == ["outcome_unknown"] * 3
     assert [it.code for it in await creates("A!", "B!", "C!")] == ["possible_duplicate"] * 3
     assert [it.code for it in await creates("A!", "other")] == ["ok", "ok"]
+
+
+async def test_keys_begin_alike_for_a_while_and_are_random_after_that(world):
+    core = (await world.open()).proxy.guard.core
+    keys = [core.step_key() for _ in range(10_000)]
+    assert {len(key) for key in keys} == {24}
+    assert 10 < len({key[:2] for key in keys}) <= 20
+    assert len({key[2:12] for key in keys}) == len({key[12:] for key in keys}) == len(keys)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _ALPHABET = bytes.maketrans(
     b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", b"0123456789abcdefghjkmnpqrstvwxyz" * 2
 )
+KEY_LENGTH = 24
+_STEM_LENGTH, _KEYS_OF_A_STEM = 2, 500
 
 
 @dataclass(slots=True)
@@ -33,6 +35,15 @@ class Core:
     visits: Visits
     breaker: Breaker
     telemetry: "Telemetry | None" = None
+    _keys: int = 0
+    _stem: str = ""
+
+    def step_key(self) -> str:
+        """Keys made in a row begin alike, so that their ids change a few pages of the index, and not one each."""
+        if self._keys % _KEYS_OF_A_STEM == 0:
+            self._stem = self.token(_STEM_LENGTH)
+        self._keys += 1
+        return self._stem + self.token(KEY_LENGTH - _STEM_LENGTH)
 
     def token(self, length: int) -> str:
         """Five random bits for each character."""

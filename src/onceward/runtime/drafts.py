@@ -21,7 +21,6 @@ from onceward.store.admission import Draft
 from onceward.store.fanout import Launch
 
 MAX_KEY = 255
-KEY_LENGTH = 24
 # Stands for a resource that could not be worked out: such calls exclude each other, and no branch holds it.
 UNKNOWN_RESOURCE = "?"
 # Ours to answer, or a way for the downstream to reply before it has written.
@@ -70,7 +69,7 @@ class Prepared:
     def __init__(self, core: Core, tool: Listed, terms: Terms, call: Call, origin: Origin | None) -> None:
         self._core, self.tool, self.terms, self.call, self._origin = core, tool, terms, call, origin
         self.caller: Caller = call.peer.caller
-        self.own_key = core.token(KEY_LENGTH)
+        self.own_key = core.step_key()
         self.id = self.own_key[:ID_LENGTH]
         self.waiter = call_name(core.store.process, self.id)
         self._arguments = dict(call.arguments)
