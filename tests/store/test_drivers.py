@@ -13,7 +13,7 @@ from onceward.store import schema
 from onceward.store.ledger import open_store
 from onceward.store.outbox import OUTBOX, Letter
 from onceward.store.runs import RUNS
-from onceward.store.steps import STEPS
+from onceward.store.steps import STEPS, latest
 from onceward.store.tables import StaleRow
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, names, put
@@ -161,6 +161,24 @@ async def test_an_update_of_a_row_that_has_changed_fails(store):
     stale = STEPS.row(Step(id="a", version=7))
     outcomes = await asyncio.gather(*[store.write(STEPS.update, stale, step) for _ in range(3)], return_exceptions=True)
     assert {type(outcome) for outcome in outcomes} == {StaleRow}
+
+
+async def test_a_held_step_stands_for_its_row_only_while_that_is_unchanged(store):
+    held = Step(id="a", key="a", contract="c", twin="t", args_hash="h")
+    held.seq = await store.write(lambda tx: tx.insert(*STEPS.insertion(held)))
+
+    def change(tx, statement):
+        tx.execute(statement)
+
+    async def around(statement):
+        """In one batch with the change, as a reply and a cancellation can be."""
+        jobs = [store.write(latest, held), store.write(change, statement), store.write(latest, held)]
+        return (await asyncio.gather(*jobs))[::2]
+
+    before, after = await around("UPDATE ow_steps SET told = 1, version = 1")
+    assert before == held and before is not held
+    assert (after.told, after.version) == (1, 1)
+    assert await around("DELETE FROM ow_steps") == [after, None]
 
 
 @pytest.mark.parametrize(

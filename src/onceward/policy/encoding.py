@@ -10,3 +10,7 @@ def dump(value: object) -> bytes:
         return to_json(value)
     except PydanticSerializationError:  # A lone surrogate, which only the slower encoder can escape.
         return encode(value).encode()
+
+
+def dumps(value: object) -> str:
+    return dump(value).decode()

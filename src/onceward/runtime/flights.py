@@ -147,7 +147,7 @@ class Flight:
         author = next((visit for visit in core.visits.at(step.id) if visit.author), None)
         if author:
             author.reply = reply
-        record = (step.id, step.attempts, verdict, reply, core.random.random())
+        record = (step, verdict, reply, core.random.random())
         try:
             await core.store.write(attempts.record, *record, author.waiter if author else None)
         except StoreError:

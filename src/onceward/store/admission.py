@@ -24,6 +24,11 @@ _ALERTS = (
     "WHERE principal = ? AND tool = ? AND alert >= ? AND tenant = ? AND namespace = ? AND server = ? "
     "AND (asked IS NULL OR asked = ?)"
 )
+# Most calls are new, and asking for one column costs a fraction of asking for a step.
+_WHAT_IS_THERE = (
+    "SELECT 'twins' WHERE EXISTS (SELECT 1 FROM ow_steps WHERE twin = ?) "
+    f"UNION ALL SELECT 'alerts' WHERE EXISTS (SELECT 1 FROM ow_steps {_ALERTS})"
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -118,14 +123,10 @@ def _gather(tx: Tx, draft: Draft, step: Step, submission: str | None) -> Known:
         known.same_identity = STEPS.first(
             tx, f"WHERE identity = ? AND {steps.NOT_VOID} ORDER BY seq DESC", step.identity
         )
-    # Most calls are new, and asking for one column costs a fraction of asking for a step.
-    has_twin, has_alert = tx.execute(
-        f"SELECT (SELECT 1 FROM ow_steps WHERE twin = ? LIMIT 1), (SELECT 1 FROM ow_steps {_ALERTS} LIMIT 1)",
-        (step.twin, *_alert_scope(tx, step, draft.terms)),
-    ).fetchone()
-    if has_twin:
+    there = tx.execute(_WHAT_IS_THERE, (step.twin, *_alert_scope(tx, step, draft.terms))).fetchall()
+    if ("twins",) in there:
         _gather_twins(tx, step, known, by_tool=draft.terms.repeat == "run")
-    if has_alert and draft.key_kind != "program" and draft.terms.repeat != "run":
+    if ("alerts",) in there and draft.key_kind != "program" and draft.terms.repeat != "run":
         clause = f"{_ALERTS} ORDER BY asked IS NULL, alert DESC LIMIT {MAX_ALERTS}"
         known.alerts = STEPS.select(tx, clause, *_alert_scope(tx, step, draft.terms))
     return known

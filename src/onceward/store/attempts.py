@@ -4,7 +4,7 @@ from onceward.policy import guards
 from onceward.policy.hooks import Stop
 from onceward.policy.outcomes import Verdict
 from onceward.policy.replies import Answered
-from onceward.policy.steps import DOUBTS
+from onceward.policy.steps import DOUBTS, Step
 from onceward.store import endings, steps
 from onceward.store.entry import Entry
 from onceward.store.tx import Tx
@@ -14,20 +14,17 @@ GRACE = 2.0
 
 
 def record(
-    tx: Tx,
-    step_id: str,
-    attempt: int,
-    verdict: Verdict,
-    reply: Answered | None,
-    chance: float,
-    tells: str | None = None,
+    tx: Tx, sent: Step, verdict: Verdict, reply: Answered | None, chance: float, tells: str | None = None
 ) -> None:
-    """`tells` names a waiter that will answer with this reply if it is a success, which saves it a commit."""
-    if (step := steps.get(tx, step_id)) is None:
+    """`sent` is the step as its attempt began.
+
+    `tells` names a waiter that will answer with this reply if it is a success, which saves it a commit.
+    """
+    if (step := steps.latest(tx, sent)) is None:
         return
     with Entry(tx, step) as entry:
-        conclude(entry, attempt, verdict, reply, chance)
-        if tells and tells in step.waiters.split() and step.landed == attempt:
+        conclude(entry, sent.attempts, verdict, reply, chance)
+        if tells and tells in step.waiters.split() and step.landed == sent.attempts:
             step.drop_waiter(tells)
             step.told, step.seen_at = 1, tx.now
 

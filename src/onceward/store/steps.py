@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Literal
 
 from onceward.policy.callers import Caller
-from onceward.policy.encoding import dump
+from onceward.policy.encoding import dumps
 from onceward.policy.replies import Answered
 from onceward.policy.steps import Intent, Step
 from onceward.policy.values import Json, encode
@@ -26,6 +26,12 @@ def get(tx: Tx, step_id: str) -> Step | None:
     return STEPS.first(tx, "WHERE id = ?", step_id)
 
 
+def latest(tx: Tx, held: Step) -> Step | None:
+    """A step that this process owns, as it now is. It seldom has changed, and asking costs a fraction of reading it."""
+    stale = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM ow_steps WHERE id = ? AND version = ?)"
+    return get(tx, held.id) if tx.execute(stale, (held.id, held.version)).fetchone() else STEPS.copy(held)
+
+
 def owned(tx: Tx, caller: Caller, step_id: str) -> Step | None:
     """Another principal's step is as good as absent."""
     return STEPS.first(tx, "WHERE id = ? AND tenant = ? AND principal = ?", step_id, caller.tenant, caller.principal)
@@ -33,7 +39,7 @@ def owned(tx: Tx, caller: Caller, step_id: str) -> Step | None:
 
 def intent_text(intent: Intent) -> str:
     given = {name: value for name in Intent.__slots__ if (value := getattr(intent, name)) or name == "arguments"}
-    return dump(given).decode()
+    return dumps(given)
 
 
 def intent(tx: Tx, step: Step) -> Intent:
@@ -67,7 +73,7 @@ def readings(tx: Tx, step: Step) -> Json:
 def keep(tx: Tx, table: Literal["ow_results", "ow_readings"], step: Step, body: Json) -> None:
     tx.execute(
         f"INSERT INTO {table} VALUES (?,?) ON CONFLICT (step) DO UPDATE SET body = excluded.body",
-        (step.seq, dump(body).decode()),
+        (step.seq, dumps(body)),
     )
 
 

@@ -10,8 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from onceward.policy.encoding import dumps
 from onceward.policy.steps import Step
-from onceward.policy.values import InputError, Json, encode
+from onceward.policy.values import InputError, Json
 
 HOUR = 3600
 # On Postgres a commit is announced on this channel, with this word if it left something for a worker.
@@ -96,7 +97,7 @@ class Tx:
         for start in range(0, len(self.events), _EVENTS_PER_STATEMENT):
             events = self.events[start : start + _EVENTS_PER_STATEMENT]
             rows = ",".join(["(?,?,?,?,?,?)"] * len(events))
-            values = [v for e in events for v in (e.step.seq, e.number, self.now, e.name, e.state, encode(e.data))]
+            values = [v for e in events for v in (e.step.seq, e.number, self.now, e.name, e.state, dumps(e.data))]
             self.execute(f"INSERT INTO ow_events (step, number, at, name, state, data) VALUES {rows}", values)
         for (tenant, name), amount in self._tallies.items():
             self.execute(
