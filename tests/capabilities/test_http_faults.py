@@ -63,6 +63,24 @@ async def test_whatever_a_server_does_with_a_write_it_is_sent_once_and_never_cal
         assert (await call(server)).text == "done"
 
 
+@pytest.mark.parametrize(
+    ("response", "effect"),
+    [
+        ((400, error(-32600, "Bad Request: Missing session ID")), "none"),
+        ((406, error(-32600, "Not Acceptable: Client must accept application/json")), "none"),
+        ((404, error(-32601, "Method not found")), "none"),
+        # The Python SDK gives this status to the code whoever raised it.
+        ((404, error(-32601, "Failed to attach the file")), "unknown"),
+        ((400,), "unknown"),
+    ],
+)
+async def test_a_4xx_shows_that_a_write_did_not_run_only_in_the_protocols_own_words(world, response, effect):
+    site = await world.enter(Script(on_call=lambda it: it.reply(*response)))
+    agent = await world.open(servers={"site": {"url": site.url, "era": "stateless"}})
+    assert [(await agent.call("add")).step["effect"] for _ in range(2)] == [effect] * 2
+    assert len(site.calls) == (2 if effect == "none" else 1)
+
+
 async def test_a_refusal_keeps_its_status_and_retry_after_in_either_form():
     soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=1)
     async with Script() as site, reached(site.url) as server:

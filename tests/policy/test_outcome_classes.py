@@ -6,6 +6,36 @@ from onceward.policy.contracts import Contract
 from onceward.policy.outcomes import classify
 from onceward.policy.replies import Answered, NeverSent, Rejected, Silent
 
+REFUSALS = {
+    -32600: [
+        "Invalid request",
+        "MCP error -32600: Invalid Request",
+        "JSON RPC invalid request",
+        "Bad Request: Missing session ID",
+        "Bad Request: No valid session ID provided",
+        "Bad Request: Server not initialized",
+        "Bad Request: the request body is not a valid JSON-RPC message",
+        "Not Found: Invalid or expired session ID",
+        "Not Acceptable: Client must accept application/json",
+        "Unsupported Media Type: Content-Type must be application/json",
+        "Body must be a single JSON-RPC message",
+        "this connection serves the handshake protocol era; requests carrying the 2026-07-28 envelope are not accepted",
+        "The message is larger than 32 MiB. Nothing was run.",
+    ],
+    -32601: ["Method not found", "Unknown method: tools/call", "MCP error -32601: Unknown tool: send", "Unknown tool"],
+    -32020: ["mcp-name header does not match the request body's 'name' parameter"],
+    -32022: ["Unsupported protocol version"],
+}
+FROM_TOOLS = [
+    "Failed to attach the file",
+    "MCP error -32600: Invalid request: the attachment is too large",
+    "Bad Request: the label does not exist",
+    "Method not found: attachFile",
+    "Unknown tool: another",
+    "The index is not initialized",
+    "Created, and then: Invalid request",
+]
+
 
 def said(text, is_error=True):
     return Answered({"content": [{"type": "text", "text": text}], "isError": is_error})
@@ -29,8 +59,10 @@ def verdict(reply, *rules, **options):
         (Rejected("slow down", 429, 3), "retryable_failure"),
         (Rejected("no", 401), "permission_denied"),
         (Silent("exited"), "grave"),
-        (rpc(-32600), "validation_failure"),
-        (rpc(-32601), "validation_failure"),
+        *[(rpc(code, text), "validation_failure") for code, texts in REFUSALS.items() for text in texts],
+        *[(rpc(code, text), "mild") for code in REFUSALS for text in FROM_TOOLS],
+        (rpc(-32601, ""), "grave"),
+        (rpc(-32603, "Method not found"), "mild"),
         (rpc(-32600, "Cannot send 'elicitation/create': this transport context has no back-channel"), "mild"),
         (rpc(-32600, "Sampling not supported"), "mild"),
         (rpc(-32600, "API error: 502 Bad Gateway"), "grave"),
@@ -55,7 +87,7 @@ def test_without_a_rule(reply, expected):
 
 
 def test_a_tool_that_ran_far_enough_to_ask_has_not_failed_validation():
-    assert verdict(rpc(-32601), paused=True) == "mild"
+    assert verdict(rpc(-32601, "Method not found"), paused=True) == "mild"
 
 
 def test_the_first_rule_that_matches_wins_and_can_overrule_is_error_either_way():

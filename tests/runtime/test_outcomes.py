@@ -43,6 +43,15 @@ async def test_a_definite_failure_keeps_its_text_and_frees_the_call(world):
     assert (await agent.create()).code == "ok"
 
 
+@pytest.mark.parametrize("code", [-32600, -32601, -32020, -32022])
+async def test_a_tool_that_writes_and_then_raises_one_of_the_protocols_codes_is_not_run_again(world, code):
+    agent = await world.open()
+    world.desk.next_write("apply", ("rpc", code, "Failed to attach the file"))
+    answers = [await agent.create() for _ in range(2)]
+    assert len(world.desk.effects) == 1
+    assert [answer.code for answer in answers] == ["outcome_unknown"] * 2
+
+
 async def test_an_error_that_the_client_must_act_on_reaches_it_as_it_was_and_frees_no_repeat(world):
     agent = await world.open()
     world.desk.next_write("apply", ("rpc", -32042, "Open this link"))

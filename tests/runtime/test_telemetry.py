@@ -67,7 +67,7 @@ async def test_one_trace_follows_a_step_across_a_restart_and_holds_no_argument(w
     passed = world.desk.writes[0]["_meta"]
     assert (passed["traceparent"].split("-")[1], passed["baggage"]) == (TRACE, "user=ada")
 
-    world.desk.next_write(("rpc", -32601, f"cannot {B['title']}"))
+    world.desk.next_write(("rpc", -32602, f"Input validation error: {B['title']}"))
     await client.call("create_ticket", B, key="b")
     client.process.stdin.close()
     await client.process.wait()

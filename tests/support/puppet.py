@@ -125,7 +125,7 @@ class Server:
             elif step == "again":
                 raise InputRequired
             elif step == "fail":
-                raise Failure({"code": int(value), "message": "No"})
+                raise Failure({"code": int(value), "message": "Invalid request" if value == "-32600" else "No"})
             elif step == "env":
                 told["env"] = dict(os.environ)
             elif step == "spawn":

@@ -9,13 +9,26 @@ from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
 from onceward.policy.steps import DOUBTS, Outcome
 from onceward.policy.values import Json, visible
 
-# An invalid request, an unknown method, a header mismatch and an unsupported version.
-_NOT_RUN = (-32600, -32601, -32020, -32022)
-# A running tool raises the first two as well, as on the Python SDK when it cannot put a question to the client.
-_ASKING = re.compile(r"back-channel|elicit|sampling|\broots\b", re.IGNORECASE)
+# An invalid request, an unknown method, a header mismatch and an unsupported version. Tools raise these too.
+_REFUSING = (-32600, -32601, -32020, -32022)
+# How the protocol's own layer words those. Tools put "Invalid request:" and "Bad Request:" before an API's error too.
+_REFUSAL = re.compile(
+    r"(?:MCP error -\d+: |JSON.RPC )?(?:"
+    r"(?:invalid request|(?:method|tool) not found|(?:unknown|no such) (?:method|tool))(?:\W+tools/call)?\W*$"
+    r"|(?:bad request: |not found: )?(?:"
+    r"(?:no valid|missing|invalid or expired) session id|session has been terminated|server not initialized"
+    r"|unsupported protocol version|(?:the request )?body (?:must be a single|is not a valid) JSON-RPC"
+    r"|header mismatch|mcp-[\w-]+ header "
+    r")"
+    r"|not acceptable: client must accept|unsupported media type: content-type must"
+    r"|this connection serves the \S+ protocol era"
+    r"|the message .{1,80}\. nothing was run\.$"  # Another Onceward.
+    r")",
+    re.IGNORECASE,
+)
 # How the Python, TypeScript and Go SDKs and FastMCP word their own checks of a tool's name and arguments.
 _SDK_CHECK = re.compile(
-    r"(?:MCP error -32602: )?(?:"
+    r"(?:MCP error -3260[012]: )?(?:"
     r"Input validation error: "
     r"|Invalid arguments for tool (?P<a>\S+): "
     r"|Unknown tool: '?(?P<b>[^\s']+)'?$"
@@ -118,9 +131,8 @@ def _by_default(reply: Answered, tool: str, paused: bool) -> Verdict:
     text = reply.text
     check = _SDK_CHECK.match(text)
     checked = check is not None and (check.lastgroup is None or check[check.lastgroup] == tool)
-    code = (reply.error or {}).get("code")
-    from_the_tool = code in _NOT_RUN[:2] and (_ASKING.search(text) or _GRAVE.search(text))
-    if not paused and (checked or (code in _NOT_RUN and not from_the_tool)):
+    refused = (reply.error or {}).get("code") in _REFUSING and _REFUSAL.match(text)
+    if not paused and (checked or refused):
         return Verdict("validation_failure", _detail(text))
     return _unknown(text)
 
