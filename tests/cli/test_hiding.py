@@ -1,10 +1,12 @@
 """A `redact` field's value stays hidden in whatever is made from it."""
 
+import json
+
 import pytest
 
 from onceward.policy.redaction import Redactor
 from onceward.store import resolution
-from support.world import PERSON, A
+from support.world import BY_KEY, GATEWAY, KEYED, PERSON, A
 
 SECRET = "4111-secret-1111"
 
@@ -20,6 +22,41 @@ async def test_it_shows_in_no_id_key_resource_or_compensation(world):
     for words in (("steps", "--json"), ("show", f"bill-{SECRET}"), ("show", compensation.id), ("export",)):
         text = await world.cli(*words)
         assert "[redacted]" in text and SECRET not in text, words
+
+
+async def assert_hidden(world, secret, step):
+    for words in (("steps", "--json"), ("show", step.id), ("export",)):
+        text = await world.cli(*words)
+        assert "[redacted]" in text and secret not in text, words
+
+
+@pytest.mark.parametrize("external_id", ["result.token", "result.link"])
+async def test_one_that_only_the_result_has_shows_in_no_id_or_compensation(world, external_id):
+    undo = {"strategy": "compensate", "tool": "close_ticket", "arguments": {"id": "{{ external_id }}"}}
+    contract = {"redact": ["token"], "external_id": external_id, "rollback": undo}
+    agent = await world.open(contract, tools={"close_ticket": {"validate": False}})
+    world.desk.next_write("apply", ("text", json.dumps({"token": SECRET, "link": f"/reset/{SECRET}"})))
+    step = await world.step(await agent.create())
+    await (await world.store()).write(resolution.request_undo, step.id, PERSON)
+    assert SECRET in (await world.effects(2))[1]["closes"]
+    await assert_hidden(world, SECRET, step)
+
+
+async def test_an_id_stays_hidden_once_a_later_reply_has_replaced_the_one_that_gave_it(world):
+    partial = {"when": "!is_error", "outcome": "partial_side_effect"}
+    agent = await world.open({"redact": ["token"], "external_id": "result.token", "outcomes": [partial]})
+    world.desk.next_write("apply", ("text", json.dumps({"token": SECRET})))
+    world.desk.next_write(GATEWAY)
+    await world.resolve(await agent.create(), "retry")
+    await assert_hidden(world, SECRET, await world.step(outcome="side_effect_unknown"))
+
+
+@pytest.mark.parametrize("lookup", [BY_KEY, BY_KEY | {"arguments": {"title": "{{ args.title }}"}}], ids=["sure", "not"])
+async def test_one_that_only_a_lookup_finds_shows_in_no_id_or_evidence(world, lookup):
+    agent = await world.open(KEYED | {"redact": ["id"], "reconcile": {"lookups": [lookup]}})
+    world.desk.next_write("apply", GATEWAY)
+    step = await world.step(await agent.create())
+    await assert_hidden(world, str(world.desk.effects[0]["id"]), step)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from onceward.policy.values import encode, visible
@@ -17,11 +18,11 @@ LONGEST_CUT = 4000
 
 
 class Redactor:
-    """Hides the named fields, and the arguments' values for them wherever a result or an error quotes those."""
+    """Hides the named fields, and the values that `sources` has for them wherever something else quotes those."""
 
-    def __init__(self, names: list[str], arguments: object) -> None:
+    def __init__(self, names: list[str], sources: object) -> None:
         self.names = names
-        values = _values(arguments, names, hidden=False) if names else ()
+        values = _values(sources, names, 0, hidden=False) if names else ()
         spellings = {each for value in values for each in _spellings(value) if len(each) >= SHORTEST}
         self._quoted = dict.fromkeys(sorted(spellings, key=len, reverse=True))
 
@@ -45,8 +46,7 @@ class Redactor:
     def _text(self, text: str, depth: int) -> str:
         if len(self._quoted) > MAX_SPELLINGS:
             return HIDDEN
-        # Many servers give their JSON inside a string.
-        if text.lstrip().startswith(("{", "[")) and any(f'"{name}"' in text for name in self.names):
+        if _holds_json(text, self.names):
             try:
                 return json.dumps(self._hide(json.loads(text), depth + 1), ensure_ascii=False)
             except (ValueError, RecursionError):
@@ -72,12 +72,23 @@ def _spellings(value: str) -> tuple[str, ...]:
     return value, visible(value), encode(value)[1:-1], visible(" ".join(value.split()))
 
 
-def _values(value: object, names: list[str], *, hidden: bool) -> Iterator[str]:
+def _holds_json(text: str, names: list[str]) -> bool:
+    """Many servers give their JSON inside a string."""
+    return text.lstrip().startswith(("{", "[")) and any(f'"{name}"' in text for name in names)
+
+
+def _values(value: object, names: list[str], depth: int, *, hidden: bool) -> Iterator[str]:
+    # Arguments may be nested twice as deep as what is shown, and JSON inside a text has met no limit.
+    if depth > 3 * MAX_DEPTH:
+        return
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from _values(item, names, hidden=hidden or name in names)
+            yield from _values(item, names, depth + 1, hidden=hidden or name in names)
     elif isinstance(value, list):
         for item in value:
-            yield from _values(item, names, hidden=hidden)
+            yield from _values(item, names, depth + 1, hidden=hidden)
     elif hidden and type(value) in (str, int, float) and len(text := str(value)) >= SHORTEST:
         yield text
+    elif isinstance(value, str) and _holds_json(value, names):
+        with suppress(ValueError, RecursionError):
+            yield from _values(json.loads(value), names, depth + 1, hidden=False)

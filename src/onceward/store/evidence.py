@@ -104,7 +104,7 @@ def _pause(step: Step) -> float:
 
 
 def _note(entry: Entry, finding: Finding) -> None:
-    hide = hiding.redactor(entry.tx, entry.step)
+    hide = hiding.redactor(entry.tx, entry.step, found=finding.matches[:MAX_CANDIDATES])
     entry.note(
         "verification_result",
         finding=finding.kind,
@@ -113,7 +113,7 @@ def _note(entry: Entry, finding: Finding) -> None:
         count=len(finding.matches),
         candidates=[_bounded(hide(match)) for match in finding.matches[:MAX_CANDIDATES]] or None,
         basis=finding.basis if finding.matches else None,
-        external_id=finding.external_id,
+        external_id=hide(finding.external_id),
         error=finding.reading.error,
     )
 

@@ -1,6 +1,8 @@
 """What a contract's `redact` fields hide of a step, wherever it is shown."""
 
 import json
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from onceward.policy.redaction import Redactor
@@ -9,7 +11,7 @@ from onceward.policy.values import Json
 from onceward.store import steps
 from onceward.store.tx import Tx
 
-# Any of these can be made from an argument, or quote one.
+# Any of these can be made from an argument or a result, or quote one.
 _QUOTING = ("detail", "external_id", "resource", "caller_key")
 # A version is the hash of its text, so one cache serves every ledger.
 _names: dict[str, list[str]] = {}
@@ -22,14 +24,25 @@ def contract(tx: Tx, step: Step) -> Json:
     return found
 
 
-def redactor(tx: Tx, *shown: Step) -> Redactor:
-    """A compensation or a follow-up task is made from another step's arguments, so it hides what that one hides."""
+def redactor(tx: Tx, *shown: Step, found: Sequence[object] = ()) -> Redactor:
+    """A compensation or a follow-up task is made from another step, so it hides what that one hides.
+
+    `found` is what a lookup has matched, which the step may never keep.
+    """
     sources = [*shown, *filter(None, (_cause(tx, step) for step in shown))]
     for step in sources:
         if step.contract not in _names:
             _names[step.contract] = contract(tx, step).get("redact", [])
     names = [name for step in sources for name in _names[step.contract]]
-    return Redactor(names, [steps.intent(tx, step).arguments for step in sources] if names else [])
+    return Redactor(names, [*found, *(_given(tx, step) for step in sources)] if names else [])
+
+
+def _given(tx: Tx, step: Step) -> list[object]:
+    """Everything of a step that may have a field to hide."""
+    seen = steps.reply_variables(tx, step)
+    # An id stands for the fields that its expression names, since a later reply may replace the one that had them.
+    made_of = dict.fromkeys(re.findall(r"\w+", contract(tx, step).get("external_id") or ""), step.external_id)
+    return [steps.intent(tx, step).arguments, seen["result"], seen["text"], (seen["error"] or {}).get("data"), made_of]
 
 
 def hidden(step: Step, hide: Redactor) -> Step:
