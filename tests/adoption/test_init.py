@@ -11,7 +11,7 @@ from onceward.policy.config import Config
 from onceward.policy.values import InputError
 
 FILES = {
-    ".mcp.json": '{"mcpServers": {"a": {"command": "npx", "args": ["-y", "pkg"], "env": {"V": "${SET:-x}"}}}}',
+    ".mcp.json": '{"mcpServers": {"a": {"command": "npx", "args": ["-y", "pkg"], "env": {"V": "${SET:-1}"}}}}',
     ".cursor/mcp.json": '{"mcpServers": {"a": {"command": "npx -y pkg", "env": {"V": "${env:SET}"}}}}',
     ".vscode/mcp.json": """{ // Ours.
         "inputs": [{"id": "set", "type": "promptString"}],
@@ -61,6 +61,16 @@ def test_each_clients_file_is_found_read_and_left_alone(run, name, encoding):
     [
         {"command": "x", "env": {"API_KEY": "swordfish"}},
         {"command": "x", "env": {"ANYTHING": SECRET}},
+        {"command": "x", "env": {"LOGIN": "swordfish"}},
+        {"command": "x", "env": {"SMTP": "Open.swordfish-42"}},
+        {"command": "x", "env": {"LOGIN": "${UNSET:-swordfish}"}},
+        {"command": "x", "args": ["--login", "swordfish"]},
+        {"command": "x", "args": ["--login=swordfish"]},
+        {"command": "x", "args": ["-w", "swordfish"]},
+        {"command": "docker", "args": ["-e", "LOGIN=swordfish"]},
+        {"command": "sh", "args": ["-c", "x --login swordfish"]},
+        {"command": "LOGIN=swordfish x"},
+        {"url": "https://example.com/mcp", "headers": {"X-Login": "swordfish"}},
         {"command": "x", "env": {"DATABASE": "postgres://me:swordfish@db/x"}},
         {"command": "x", "env": {"TOKEN": "${UNSET:-swordfish}"}},
         {"command": "x", "env": {"OPTIONS": '{"a": "swordfish"}'}},
@@ -91,10 +101,35 @@ def test_no_secret_reaches_the_draft_or_the_terminal(run, entry):
 
 def test_what_is_plainly_no_secret_is_kept_as_it_was_typed(run, tmp_path):
     args = ["run", "-i", "-e", "GITHUB_TOKEN", "ghcr.io/a/b:v1", "@scope/pkg@1.2.3", str(tmp_path), "Füße: #1"]
-    env = {"URL": "https://example.com:3000/git", "DEBUG": True, "PORT": 25, "EMPTY": ""}
+    args += ["--rm", "image", "--from", "pkg==1.2", "--quiet", "--transport=stdio", "--db-path", "a.db", "--to", "./b"]
+    env = {"URL": "https://example.com:3000/git", "DEBUG": True, "PORT": 25, "EMPTY": "", "LOG_LEVEL": "info"}
     init(run, {"my server": {"command": "docker", "args": args, "env": env}}, "claude_desktop_config.json")
     server = drafted().servers["my-server"]
     assert (server.args, server.env) == (args, env | {"DEBUG": "true", "PORT": "25"})
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "carried", "contracts"),
+    [
+        (".mcp.json", [{"timeout": 5000}, {"timeout": 90_000}], {"timeout": 90_000}, {}),
+        # The other server had the client's default, which is longer.
+        (".gemini/settings.json", [{"timeout": 5000}, {}], {}, {}),
+        (".gemini/settings.json", [{"timeout": 1_800_000}, {}], {"timeout": 1_800_000}, {"a/*": 1800}),
+        (".gemini/settings.json", [{"timeout": "soon"}, {"timeout": True}], {}, {}),
+    ],
+)
+def test_no_server_gets_less_time_than_its_client_gave_it(run, name, given, carried, contracts):
+    output = init(run, {server: {"command": "x"} | it for server, it in zip("ab", given, strict=True)}, name)
+    entry = json.loads(lines_for_the_client(output))["mcpServers"]["onceward"]
+    assert {key: value for key, value in entry.items() if "timeout" in key} == carried
+    assert {pattern: contract.timeout for pattern, contract in drafted().tools.items()} == contracts
+
+
+def test_codexs_timeouts_carry_over(run):
+    save("config.toml", '[mcp_servers.a]\ncommand = "x"\nstartup_timeout_sec = 45\ntool_timeout_sec = 900.5')
+    entry = tomllib.loads(lines_for_the_client(run("init", "config.toml", "--no-connect").output))["mcp_servers"]
+    assert entry["onceward"].items() >= {"startup_timeout_sec": 45, "tool_timeout_sec": 900.5}.items()
+    assert drafted().tools["a/*"].timeout == 900.5
 
 
 def test_no_server_gets_another_servers_secret(run):

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +27,16 @@ class Client:
     """Whether `${NAME}` in its file is a variable."""
     bare_variables: bool = False
     """Whether `$NAME` is one too."""
+    timeouts: dict[str, float] = field(default_factory=dict)
+    """The timeouts that a server's entry can set, each with the client's default."""
 
 
-CLAUDE_CODE = Client("Claude Code", "mcpServers")
+CLAUDE_CODE = Client("Claude Code", "mcpServers", timeouts={"timeout": 100_000_000})
 CLAUDE_DESKTOP = Client("Claude Desktop", "mcpServers", expands=False)
 CURSOR = Client("Cursor", "mcpServers")
 VS_CODE = Client("VS Code", "servers")
-CODEX = Client("Codex", "mcp_servers", expands=False)
-GEMINI = Client("Gemini CLI", "mcpServers", bare_variables=True)
+CODEX = Client("Codex", "mcp_servers", expands=False, timeouts={"tool_timeout_sec": 300, "startup_timeout_sec": 10})
+GEMINI = Client("Gemini CLI", "mcpServers", bare_variables=True, timeouts={"timeout": 600_000})
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,9 +91,11 @@ def read(path: Path) -> ClientFile:
     return ClientFile(path, by_name.get(path.name, CLAUDE_CODE), servers, frozenset(off))
 
 
-def snippet(client: Client, command: list[str], variables: dict[str, str | None], files: list[str]) -> str:
+def snippet(
+    client: Client, command: list[str], timeouts: Json, variables: dict[str, str | None], files: list[str]
+) -> str:
     """The lines that start the proxy. A variable without a value comes from the client's environment or its envFile."""
-    entry: Json = {"command": command[0], "args": command[1:]}
+    entry: Json = {"command": command[0], "args": command[1:], **timeouts}
     env = {name: value for name, value in variables.items() if value is not None}
     if client is CODEX:
         entry |= {"env_vars": passed} if (passed := [name for name in variables if name not in env]) else {}

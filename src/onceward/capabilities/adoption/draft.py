@@ -23,13 +23,14 @@ _TAIL = """
 """
 
 
-def text(servers: Mapping[str, Json], found: Survey | None, folder: Path) -> str:
+def text(servers: Mapping[str, Json], timeouts: Mapping[str, float], found: Survey | None, folder: Path) -> str:
     """`folder` is where the file will be, which is where its servers start unless they have a `cwd`."""
     lines = [_HEAD, "servers:"]
     for name, server in servers.items():
         settings = {key: value for key, value in server.items() if (key, value) != ("cwd", str(folder))}
         lines += [f"  {_key(name)}:", *_settings(settings), *_about(name, found)]
     lines += ["", "# Contracts, by SERVER/TOOL or a glob. They are laid over the presets, field by field.", "tools:"]
+    lines += [f"  {_key(f'{name}/*')}: {{timeout: {seconds:.10g}s}}" for name, seconds in timeouts.items()]
     for name in servers:
         tools = found.tools(name) if found else []
         for tool in tools:

@@ -9,7 +9,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onceward.capabilities.adoption import logins, secrecy
+from onceward.capabilities.adoption import logins, secrecy, timeouts
 from onceward.capabilities.adoption.clients import ClientFile
 from onceward.policy.expressions import as_text
 from onceward.policy.values import InputError, Json
@@ -31,6 +31,8 @@ class Entries:
     """What the client's entry for the proxy must set. It holds no secret."""
     withheld: dict[str, str] = field(default_factory=dict, repr=False)
     """The values that were replaced, for connecting now."""
+    timeouts: dict[str, float] = field(default_factory=dict)
+    """By our name of a server, the `timeout` of its contracts where the default is too short."""
     env_files: list[str] = field(default_factory=list)
     reserved: dict[str, str | None] = field(default_factory=dict)
     """Variables that some server already refers to."""
@@ -49,6 +51,8 @@ class Entries:
             try:
                 self.servers[ours] = _Converter(self, name, ours, entry).server()
                 self.taken.append(name)
+                if seconds := timeouts.for_contract(self.file.client, entry):
+                    self.timeouts[ours] = seconds
             except InputError as error:
                 self.left_out[name] = str(error)
 

@@ -3,6 +3,7 @@
 Secrets have no form to know them by, so only what is plainly something else is copied.
 """
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -17,6 +18,16 @@ _WORD = re.compile(r"[a-z]{1,20}|(?:[A-Z][a-z]{1,15}){1,4}|[A-Z]{1,12}|\d{1,5}|v
 # After the name of a secret, the text around a variable can only be a scheme.
 _SCHEME = re.compile(r"(?:[\w-]+: ?)?(?:bearer|token|basic)? ?", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"([\w.-]+)\s*[=:](?!//)")
+_EQUATION = re.compile(r"([\w.-]+)=(?!=)(\S*)")
+# A password can be any word under any name. So a named value is copied only if its form or its name shows what it is.
+_SETTING = re.compile(r"true|false|yes|no|on|off|[\d.:]*|(?:\w+://|[a-z]:[\\/]|(?:~|\.{0,2})[\\/]).*", re.IGNORECASE)
+_SETTING_NAME = re.compile(
+    r"(?:.*[_.-])?(?:host|url|path|dir|directory|folder|file|config|repo|repository|region|level|mode|format|transport"
+    r"|timezone|tz|lang|locale|encoding|toolsets|tools|model|version|node_env)"
+    # What follows these options of npx, uvx, python, docker and the shells is the program, or is judged by itself.
+    r"|-(?:[yimecv]|it)|--(?:yes|from|with|package|python|project|rm|init|env|volume|mount|network|name|pull)",
+    re.IGNORECASE,
+)
 
 
 def is_secret_name(name: str) -> bool:
@@ -39,7 +50,16 @@ def is_public(name: str, text: str) -> bool:
     words = text.split()
     if any(word.startswith("-") and is_secret_name(word) for word in words[:-1]) or re.search(r":\S*@|[{\"]", text):
         return False
+    options = [pair for pair in itertools.pairwise(words) if pair[0].startswith("-")]
+    if not all(itertools.starmap(_is_setting, [(name, text), *options, *_EQUATION.findall(text)])):
+        return False
     return all(_WORD.fullmatch(run) or not run.isascii() for run in re.findall(r"[^\W_]+", text))
+
+
+def _is_setting(name: str, text: str) -> bool:
+    if not name.strip("-") or (name.startswith("-") and text.startswith("--")):
+        return True  # Not the value of anything.
+    return bool(_SETTING_NAME.fullmatch(name) or _SETTING.fullmatch(text) or _SCHEME.fullmatch(text))
 
 
 def _exists(text: str) -> bool:

@@ -50,7 +50,7 @@ def command(
     found = _connect(entries, timeout) if connect else None
     try:
         with output.open("x", encoding="utf-8") as file:
-            file.write(draft.text(entries.servers, found, output.resolve().parent))
+            file.write(draft.text(entries.servers, entries.timeouts, found, output.resolve().parent))
         if not os.path.lexists(beside := output.with_name(draft.SCHEMA_FILE)):
             beside.write_text(schema + "\n")
     except OSError as error:
@@ -120,7 +120,7 @@ def _connect(entries: "Entries", timeout: float) -> "Survey":
 
 
 def _explain(entries: "Entries", output: Path) -> None:
-    from onceward.capabilities.adoption import clients
+    from onceward.capabilities.adoption import clients, timeouts
 
     # Clients start their servers without the shell's PATH.
     program = shutil.which("onceward", path=Path(sys.executable).parent)
@@ -132,7 +132,9 @@ def _explain(entries: "Entries", output: Path) -> None:
     ]
     click.echo(visible(f"Wrote {output}."))
     click.echo("\n" + visible(f"In {entries.file.path}, put this in place of {', '.join(entries.taken)}:") + "\n")
-    click.echo(clients.snippet(entries.file.client, start, entries.variables, entries.env_files) + "\n")
+    client = entries.file.client
+    longest = timeouts.for_client(client, [entries.file.servers[name] for name in entries.taken])
+    click.echo(clients.snippet(client, start, longest, entries.variables, entries.env_files) + "\n")
     if entries.withheld:
         click.echo("No secret was copied: move each value in <...> over from the entry that it names.")
     for other in sorted(set(entries.env_files) - set(entries.env_files[:1])):
