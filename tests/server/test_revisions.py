@@ -12,11 +12,11 @@ from mcp_types.methods import validate_server_result
 
 from onceward.capabilities import listing
 from onceward.policy.config import Config
-from onceward.server import readiness, shaping
+from onceward.server import shaping
 from onceward.server.proxy import Proxy
 from support.puppet import Puppet
 from support.sites import hosted
-from support.wire import HANDSHAKE, MCP, PATIENCE, STATELESS, RpcError, StdioClient, until
+from support.wire import HANDSHAKE, MCP, STATELESS, RpcError, StdioClient, until
 
 AUDIO = {"type": "audio", "data": "AA==", "mimeType": "audio/wav"}
 LINK = {"type": "resource_link", "uri": "desk://1", "name": "one"}
@@ -87,7 +87,6 @@ async def test_a_write_that_fails_with_the_clients_own_error_is_not_sent_again(t
 
 async def test_a_server_at_a_url_that_makes_a_read_a_write_without_a_word_is_found_out(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "_OLD_AFTER", 0)
-    monkeypatch.setattr(readiness, "_REFRESH_WITHIN", PATIENCE)
     desk, effects = MCPServer("desk"), []
 
     def touch() -> str:

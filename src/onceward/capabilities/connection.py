@@ -32,6 +32,8 @@ OMITTED = "onceward/result-omitted"
 """In the `_meta` of a result that stands in for one past the limits."""
 RELEASED = "onceward/released"
 """Tells a peer that the server would rather not hold a connection while it works."""
+INTERRUPTED = "onceward/interrupted"
+"""Stands for whatever notifications were lost while the server had no way to send them."""
 # Seconds for which a cancelled request may still be the cause of a question.
 _LINGER = 600
 # The requests that run on somebody's behalf, and so can cause questions.
@@ -141,6 +143,9 @@ class Connection:
     def released(self, request_id: RequestId) -> None:
         if (entry := self._open.get(request_id)) and entry.peer:
             entry.peer.notify(RELEASED, {})
+
+    def interrupted(self) -> None:
+        self._on_notification(INTERRUPTED, {})
 
     def closed(self, reason: str) -> None:
         if not self.over.done():

@@ -32,6 +32,9 @@ class Inbox(Protocol):
     def released(self, request_id: RequestId) -> None:
         """The server ended this request's stream in good order, for us to resume. The caller's is ended likewise."""
 
+    def interrupted(self) -> None:
+        """The stream for what belongs to no request has broken, or is about to be opened again."""
+
     def closed(self, reason: str) -> None:
         """The link is over. Requests still open count as `Silent`, so first report those that were never sent."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 
@@ -30,6 +31,8 @@ class Listing:
         self.done = asyncio.Event()
         """Set when the listing that `request` asked for is over."""
         self.done.set()
+        self.good_for: float = _OLD_AFTER
+        """Seconds for which a call may rely on it."""
         self._on_change = on_change
         self._schemas: dict[str, Json] = {}
         self._wanted = asyncio.Event()
@@ -44,9 +47,13 @@ class Listing:
         self.current.clear()
         self._wanted.set()
 
-    def request(self, patience: float, *, old_only: bool) -> bool:
+    def expire(self) -> None:
+        """An announcement may have been missed."""
+        self._read_at = -math.inf
+
+    def request(self, patience: float, good_for: float | None) -> bool:
         """Have it read again, unless that was done lately. Return whether there is a reading to wait for."""
-        if (age := time.monotonic() - self._read_at) < (_OLD_AFTER if old_only else _FRESH_FOR):
+        if (age := time.monotonic() - self._read_at) < (_FRESH_FOR if good_for is None else good_for):
             return age < patience and not self.done.is_set()
         self._read_at = time.monotonic()
         self.done.clear()
@@ -61,7 +68,8 @@ class Listing:
             self._announced = False
             try:
                 async with asyncio.timeout(LIST_WITHIN if declared else _RETRY_AFTER):
-                    tools = await list_tools(connection)
+                    tools, ttl = await list_tools(connection)
+                self.good_for = min(ttl, 1000 * _OLD_AFTER) / 1000
             except (LinkError, TimeoutError) as error:
                 if declared or connection.over.done():
                     raise LinkError(str(error) or f"did not list its tools within {LIST_WITHIN} s") from None
@@ -89,3 +97,4 @@ class Listing:
                     await asyncio.wait([connection.over], timeout=_RETRY_AFTER)
                     self.announce()
             self.done.set()
+        self.done.set()

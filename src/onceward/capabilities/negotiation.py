@@ -1,6 +1,7 @@
 """The first words with a server, which settle the era, and its tool listing."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 
 from onceward.capabilities import eras
@@ -90,8 +91,19 @@ async def all_pages(request: Callable[[Json], Awaitable[Reply]], field: str) -> 
     return items
 
 
-async def list_tools(connection: Connection) -> list[Json]:
-    tools = await all_pages(lambda params: connection.request("tools/list", params), "tools")
+async def list_tools(connection: Connection) -> tuple[list[Json], float]:
+    """The tools, and for how many milliseconds the server says that they hold."""
+    ttls = [math.inf]
+
+    async def page(params: Json) -> Reply:
+        reply = await connection.request("tools/list", params)
+        ttl = (reply.result or {}).get("ttlMs") if isinstance(reply, Answered) else None
+        # SDKs send 0 unless told otherwise. To honour that would put a listing before every call.
+        if isinstance(ttl, int | float) and ttl > 0:
+            ttls.append(ttl)
+        return reply
+
+    tools = await all_pages(page, "tools")
     if not isinstance(tools, list):
         raise LinkError(_problem(connection, tools, "to list its tools"))
-    return list({tool["name"]: tool for tool in tools if isinstance(tool.get("name"), str)}.values())
+    return list({tool["name"]: tool for tool in tools if isinstance(tool.get("name"), str)}.values()), min(ttls)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from onceward.capabilities import eras, rounds
 from onceward.capabilities.audience import Audience
-from onceward.capabilities.connection import Connection
+from onceward.capabilities.connection import INTERRUPTED, Connection
 from onceward.capabilities.downstream import TOOLS_CHANGED, Downstream, Peer
 from onceward.capabilities.link import Link, LinkError
 from onceward.capabilities.listing import LIST_WITHIN, Listing
@@ -56,7 +56,7 @@ class Supervisor:
         self._audience = audience
         self._connection: Connection | None = None
         self._listing = Listing(lambda: self._tell(TOOLS_CHANGED, {}))
-        self._watch = Watch()
+        self._watch = Watch(self._interrupted)
         self._up = asyncio.Event()
         self._elder: Supervisor | None = None
         self._errands: set[asyncio.Task[Reply]] = set()
@@ -114,6 +114,8 @@ class Supervisor:
 
     def _down(self, reason: str) -> None:
         self.problem = f"{self.name} {reason}"
+        if self._up.is_set():
+            self._interrupted()
         self._up.clear()
         self._listing.current.clear()
 
@@ -143,13 +145,22 @@ class Supervisor:
 
     async def refresh(self, timeout: float, *, old_only: bool = False) -> None:
         """List again, since not every server announces its changes."""
-        if self._up.is_set() and self._listing.request(timeout, old_only=old_only):
+        # Only in the stateless era does a server say for how long its listing holds.
+        good_for = (self.twin or self)._listing.good_for if old_only else None
+        if self._up.is_set() and self._listing.request(timeout, good_for):
             await happens(self._listing.done, timeout)
+
+    def _interrupted(self) -> None:
+        """For a while the server could not tell us of a change, so the next call has it listed first."""
+        (self._elder or self)._listing.expire()
 
     def pair(self, twin: "Supervisor") -> None:
         self.twin, twin._elder = twin, self
 
     def _from_server(self, method: str, params: Json) -> None:
+        if method == INTERRUPTED:
+            self._interrupted()
+            return
         if method == ACKNOWLEDGED:
             if self._watch.acknowledge():
                 # A stateless server at a URL may have been replaced, and this is the only sign of it.

@@ -1,6 +1,7 @@
 """What we have asked a server to tell us of, asked again after each restart and in the terms of its era."""
 
 import asyncio
+from collections.abc import Callable
 
 from onceward.capabilities import eras
 from onceward.capabilities.connection import Connection
@@ -16,7 +17,8 @@ _LISTEN_AGAIN_AFTER = 1
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, on_break: Callable[[], None]) -> None:
+        self._on_break = on_break
         self._uris: set[str] = set()
         self._listening: asyncio.Task[None] | None = None
         self._acknowledged = asyncio.Event()
@@ -62,6 +64,8 @@ class Watch:
         while not connection.over.done():
             reply = await connection.request("subscriptions/listen", {"notifications": wanted})
             self._acknowledged.set()
+            if not self._broken:
+                self._on_break()
             self._broken = True
             if isinstance(reply, Answered) and (reply.error or {}).get("code") == METHOD_NOT_FOUND:
                 return

@@ -11,10 +11,10 @@ from onceward.policy.values import InputError
 
 log = logging.getLogger(__name__)
 
-# Seconds that a call waits for a changed listing, for a server that is being restarted, and for a routine listing.
+# Seconds that a call waits for a changed listing; a read, for a restart or a routine listing; a write, for the latter.
 _RELIST_WITHIN = 60
-_RESTART_WITHIN = 10
-_REFRESH_WITHIN = 1
+_READ_WAITS = 10
+_WRITE_WAITS = 1
 
 
 class Readiness:
@@ -75,12 +75,11 @@ class Readiness:
                 await asyncio.gather(*[each.ready(1) for each in self.fleet.of(tenant).values() if not each.problem])
             return self._catalog.of(tenant).find(name)
         server = self.fleet.of(tenant)[listed.server.name]
-        if server.config.url:
-            # One that keeps no session can be replaced without a sign.
-            await server.refresh(_REFRESH_WITHIN, old_only=True)
+        # Not every server announces a change, and one at a URL that keeps no session can be replaced without a sign.
+        await server.refresh(_READ_WAITS if listed.terms.mode == "read" else _WRITE_WAITS, old_only=True)
         if server.problem is None:
             if not await server.ready(_RELIST_WITHIN) and server.problem is None:
                 raise InputError(f"{server.name} has changed its tools and does not list them. Nothing was run.")
         elif listed.terms.mode == "read" and not server.failure:
-            await server.ready(_RESTART_WITHIN)
+            await server.ready(_READ_WAITS)
         return self._catalog.of(tenant).find(name)

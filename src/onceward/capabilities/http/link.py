@@ -238,6 +238,7 @@ class HttpLink:
         while True:
             response = await self._follow(events)
             if isinstance(response, Response) and response.streaming:
+                self._inbox.interrupted()
                 failures, offered = 0, True
             elif isinstance(response, Response) and 0 < response.status < 500 and response.status not in (409, 429):
                 if not offered:
@@ -250,6 +251,8 @@ class HttpLink:
                 failures += 1
                 self._note(response)
             await asyncio.sleep(_pause(events, failures))
+            if offered:
+                self._inbox.interrupted()
 
     async def _fall_back(self) -> bool:
         """Whether the server speaks HTTP+SSE, in which case its stream is now open."""
