@@ -177,3 +177,5 @@ class Capacity(Model):
     """By default 256, or without `auth` all of `running`."""
     waiting_per_tenant: Annotated[int, Field(ge=0, strict=True)] = 1024
     connections_per_tenant: Count = 8192
+    request_mib: Count = 256
+    """MiB of large requests that it holds at once."""

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from onceward.runtime import holds
 from onceward.store.ledger import Store
 from onceward.store.tx import StoreError, Tx
 
@@ -29,6 +30,7 @@ class Background:
         self._tasks.add(task)
         if owed:
             self.owed.add(task)
+            holds.share(task)
         task.add_done_callback(self._done)
         return task
 

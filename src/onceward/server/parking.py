@@ -15,6 +15,7 @@ from onceward.capabilities.audience import check_askable
 from onceward.capabilities.downstream import CannotAsk, Peer
 from onceward.capabilities.messages import INVALID_PARAMS, member
 from onceward.policy.values import Json, fingerprint
+from onceward.runtime import holds
 from onceward.server.exchange import Exchange, RpcError
 
 Work = Callable[[Exchange, Peer], Coroutine[Any, Any, Json]]
@@ -61,6 +62,7 @@ class _Parked:
             self._post(question)
         self.task = asyncio.create_task(self._run(exchange, work, first))
         self.task.add_done_callback(self._ended)
+        holds.share(self.task)
 
     def _ended(self, task: asyncio.Task[Json]) -> None:
         if not task.cancelled():

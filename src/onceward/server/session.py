@@ -24,6 +24,7 @@ from onceward.capabilities.messages import (
 )
 from onceward.policy.callers import Caller
 from onceward.policy.values import Json
+from onceward.runtime import holds
 from onceward.server.exchange import Exchange, Outlet, RpcError
 
 if TYPE_CHECKING:
@@ -106,6 +107,7 @@ class Session:
         else:
             exchange = Exchange(self, message, outlet, headers)
             running = self.running[exchange.id] = exchange, asyncio.create_task(self._serve(exchange))
+            holds.share(running[1])
             return running
         return None
 

@@ -15,6 +15,7 @@ from onceward.server.hosting.gate import METADATA_PATH, Gate
 from onceward.server.hosting.operators import Operators
 from onceward.server.hosting.probes import Probes
 from onceward.server.hosting.shares import Shares
+from onceward.server.hosting.uploads import Uploads
 from onceward.server.http import listening, sse, streamable
 from onceward.server.http.sessions import Sessions
 from onceward.server.http.streams import Refused
@@ -81,7 +82,7 @@ async def serve(proxy: "Proxy", host: str, port: int, stop: asyncio.Event, on_li
 
     listener = listening.listen(host, port, authenticated=proxy.config.auth is not None)
     listening.allow_many_connections()
-    origin, sessions = listening.origin(host, listener), Sessions(proxy.front)
+    origin, sessions = listening.origin(host, listener), Sessions(proxy.front, Uploads(config))
     shares = proxy.front.shares = Shares(config)
     gate = Gate(config, proxy.credentials, proxy.caller, host)
     operators = Operators(proxy, gate, origin)

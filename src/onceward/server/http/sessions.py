@@ -6,6 +6,7 @@ import time
 from onceward.policy.callers import Caller
 from onceward.server.exchange import Exchange
 from onceward.server.front import Front
+from onceward.server.hosting.uploads import Uploads
 from onceward.server.http.streams import Refused, Stream
 from onceward.server.session import Session
 
@@ -24,8 +25,9 @@ class HttpSession(Session):
 
 
 class Sessions:
-    def __init__(self, front: Front) -> None:
+    def __init__(self, front: Front, uploads: Uploads) -> None:
         self.front = front
+        self.uploads = uploads
         self.unnamed: set[Session] = set()
         """One for each stateless request in flight."""
         self._by_caller: dict[Caller, dict[str, HttpSession]] = {}

@@ -23,7 +23,7 @@ async def connect(sessions: Sessions, caller: Caller, request: Request, send: Se
 
 
 async def post(sessions: Sessions, caller: Caller, request: Request, send: Send) -> None:
-    message = await read_message(request)
+    message = await read_message(request, sessions.uploads, caller.tenant)
     session = sessions.find(caller, request.query_params.get("session_id"))
     for each in session.unbatched(message):
         session.receive(each, headers=request.headers)

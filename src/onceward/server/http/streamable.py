@@ -30,7 +30,7 @@ async def handle(sessions: Sessions, caller: Caller, request: Request, send: Sen
     version = headers.get("mcp-protocol-version")
     stateless = version is not None and version not in HANDSHAKE_PROTOCOL_VERSIONS
     if request.method == "POST":
-        message = await read_message(request)
+        message = await read_message(request, sessions.uploads, caller.tenant)
         if isinstance(message, list):
             if stateless or _SESSION not in headers:
                 raise Refused(400, cast(Json, refusal(message)))
@@ -165,6 +165,14 @@ def _expire_later(exchange: Exchange, stream: Stream, resumable: dict[str, Any])
             if exchange.open:
                 exchange.session.cancel(exchange.id)
 
+    def forget(_: object = None) -> None:
+        """Its stream is kept for a minute, and needs none of its arguments, which may be large."""
+        exchange.params = exchange.meta = {}
+
+    if exchange.open:
+        exchange.session.running[exchange.id][1].add_done_callback(forget)
+    else:
+        forget()
     asyncio.get_running_loop().call_later(_RESUME_WITHIN, expire)
 
 

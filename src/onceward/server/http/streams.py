@@ -12,6 +12,8 @@ from starlette.types import Receive, Send
 from onceward.capabilities.messages import INVALID_REQUEST, MAX_BYTES, TOO_LARGE, Collector, Unreadable, failure
 from onceward.policy.encoding import dump
 from onceward.policy.values import Json
+from onceward.runtime.holds import Hold
+from onceward.server.hosting.uploads import SMALL, Uploads
 from onceward.server.session import refusal
 
 Headers = Sequence[tuple[bytes, bytes]]
@@ -39,16 +41,20 @@ class Refused(Exception):
         self.response = Response(dump(error), status, headers, media_type="application/json")
 
 
-async def read_message(request: Request) -> Json | list[Any]:
+async def read_message(request: Request, uploads: Uploads, tenant: str) -> Json | list[Any]:
     if not request.headers.get("content-type", "").lower().startswith("application/json"):
         raise Refused(415, "The Content-Type must be application/json.")
-    if int(request.headers.get("content-length", 0)) > MAX_BYTES:
+    if (length := int(request.headers.get("content-length", 0))) > MAX_BYTES:
         raise Refused(413, f"The message {TOO_LARGE}. Nothing was run.")
+    # All of a stated length is taken at once, or else many uploads could each get half of what they need.
+    hold = _room(uploads, tenant, length, None) if length > SMALL else None
     body = Collector(strict=True)
     async for piece in request.stream():
         body.add(piece)
         if body.size > MAX_BYTES:
             break
+        if body.size > length and body.size > SMALL:
+            hold = _room(uploads, tenant, body.size, hold)
     too_large = body.size > MAX_BYTES
     message: Any = body.finish()
     if type(message) is list:
@@ -60,6 +66,12 @@ async def read_message(request: Request) -> Json | list[Any]:
             return failure(message.id, INVALID_REQUEST, f"The client's answer {message.problem}")
         raise Refused(413 if too_large else 400, error)
     return dict(message)
+
+
+def _room(uploads: Uploads, tenant: str, size: int, hold: Hold | None) -> Hold:
+    if hold := uploads.take(tenant, size, hold):
+        return hold
+    raise Refused(429, "Too many large requests are in flight. Nothing was run.", {"Retry-After": "1"})
 
 
 async def send_whole(send: Send, status: int, message: Json, headers: Headers, *, as_event: bool) -> None:

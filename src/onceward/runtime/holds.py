@@ -1,0 +1,36 @@
+"""The memory that a large request takes, which is held until the last task that has its data ends."""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+
+class Hold:
+    """Begins with the current task. The tasks that this one starts inherit it, and `share` makes it last for them."""
+
+    def __init__(self, release: Callable[[int], None]) -> None:
+        self.size = 0
+        self.tasks = 0
+        self._release = release
+        _current.set(self)
+        self.last_for(asyncio.current_task())
+
+    def last_for(self, task: "asyncio.Task[Any] | None") -> None:
+        if task:
+            self.tasks += 1
+            task.add_done_callback(self._ended)
+
+    def _ended(self, _: object) -> None:
+        self.tasks -= 1
+        if not self.tasks:
+            self._release(self.size)
+
+
+_current: ContextVar[Hold | None] = ContextVar("hold", default=None)
+
+
+def share(task: "asyncio.Task[Any]") -> None:
+    """For a task that has the current request's data and may outlive its response."""
+    if (hold := _current.get()) and hold.tasks:
+        hold.last_for(task)
