@@ -103,6 +103,7 @@ def test_what_is_plainly_no_secret_is_kept_as_it_was_typed(run, tmp_path):
     args = ["run", "-i", "-e", "GITHUB_TOKEN", "ghcr.io/a/b:v1", "@scope/pkg@1.2.3", str(tmp_path), "Füße: #1"]
     args += ["--rm", "image", "--from", "pkg==1.2", "--quiet", "--transport=stdio", "--db-path", "a.db", "--to", "./b"]
     env = {"URL": "https://example.com:3000/git", "DEBUG": True, "PORT": 25, "EMPTY": "", "LOG_LEVEL": "info"}
+    env |= {"EMAIL_ADDRESS": "me@example.com", "ALLOWED_RECIPIENTS": "a@example.com,b@example.org"}
     init(run, {"my server": {"command": "docker", "args": args, "env": env}}, "claude_desktop_config.json")
     server = drafted().servers["my-server"]
     assert (server.args, server.env) == (args, env | {"DEBUG": "true", "PORT": "25"})

@@ -23,7 +23,7 @@ _EQUATION = re.compile(r"([\w.-]+)=(?!=)(\S*)")
 _SETTING = re.compile(r"true|false|yes|no|on|off|[\d.:]*|(?:\w+://|[a-z]:[\\/]|(?:~|\.{0,2})[\\/]).*", re.IGNORECASE)
 _SETTING_NAME = re.compile(
     r"(?:.*[_.-])?(?:host|url|path|dir|directory|folder|file|config|repo|repository|region|level|mode|format|transport"
-    r"|timezone|tz|lang|locale|encoding|toolsets|tools|model|version|node_env)"
+    r"|timezone|tz|lang|locale|encoding|toolsets|tools|model|version|node_env|email|address|recipients)"
     # What follows these options of npx, uvx, python, docker and the shells is the program, or is judged by itself.
     r"|-(?:[yimecv]|it)|--(?:yes|from|with|package|python|project|rm|init|env|volume|mount|network|name|pull)",
     re.IGNORECASE,
