@@ -1,7 +1,7 @@
-"""How long each console page and listing command takes on a large SQLite ledger.
+"""How long each console page and listing command takes on a large ledger, in SQLite and in Postgres.
 
-The ledger is filled with SQL, in the shape that a proxy writes. One step in a hundred is unresolved, and one in a
-thousand awaits approval.
+A file is filled with SQL, in the shape that a proxy writes, and moved to Postgres as a user would move it. One step in
+a hundred is unresolved, and one in a thousand awaits approval.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import httpx2
 from click.testing import CliRunner
+from load import ONCEWARD
 
 from onceward.cli import onceward
 from onceward.policy.config import Config
@@ -24,6 +25,7 @@ from onceward.server.console.app import Console
 from onceward.server.console.logins import Ways
 from onceward.store import retention
 from onceward.store.ledger import open_store
+from support.postgres import Postgres, binaries
 
 WORK_TARGET, START_TARGET = 0.2, 0.3
 ROUNDS = 5
@@ -82,15 +84,31 @@ async def fill(path: Path, steps: int = STEPS) -> None:
         )
 
 
+async def fill_postgres(postgres: Postgres, steps: int = STEPS) -> str:
+    """The URL of a new, large ledger."""
+    with tempfile.TemporaryDirectory() as folder:
+        await fill(path := Path(folder, "ledger.db"), steps)
+        return move(path, postgres)
+
+
+def move(path: Path, postgres: Postgres) -> str:
+    url = postgres.ledger()
+    subprocess.run([*ONCEWARD, "migrate", url, "--store", path], check=True, stdout=subprocess.DEVNULL)
+    # The server would otherwise do these by itself, in the middle of a measurement.
+    postgres.sql("VACUUM")
+    postgres.sql("CHECKPOINT")
+    return url
+
+
 def report(name: str, times: list[float], target: float) -> bool:
     median = statistics.median(times)
     print(f"{name:60.60} {median * 1000:7.1f} ms{'' if median < target else '  OVER'}", flush=True)
     return median < target
 
 
-async def pages(path: Path, step: str, run: str) -> list[bool]:
+async def pages(location: str, step: str, run: str) -> list[bool]:
     links: list[str] = []
-    async with open_store(str(path)) as store:
+    async with open_store(location) as store:
         console = Console(store, "http://localhost", Ways(on_link=links.append))
         console.offer_link()
         transport = httpx2.ASGITransport(console)
@@ -115,7 +133,7 @@ async def pages(path: Path, step: str, run: str) -> list[bool]:
     return held
 
 
-def commands(path: Path, step: str, run: str) -> list[bool]:
+def commands(location: str, step: str, run: str) -> list[bool]:
     held = []
     for words in (
         *("steps", "steps --json", "steps --tool absent", "steps --key order-5", f"steps --run {run}", "queue --all"),
@@ -124,7 +142,7 @@ def commands(path: Path, step: str, run: str) -> list[bool]:
         times = []
         for _ in range(ROUNDS):
             began = time.perf_counter()
-            result = CliRunner().invoke(onceward, [*words.split(), "--store", str(path)], catch_exceptions=False)
+            result = CliRunner().invoke(onceward, [*words.split(), "--store", location], catch_exceptions=False)
             times.append(time.perf_counter() - began)
             assert result.exit_code == 0, result.output
         held.append(report(f"onceward {words}", times, WORK_TARGET))
@@ -132,11 +150,16 @@ def commands(path: Path, step: str, run: str) -> list[bool]:
         times = []
         for _ in range(ROUNDS):
             began = time.perf_counter()
-            command = [sys.executable, "-m", "onceward", *words.split(), "--store", str(path)]
+            command = [*ONCEWARD, *words.split(), "--store", location]
             subprocess.run(command, check=True, capture_output=True)
             times.append(time.perf_counter() - began)
         held.append(report(f"whole process: onceward {words}", times, START_TARGET))
     return held
+
+
+def measure(name: str, location: str, step: str, run: str) -> list[bool]:
+    print(f"\n{name}, {STEPS:,} steps; medians of {ROUNDS}")
+    return asyncio.run(pages(location, step, run)) + commands(location, step, run)
 
 
 def main() -> None:
@@ -144,7 +167,10 @@ def main() -> None:
         asyncio.run(fill(path := Path(folder, "ledger.db")))
         with closing(sqlite3.connect(path)) as ledger:
             step, run = ledger.execute("SELECT id, run FROM ow_steps WHERE seq = 100").fetchone()
-            (count,) = ledger.execute("SELECT MAX(seq) FROM ow_steps").fetchone()
-        print(f"{count:,} steps, {path.stat().st_size >> 20:,} MB; medians of {ROUNDS}")
-        held = asyncio.run(pages(path, step, run)) + commands(path, step, run)
+        held = measure(f"SQLite, {path.stat().st_size >> 20:,} MiB", str(path), step, run)
+        if binaries():
+            with Postgres(on_disk=True) as postgres:
+                url = move(path, postgres)
+                ((size,),) = postgres.sql("SELECT pg_database_size(current_database())")
+                held += measure(f"Postgres, {size >> 20:,} MiB", url, step, run)
     sys.exit(not all(held))
