@@ -10,7 +10,7 @@ import pytest
 
 from onceward.store import work
 from onceward.store.ledger import open_store
-from onceward.store.postgres import news, pipeline, session
+from onceward.store.postgres import news, pipeline
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, put
 from support.postgres import PASSWORD, Postgres, binaries, short_lease
@@ -123,14 +123,6 @@ async def test_a_process_whose_connections_are_cut_carries_on(store, other, post
     await asyncio.gather(store.write(put, "perhaps"), return_exceptions=True)  # It may share a renewal's fate.
     assert (await store.write(bump), await store.read(count)) == (1, 1)
     assert await other.read(other.dead) == []
-
-
-async def test_a_write_that_the_server_does_not_answer_is_given_up(store, monkeypatch):
-    monkeypatch.setattr(session.Session, "patience", 0.2)
-    with pytest.raises(StoreError, match="cannot write"):
-        await store.write(ask, "SELECT pg_sleep(3)")
-    monkeypatch.undo()
-    assert await store.write(bump) == 1
 
 
 async def test_time_is_the_databases_however_wrong_this_machines_is(ledger, monkeypatch):

@@ -8,6 +8,7 @@ import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
+from onceward.store.postgres.connection import Connection
 from onceward.store.tx import StoreError
 
 # Without these, a server that has vanished from the network is waited for for hours. The URL can overrule them.
@@ -27,6 +28,11 @@ def is_trouble(error: psycopg.Error) -> bool:
     return isinstance(error, _TROUBLE) and not isinstance(error, errors.ProgramLimitExceeded)
 
 
+def cause(error: psycopg.Error) -> str:
+    """The lines after the first quote statements, and so callers' arguments."""
+    return error.diag.message_primary or str(error).partition("\n")[0]
+
+
 class Address:
     def __init__(self, url: str) -> None:
         try:
@@ -43,8 +49,10 @@ class Address:
         self.name = f"postgresql://{host}{':' * bool(port)}{port}/{database}"
         self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
 
-    def connect(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **self._parameters)
+    def connect(self, patience: float) -> Connection:
+        connection = Connection.connect(autocommit=True, prepare_threshold=None, **self._parameters)
+        connection.patience = patience
+        return connection
 
     @contextmanager
     def translated(self, verb: str) -> Iterator[None]:
@@ -53,6 +61,4 @@ class Address:
         except psycopg.Error as error:
             if verb in ("read", "write") and not is_trouble(error):
                 raise
-            # The lines after the first quote statements, and so callers' arguments.
-            cause = error.diag.message_primary or str(error).partition("\n")[0]
-            raise StoreError(f"cannot {verb} the ledger {self.name}: {cause}") from None
+            raise StoreError(f"cannot {verb} the ledger {self.name}: {cause(error)}") from None

@@ -4,13 +4,13 @@ import asyncio
 import re
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from onceward.store import schema
 from onceward.store.ledger import Store
 from onceward.store.postgres.address import Address
+from onceward.store.postgres.lane import Lane
 from onceward.store.postgres.news import News, announced
 from onceward.store.postgres.pipeline import Pipeline
 from onceward.store.postgres.rehearsal import Misled, Rehearsals
@@ -32,7 +32,7 @@ class PostgresStore(Store):
         self.address = Address(url)
         self.writing = Session(self.address, writes=True)
         self._reading = Session(self.address, writes=False)
-        self._threads = {session: ThreadPoolExecutor(1, "onceward") for session in (self.writing, self._reading)}
+        self._lanes = {session: Lane(session) for session in (self.writing, self._reading)}
         self._create, self._own_clock = create, clock
         self._rehearsals = Rehearsals()
         self._news: News | None = None
@@ -45,8 +45,8 @@ class PostgresStore(Store):
                 raise StoreError(f"there is no ledger at {self.address.name}")
             return bool(made) and schema.is_current(tx, self.address.name)
 
-        if not await self._on(self._reading, "open", lambda: self._transaction(self._reading, is_current)):
-            await self._on(self.writing, "open", lambda: self._transaction(self.writing, self._migrate))
+        if not await self._on(self._reading, "open", lambda: self._look(is_current)):
+            await self._on(self.writing, "open", lambda: self.writing.transaction(self._migrate, slow=True))
         self.writing.offset = self._reading.offset
 
     async def enlist(self) -> None:
@@ -65,22 +65,10 @@ class PostgresStore(Store):
         await self._listen().wait()
 
     async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def give_up() -> None:
-            nonlocal timer
-            self.writing.cut()
-            timer = loop.call_later(self.writing.patience, give_up)
-
-        timer = loop.call_later(self.writing.patience, give_up)
-        try:
-            return await self._on(self.writing, "write", lambda: self._run(functions, durable))
-        finally:
-            timer.cancel()
+        return await self._on(self.writing, "write", lambda: self._run(functions, durable))
 
     async def _read(self, work: Callable[[Tx], T]) -> T:
-        return await self._on(self._reading, "read", lambda: self._transaction(self._reading, work))
+        return await self._on(self._reading, "read", lambda: self._look(work))
 
     async def close(self) -> None:
         if self._renewing:
@@ -90,19 +78,15 @@ class PostgresStore(Store):
     async def _disconnect(self) -> None:
         if self._news:
             self._news.close()
-        threads, self._threads = self._threads, {}
-        for session, thread in threads.items():
-            closing = asyncio.wrap_future(thread.submit(session.close))
-            # A read whose caller has left may still be running.
-            while not (await asyncio.wait([closing], timeout=1))[0]:
-                session.cut()
-            thread.shutdown()
+        lanes, self._lanes = self._lanes, {}
+        for lane in lanes.values():
+            await lane.close()
 
     async def _on(self, session: Session, verb: str, function: Callable[[], T]) -> T:
-        if not self._threads:
+        if not self._lanes:
             raise StoreError(f"the ledger {self.address.name} is closed")
         with self.address.translated(verb):
-            return await asyncio.get_running_loop().run_in_executor(self._threads[session], function)
+            return await self._lanes[session].run(function)
 
     def _run(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
         def rehearsed(pipeline: Pipeline, now: float) -> tuple[Tx, list[Any]]:
@@ -118,17 +102,17 @@ class PostgresStore(Store):
                 return self.writing.transaction(rehearsed, durable=durable)
         return self.writing.transaction(plain, durable=durable)
 
-    def _transaction(self, session: Session, work: Callable[[Tx], T]) -> T:
-        return session.transaction(lambda pipeline, now: work(self._tx(pipeline, now)))
+    def _look(self, work: Callable[[Tx], T]) -> T:
+        return self._reading.transaction(lambda pipeline, now: work(self._tx(pipeline, now)))
 
     def _tx(self, connection: Connection, now: float) -> Tx:
         return Tx(connection, self._own_clock() if self._own_clock else now, self.process)
 
-    def _migrate(self, tx: Tx) -> None:
-        schema.migrate(tx, _spell, self.address.name)
+    def _migrate(self, pipeline: Pipeline, now: float) -> None:
+        schema.migrate(self._tx(pipeline, now), _spell, self.address.name)
 
     def _listen(self) -> News:
-        self._news = self._news or News(self.address, self.process, self.on_work)
+        self._news = self._news or News(self.address, self.writing.patience, self.process, self.on_work)
         return self._news
 
     async def _renew(self) -> None:

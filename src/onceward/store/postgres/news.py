@@ -23,8 +23,8 @@ def announced(pipeline: Pipeline, tx: Tx) -> Tx:
 
 
 class News:
-    def __init__(self, address: Address, process: str, on_work: list[Callable[[], None]]) -> None:
-        self._address, self._process, self._on_work = address, process, on_work
+    def __init__(self, address: Address, patience: float, process: str, on_work: list[Callable[[], None]]) -> None:
+        self._address, self._patience, self._process, self._on_work = address, patience, process, on_work
         self._loop = asyncio.get_running_loop()
         self._heard = asyncio.Event()
         self._closed = threading.Event()
@@ -42,7 +42,7 @@ class News:
 
     def _listen(self) -> None:
         while not self._closed.is_set():
-            with suppress(psycopg.Error), self._address.connect() as connection:
+            with suppress(psycopg.Error), self._address.connect(self._patience) as connection:
                 connection.execute(f"LISTEN {CHANNEL}")
                 self._tell(work=True)
                 while not self._closed.wait(SHORTEST_PAUSE):

@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import psycopg
 from psycopg.adapt import Buffer, Loader, Transformer
 from psycopg.sql import Literal
+
+from onceward.store.postgres.connection import Connection
 
 MAX_PREPARED = 1000
 _PREPARABLE = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|WITH)\b", re.IGNORECASE)
@@ -65,7 +66,7 @@ class Result:
 
 
 class Pipeline:
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, connection: Connection) -> None:
         connection.adapters.register_loader("numeric", _Number)
         self.connection = connection
         self._quoting = Transformer(connection)

@@ -2,11 +2,13 @@
 
 A write transaction holds the ledger's one advisory lock from its start to its commit. That is how each function runs
 as if alone: there is no anomaly to reason about, no deadlock, and nothing to retry under contention.
+
+It is also what makes it safe to give up on a silent server. A commit is sent only once the lock has been granted, so
+however late it lands, it does so before whatever is written next to make up for it.
 """
 
 import logging
 import math
-import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +20,7 @@ from psycopg import errors
 from onceward.policy.values import digest, visible
 from onceward.store.ledger import LOCK_TIMEOUT
 from onceward.store.postgres.address import Address
+from onceward.store.postgres.connection import Silence
 from onceward.store.postgres.pipeline import Pipeline
 from onceward.store.tx import StoreError
 
@@ -27,6 +30,8 @@ T = TypeVar("T")
 
 LEASE = 15.0
 LEASES = (1, 3600)
+# How many times the usual patience a statement gets that works through a whole table.
+SLOWER = 24
 # "once" in ASCII. With the oid of the ledger's schema, it is the key of the write lock.
 LOCK_CLASS = 0x6F6E6365
 NOW = "date_part('epoch', clock_timestamp())"
@@ -63,7 +68,6 @@ class Session:
     def __init__(self, address: Address, *, writes: bool) -> None:
         self._address, self._writes = address, writes
         self._pipeline: Pipeline | None = None
-        self._socket: socket.socket | None = None
         self._schema = 0
         self._present = False
         self._unreplicated = False
@@ -80,13 +84,15 @@ class Session:
 
     @property
     def patience(self) -> float:
-        """How long a write may take, waiting for the lock included."""
+        """How long the server may be silent. It outlasts any wait for a lock, which the server ends by itself."""
         return LOCK_TIMEOUT + self.lease
 
-    def transaction(self, work: Callable[[Pipeline, float], T], *, durable: bool = True) -> T:
+    def transaction(self, work: Callable[[Pipeline, float], T], *, durable: bool = True, slow: bool = False) -> T:
         """`work` is given the database's time."""
         try:
             pipeline, now = self._begin()
+            if slow:
+                pipeline.connection.patience *= SLOWER
             if not durable:
                 pipeline.execute("SET LOCAL synchronous_commit = off")
             result = work(pipeline, now)
@@ -111,17 +117,14 @@ class Session:
         self._unreplicated |= notice.source_function == "SyncRepWaitForLSN"
 
     def cut(self) -> None:
-        """From any thread, fail whatever waits for the server: it may be frozen, or waiting for a lost standby."""
-        if line := self._socket:
-            with suppress(OSError):
-                line.shutdown(socket.SHUT_RDWR)
+        """From any thread, fail whatever waits for the server."""
+        if pipeline := self._pipeline:
+            pipeline.connection.patience = 0
 
     def close(self) -> None:
         if self._pipeline:
             self._pipeline.connection.close()
-        if self._socket:
-            self._socket.close()
-        self._pipeline, self._socket, self._present = None, None, False
+        self._pipeline, self._present = None, False
 
     def _rollback(self) -> None:
         try:
@@ -135,16 +138,17 @@ class Session:
         while True:
             rested = self._pipeline is not None
             pipeline = self._pipeline or self._connect()
+            pipeline.connection.patience = self.patience
             try:
                 return pipeline, self._lock(pipeline) if self._writes else self._snapshot(pipeline)
             except errors.LockNotAvailable:
                 pipeline.rollback()
                 if time.monotonic() > deadline:
-                    raise
+                    raise psycopg.OperationalError("another connection has not let go of its write lock") from None
                 self._evict(pipeline)
-            except psycopg.Error:
+            except psycopg.Error as error:
                 # A connection that broke while it was not in use has lost nothing.
-                if not (rested and pipeline.connection.closed):
+                if isinstance(error, Silence) or not (rested and pipeline.connection.closed):
                     raise
                 self.close()
 
@@ -179,10 +183,8 @@ class Session:
                 log.warning("ended the connection of a process that stalled while it was writing the ledger")
 
     def _connect(self) -> Pipeline:
-        pipeline = self._pipeline = Pipeline(self._address.connect())
+        pipeline = self._pipeline = Pipeline(self._address.connect(self.patience))
         pipeline.connection.add_notice_handler(self._noticed)
-        # A copy, since libpq may close its own at any time and the number be given to another file.
-        self._socket = socket.socket(fileno=socket.dup(pipeline.connection.fileno()))
         try:
             for name, value in self._settings(*pipeline.execute(_FACTS).fetchone()).items():
                 pipeline.execute("SELECT set_config(?, ?, false)", (name, str(value)))
@@ -215,12 +217,13 @@ class Session:
         self._schema, self.lease = schema or 0, seconds
         # Fewer digits would round times. Compiling would take longer than any of our queries.
         settings: dict[str, Any] = {"extra_float_digits": 3, "jit": "off", "standard_conforming_strings": "on"}
+        # Giving up on our side alone would leave a backend behind each time, waiting for a locked table.
+        settings["lock_timeout"] = int(self._stall * 500) if self._writes else LOCK_TIMEOUT * 1000
         if self._writes:
             settings |= {
                 "synchronous_commit": "remote_apply" if commit == "remote_apply" else "on",
                 "client_min_messages": "warning",
                 "idle_in_transaction_session_timeout": int(self._stall * 1000),
-                "lock_timeout": int(self._stall * 500),
                 # A plan is kept, and one made while the ledger was small would go on scanning it.
                 "enable_seqscan": "off",
             }

@@ -26,7 +26,7 @@ async def transfer(source: SqliteStore, target: PostgresStore) -> dict[str, int]
             return {table: _copy(old, new, table) for table in tables}
 
         with target.address.translated("fill"):
-            return target.writing.transaction(fill)
+            return target.writing.transaction(fill, slow=True)
 
     try:
         # As a write, so that nothing changes it meanwhile.
