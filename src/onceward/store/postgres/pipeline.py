@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from psycopg.adapt import Buffer, Loader, Transformer
-from psycopg.sql import Literal
 
 from onceward.store.postgres.connection import Connection
 
@@ -79,7 +78,7 @@ class Pipeline:
             self._prepare(shape, sql, parameters)
         statement = self._prepared.get(shape) or sql.encode()
         if parameters:
-            statement += b"(%b)" % b",".join([Literal(storable(it)).as_bytes(self._quoting) for it in parameters])
+            statement += b"(%b)" % b",".join([self._quoting.as_literal(storable(it)) for it in parameters])
         self._waiting.append((statement, result := Result(self)))
         return result
 
