@@ -28,7 +28,8 @@ from onceward.store.ledger import open_store
 from support.postgres import Postgres, binaries
 
 WORK_TARGET, START_TARGET = 0.2, 0.3
-ROUNDS = 5
+# Postgres may change its plan from the sixth run of a statement, and the median has to show that.
+ROUNDS = 11
 STEPS = 1_000_000
 DAYS = 29
 FILL = """

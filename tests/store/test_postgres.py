@@ -10,7 +10,7 @@ import pytest
 
 from onceward.store import work
 from onceward.store.ledger import open_store
-from onceward.store.postgres import news, pipeline
+from onceward.store.postgres import news, pipeline, session
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, put
 from support.postgres import PASSWORD, Postgres, binaries, short_lease
@@ -175,6 +175,32 @@ async def test_prepared_statements_do_not_pile_up(store, monkeypatch):
     for n in range(50):
         assert await store.read(ask, f"SELECT {n}") == [(n,)]
     assert (await store.read(ask, "SELECT COUNT(*) FROM pg_prepared_statements"))[0][0] <= 20
+
+
+async def test_a_plan_that_was_made_on_an_empty_table_is_not_kept_as_it_grows(store, postgres, ledger, monkeypatch):
+    def rows_read(tx):
+        counter = "SELECT idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relid = 'ow_steps'::regclass"
+        ((before,),) = ask(tx, counter)
+        ask(tx, "SELECT id FROM ow_steps WHERE undoes = ? ORDER BY seq", "absent")
+        return ask(tx, counter)[0][0] - before
+
+    postgres.sql("ALTER TABLE ow_steps SET (autovacuum_enabled = off)", ledger)
+    postgres.sql("VACUUM ANALYZE ow_steps", ledger)
+    await store.write(rows_read)
+    columns = "id, key, contract, twin, args_hash"
+    postgres.sql(f"INSERT INTO ow_steps ({columns}) SELECT n, n, n, n, n FROM generate_series(1, 5000) AS n", ledger)
+    monkeypatch.setattr(session, "PLANS_LAST", 0)
+    assert await store.write(rows_read) == 0
+
+
+async def test_writes_share_one_plan_and_each_read_has_its_own(store):
+    def plans(tx):
+        for _ in range(10):
+            ask(tx, "SELECT amount FROM notes WHERE name = ?", "count")
+        query = "SELECT generic_plans, custom_plans FROM pg_prepared_statements WHERE generic_plans + custom_plans = 10"
+        return ask(tx, query)
+
+    assert (await store.write(plans), await store.read(plans)) == ([(10, 0)], [(0, 10)])
 
 
 async def test_text_sorts_by_its_bytes_in_any_locale(store):

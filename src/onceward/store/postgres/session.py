@@ -32,6 +32,8 @@ LEASE = 15.0
 LEASES = (1, 3600)
 # How many times the usual patience a statement gets that works through a whole table.
 SLOWER = 24
+# A plan that was made while a table was nearly empty may scan all of it, and is kept until it is next analysed.
+PLANS_LAST = 1.0
 # "once" in ASCII. With the oid of the ledger's schema, it is the key of the write lock.
 LOCK_CLASS = 0x6F6E6365
 NOW = "date_part('epoch', clock_timestamp())"
@@ -71,6 +73,7 @@ class Session:
         self._schema = 0
         self._present = False
         self._unreplicated = False
+        self._planned = 0.0
         self.lease = LEASE
         self.process: str | None = None
         """Once set, each transaction renews this process's lease, or enlists it again if it was taken for dead."""
@@ -93,6 +96,9 @@ class Session:
             pipeline, now = self._begin()
             if slow:
                 pipeline.connection.patience *= SLOWER
+            if self._writes and not 0 <= now - self._planned < PLANS_LAST:
+                self._planned = now
+                pipeline.execute("DISCARD PLANS")
             if not durable:
                 pipeline.execute("SET LOCAL synchronous_commit = off")
             result = work(pipeline, now)
@@ -217,14 +223,21 @@ class Session:
         self._schema, self.lease = schema or 0, seconds
         # Fewer digits would round times. Compiling would take longer than any of our queries.
         settings: dict[str, Any] = {"extra_float_digits": 3, "jit": "off", "standard_conforming_strings": "on"}
-        # Giving up on our side alone would leave a backend behind each time, waiting for a locked table.
-        settings["lock_timeout"] = int(self._stall * 500) if self._writes else LOCK_TIMEOUT * 1000
         if self._writes:
             settings |= {
                 "synchronous_commit": "remote_apply" if commit == "remote_apply" else "on",
                 "client_min_messages": "warning",
                 "idle_in_transaction_session_timeout": int(self._stall * 1000),
-                # A plan is kept, and one made while the ledger was small would go on scanning it.
+                "lock_timeout": int(self._stall * 500),
+                # Writes find their rows by index. On a large ledger the server would plan some anew for each call.
+                "plan_cache_mode": "force_generic_plan",
                 "enable_seqscan": "off",
+            }
+        else:
+            settings |= {
+                # Giving up on our side alone would leave a backend behind each time, waiting for a locked table.
+                "lock_timeout": LOCK_TIMEOUT * 1000,
+                # A listing that is planned without its bounds and its limit walks the whole ledger.
+                "plan_cache_mode": "force_custom_plan",
             }
         return settings
