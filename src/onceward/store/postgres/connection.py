@@ -33,7 +33,7 @@ class Connection(psycopg.Connection[Any]):
         try:
             wanted = next(exchange)
             while True:
-                # We are resumed several times a second, whether or not the socket is ready.
+                # psycopg resumes us several times a second, and from 3.3 says truly whether the socket is ready.
                 if ready := (yield wanted):
                     heard = time.monotonic()
                 elif time.monotonic() - heard > self.patience:
