@@ -1,7 +1,7 @@
-"""How long each console page and listing command takes on a large ledger, in SQLite and in Postgres.
+"""Writes, an idle proxy, the console's pages and the listing commands on a large ledger, in SQLite and in Postgres.
 
 A file is filled with SQL, in the shape that a proxy writes, and moved to Postgres as a user would move it. One step in
-a hundred is unresolved, and one in a thousand awaits approval.
+a hundred is in doubt, all of them on the tool and principal that are measured. One in a thousand awaits approval.
 """
 
 import asyncio
@@ -11,15 +11,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
 
 import httpx2
 from click.testing import CliRunner
-from load import ONCEWARD
+from load import IN_FLIGHT, ONCEWARD, Stdio, cpu_seconds, load
+from load import onceward as proxy
 
 from onceward.cli import onceward
 from onceward.policy.config import Config
+from onceward.policy.limits import RunLimits
 from onceward.policy.terms import resolve
 from onceward.server.console.app import Console
 from onceward.server.console.logins import Ways
@@ -27,9 +30,10 @@ from onceward.store import retention
 from onceward.store.ledger import open_store
 from support.postgres import Postgres, binaries
 
-WORK_TARGET, START_TARGET = 0.2, 0.3
+WORK_TARGET, START_TARGET, RATE_TARGET, IDLE_TARGET = 0.2, 0.3, 0.8, 0.01
 # Postgres may change its plan from the sixth run of a statement, and the median has to show that.
 ROUNDS = 11
+PAIRS, SECONDS, IDLE_SECONDS = 9, 1.5, 20
 STEPS = 1_000_000
 DAYS = 29
 FILL = """
@@ -50,7 +54,8 @@ SELECT n, id, id || id, 'order-' || n, 'bench', 'server' || (n % 5), 'tool' || (
     'confirmed', 'answered', 'success', 1, 1, 'T-' || n, at, at, 3, 1, at
 FROM numbers WHERE n > 0;
 UPDATE ow_steps SET state = 'needs_reconciliation', reason = 'unknown', doubt = 'grave', doubted = 1, landed = 0,
-    open = 1, detail = '502 Bad Gateway', queue = CASE WHEN seq % 200 THEN 'person' ELSE 'agent' END
+    open = 1, detail = '502 Bad Gateway', queue = CASE WHEN seq % 200 THEN 'person' ELSE 'agent' END, alert = changed,
+    namespace = 'sink', server = 'sink', tool = 'create', tenant = 'local', principal = 'agent1'
 WHERE seq % 100 = 0;
 UPDATE ow_steps SET state = 'planned', reason = NULL, attempts = 0, landed = 0, open = 1, queue = 'approval',
     approval = id || '-1', task = 'expire', due = {now} + 86400
@@ -62,7 +67,7 @@ INSERT INTO ow_events SELECT seq, column1, created, column2, state, column3 FROM
     (2, 'step_dispatched', '{{"attempt":1}}'),
     (3, 'tool_execution', '{{"attempt":1,"outcome":"success"}}'));
 INSERT INTO ow_runs (id, root, tenant, principal, limits, created, active, calls, writes)
-SELECT run, run, tenant, principal, '{{"max_writes":100}}', created, created, 50, 50 FROM ow_steps WHERE seq % 50 = 1;
+SELECT run, run, tenant, principal, '{limits}', created, created, 50, 50 FROM ow_steps WHERE seq % 50 = 1;
 INSERT INTO ow_outbox (id, kind, address, tenant, step, body, state, created)
 SELECT 'msg_' || id, 'webhook', 'bench#chat', tenant, id, '{{"type":"escalated"}}',
     CASE WHEN seq % 1000 THEN 'delivered' ELSE 'dead' END, created
@@ -80,16 +85,8 @@ async def fill(path: Path, steps: int = STEPS) -> None:
         await store.write(lambda tx: tx.execute("INSERT INTO ow_contracts VALUES (?,?)", (terms.version, terms.text)))
     span = DAYS * 86400
     with closing(sqlite3.connect(path, isolation_level=None)) as ledger:
-        ledger.executescript(
-            FILL.format(steps=steps, start=now - span, gap=span / steps, now=now, contract=terms.version)
-        )
-
-
-async def fill_postgres(postgres: Postgres, steps: int = STEPS) -> str:
-    """The URL of a new, large ledger."""
-    with tempfile.TemporaryDirectory() as folder:
-        await fill(path := Path(folder, "ledger.db"), steps)
-        return move(path, postgres)
+        stored = {"contract": terms.version, "limits": RunLimits(max_writes=100).model_dump_json()}
+        ledger.executescript(FILL.format(steps=steps, start=now - span - 3600, gap=span / steps, now=now, **stored))
 
 
 def move(path: Path, postgres: Postgres) -> str:
@@ -158,9 +155,35 @@ def commands(location: str, step: str, run: str) -> list[bool]:
     return held
 
 
-def measure(name: str, location: str, step: str, run: str) -> list[bool]:
-    print(f"\n{name}, {STEPS:,} steps; medians of {ROUNDS}")
-    return asyncio.run(pages(location, step, run)) + commands(location, step, run)
+async def writes(location: str, empty: Callable[[], str | None]) -> list[bool]:
+    """In pairs, since the machine's own speed drifts by more than the ledgers differ."""
+
+    async def run(store: str | None, measured: Callable[[Stdio], Awaitable[float]]) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            async with Stdio(proxy(folder, store=store, principal="agent1")) as client:
+                await load([client], "create", IN_FLIGHT, 0.2)
+                return await measured(client)
+
+    async def rate(client: Stdio) -> float:
+        return (await load([client], "create", IN_FLIGHT, SECONDS))[0]
+
+    async def idling(client: Stdio) -> float:
+        before = cpu_seconds(client)
+        await asyncio.sleep(IDLE_SECONDS)
+        return (cpu_seconds(client) - before) / IDLE_SECONDS
+
+    pairs = [(await run(empty(), rate), await run(location, rate)) for _ in range(PAIRS)]
+    new, old = map(statistics.median, zip(*pairs, strict=True))
+    share, idle = statistics.median(large / small for small, large in pairs), await run(location, idling)
+    print(f"writes/s: {new:,.0f} when empty and {old:,.0f} when large; the median of {PAIRS} pairs is {share:.0%}")
+    print(f"an idle proxy: {idle:.2%} of a core")
+    return [share >= RATE_TARGET, idle < IDLE_TARGET]
+
+
+def measure(name: str, location: str, empty: Callable[[], str | None], step: str, run: str) -> list[bool]:
+    print(f"\n{name}, {STEPS:,} steps; times are medians of {ROUNDS}")
+    looking = asyncio.run(pages(location, step, run)) + commands(location, step, run)
+    return looking + asyncio.run(writes(location, empty))
 
 
 def main() -> None:
@@ -168,10 +191,10 @@ def main() -> None:
         asyncio.run(fill(path := Path(folder, "ledger.db")))
         with closing(sqlite3.connect(path)) as ledger:
             step, run = ledger.execute("SELECT id, run FROM ow_steps WHERE seq = 100").fetchone()
-        held = measure(f"SQLite, {path.stat().st_size >> 20:,} MiB", str(path), step, run)
+        held = measure(f"SQLite, {path.stat().st_size >> 20:,} MiB", str(path), lambda: None, step, run)
         if binaries():
             with Postgres(on_disk=True) as postgres:
                 url = move(path, postgres)
                 ((size,),) = postgres.sql("SELECT pg_database_size(current_database())")
-                held += measure(f"Postgres, {size >> 20:,} MiB", url, step, run)
+                held += measure(f"Postgres, {size >> 20:,} MiB", url, postgres.ledger, step, run)
     sys.exit(not all(held))

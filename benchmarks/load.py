@@ -134,6 +134,18 @@ def fresh(size=0, **more):
     return lambda: {"title": secrets.token_hex(8) + padding, **{name: make() for name, make in more.items()}}
 
 
+def rows(size):
+    """The same, with the bulk in many small values."""
+    table = [{"id": n, "name": f"row {n}", "price": n / 8, "tags": ["a", "b"]} for n in range(size // 70)]
+    return fresh(rows=lambda: table)
+
+
+def prose(size):
+    """The same, with the bulk in text that is not ASCII and needs escapes."""
+    text = 'Grüße, "мир" 世界\n' * (size // 25)
+    return fresh(reference=lambda: text)
+
+
 async def load(clients, tool, in_flight, seconds, arguments=None, *, code=None, **options):
     """Return calls a second and the median milliseconds, after checking that each write arrived exactly once."""
     arguments, latencies = arguments or fresh(), []
@@ -158,9 +170,9 @@ async def load(clients, tool, in_flight, seconds, arguments=None, *, code=None, 
     return rate, statistics.median(latencies) * 1000
 
 
-def mebibytes(client):
+def megabytes(client):
     """The most that the proxy has had resident. Linux only."""
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{client.process.pid}/status").read_text())[1]) / 1024
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{client.process.pid}/status").read_text())[1]) * 1024 / 1e6
 
 
 def cpu_seconds(client):

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from load import IN_FLIGHT, Http, Stdio, free_port, fresh, load, mebibytes, onceward, sink, table
+from load import IN_FLIGHT, Http, Stdio, free_port, fresh, load, megabytes, onceward, rows, sink, table
 from platformdirs import user_cache_path
 
 # One kept connection and plain JSON responses: FastMCP's fastest set-up.
@@ -49,6 +49,11 @@ DBOS.launch()
 print(max(rate(1), rate(1), rate(32)))
 DBOS.destroy()
 """
+LARGE = {
+    "1 MB read ms": ("echo", fresh(1 << 20)),
+    "1 MB write ms": ("create", fresh(1 << 20)),
+    "1 MB of rows, write ms": ("create", rows(1 << 20)),
+}
 PEERS = {"stdio": ("fastmcp", "agentraas"), "HTTP": ("fastmcp", "mcp-proxy")}
 
 
@@ -89,8 +94,10 @@ async def measure(name, transport, seconds):
             for kind, tool in (("write", "create"), ("read", "echo")):
                 figures[f"{kind}s/s"] = (await load([client], tool, IN_FLIGHT, seconds))[0]
                 figures[f"{kind} ms"] = (await load([client], tool, 1, seconds / 2))[1]
-            figures["MiB"] = mebibytes(client)
-            return figures | {"1 MB read ms": (await load([client], "echo", 1, seconds / 2, fresh(1 << 20)))[1]}
+            figures["MB"] = megabytes(client)
+            for name, (tool, arguments) in LARGE.items():
+                figures[name] = (await load([client], tool, 1, seconds / 2, arguments))[1]
+            return figures
 
 
 def engine():
@@ -103,10 +110,11 @@ def engine():
 
 async def main(rounds, seconds):
     print(", ".join(f"{name} {version(name)}" for name in ("fastmcp", "mcp-proxy", "agentraas", "dbos")))
-    rows = [(name, transport) for transport, names in PEERS.items() for name in ("onceward", *names)]
+    proxies = [(name, transport) for transport, names in PEERS.items() for name in ("onceward", *names)]
     table(
         [
-            {f"{name}, {how}": await measure(name, how, seconds) for name, how in rows} | {"dbos, in process": engine()}
+            {f"{name}, {how}": await measure(name, how, seconds) for name, how in proxies}
+            | {"dbos, in process": engine()}
             for _ in range(rounds)
         ]
     )

@@ -1,26 +1,24 @@
 """Onceward alone, through each interface and on work of many shapes. The first row is what the others vary."""
 
-import asyncio
 import contextlib
 import secrets
 import tempfile
 import time
-from pathlib import Path
 
-import ledger
 from load import (
     IN_FLIGHT,
     Http,
     Silently,
     Sse,
     Stdio,
-    cpu_seconds,
     free_port,
     fresh,
     listening,
     load,
-    mebibytes,
+    megabytes,
     onceward,
+    prose,
+    rows,
     server,
     sink,
     table,
@@ -47,7 +45,10 @@ CONTRACT = {
     "rate_limit": {"per_tenant_per_minute": MANY},
 }
 FULL = LIMITS | {"tools": {"create": CONTRACT}, "runs": {"max_writes": MANY, "max_cost": MANY}}
-ORDER = fresh(customer=lambda: secrets.token_hex(4), amount=lambda: 9.5)
+
+
+def order(size=0):
+    return fresh(size, customer=lambda: secrets.token_hex(4), amount=lambda: 9.5)
 
 
 class Bench:
@@ -69,7 +70,7 @@ class Bench:
             many = await load(clients, prefix + tool, in_flight, self.seconds, arguments, **options)
             alone = await load(clients[:1], prefix + tool, 1, self.seconds / 2, arguments, **options)
             figures |= {f"{kind}s/s": many[0], f"{kind} ms": alone[1]}
-        return figures | {"MiB": mebibytes(clients[0])}
+        return figures | {"MB": megabytes(clients[0])}
 
     async def behind_http(self):
         port = free_port()
@@ -85,7 +86,7 @@ class Bench:
     async def in_a_run(self):
         client = await self.stdio(**FULL)
         run = (await client.call("onceward_begin_run")).value["run"]
-        return await self.calls(client, arguments=ORDER, meta={"onceward/run": run})
+        return await self.calls(client, arguments=order(), meta={"onceward/run": run})
 
     async def many_tools(self):
         began = time.perf_counter()
@@ -93,16 +94,8 @@ class Bench:
         assert len(await client.tools()) > 1000
         return {"start s": time.perf_counter() - began} | await self.calls(client, prefix="s7_")
 
-    async def large_ledger(self, path):
-        client = await self.stdio(store=path)
-        figures = await self.calls(client, reads=False)
-        await asyncio.sleep(1)
-        before = cpu_seconds(client)
-        await asyncio.sleep(5)
-        return figures | {"idle % of a core": (cpu_seconds(client) - before) / 5 * 100}
 
-
-def cases(large, postgres):
+def cases(postgres):
     async def plain(bench, opening, count=1, **options):
         return await bench.calls(*[await opening(bench) for _ in range(count)], **options)
 
@@ -120,34 +113,39 @@ def cases(large, postgres):
         "HTTP, stateless era": shape(lambda bench: bench.http(stateless=True)),
         "HTTP+SSE": shape(lambda bench: bench.http(Sse)),
         "server on HTTP": Bench.behind_http,
+        "a key with each write": shape(arguments=fresh(idempotency_key=lambda: secrets.token_hex(8)), reads=False),
         "replays": Bench.replays,
+        "queued delivery": shape(lambda bench: bench.stdio(tools={"create": {"delivery": "queued"}}), reads=False),
+        "one `resource` for all": shape(
+            lambda bench: bench.stdio(tools={"create": {"resource": "tenant"}}), reads=False
+        ),
         "three rate limits": shape(lambda bench: bench.stdio(**LIMITS)),
-        "full contract": shape(lambda bench: bench.stdio(**FULL), arguments=ORDER),
+        "full contract": shape(lambda bench: bench.stdio(**FULL), arguments=order()),
         "full contract, in a run": Bench.in_a_run,
         "1 KB each way": shape(arguments=fresh(1 << 10)),
         "100 KB each way": shape(arguments=fresh(100 << 10), in_flight=8),
         "1 MB each way": shape(arguments=fresh(1 << 20), in_flight=4),
+        "1 MB each way, full contract": shape(lambda bench: bench.stdio(**FULL), arguments=order(1 << 20), in_flight=4),
+        "1 MB each way, HTTP": shape(Bench.http, arguments=fresh(1 << 20), in_flight=4),
+        "1 MB of prose each way": shape(arguments=prose(1 << 20), in_flight=4),
+        "1 MB of rows each way": shape(arguments=rows(1 << 20), in_flight=4),
         "10 MB each way": shape(arguments=fresh(10 << 20), in_flight=1),
         "20 servers, 1,000 tools": Bench.many_tools,
         "1,000 in flight": shape(in_flight=1000),
         "four processes, one file": shape(count=4, reads=False),
-        "a million steps": lambda bench: bench.large_ledger(large),
     }
     return found | ({"Postgres, one replica": replicas(1), "Postgres, two replicas": replicas(2)} if postgres else {})
 
 
 async def main(rounds, seconds, only):
     with contextlib.ExitStack() as shared:
-        large = Path(shared.enter_context(tempfile.TemporaryDirectory()), "large.db")
         postgres = shared.enter_context(Postgres(on_disk=True)) if binaries() else None
         results = []
         for _ in range(rounds):
             results.append({})
-            for name, case in cases(large, postgres).items():
+            for name, case in cases(postgres).items():
                 if only and not any(word in name for word in only):
                     continue
-                if "million" in name and not large.exists():
-                    await ledger.fill(large)
                 async with contextlib.AsyncExitStack() as stack:
                     results[-1][name] = await case(Bench(stack, seconds))
         table(results)

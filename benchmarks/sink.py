@@ -29,7 +29,9 @@ def answer(message):
         case "tools/call":
             writes += params["name"] == "create"
             value = writes if params["name"] == "count" else params["arguments"]
-            body = {"result": {"content": [{"type": "text", "text": json.dumps(value)}]}}
+            body = {"result": {"content": [{"type": "text", "text": json.dumps(value, ensure_ascii=False)}]}}
+            if "rows" in params["arguments"]:
+                body = {"result": {"content": [], "structuredContent": value}}
         case "tools/list":
             body = {"result": {"tools": TOOLS}}
         case "initialize":
