@@ -6,7 +6,7 @@ from onceward.policy import costs, expressions
 
 MANY = list(range(9000))
 HOSTILE = {
-    "too many values": ("args.a == 1", lambda: {"a": 1, "l": [0] * 1_000_001}),
+    "too many values": ("size(args.l) == 1", lambda: {"l": [0] * 1_000_001}),
     "too many turns": ("args.l.all(x, args.l.exists(y, y == x))", lambda: {"l": MANY}),
     "slow turns": ("args.l.all(x, !(x in args.m))", lambda: {"l": MANY, "m": [-1] * 500_000}),
     "a slow search": ("args.s.contains(args.t)", lambda: {"s": "a" * 4_000_000, "t": "a" * 2_000_000 + "b"}),
@@ -38,6 +38,22 @@ def test_an_expression_is_given_up_on(kind, monkeypatch):
 )
 def test_metering_changes_no_answer(source, value):
     assert expressions.evaluate(source, {"args": {"s": "a" * 4_000_000, "t": "needle"}}) == value
+
+
+def test_a_field_that_an_expression_does_not_name_is_not_counted():
+    arguments = {"a": 1, "l": [0] * 1_000_001}
+    assert expressions.evaluate("args.a == 1 && args.?a.hasValue() && !has(args.b)", {"args": arguments}) is True
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        *("args.size() == 2", "args.size // why\n () == 2", "size(args) == 2", "args['b'] == 2", "args .b == 2"),
+        *("args.exists(name, name == 'b')", "'b' in args", "cel.bind(it, args, it.b) == 2", "args.?b.hasValue()"),
+    ],
+)
+def test_any_other_use_of_a_variable_sees_all_that_it_needs(whole):
+    assert expressions.evaluate(f"args.a == 1 && {whole}", {"args": {"a": 1, "b": 2}}) is True
 
 
 @pytest.mark.parametrize("padding", [{"tags": ["x"] * 10_001}, {"amount": 10**30}, {"body": "\ud800"}])

@@ -16,7 +16,7 @@ Scope = Mapping[str, Any]
 MAX_LENGTH = 4000
 _PATH = re.compile(r"[a-z_]+(\.[A-Za-z_]\w*)*", re.ASCII)
 _HOLE = re.compile(r"\{\{(.+?)\}\}(?!\})", re.DOTALL)
-_NAME = re.compile(r"(?<![\w.])[a-z_]+\b")
+_NAME = re.compile(r"(?<![\w.])([a-z_]+)\b(?:\.\??(\w++)(?!\s*\())?")
 # The library cuts a string at its first NUL, which would hide the rest from a rule. A noncharacter stands in.
 _NUL = "\U0010fffe"
 # What shows that an expression uses each extension. Each is a library of its own that takes 3 MB of memory.
@@ -50,15 +50,21 @@ def check(source: str, variables: frozenset[str]) -> str:
 
 
 @cache
-def names(source: str) -> frozenset[str]:
-    """The bare names in an expression: its variables, and some of its functions."""
-    return frozenset(_NAME.findall(costs.LITERAL.sub("", source)))
+def names(source: str) -> Mapping[str, set[str]]:
+    """The bare names in an expression: its variables, and some of its functions.
+
+    With each come the fields that are taken of it, and "" if it is used in any other way.
+    """
+    found: dict[str, set[str]] = {}
+    for name, field in _NAME.findall(costs.LITERAL.sub("", source)):
+        found.setdefault(name, set()).add(field)
+    return found
 
 
 def evaluate(source: str, scope: Scope) -> Any:
     if _PATH.fullmatch(source) and source.partition(".")[0] in scope:
         return _follow(source, scope)
-    data = {name: scope[name] for name in names(source) if name in scope}
+    data = {name: _part(scope[name], fields) for name, fields in names(source).items() if name in scope}
     try:
         program = _compile(source, frozenset(data))
         costs.begin(source, data)
@@ -128,6 +134,13 @@ def _follow(path: str, scope: Scope) -> Any:
             raise ExpressionError(f"`{path}` failed: there is no `{name}`")
         value = value[name]
     return value
+
+
+def _part(value: Any, fields: set[str]) -> Any:
+    """All that CEL is given is copied, so a rule on one field would cost as much as the bulk beside it."""
+    if "" in fields or not isinstance(value, dict):
+        return value
+    return {field: value[field] for field in fields if field in value}
 
 
 def _for_cel(value: Any) -> Any:
