@@ -1,6 +1,7 @@
 """Faults that the simulation found."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -69,6 +70,21 @@ async def test_a_worker_can_take_a_step_that_it_has_just_woken(world):
 
     await (await world.store()).write(both_are_due)
     await world.step(second, state="confirmed")
+
+
+@pytest.mark.parametrize(("contract", "rest"), [({}, 1800), ({"expires": "1h"}, 60)])
+async def test_a_step_that_is_not_first_in_line_rests_ever_longer_unless_it_can_expire(world, contract, rest):
+    agent = await world.open(contract | {"delivery": "queued", "rate_limit": {"per_day": 1}}, reply_within=0)
+    *_, last = [await agent.create({"title": title}) for title in "abc"]
+    await until(lambda: _is_in_line(world, last))
+    await world.skip(1800)
+
+    async def rested():
+        step = await world.step(last)
+        return not step.owner and max(step.due - time.time(), 0)
+
+    assert await until(rested) == pytest.approx(rest, rel=0.3)
+    assert len(world.desk.writes) == 1
 
 
 async def _is_in_line(world, answer):

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from onceward.runtime import worker
 from onceward.store import fanout, runs
 from support.wire import until
 from support.world import PERSON, A, B
@@ -59,6 +60,19 @@ async def test_a_run_runs_out_of_time(world):
     await world.skip(3601)
     assert (await agent.create(run=run)).code == "budget_exhausted"
     assert "max_duration" in (await row(world, run)).detail
+
+
+async def test_a_silent_run_is_seen_to_run_out_of_time_and_one_with_no_such_limit_is_left_alone(world, monkeypatch):
+    monkeypatch.setattr(worker, "SWEEP", 0.1)
+    timed, endless = [await begin(await world.open(runs=it)) for it in ({"max_duration": "1h"}, {"max_calls": 9})]
+    assert await (await world.store()).read(runs.timed) == [timed]
+    await world.skip(3601)
+
+    async def stopped():
+        return (await row(world, timed)).stopped
+
+    assert await until(stopped) == "budget"
+    assert (await row(world, endless)).stopped is None
 
 
 async def test_leaving_the_run_out_or_using_anothers_escapes_nothing(world):

@@ -77,7 +77,7 @@ class Worker:
         if await core.store.read(takeover.stranded, served):
             await core.store.write(work.sweep, served)
         if core.config.runs:
-            await core.store.write(runs.expire_all)
+            await core.store.write(runs.expire_all, await core.store.read(runs.timed))
 
     def _survey(self, tx: Tx, rooms: Mapping[str, Room], addresses: Sequence[str]) -> tuple[bool, float, float]:
         steps_due, letters_due = work.next_due(tx, rooms), outbox.next_due(tx, addresses)

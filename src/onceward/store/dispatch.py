@@ -56,8 +56,8 @@ def clear(tx: Tx, held: Step, current: Terms, change: Stop | RequireApproval | N
             if refusal.line is None:
                 endings.fail(entry, Stop("budget", refusal.reason))
             else:
-                pause = lines.BEHIND if refusal.line == pauses.LINE else refusal.retry_after or BLOCKED_POLL
-                endings.rest(entry, "send", pause)
+                pause = lines.rest(step, tx.now) if refusal.line == pauses.LINE else refusal.retry_after
+                endings.rest(entry, "send", pause or BLOCKED_POLL)
                 step.blocked, step.detail, step.escalated = refusal.line, refusal.reason, 0
         return None
 

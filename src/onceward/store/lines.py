@@ -4,12 +4,20 @@ A line is kept for each route, since a step that no running proxy can send must 
 """
 
 from onceward.policy.steps import Step
-from onceward.store.tx import Tx
+from onceward.store.tx import HOUR, Tx
 
-# A step that is not first is tried this often all the same, so that it can expire.
-BEHIND = 60.0
+SHORTEST_REST = 60.0
 # The version stays, since the same transaction may have read the step already, and would then fail to save it.
 _WAKE = "UPDATE ow_steps SET due = ? WHERE owner IS NULL AND"
+
+
+def rest(step: Step, now: float) -> float:
+    """How long until a step that is not first is tried all the same.
+
+    That is soon if it can expire. Otherwise it is ever more seldom, so that a long line costs an idle proxy nothing.
+    """
+    can_expire = step.expires or step.approval or step.attempts
+    return SHORTEST_REST if can_expire else min(max(SHORTEST_REST, now - step.created), HOUR)
 
 
 def has_earlier(tx: Tx, line: str, step: Step) -> bool:

@@ -175,10 +175,17 @@ def expire(tx: Tx, realm: str, tenant: str) -> None:
             stop(tx, run.id, "abandoned", f"no call for {fanout.branch_timeout:g} s")
 
 
-def expire_all(tx: Tx) -> None:
-    """Record the endings that no later call has come to find."""
-    for run in RUNS.select(tx, "WHERE stopped IS NULL AND parent IS NULL"):
-        _out_of_time(tx, run)
+def timed(tx: Tx) -> list[str]:
+    """The live runs that have a `max_duration`. Others that nobody finishes pile up until they are pruned."""
+    query = "SELECT id FROM ow_runs WHERE stopped IS NULL AND parent IS NULL AND limits NOT LIKE ?"
+    return [run_id for (run_id,) in tx.execute(query, ('%"max_duration":null%',)).fetchall()]
+
+
+def expire_all(tx: Tx, roots: Sequence[str]) -> None:
+    """Record the endings that no later call has come to find, of these runs and of all branches."""
+    for root in roots:
+        for run in lineage(tx, root):
+            _out_of_time(tx, run)
     query = "SELECT DISTINCT realm, tenant FROM ow_runs WHERE stopped IS NULL AND parent IS NOT NULL"
     for realm, tenant in tx.execute(query).fetchall():
         expire(tx, realm, tenant)
