@@ -1,6 +1,7 @@
 """Outcome classes, retries, timeouts and late replies."""
 
 import asyncio
+import random
 import time
 
 import pytest
@@ -338,3 +339,21 @@ async def test_a_release_does_not_double_an_identity(world):
     await world.resolve(held, "retry")
     await world.step(held, final=True)
     assert len(world.desk.effects) == 1
+
+
+@pytest.mark.parametrize("size", [2000, 2002, 8000])
+async def test_a_value_too_long_for_an_id_is_none_and_its_write_is_recorded_all_the_same(world, size):
+    """Postgres cannot index a long value, and one that was cut short could name another object."""
+    agent = await world.open({"external_id": "result.title"})
+    title = random.Random(size).randbytes(size // 2).hex()
+    async with asyncio.timeout(30):
+        assert (await agent.create({"title": title})).code == "ok"
+    assert (await world.step(state="confirmed")).external_id == (title if size <= 2000 else None)
+
+
+async def test_a_person_cannot_attach_an_id_that_is_too_long(world):
+    agent = await world.open()
+    world.desk.next_write(("error", "no"))
+    refusal = await world.resolve(await agent.create(), "applied", external_id="я" * 1001)
+    assert refusal.reason.endswith("an external id may have at most 2,000 bytes")
+    await world.step(state="needs_reconciliation")

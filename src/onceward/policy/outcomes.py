@@ -46,6 +46,8 @@ _GRAVE = re.compile(
 _BLANK = re.compile(r"\s*(?:Error(?: (?:executing|calling) tool \S+)?:?)?\s*")
 _RETRY_AFTER = re.compile(r"retry[ _-]after\W{0,3}(\d{1,6}(?:\.\d+)?)\s*(ms|milli|min)?", re.IGNORECASE)
 DETAIL_LENGTH = 300
+# Postgres cannot index much more.
+MAX_ID_BYTES = 2000
 
 
 class Verdict(NamedTuple):
@@ -86,7 +88,13 @@ def external_id(source: str, scope: Json) -> str | None:
         value = expressions.evaluate(source, scope)
     except expressions.ExpressionError:
         return None
-    return None if value is None else visible(expressions.as_text(value))
+    return None if value is None else as_id(expressions.as_text(value))
+
+
+def as_id(text: str) -> str | None:
+    """None if it is too long. Cut short, it could name another object."""
+    shown = visible(text, MAX_ID_BYTES)
+    return shown if len(shown.encode()) <= MAX_ID_BYTES else None
 
 
 def _by_rules(rules: list[Rule], scope: Json) -> Verdict | None:

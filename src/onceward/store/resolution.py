@@ -6,6 +6,7 @@ from onceward.policy import rollback
 from onceward.policy.callers import Caller, Operator
 from onceward.policy.contracts import Rollback
 from onceward.policy.hooks import Stop
+from onceward.policy.outcomes import MAX_ID_BYTES, as_id
 from onceward.policy.rollback import PlannedCall
 from onceward.policy.steps import FOREVER, Refusal, Step
 from onceward.policy.values import visible
@@ -42,6 +43,8 @@ def resolve(
             problem = f"it is {step.state}{f' ({step.reason})' if step.reason else ''}, so {allowed}"
         elif (shown.attempts, shown.reason) != (step.attempts, step.reason):
             problem = "it has changed since it was shown; look at it again"
+        elif external_id and not as_id(external_id):
+            problem = f"an external id may have at most {MAX_ID_BYTES:,} bytes"
         elif choice in ("applied", "not-applied", "retry"):
             problem = problem or _in_the_way(tx, step, choice)
         if problem:
@@ -150,7 +153,7 @@ def _not_for_the_agent(entry: Entry, finding: Finding) -> Refusal | None:
 
 def _attest_applied(entry: Entry, external_id: str | None) -> None:
     step = entry.step
-    step.external_id = visible(external_id) if external_id else step.external_id
+    step.external_id = as_id(external_id) if external_id else step.external_id
     # The error that left the doubt must not be replayed as its result.
     steps.keep(entry.tx, "ow_results", step, {})
     endings.confirm(entry, "attested", "step_confirmed", external_id=step.external_id)
