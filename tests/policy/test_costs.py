@@ -50,6 +50,7 @@ def test_a_field_that_an_expression_does_not_name_is_not_counted():
     [
         *("args.size() == 2", "args.size // why\n () == 2", "size(args) == 2", "args['b'] == 2", "args .b == 2"),
         *("args.exists(name, name == 'b')", "'b' in args", "cel.bind(it, args, it.b) == 2", "args.?b.hasValue()"),
+        *(".args.b == 2", "has(.args.b)"),
     ],
 )
 def test_any_other_use_of_a_variable_sees_all_that_it_needs(whole):

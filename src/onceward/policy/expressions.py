@@ -55,9 +55,11 @@ def names(source: str) -> Mapping[str, set[str]]:
 
     With each come the fields that are taken of it, and "" if it is used in any other way.
     """
+    code = costs.LITERAL.sub("", source)
     found: dict[str, set[str]] = {}
-    for name, field in _NAME.findall(costs.LITERAL.sub("", source)):
-        found.setdefault(name, set()).add(field)
+    for name, field in _NAME.findall(code):
+        # After a dot it may be a field, or the variable itself: `.args` is `args`.
+        found.setdefault(name, set()).add("" if re.search(rf"\.{name}\b", code) else field)
     return found
 
 
