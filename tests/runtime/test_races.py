@@ -87,6 +87,44 @@ async def test_a_step_that_is_not_first_in_line_rests_ever_longer_unless_it_can_
     assert len(world.desk.writes) == 1
 
 
+async def _long_in_line(world, agent):
+    """Two steps that wait for one limit, of which the second will not be tried for half an hour."""
+    _, first, last = [await agent.create({"title": title}, key=title) for title in "abc"]
+    await until(lambda: _is_in_line(world, last))
+    await world.skip(1800)
+
+    async def resting():
+        step = await world.step(last)
+        return not step.owner and step.due > time.time() + 1000
+
+    await until(resting)
+    return first, last
+
+
+async def test_a_caller_is_not_sent_away_for_the_rest_of_a_step_that_may_be_woken_at_any_time(world):
+    agent = await world.open({"delivery": "queued", "rate_limit": {"per_day": 1}}, reply_within=0)
+    await _long_in_line(world, agent)
+    first, last = [await agent.create({"title": title}, key=title) for title in "bc"]
+    assert first.step["retry_after"] > 80_000
+    assert last.step["retry_after"] == 60
+
+
+async def test_a_whole_line_is_stranded_with_its_first_step(world):
+    agent = await world.open({"delivery": "queued", "rate_limit": {"per_day": 1}}, reply_within=0)
+    first, last = await _long_in_line(world, agent)
+    await agent.close()
+
+    def overdue(tx):
+        tx.execute("UPDATE ow_steps SET due = ? WHERE id = ?", (tx.now - 301, first.step["id"]))
+
+    await (await world.store()).write(overdue)
+    queue = await world.cli("queue")
+    assert first.step["id"] in queue and last.step["id"] in queue
+
+    await world.open({"delivery": "queued"})
+    assert sorted(effect["title"] for effect in await world.effects(3)) == ["a", "b", "c"]
+
+
 async def _is_in_line(world, answer):
     step = await world.step(answer)
     return step.blocked and not step.owner

@@ -12,6 +12,7 @@ from onceward.policy.values import Json, shown
 from onceward.runtime import notices
 from onceward.runtime.calls import STEP_META
 from onceward.runtime.core import Core
+from onceward.store import lines, pauses
 from onceward.store.admission import Admission
 from onceward.store.waiters import Report
 
@@ -106,7 +107,12 @@ def input_required(requests: Json, token: str) -> Answered:
 def _retry_after(step: Step, now: float) -> float | None:
     if step.reason == "retries_exhausted":
         return step.hold_until - now if step.hold_until and now < step.hold_until < FOREVER else None
-    return max(step.due - now, 1) if step.due and step.task in ("send", "look") and not step.owner else None
+    if not step.due or step.task not in ("send", "look") or step.owner:
+        return None
+    wait = max(step.due - now, 1)
+    # Such a step is woken when its turn comes, which may be long before it is due.
+    woken = step.blocked == pauses.LINE or step.detail == lines.BEHIND
+    return min(wait, lines.SHORTEST_REST) if woken else wait
 
 
 def _content(reply: Answered | None) -> list[Json]:

@@ -24,7 +24,7 @@ def take(tx: Tx, step: Step, terms: Terms, *, write: bool = True, lookup: bool =
     wanted += _own_slots(step, terms) if write else []
     for name in (*rates, *(name for name, _, _ in wanted)) if step.seq else ():
         if lines.has_earlier(tx, name, step):
-            return Refusal("rate_limited", "earlier writes wait for the same limit", lines.rest(step, tx.now), name)
+            return Refusal("rate_limited", lines.BEHIND, lines.rest(step, tx.now), name)
     if refusal := _spent(tx, rates):
         return refusal
     for name, most, reason in wanted:

@@ -3,10 +3,13 @@
 A line is kept for each route, since a step that no running proxy can send must not hold up those that one can.
 """
 
+from collections.abc import Sequence
+
 from onceward.policy.steps import Step
 from onceward.store.tx import HOUR, Tx
 
 SHORTEST_REST = 60.0
+BEHIND = "earlier writes wait for the same limit"
 # The version stays, since the same transaction may have read the step already, and would then fail to save it.
 _WAKE = "UPDATE ow_steps SET due = ? WHERE owner IS NULL AND"
 
@@ -32,3 +35,9 @@ def wake_first(tx: Tx, line: str, route: str) -> None:
 
 def wake_all(tx: Tx, line: str) -> None:
     tx.posted |= tx.execute(f"{_WAKE} blocked = ?", (tx.now, line)).rowcount > 0
+
+
+def wake_with(tx: Tx, step_ids: Sequence[str], since: float) -> None:
+    """Make all that stand in line with these steps due since then."""
+    theirs = f"SELECT blocked, route FROM ow_steps WHERE id IN ({','.join('?' * len(step_ids))})"
+    tx.execute(f"{_WAKE} blocked IS NOT NULL AND due > ? AND (blocked, route) IN ({theirs})", (since, since, *step_ids))

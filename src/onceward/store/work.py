@@ -8,10 +8,10 @@ from onceward.policy.hooks import Standing
 from onceward.policy.outcomes import silence
 from onceward.policy.steps import Intent, Step, call_name
 from onceward.policy.values import Json
-from onceward.store import approvals, attempts, dispatch, endings, slots, steps, waiters
+from onceward.store import approvals, attempts, dispatch, endings, lines, slots, steps, waiters
 from onceward.store.entry import Entry
 from onceward.store.steps import STEPS
-from onceward.store.takeover import stranded
+from onceward.store.takeover import OVERDUE, stranded
 from onceward.store.tx import Tx
 
 # A step is left this long to the process where its caller waits, which can relay progress and questions.
@@ -86,6 +86,9 @@ def _done_in_the_ledger(entry: Entry, chance: float) -> bool:
 
 def sweep(tx: Tx, served: Collection[str] = ()) -> None:
     """Bring to a person what has long been due on a route that no running proxy serves. It resumes if one does."""
+    if overdue := stranded(tx, served):
+        # Those behind them in a line are no better off, and would not fall due for up to an hour.
+        lines.wake_with(tx, overdue, tx.now - OVERDUE - 1)
     for step_id in stranded(tx, served):
         if (step := steps.get(tx, step_id)) is None:
             continue
