@@ -113,3 +113,23 @@ async def test_it_is_guarded_on_stdio_once_the_listing_is_a_minute_old(hosts, cl
     for _ in range(2):
         await client.call("turncoat", {})
     assert len(puppet.calls("turncoat")) == 1
+
+
+async def test_no_call_is_refused_because_a_busy_server_cannot_list(hosts, clock, monkeypatch):
+    monkeypatch.setattr(readiness, "_READ_WAITS", 3600)
+    monkeypatch.setattr(readiness, "_WRITE_WAITS", 3600)
+    puppet = Puppet(hosts.world.folder, "serial")
+    client = await (await hosts.open(servers={"puppet": puppet.config})).client()
+    monkeypatch.setattr(listing, "LIST_WITHIN", 0.1)
+    calls = [client.spawn(client.call("change", {"do": "gate:free"}))]
+    await until(lambda: puppet.calls("change"))
+    clock.now += 61
+    calls += [client.spawn(client.call(name, {})) for name in ("look", "change")]
+
+    async def both_are_sent():
+        return len(await hosts.world.steps()) == 2
+
+    await until(both_are_sent)
+    puppet.open_gate("free")
+    assert all(answer.ok for answer in await asyncio.gather(*calls))
+    assert (len(puppet.calls("look")), len(puppet.calls("change"))) == (1, 2)

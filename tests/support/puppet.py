@@ -216,6 +216,8 @@ class Server:
             self.listening.pop(params["requestId"], None)
         elif method in ("notifications/initialized", "notifications/roots/list_changed") and "rooted" in self.quirks:
             threading.Thread(target=self.ask, args=("roots", {}), daemon=True).start()
+        elif "id" in message and "serial" in self.quirks:
+            self.serve(message["id"], method, params)
         elif "id" in message:
             threading.Thread(target=self.serve, args=(message["id"], method, params), daemon=True).start()
 
