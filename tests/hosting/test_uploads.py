@@ -11,6 +11,7 @@ import pytest
 
 from onceward.capabilities.messages import MAX_BYTES
 from onceward.server.hosting import uploads
+from onceward.server.http import streams
 from support.hosted import WAYS, bearer
 from support.wire import until
 from support.world import A
@@ -60,6 +61,32 @@ async def test_by_default_a_flood_is_refused_unread_and_keeps_out_no_small_reque
 async def tight(hosts, monkeypatch):
     monkeypatch.setattr(uploads, "_ASSURED", MIB)
     return await hosts.open(capacity={"request_mib": 1})
+
+
+async def test_an_upload_that_goes_silent_gives_its_room_back(hosts, monkeypatch):
+    monkeypatch.setattr(streams, "_SILENT_UPLOAD", 0.2)
+    host = await hosts.open(capacity={"request_mib": 1})
+    status, writer = await begin_upload(host, "alice")
+    try:
+        assert status == 100
+        await until(lambda: has_room(host, "alice"))
+    finally:
+        writer.close()
+
+
+async def test_a_later_request_on_its_connection_does_not_keep_its_room(world, tight):
+    agent = await tight.client("alice", "sse")
+    world.desk.next_write(("wait", "write"), "apply", "reply")
+    world.desk.next_read(("wait", "read"), "apply", "reply")
+    writing = asyncio.create_task(agent.call("create_ticket", large("a")))
+    await until(lambda: world.desk.writes)
+    reading = asyncio.create_task(agent.call("find_tickets", A))
+    await until(lambda: world.desk.reads)
+    world.desk.open("write")
+    await writing
+    await until(lambda: has_room(tight, "alice"))
+    world.desk.open("read")
+    await reading
 
 
 async def test_a_body_of_no_stated_length_is_counted_as_it_comes(tight):

@@ -30,6 +30,11 @@ class Hold:
 _current: ContextVar[Hold | None] = ContextVar("hold", default=None)
 
 
+def disown() -> None:
+    """For a new request. On asyncio's own loop it inherits the context of the one before it on its connection."""
+    _current.set(None)
+
+
 def share(task: "asyncio.Task[Any]") -> None:
     """For a task that has the current request's data and may outlive its response."""
     if (hold := _current.get()) and hold.tasks:
