@@ -11,7 +11,7 @@ import pytest
 
 from onceward.capabilities.messages import MAX_BYTES
 from onceward.server.hosting import uploads
-from onceward.server.http import streams
+from onceward.server.http import bodies
 from support.hosted import WAYS, bearer
 from support.wire import until
 from support.world import A
@@ -64,7 +64,7 @@ async def tight(hosts, monkeypatch):
 
 
 async def test_an_upload_that_goes_silent_gives_its_room_back(hosts, monkeypatch):
-    monkeypatch.setattr(streams, "_SILENT_UPLOAD", 0.2)
+    monkeypatch.setattr(bodies, "_SILENT_UPLOAD", 0.2)
     host = await hosts.open(capacity={"request_mib": 1})
     status, writer = await begin_upload(host, "alice")
     try:

@@ -15,7 +15,7 @@ from onceward.policy.callers import Caller
 from onceward.policy.config import Config
 from onceward.policy.values import InputError, Json
 from onceward.server.hosting.credentials import REMEMBER_FOR, Credentials
-from onceward.server.http.streams import Refused
+from onceward.server.hosting.refusals import Refused
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 # Seconds that an open request outlives its JWT. A long write's answer is worth more than the exact minute.

@@ -15,7 +15,7 @@ from onceward.server.console.app import Console
 from onceward.server.console.logins import Ways
 from onceward.server.console.oidc import Provider
 from onceward.server.hosting.gate import Gate
-from onceward.server.http.streams import Refused
+from onceward.server.hosting.refusals import Refused
 
 if TYPE_CHECKING:
     from onceward.server.proxy import Proxy

@@ -14,11 +14,11 @@ from onceward.policy.config import Config
 from onceward.server.hosting.gate import METADATA_PATH, Gate
 from onceward.server.hosting.operators import Operators
 from onceward.server.hosting.probes import Probes
+from onceward.server.hosting.refusals import Refused
 from onceward.server.hosting.shares import Shares
 from onceward.server.hosting.uploads import Uploads
 from onceward.server.http import listening, sse, streamable
 from onceward.server.http.sessions import Sessions
-from onceward.server.http.streams import Refused
 
 if TYPE_CHECKING:
     from onceward.server.proxy import Proxy

@@ -6,8 +6,9 @@ import time
 from onceward.policy.callers import Caller
 from onceward.server.exchange import Exchange
 from onceward.server.front import Front
+from onceward.server.hosting.refusals import Refused
 from onceward.server.hosting.uploads import Uploads
-from onceward.server.http.streams import Refused, Stream
+from onceward.server.http.streams import Stream
 from onceward.server.session import Session
 
 # Clients often leave without saying so, and few recover from an expired session, so one ends only to make room.

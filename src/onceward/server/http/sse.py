@@ -5,8 +5,8 @@ from starlette.responses import Response
 from starlette.types import Send
 
 from onceward.policy.callers import Caller
+from onceward.server.http.bodies import read_message
 from onceward.server.http.sessions import Sessions
-from onceward.server.http.streams import read_message
 
 MESSAGES_PATH = "/messages"
 

@@ -16,8 +16,10 @@ from onceward.capabilities.messages import INVALID_PARAMS, INVALID_REQUEST, PARS
 from onceward.policy.callers import Caller
 from onceward.policy.values import Json
 from onceward.server.exchange import Exchange
+from onceward.server.hosting.refusals import Refused
+from onceward.server.http.bodies import read_message
 from onceward.server.http.sessions import HttpSession, Sessions
-from onceward.server.http.streams import Headers, Refused, Stream, read_message, send_whole
+from onceward.server.http.streams import Headers, Stream, send_whole
 from onceward.server.session import Session, refusal
 
 _SESSION = "mcp-session-id"
