@@ -6,11 +6,13 @@ A line is kept for each route, since a step that no running proxy can send must 
 from collections.abc import Sequence
 
 from onceward.policy.steps import Step
+from onceward.store.tables import marks
 from onceward.store.tx import HOUR, Tx
 
 SHORTEST_REST = 60.0
 BEHIND = "earlier writes wait for the same limit"
 # The version stays, since the same transaction may have read the step already, and would then fail to save it.
+# `steps.latest` goes by the version, and is not misled: giving up a step changes that.
 _WAKE = "UPDATE ow_steps SET due = ? WHERE owner IS NULL AND"
 
 
@@ -39,5 +41,5 @@ def wake_all(tx: Tx, line: str) -> None:
 
 def wake_with(tx: Tx, step_ids: Sequence[str], since: float) -> None:
     """Make all that stand in line with these steps due since then."""
-    theirs = f"SELECT blocked, route FROM ow_steps WHERE id IN ({','.join('?' * len(step_ids))})"
+    theirs = f"SELECT blocked, route FROM ow_steps WHERE id IN ({marks(step_ids)})"
     tx.execute(f"{_WAKE} blocked IS NOT NULL AND due > ? AND (blocked, route) IN ({theirs})", (since, since, *step_ids))

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onceward.store.ledger import Store
+from onceward.store.tables import marks
 from onceward.store.tx import StoreError, Tx
 
 log = logging.getLogger(__name__)
@@ -82,15 +83,9 @@ async def prune(store: Store, keep: float, scope: Scope | None, *, pause: float 
     return gone
 
 
-def _marks(values: Sequence[object]) -> str:
-    return ",".join("?" * len(values))
-
-
 def _old_steps(cutoff: float, scope: Scope | None) -> tuple[str, Sequence[str]]:
     condition = _STEP.format(cutoff=cutoff)
-    return (
-        (f"{condition} AND namespace IN ({_marks(scope.namespaces)})", scope.namespaces) if scope else (condition, ())
-    )
+    return (f"{condition} AND namespace IN ({marks(scope.namespaces)})", scope.namespaces) if scope else (condition, ())
 
 
 def _old_letters(cutoff: float, scope: Scope | None) -> tuple[str, Sequence[str]]:
@@ -120,10 +115,10 @@ def _find(
 
 def _remove(tx: Tx, table: str, condition: str, values: Sequence[str], found: list[int]) -> int:
     """The condition is checked again, since a late reply may have reopened a step."""
-    query = f"DELETE FROM {table} WHERE seq IN ({_marks(found)}) AND {condition} RETURNING seq"
+    query = f"DELETE FROM {table} WHERE seq IN ({marks(found)}) AND {condition} RETURNING seq"
     gone = [seq for (seq,) in tx.execute(query, (*found, *values)).fetchall()]
     for beside in _BESIDE if gone and table == "ow_steps" else ():
-        tx.execute(f"DELETE FROM {beside} WHERE step IN ({_marks(gone)})", gone)
+        tx.execute(f"DELETE FROM {beside} WHERE step IN ({marks(gone)})", gone)
     return len(gone)
 
 
@@ -138,10 +133,10 @@ def _old_runs(tx: Tx, cutoff: float, scope: Scope | None) -> list[str]:
 
 
 def _remove_runs(tx: Tx, roots: list[str], cutoff: float) -> int:
-    query = f"DELETE FROM ow_runs WHERE id IN ({_marks(roots)}) AND {_RUN} RETURNING id"
+    query = f"DELETE FROM ow_runs WHERE id IN ({marks(roots)}) AND {_RUN} RETURNING id"
     gone = [root for (root,) in tx.execute(query, (*roots, cutoff, cutoff)).fetchall()]
     if gone:
-        tx.execute(f"DELETE FROM ow_runs WHERE root IN ({_marks(gone)})", gone)
+        tx.execute(f"DELETE FROM ow_runs WHERE root IN ({marks(gone)})", gone)
     return len(gone)
 
 

@@ -1,5 +1,6 @@
 """Dataclasses as rows. Only the columns that differ are written, so untouched indexes cost nothing."""
 
+from collections.abc import Sized
 from dataclasses import MISSING, fields
 from functools import cache
 from itertools import compress
@@ -55,9 +56,14 @@ class Table(Generic[R]):
         return tuple(compress(self._names, differs)), tuple(compress(new, differs))
 
 
+def marks(values: Sized) -> str:
+    """A `?` for each value."""
+    return ",".join("?" * len(values))
+
+
 @cache
 def _insert(table: str, names: tuple[str, ...]) -> str:
-    return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+    return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks(names)})"
 
 
 @cache

@@ -11,6 +11,7 @@ from onceward.policy.values import Json
 from onceward.store import approvals, attempts, dispatch, endings, lines, slots, steps, waiters
 from onceward.store.entry import Entry
 from onceward.store.steps import STEPS
+from onceward.store.tables import marks
 from onceward.store.takeover import OVERDUE, stranded
 from onceward.store.tx import Tx
 
@@ -160,6 +161,6 @@ def newer(tx: Tx, versions: Mapping[str, int]) -> list[Step]:
     found = []
     for start in range(0, len(ids), 500):
         chunk = ids[start : start + 500]
-        rows = tx.execute(f"SELECT id, version FROM ow_steps WHERE id IN ({','.join('?' * len(chunk))})", chunk)
+        rows = tx.execute(f"SELECT id, version FROM ow_steps WHERE id IN ({marks(chunk)})", chunk)
         found += [steps.get(tx, step_id) for step_id, version in rows.fetchall() if version > versions[step_id]]
     return [step for step in found if step]
