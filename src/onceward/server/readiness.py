@@ -11,8 +11,9 @@ from onceward.policy.values import InputError
 
 log = logging.getLogger(__name__)
 
-# Seconds that a call waits for a changed listing; a read, for a restart or a routine listing; a write, for the latter.
+# Seconds that a call waits for the listing after an announced change.
 _RELIST_WITHIN = 60
+# And for a routine one. A read waits longer, since it goes unguarded if it has become a write.
 _READ_WAITS = 10
 _WRITE_WAITS = 1
 
