@@ -57,6 +57,11 @@ def test_any_other_use_of_a_variable_sees_all_that_it_needs(whole):
     assert expressions.evaluate(f"args.a == 1 && {whole}", {"args": {"a": 1, "b": 2}}) is True
 
 
+def test_a_quoted_field_hides_nothing_that_follows_it():
+    source = "args.a.`x//y` == 1 && has(args.b) && args.b.trim() == ''"
+    assert expressions.evaluate(source, {"args": {"a": {"x//y": 1}, "b": " "}}) is True
+
+
 @pytest.mark.parametrize("padding", [{"tags": ["x"] * 10_001}, {"amount": 10**30}, {"body": "\ud800"}])
 async def test_padding_does_not_get_a_call_past_a_case_that_denies_it(world, padding):
     secret = "has(args.tags) && args.tags.exists(tag, tag == 'secret')"

@@ -17,9 +17,9 @@ MAX_VALUES = 1_000_000
 MAX_PRODUCTS = dict.fromkeys(("contains", "indexOf", "lastIndexOf", "split"), 10**10) | dict.fromkeys(
     ("replace", "join", "matches"), 10**8
 )
-LITERAL = re.compile(
+_LITERAL = re.compile(
     r"""(?<!\w)[bB]?[rR](?:\"\"\".*?\"\"\"|'''.*?'''|"[^"]*"|'[^']*')"""
-    r"""|\"\"\"(?:\\.|.)*?\"\"\"|'''(?:\\.|.)*?'''|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//[^\n]*""",
+    r"""|\"\"\"(?:\\.|.)*?\"\"\"|'''(?:\\.|.)*?'''|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//[^\n]*|`[^`]*`""",
     re.DOTALL,
 )
 _LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|filter|map|sortBy)\s*\(\s*\w+\s*,")
@@ -32,13 +32,14 @@ class Overrun(Exception):
     """Its message says which limit was passed."""
 
 
-def _blanked(source: str) -> str:
-    return LITERAL.sub(lambda literal: " " * len(literal[0]), source)
+def blanked(source: str) -> str:
+    """With spaces in place of its literals, quoted fields and comments."""
+    return _LITERAL.sub(lambda literal: " " * len(literal[0]), source)
 
 
 def metered(source: str) -> str:
     """The same expression, with a body for each loop that fails at once when time is up."""
-    for loop in reversed(list(_LOOP.finditer(_blanked(source)))):
+    for loop in reversed(list(_LOOP.finditer(blanked(source)))):
         source = f"{source[: loop.end()]} timeIsUp() ? dyn(1 / 0) : {source[loop.end() :]}"
     return source
 
@@ -69,8 +70,8 @@ def end() -> None:
 @cache
 def _searches(source: str) -> list[tuple[str, list[str]]]:
     """Each search whose arguments are not all literals, with the paths in them."""
-    blanked = _blanked(source)
-    found = [(call[1], _DATA.findall("".join(_enclosed(blanked, call.end())))) for call in _SEARCH.finditer(blanked)]
+    code = blanked(source)
+    found = [(call[1], _DATA.findall("".join(_enclosed(code, call.end())))) for call in _SEARCH.finditer(code)]
     return [(function, names) for function, names in found if names]
 
 

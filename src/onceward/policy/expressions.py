@@ -55,7 +55,7 @@ def names(source: str) -> Mapping[str, set[str]]:
 
     With each come the fields that are taken of it, and "" if it is used in any other way.
     """
-    code = costs.LITERAL.sub("", source)
+    code = costs.blanked(source)
     found: dict[str, set[str]] = {}
     for name, field in _NAME.findall(code):
         # After a dot it may be a field, or the variable itself: `.args` is `args`.
@@ -185,7 +185,7 @@ def _environment(variables: frozenset[str], extensions: tuple[str, ...]) -> Any:
 
 @cache
 def _compile(source: str, variables: frozenset[str]) -> Any:
-    code = costs.LITERAL.sub("", source)
+    code = costs.blanked(source)
     environment = _environment(variables, tuple(name for name, sign in _EXTENSIONS.items() if re.search(sign, code)))
     try:
         program = environment.compile(source)
