@@ -24,6 +24,16 @@ MAX_DEPTH = 50
 EXPANDED = ("servers", "store", "auth", "notify")
 _VARIABLE = re.compile(r"\$\$(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _TAG = "tag:yaml.org,2002:"
+_NEGATION = "quote an expression that begins with `!`, as in '!is_error'"
+# By what the parser says, the slip that usually makes it say so.
+_HINTS = {
+    "'\\t'": "YAML is indented with spaces, not tabs",
+    "mapping values are not allowed": "quote a value that has `: ` in it, and put a plain space after each key's colon",
+    "undefined alias": 'quote a glob that begins with `*`, as in "*_ticket"',
+    "but got '{'": 'inside brackets or braces, quote a variable or a template, as in "${TOKEN}"',
+    "scanning a tag": _NEGATION,
+    "but found '|'": _NEGATION,
+}
 
 
 def parse(text: bytes | str, model: type[M], source: str, environ: Mapping[str, str], skip: Sequence[str] = ()) -> M:
@@ -55,7 +65,7 @@ class _Reader:
         except MarkedYAMLError as error:
             line = (error.problem_mark or error.context_mark).line + 1
             problem = " ".join(filter(None, (error.context, error.problem)))
-            hint = " (YAML is indented with spaces, not tabs)" if "'\\t'" in problem else ""
+            hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in problem), "")
             raise InputError(f"{self.source}:{line}: {problem}{hint}") from None
         except (YAMLError, ValueError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
@@ -68,6 +78,9 @@ class _Reader:
         self.lines.setdefault(path, node.start_mark.line + 1)
         if len(path) > MAX_DEPTH or self.count > MAX_VALUES:
             raise InputError(f"{self.source}: more than {MAX_DEPTH} levels or {MAX_VALUES} values, aliases included")
+        # In `!is_error && x` YAML sees a tag, an anchor and the value `x`. The node keeps no trace of a lone `!`.
+        if str(node.tag).startswith("!") or node.start_mark.buffer.startswith("! ", node.start_mark.pointer):
+            raise self.problem(path, f"YAML takes `!` for a tag; {_NEGATION}")
         if isinstance(node, SequenceNode):
             return [self.value(item, (*path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, MappingNode):
@@ -123,7 +136,8 @@ class _Reader:
         if default is not None:
             return self.environ.get(name) or default
         if name not in self.environ:
-            raise self.problem(path, f"the environment variable {name} is not set")
+            way_out = f"set it, or write ${{{name}:-DEFAULT}}"
+            raise self.problem(path, f"the environment variable {name} is not set; {way_out}")
         return self.environ[name]
 
     def problem(self, path: Path, message: str) -> InputError:
@@ -141,6 +155,8 @@ class _Reader:
             message = f"`{path[-1]}` is missing"
         elif error["type"] in ("model_type", "dict_type"):
             message = "expected a mapping of keys to values"
+        elif error["type"] == "list_type":
+            message = "expected a list, as in [a, b]"
         elif error["type"] == "string_pattern_mismatch":
             message = "a name has up to 64 letters, digits, `_`, `-` and `.`"
         return str(self.problem(path, message))
