@@ -116,6 +116,7 @@ def test_what_is_plainly_no_secret_is_kept_as_it_was_typed(run, tmp_path):
         # The other server had the client's default, which is longer.
         (".gemini/settings.json", [{"timeout": 5000}, {}], {}, {}),
         (".gemini/settings.json", [{"timeout": 1_800_000}, {}], {"timeout": 1_800_000}, {"a/*": 1800}),
+        (".gemini/settings.json", [{"timeout": "1800000"}, {}], {"timeout": 1_800_000}, {"a/*": 1800}),
         (".gemini/settings.json", [{"timeout": "soon"}, {"timeout": True}], {}, {}),
     ],
 )

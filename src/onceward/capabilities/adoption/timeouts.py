@@ -1,5 +1,6 @@
 """The time that a client gave each server, which none may lose behind the proxy."""
 
+import re
 from collections.abc import Sequence
 
 from onceward.capabilities.adoption.clients import Client
@@ -14,6 +15,8 @@ _LONGEST = 365 * 86400
 
 def _given(entry: Json, key: str) -> float:
     value = entry.get(key)
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}", value):
+        value = int(value)
     return value if isinstance(value, int | float) and value is not True and 0 < value < 2**63 else 0
 
 
