@@ -184,6 +184,21 @@ def test_it_neither_guesses_among_clients_nor_overwrites_a_file(run):
         run("init", ".mcp.json", "--output", ".mcp.json")
 
 
+def test_servers_are_chosen_as_for_a_drill(run):
+    save(".mcp.json", json.dumps({"mcpServers": {name: {"command": "x"} for name in ("a", "b", "c", "d, e")}}))
+    run("init", "--no-connect", "--server", "a,c", "--server", "d, e")
+    assert list(drafted().servers) == ["a", "c", "d-e"]
+
+
+def test_a_missing_folder_is_named_before_any_server_starts(run):
+    save(
+        ".mcp.json", json.dumps({"mcpServers": {"a": {"command": sys.executable, "args": ["-c", "open('ran', 'x')"]}}})
+    )
+    with pytest.raises(InputError, match="there is no folder policy"):
+        run("init", "--output", "policy/onceward.yaml")
+    assert not Path("ran").exists()
+
+
 def test_the_suggestions_for_an_unknown_server_are_inert_and_pass_check_once_uncommented(run):
     desk = {"command": sys.executable, "args": ["-m", "onceward.drill.helpdesk", "desk.jsonl"]}
     save(".mcp.json", json.dumps({"mcpServers": {"desk": desk}}))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     type=click.Path(path_type=Path),
     help="Where the draft goes.",
 )
-@click.option("--server", "names", metavar="NAME", multiple=True, help="Take only these servers.")
+@click.option("--server", "names", metavar="NAME", multiple=True, help="Take only these, separated by commas.")
 @click.option("--connect/--no-connect", default=True, help="Start the servers to see their tools (the default).")
 @click.option(
     "--timeout", default=60, show_default=True, type=click.IntRange(1, 3600), help="Seconds for a server to start."
@@ -46,6 +46,8 @@ def command(
         return
     if os.path.lexists(output):
         raise InputError(f"{output} exists already; move it, or give another --output")
+    if not os.path.isdir(output.parent):  # noqa: PTH112 - pathlib raises on a long name
+        raise InputError(f"there is no folder {output.parent}; make it, or give another --output")
     entries = _entries(clients.read(source) if source else _discover(), names)
     found = _connect(entries, timeout) if connect else None
     try:
@@ -79,9 +81,11 @@ def _discover() -> "ClientFile":
     return files[chosen - 1]
 
 
-def _entries(file: "ClientFile", names: tuple[str, ...]) -> "Entries":
+def _entries(file: "ClientFile", given: tuple[str, ...]) -> "Entries":
     from onceward.capabilities.adoption.entries import convert
 
+    # A client's name for a server may have spaces and commas of its own.
+    names = [name for it in given for name in ([it] if it in file.servers else map(str.strip, it.split(",")))]
     if unknown := [name for name in names if name not in file.servers]:
         raise InputError(f"{file.path} has no server `{unknown[0]}`; it has: {', '.join(file.servers) or 'none'}")
     entries = convert(file, names or list(file.servers))
@@ -136,7 +140,9 @@ def _explain(entries: "Entries", output: Path) -> None:
     longest = timeouts.for_client(client, [entries.file.servers[name] for name in entries.taken])
     click.echo(clients.snippet(client, start, longest, entries.variables, entries.env_files) + "\n")
     if entries.withheld:
-        click.echo("No secret was copied: move each value in <...> over from the entry that it names.")
+        click.echo(
+            "Each value in <...> may be a secret, so it was not copied: move it over from the entry that it names."
+        )
     for other in sorted(set(entries.env_files) - set(entries.env_files[:1])):
         click.echo(visible(f"An entry takes one envFile: add what is in {other} to it."))
     if len(entries.servers) > 1:
