@@ -1,3 +1,5 @@
+import os
+import pty
 import re
 import shlex
 import subprocess
@@ -5,6 +7,7 @@ import sys
 from pathlib import Path
 
 import click
+import pytest
 
 from onceward.cli import onceward
 
@@ -19,8 +22,8 @@ def test_every_command_line_in_the_manual_is_one_that_the_program_takes():
         onceward.get_command(click.Context(onceward), name).make_context(name, words)
 
 
-def run(*words):
-    return subprocess.run([sys.executable, "-m", "onceward", *words], capture_output=True, text=True)
+def run(*words, stdin=None):
+    return subprocess.run([sys.executable, "-m", "onceward", *words], stdin=stdin, capture_output=True, text=True)
 
 
 def test_a_missing_ledger_is_explained_and_not_made(tmp_path):
@@ -34,3 +37,17 @@ def test_wrap_says_where_a_servers_own_options_go():
     done = run("wrap", "desk", "python", "-m", "desk")
     assert done.returncode == 2
     assert "go after `--`" in done.stderr
+
+
+@pytest.mark.parametrize("typed", [True, False])
+def test_a_person_is_told_what_wrap_waits_for_and_a_client_is_not(tmp_path, typed):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"\x04")
+    desk = [sys.executable, "-m", "onceward.drill.helpdesk", tmp_path / "desk.jsonl"]
+    done = run(
+        "wrap", "desk", "--store", tmp_path / "ledger.db", "--", *desk, stdin=terminal if typed else subprocess.DEVNULL
+    )
+    os.close(keyboard)
+    os.close(terminal)
+    assert (done.returncode, done.stdout) == (0, "")
+    assert ("waiting for an MCP client" in done.stderr) == typed

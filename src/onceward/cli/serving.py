@@ -1,6 +1,7 @@
 """What the commands that start servers share."""
 
 import logging
+import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -41,3 +42,12 @@ def log_to_stderr(*, as_json: bool = False) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(as_json)
     logging.getLogger("onceward").setLevel(logging.INFO)
+
+
+def explain_the_silence() -> None:
+    """To a person who has typed the command, a proxy that waits on stdio looks hung."""
+    if sys.stdin and sys.stdin.isatty():
+        logging.getLogger(__name__).info(
+            "waiting for an MCP client on standard input. Put this command in your client's configuration, "
+            "or try `onceward demo`. Ctrl-C stops it."
+        )

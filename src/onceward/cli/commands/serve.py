@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from onceward.cli.serving import log_to_stderr, store_option
+from onceward.cli.serving import explain_the_silence, log_to_stderr, store_option
 
 
 def _address(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[str, int] | None:
@@ -29,4 +29,6 @@ def command(path: Path, store: str | None, http: tuple[str, int] | None, log: st
 
     config = load_config(path)
     log_to_stderr(as_json=log == "json")
+    if http is None:
+        explain_the_silence()
     Proxy(config, store=store, home=str(path.resolve())).run(http, lambda: load_config(path))

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from onceward.cli.serving import globs, log_to_stderr, store_option
+from onceward.cli.serving import explain_the_silence, globs, log_to_stderr, store_option
 from onceward.policy.values import InputError
 
 
@@ -68,5 +68,6 @@ def command(
     config = load_config(path, servers=False) if path else Config()
     config = with_flags(config, globs(read), globs(repeatable), globs(approve))
     log_to_stderr()
+    explain_the_silence()
     home = name if url else f"{name} {Path.cwd()}"
     Proxy(config.model_copy(update={"servers": {name: server}}), store=store, home=home).run()
