@@ -165,3 +165,9 @@ async def test_a_plain_proxy_loads_nothing_for_the_features_that_it_does_not_use
         loaded = set(re.findall(r"(?m)^import '(\w+)", proxy.log))
     assert "mcp" in loaded
     assert not loaded & {"cel_expr_python", "jinja2", "jwt", "prometheus_client", "psycopg", "regex", "rich"}
+
+
+async def test_a_server_that_cannot_start_is_reported_though_the_client_says_nothing(world):
+    async with Program([*ONCEWARD, "wrap", "desk", "--store", world.ledger, "--", "sh", "-c", "exit 3"]) as proxy:
+        assert await asyncio.wait_for(proxy.process.wait(), 25) == 1
+        assert "desk exited with status 3" in proxy.log

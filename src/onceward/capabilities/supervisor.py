@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from onceward.capabilities import eras, rounds
 from onceward.capabilities.audience import Audience
@@ -119,8 +120,18 @@ class Supervisor:
         self._up.clear()
         self._listing.current.clear()
 
+    async def _await_client(self, connection: Connection) -> None:
+        """A server is told who its client is. One that has died meanwhile is reported without waiting for that."""
+        known = asyncio.create_task(self._audience.known.wait())
+        either: list[asyncio.Future[Any]] = [known, connection.over]
+        try:
+            await asyncio.wait(either, timeout=_WAIT_FOR_CLIENT, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            known.cancel()
+
     async def _start(self, connection: Connection, failed_starts: int) -> None:
-        await happens(self._audience.known, _WAIT_FOR_CLIENT)
+        if not self._audience.known.is_set():
+            await self._await_client(connection)
         # The client's own era comes first, so the server meets nothing that it would not meet without us.
         discover = self.stateless if self.info else self._audience.stateless and not failed_starts % 2
         order = (discover, not discover) if self.config.era == "auto" else (self.config.era == "stateless",)
