@@ -6,6 +6,7 @@ from mcp.client.stdio import stdio_client
 from mcp.server import MCPServer
 from mcp.types import ElicitResult
 
+import onceward
 from onceward.server.proxy import Proxy
 from support.puppet import Puppet
 
@@ -45,3 +46,9 @@ async def test_the_sdk_client_drives_a_write_that_asks_for_input_on_stdio(tmp_pa
     assert [result.meta["onceward/step"]["code"] for result in results] == ["ok", "replayed"]
     assert '"word": "yes"' in results[0].content[0].text
     assert len(puppet.calls("change")) == 1
+
+
+async def test_a_configuration_is_loaded_from_a_path_or_its_name(world):
+    path = world.config_file(store="ledger.db")
+    assert onceward.load_config(str(path)) == onceward.load_config(path)
+    assert onceward.load_config(str(path)).store == str(world.folder / "ledger.db")

@@ -9,13 +9,14 @@ from onceward.policy import config_text
 from onceward.policy.config import Config
 
 
-def load_config(path: Path, *, servers: bool = True) -> Config:
+def load_config(path: str | os.PathLike[str], *, servers: bool = True) -> Config:
     """Relative paths in the file are relative to the file, since clients start the proxy wherever they like."""
-    text = read_bounded(path, config_text.MAX_BYTES)
-    config = config_text.parse(text, Config, str(path), os.environ, skip=() if servers else ("servers",))
+    file = Path(path)
+    text = read_bounded(file, config_text.MAX_BYTES)
+    config = config_text.parse(text, Config, str(file), os.environ, skip=() if servers else ("servers",))
 
     def beside(name: str) -> str:
-        return str(path.resolve().parent / os.path.expanduser(name))  # noqa: PTH111 - pathlib raises on `~.name`
+        return str(file.resolve().parent / os.path.expanduser(name))  # noqa: PTH111 - pathlib raises on `~.name`
 
     if config.hooks:
         # Last, so that a file beside the configuration cannot stand in for an installed module.
