@@ -61,11 +61,13 @@ def impatient(monkeypatch):
 @pytest.fixture
 async def relay(postgres, ledger):
     made = Relay(postgres.port)
-    async with await asyncio.start_server(made.serve, "127.0.0.1", 0) as server:
-        port = server.sockets[0].getsockname()[1]
-        made.url = ledger.replace(f":{postgres.port}/", f":{port}/") + "&connect_timeout=2"
-        yield made
-        made.resume()
+    server = await asyncio.start_server(made.serve, "127.0.0.1", 0)
+    port = server.sockets[0].getsockname()[1]
+    made.url = ledger.replace(f":{postgres.port}/", f":{port}/") + "&connect_timeout=2"
+    yield made
+    made.resume()
+    # From Python 3.12, waiting for it would wait for its connections, and a test's proxy is closed after it.
+    server.close()
 
 
 async def recovered(attempt):
