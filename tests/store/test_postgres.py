@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import psycopg
 import pytest
 
 from onceward.store import work
@@ -239,3 +240,14 @@ def test_psycopg_is_needed_only_for_postgres_and_is_asked_for_by_name(ledger, tm
         == "onceward: a ledger on Postgres needs Onceward installed with its extra, onceward[postgres]\n"
     )
     assert run(tmp_path / "none.db").stderr.startswith("onceward: there is no ledger at")
+
+
+async def test_a_ledger_that_is_made_while_a_process_connects_is_found(ledger):
+    """Names are looked up in the latest catalog, and its tables are read as of the snapshot."""
+    with psycopg.connect(ledger) as connecting:
+        (before, *_) = connecting.execute(session._FACTS).fetchone()
+        async with open_store(ledger):
+            # Taking a new lock makes it catch up with the catalog, as a backend may at any moment.
+            connecting.execute("SELECT 1 FROM pg_am")
+            assert connecting.execute("SELECT to_regclass('ow_meta')").fetchone() == ("ow_meta",)
+            assert connecting.execute(session._FACTS).fetchone()[0] == before

@@ -43,8 +43,10 @@ ADVISORY_LOCKS = (
 )
 # Roles can have different search paths, and must agree on the lock all the same.
 _FACTS = """
-SELECT (SELECT oid::int FROM pg_namespace WHERE CASE WHEN to_regclass('ow_meta') IS NULL THEN nspname = current_schema()
-        ELSE oid = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('ow_meta')) END),
+SELECT COALESCE(
+        (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('ow_meta')),
+        (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
+    )::int,
     current_setting('onceward.lease', true), current_setting('fsync'), current_setting('server_encoding'),
     current_setting('synchronous_commit')
 """
