@@ -21,13 +21,13 @@ from load import IN_FLIGHT, ONCEWARD, Stdio, cpu_seconds, load
 from load import onceward as proxy
 
 from onceward.cli import onceward
-from onceward.policy.config import Config
-from onceward.policy.limits import RunLimits
-from onceward.policy.terms import resolve
+from onceward.policy.config.limits import RunLimits
+from onceward.policy.config.resolved import resolve
+from onceward.policy.config.root import Config
 from onceward.server.console.app import Console
-from onceward.server.console.logins import Ways
+from onceward.server.console.logins import LoginMethods
 from onceward.store import retention
-from onceward.store.ledger import open_store
+from onceward.store.store import open_store
 from support.postgres import Postgres, binaries
 
 WORK_TARGET, START_TARGET, RATE_TARGET, IDLE_TARGET = 0.2, 0.3, 0.8, 0.01
@@ -41,8 +41,9 @@ PRAGMA synchronous = OFF;
 PRAGMA cache_size = -1000000;
 BEGIN;
 INSERT INTO ow_steps (
-    seq, id, key, caller_key, namespace, server, tool, tenant, principal, run, root, contract, twin, args_hash,
-    state, reason, outcome, attempts, landed, external_id, created, changed, version, told, seen_at
+    seq, id, key, caller_key, namespace, server, tool, tenant, principal, run, root, contract_version, call_hash, args_hash,
+    state, reason, outcome, attempts, confirmed_attempt, external_id, created, changed, version,
+    caller_answered, outcome_seen_at
 )
 WITH RECURSIVE numbers (n, id, run, at) AS (
     SELECT 0, '', '', 0 UNION ALL
@@ -53,11 +54,13 @@ SELECT n, id, id || id, 'order-' || n, 'bench', 'server' || (n % 5), 'tool' || (
     'agent' || (n % 7), run, run, '{contract}', hex(randomblob(16)), hex(randomblob(16)),
     'confirmed', 'answered', 'success', 1, 1, 'T-' || n, at, at, 3, 1, at
 FROM numbers WHERE n > 0;
-UPDATE ow_steps SET state = 'needs_reconciliation', reason = 'unknown', doubt = 'grave', doubted = 1, landed = 0,
-    open = 1, detail = '502 Bad Gateway', queue = CASE WHEN seq % 200 THEN 'person' ELSE 'agent' END, alert = changed,
+UPDATE ow_steps SET state = 'needs_reconciliation', reason = 'unknown', doubt = 'grave', doubt_attempt = 1,
+    confirmed_attempt = 0,
+    open = 1, detail = '502 Bad Gateway', inbox = CASE WHEN seq % 200 THEN 'person' ELSE 'agent' END,
+    may_mislead_since = changed,
     namespace = 'sink', server = 'sink', tool = 'create', tenant = 'local', principal = 'agent1'
 WHERE seq % 100 = 0;
-UPDATE ow_steps SET state = 'planned', reason = NULL, attempts = 0, landed = 0, open = 1, queue = 'approval',
+UPDATE ow_steps SET state = 'planned', reason = NULL, attempts = 0, confirmed_attempt = 0, open = 1, inbox = 'approval',
     approval = id || '-1', task = 'expire', due = {now} + 86400
 WHERE seq % 1000 = 1;
 INSERT INTO ow_intents SELECT seq, json_object('arguments', json_object('title', 'Ticket ' || seq)) FROM ow_steps;
@@ -80,12 +83,14 @@ PRAGMA wal_checkpoint(TRUNCATE);
 
 
 async def fill(path: Path, steps: int = STEPS) -> None:
-    terms, now = resolve(Config(), "bench", [], {}), time.time()
+    contract, now = resolve(Config(), "bench", [], {}), time.time()
     async with open_store(str(path)) as store:
-        await store.write(lambda tx: tx.execute("INSERT INTO ow_contracts VALUES (?,?)", (terms.version, terms.text)))
+        await store.write(
+            lambda tx: tx.execute("INSERT INTO ow_contracts VALUES (?,?)", (contract.version, contract.text))
+        )
     span = DAYS * 86400
     with closing(sqlite3.connect(path, isolation_level=None)) as ledger:
-        stored = {"contract": terms.version, "limits": RunLimits(max_writes=100).model_dump_json()}
+        stored = {"contract": contract.version, "limits": RunLimits(max_writes=100).model_dump_json()}
         ledger.executescript(FILL.format(steps=steps, start=now - span - 3600, gap=span / steps, now=now, **stored))
 
 
@@ -107,7 +112,7 @@ def report(name: str, times: list[float], target: float) -> bool:
 async def pages(location: str, step: str, run: str) -> list[bool]:
     links: list[str] = []
     async with open_store(location) as store:
-        console = Console(store, "http://localhost", Ways(on_link=links.append))
+        console = Console(store, "http://localhost", LoginMethods(on_link=links.append))
         console.offer_link()
         transport = httpx2.ASGITransport(console)
         async with httpx2.AsyncClient(transport=transport, base_url="http://localhost", follow_redirects=True) as web:

@@ -16,8 +16,8 @@ from pydantic import BaseModel
 from ruamel.yaml import YAML
 
 from onceward.cli import onceward
-from onceward.policy import config_text
-from onceward.policy.config import Config
+from onceward.policy.config import yaml_loader
+from onceward.policy.config.root import Config
 from onceward.policy.states import MOVES
 
 ROOT = Path(__file__).parent.parent
@@ -51,7 +51,7 @@ class Anything(defaultdict):
 
 @pytest.mark.parametrize("block", [block for block in blocks("yaml") if is_configuration(*block.values)])
 def test_a_configuration_loads(block):
-    assert config_text.parse(block, Config, "example", Anything()).model_fields_set
+    assert yaml_loader.parse(block, Config, "example", Anything()).model_fields_set
 
 
 @pytest.mark.parametrize("block", blocks("python"))

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from onceward.policy.hooks import RequireApproval, ToolCall
+from onceward import RequireApproval, ToolCall
 
 MAX_AGE_IN_HOURS = 24
 # Whatever refreshes the index touches this file. If it is missing the hook raises, and nothing is sent.

@@ -7,11 +7,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from onceward.common.values import InputError
     from onceward.policy.callers import Caller
-    from onceward.policy.config import Config
-    from onceward.policy.hooks import BudgetExhausted, Change, Refuse, RequireApproval, Span, ToolCall, Write
-    from onceward.policy.values import InputError
-    from onceward.runtime.setup import load_config
+    from onceward.policy.config.root import Config
+    from onceward.policy.hook_types import BudgetExhausted, Change, Refuse, RequireApproval, Span, ToolCall, Write
+    from onceward.runtime.load_config import load_config
     from onceward.server.proxy import Proxy
     from onceward.store.enqueue import enqueue
 
@@ -32,15 +32,15 @@ __all__ = [
 ]
 _HOMES = {
     "Caller": "policy.callers",
-    "Config": "policy.config",
-    "InputError": "policy.values",
+    "Config": "policy.config.root",
+    "InputError": "common.values",
     "Proxy": "server.proxy",
     "enqueue": "store.enqueue",
-    "load_config": "runtime.setup",
+    "load_config": "runtime.load_config",
 }
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'onceward' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"onceward.{_HOMES.get(name, 'policy.hooks')}"), name)
+    return getattr(importlib.import_module(f"onceward.{_HOMES.get(name, 'policy.hook_types')}"), name)

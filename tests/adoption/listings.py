@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from onceward.capabilities.catalog import Catalog
-from onceward.policy.config import Config
-from onceward.policy.servers import ServerConfig
+from onceward.policy.config.root import Config
+from onceward.policy.config.servers import ServerConfig
 
 
 def tool(name, *arguments, required=(), **hints):

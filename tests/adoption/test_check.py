@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from adoption.listings import catalog, tool
 
-from onceward.capabilities.adoption import checklist
+from onceward.onboarding import checklist
 
 TOOLS = [tool("make", "title", "ref"), tool("drop", "id"), tool("find", "ref", required=["ref"], readOnlyHint=True)]
 FIND = {"tool": "find", "arguments": {"ref": "{{ key }}"}, "matches": "result"}

@@ -5,15 +5,16 @@ import jsonschema_rs
 import pytest
 from ruamel.yaml import YAML
 
-from onceward.capabilities.adoption import editor
-from onceward.policy.contracts import Contract
+from onceward.onboarding import json_schema
+from onceward.policy.config.contracts import Contract
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("onceward*.yaml"))
 
 
 def problems(text):
     return [
-        error.message for error in jsonschema_rs.validator_for(editor.schema()).iter_errors(YAML(typ="safe").load(text))
+        error.message
+        for error in jsonschema_rs.validator_for(json_schema.schema()).iter_errors(YAML(typ="safe").load(text))
     ]
 
 

@@ -22,7 +22,7 @@ POST = "POST https://api.example.com/repos/a/b/issues"
 
 
 def contract(name, arguments, preset=None):
-    return catalog("github-mcp-server", TOOLS, preset=preset).find(name).terms_for(arguments).contract
+    return catalog("github-mcp-server", TOOLS, preset=preset).find(name).contract_for(arguments)
 
 
 def reply(value, error=False):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from onceward.policy import config_text
-from onceward.policy.config import Config
-from onceward.policy.values import InputError
+from onceward.common.values import InputError
+from onceward.policy.config import yaml_loader
+from onceward.policy.config.root import Config
 
 FILES = {
     ".mcp.json": '{"mcpServers": {"a": {"command": "npx", "args": ["-y", "pkg"], "env": {"V": "${SET:-1}"}}}}',
@@ -31,7 +31,7 @@ def save(name, text, encoding="utf-8"):
 
 
 def drafted(**environ):
-    return config_text.parse(Path("onceward.yaml").read_bytes(), Config, "draft", environ)
+    return yaml_loader.parse(Path("onceward.yaml").read_bytes(), Config, "draft", environ)
 
 
 def init(run, servers, name=".mcp.json"):

@@ -4,7 +4,7 @@ import pytest
 from adoption.listings import catalog, tool
 
 from onceward.capabilities import presets
-from onceward.policy.values import InputError
+from onceward.common.values import InputError
 
 BRANCH = tool("git_branch", "repo_path", "branch_type")
 GIT = [tool("git_commit", "repo_path", "message"), tool("git_log", "repo_path", "max_count"), tool("git_add"), BRANCH]
@@ -12,7 +12,7 @@ FILES = [tool("edit_file", "path", "edits", "dryRun"), tool("read_text_file", "p
 
 
 def git(contracts=None, tools=GIT, name="git_commit", **server):
-    return catalog("mcp-git", tools, contracts, **server).find(name).terms
+    return catalog("mcp-git", tools, contracts, **server).find(name).contract
 
 
 def test_every_file_is_a_known_preset_that_loads():
@@ -25,14 +25,14 @@ def test_a_server_is_recognised_by_its_name_and_its_tools_together():
     presets.load.cache_clear()
     assert not catalog("other", GIT).find("git_commit").preset
     assert presets.load.cache_info().misses == 0
-    assert not git(tools=[tool("git_commit", "text")]).contract.outcomes
-    assert not git(preset="none").contract.outcomes
-    assert git().contract.outcomes
+    assert not git(tools=[tool("git_commit", "text")]).outcomes
+    assert not git(preset="none").outcomes
+    assert git().outcomes
 
 
 def test_what_is_sent_changes_only_when_the_preset_is_named():
-    assert git().contract.send_key is None
-    assert catalog("behind a gateway", GIT, preset="git").find("git_commit").terms.contract.send_key
+    assert git().send_key is None
+    assert catalog("behind a gateway", GIT, preset="git").find("git_commit").send_key
 
 
 def test_a_preset_that_is_unknown_or_for_another_server_is_refused():
@@ -47,19 +47,19 @@ def test_a_repeated_commit_runs_only_on_a_server_that_refuses_an_empty_one():
 
 
 def test_a_lookup_whose_tool_is_switched_off_is_left_out():
-    assert not git(tools=GIT[:1]).contract.reconcile.lookups
+    assert not git(tools=GIT[:1]).reconcile.lookups
 
 
 def test_the_users_fields_win_and_the_rest_stay():
     rule = {"when": "false", "outcome": "success"}
-    contract = git({"git_*": {"reconcile": {"settle": "1m"}, "outcomes": [rule]}}).contract
+    contract = git({"git_*": {"reconcile": {"settle": "1m"}, "outcomes": [rule]}})
     assert (contract.reconcile.settle, contract.reconcile.lookups[0].tool) == (60, "git_log")
     assert [rule.outcome for rule in contract.outcomes] == ["success", "validation_failure"]
 
 
 def test_the_users_own_lookup_does_not_inherit_the_presets_settle():
     own = {"reconcile": {"lookups": [{"tool": "git_log", "matches": "[]"}]}}
-    assert git({"git_commit": own}).contract.reconcile.settle is None
+    assert git({"git_commit": own}).reconcile.settle is None
 
 
 def test_a_preset_loosens_nothing_that_a_glob_tightened():
@@ -74,7 +74,7 @@ def test_a_preset_loosens_nothing_that_a_glob_tightened():
 
 def test_a_presets_case_lies_under_the_users_contract_too():
     def dry_run(contracts):
-        return catalog("secure-filesystem-server", FILES, contracts).find("edit_file").terms_for({"dryRun": True})
+        return catalog("secure-filesystem-server", FILES, contracts).find("edit_file").contract_for({"dryRun": True})
 
     assert dry_run({}).mode == dry_run({"*": {"cases": [{"when": "false"}]}}).mode == "read"
     assert dry_run({"edit_*": {"mode": "write"}}).mode == "write"
@@ -92,7 +92,7 @@ def test_a_glob_that_loosens_a_preset_is_reported_unless_the_tool_is_named():
 def test_a_case_whose_condition_fails_applies_only_if_it_denies(caplog):
     def mode(case):
         cases = [{"when": "args.amount * 1.2 > 1000.0", "mode": case}]
-        return catalog("any", [tool("pay")], {"pay": {"cases": cases}}).find("pay").terms_for({"amount": 5000}).mode
+        return catalog("any", [tool("pay")], {"pay": {"cases": cases}}).find("pay").contract_for({"amount": 5000}).mode
 
     assert (mode("deny"), mode("read")) == ("deny", "write")
     assert "needs double(x)" in caplog.text
@@ -114,4 +114,4 @@ def test_a_namesake_that_shares_only_some_tools_gets_no_preset_unasked(name, pre
 def test_a_checkout_that_starts_from_head_does_not_simply_repeat():
     checkout = catalog("mcp-git", [*GIT, tool("git_checkout", "branch_name")]).find("git_checkout")
     names = ("HEAD~1", "@^", "@{-1}", "HEAD@{1}", "main", "main~1", "HEADS")
-    assert [checkout.terms_for({"branch_name": name}).repeat for name in names] == ["ask"] * 4 + ["run"] * 3
+    assert [checkout.contract_for({"branch_name": name}).repeat for name in names] == ["ask"] * 4 + ["run"] * 3

@@ -3,8 +3,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onceward.capabilities.http.events import Events
-from onceward.capabilities.messages import MAX_BYTES
+from onceward.capabilities.transports.http.sse import Events
+from onceward.protocol.jsonrpc import MAX_BYTES
 
 
 @settings(derandomize=True, max_examples=80, deadline=None)

@@ -13,7 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from onceward.capabilities.http import pool
+from onceward.capabilities.transports.http import pool
 from onceward.policy.replies import Answered, NeverSent, Rejected, Silent
 from support.sites import DONE, Script, call, listener, reached
 from support.wire import PATIENCE, until

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from onceward.capabilities.messages import MAX_BYTES, TOO_DEEP, TOO_LARGE, Collector, Unreadable, parse
-from onceward.policy.encoding import dump
+from onceward.common.values import dump
+from onceward.protocol.jsonrpc import MAX_BYTES, TOO_DEEP, TOO_LARGE, Collector, Unreadable, parse
 
 
 def nested(levels):

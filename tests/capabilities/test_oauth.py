@@ -12,7 +12,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, RedirectResponse
 from starlette.routing import Route
 
-from onceward.capabilities.audience import Audience
+from onceward.capabilities.client_profile import ClientProfile
 from onceward.policy.replies import Rejected
 from support.sites import Script, call, hosted, reached
 from support.wire import HANDSHAKE, until
@@ -64,7 +64,7 @@ class Authority:
 
 @pytest.fixture
 async def authority(world, tmp_path, monkeypatch):
-    monkeypatch.setattr("onceward.capabilities.http.oauth.state_folder", lambda: tmp_path / "state")
+    monkeypatch.setattr("onceward.capabilities.transports.http.oauth.state_folder", lambda: tmp_path / "state")
     made = Authority()
     made.url = await world.enter(hosted(Starlette(routes=[Route("/{_:path}", made.handle, methods=["GET", "POST"])])))
     made.site = await world.enter(Script(first=made.guards))
@@ -102,7 +102,7 @@ async def test_one_browser_login_lasts_across_restarts_in_a_private_file(authori
     for revoked in (False, False, True):
         if revoked:
             authority.valid.clear()
-        audience = Audience(sole=True)
+        audience = ClientProfile(sole=True)
         audience.introduce(HANDSHAKE, {}, {}, None)
         async with reached(authority.site.url, audience=audience) as server:
             assert (await call(server)).text == "done"

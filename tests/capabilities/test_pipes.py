@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from onceward.capabilities.pipes import Reader, Writer
-from onceward.policy.encoding import dump
+from onceward.common.values import dump
+from onceward.protocol.pipes import Reader, Writer
 from support.wire import until
 
 LARGER_THAN_A_PIPE = "x" * 2**21

@@ -8,15 +8,14 @@ from dataclasses import dataclass, field
 import pytest
 from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS
 
-from onceward.capabilities import listing, rounds
-from onceward.capabilities.audience import Audience
-from onceward.capabilities.downstream import TOOLS_CHANGED
-from onceward.capabilities.fleet import Fleet
-from onceward.capabilities.members import target
-from onceward.capabilities.process import ALLOWED
+from onceward.capabilities import input_rounds, tool_list
+from onceward.capabilities.client_profile import ClientProfile
+from onceward.capabilities.interfaces import TOOLS_CHANGED
+from onceward.capabilities.server_set import ServerSet, target
+from onceward.capabilities.transports.stdio import ALLOWED
 from onceward.policy.callers import Caller
+from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import Answered, NeverSent, Silent
-from onceward.policy.servers import ServerConfig
 from support.puppet import Puppet
 from support.wire import HANDSHAKE, PATIENCE, STATELESS, until
 
@@ -43,10 +42,10 @@ class Person:
 
 @contextlib.asynccontextmanager
 async def supervised(puppet, client_version=None, **config):
-    audience = Audience(sole=client_version is not None)
+    audience = ClientProfile(sole=client_version is not None)
     if client_version:
         audience.introduce(client_version, {}, {}, Person().ask)
-    async with Fleet({"puppet": ServerConfig(**puppet.config, **config)}, {}, audience) as fleet:
+    async with ServerSet({"puppet": ServerConfig(**puppet.config, **config)}, {}, audience) as fleet:
         assert await fleet.servers[0].ready(PATIENCE)
         yield fleet.servers[0]
 
@@ -134,7 +133,7 @@ async def test_a_server_that_announces_a_change_with_every_listing_still_becomes
 
 
 async def test_a_change_that_is_not_announced_is_found_by_a_refresh(tmp_path, monkeypatch):
-    monkeypatch.setattr(listing, "_FRESH_FOR", 0)
+    monkeypatch.setattr(tool_list, "_FRESH_FOR", 0)
     async with supervised(Puppet(tmp_path)) as server:
         await call(server, "turn")
         await server.refresh(PATIENCE)
@@ -155,7 +154,7 @@ async def test_a_later_round_never_shows_that_the_tool_did_not_run(later):
         return later
 
     asking = Answered({"resultType": "input_required", "inputRequests": {"a": {"method": "roots/list"}}})
-    reply = await rounds.complete("desk", asking, {}, Person(), send)
+    reply = await input_rounds.complete("desk", asking, {}, Person(), send)
     assert isinstance(reply, Silent) or reply.error["code"] == -32603
 
 

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from onceward.store import outbox
+from onceward.store.tables import outbox
 from support.wire import ONCEWARD, StdioClient, until
 from support.world import GATEWAY, A, B
 
@@ -72,10 +72,10 @@ async def test_resolving_shows_the_approval_and_the_evidence_and_empties_the_que
     agent = await world.open({"approval": "required"})
     world.desk.next_write(GATEWAY)
     await world.decide(await agent.create())
-    step = await world.step(queue="person")
+    step = await world.step(inbox="person")
     text = await world.cli("resolve", step.id, *words.split(), "--yes", "--note", "asked support")
     assert "Approved by pat" in text and "502 Bad Gateway" in text
-    step = await world.step(state=state, queue=None)
+    step = await world.step(state=state, inbox=None)
     assert (len(world.desk.writes), step.external_id) == (writes, "T-9" if "T-9" in words else None)
     assert "asked support" in json.dumps(await world.events(step))
 
@@ -160,7 +160,7 @@ async def test_a_pause_holds_a_live_proxy_until_it_is_lifted(world):
 async def test_a_dead_letter_is_listed_without_its_arguments_and_can_be_sent_again(world):
     agent, store = await world.open(tools={"open_task": {"mode": "deny"}}), await world.store()
     body = {"server": "desk", "tool": "open_task", "arguments": A, "principal": "app"}
-    letter = outbox.call_letter("desk/desk", "local", store.clock(), body)
+    letter = outbox.call_message("desk/desk", "local", store.clock(), body)
     await store.write(lambda tx: tx.execute(*outbox.OUTBOX.insertion(letter)).rowcount)
     listed = await until(lambda: dead(world))
     assert [it["id"] for it in listed] == [letter.id] and A["title"] not in json.dumps(listed)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from onceward.lifecycle import resolution
 from onceward.policy.redaction import Redactor
-from onceward.store import resolution
 from support.world import BY_KEY, GATEWAY, KEYED, PERSON, A
 
 SECRET = "4111-secret-1111"

@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 
 import onceward.store
-from onceward.policy import wording
+from onceward.common.values import visible
 from onceward.policy.redaction import Redactor
-from onceward.policy.values import visible
-from onceward.store import packets, reports
+from onceward.reports import operator_text, search, step_detail
 from support.wire import ONCEWARD
 from support.world import GATEWAY, LOOKED_UP, A, B
 
@@ -48,20 +47,20 @@ async def test_steps_are_found_by_each_filter_and_only_by_an_exact_match(world):
         ({"tool": "%"}, []),
         ({"key": "' OR 1=1 --\x00\ud800"}, []),
     ):
-        assert [step.id for step in (await store.read(reports.search, filters, None, 9)).steps] == expected, filters
-    assert [step.id for step in (await store.read(reports.search, {}, "acme", 9)).steps] == two
+        assert [step.id for step in (await store.read(search.search, filters, None, 9)).steps] == expected, filters
+    assert [step.id for step in (await store.read(search.search, {}, "acme", 9)).steps] == two
     assert json.loads(await world.cli("steps", "--json", "--run", run[:6])) == [(await world.step(first)).record()]
 
 
 @both
 async def test_paging_through_bounded_scans_meets_every_match_once(world, monkeypatch):
-    monkeypatch.setattr(reports, "SCAN", 4)
+    monkeypatch.setattr(search, "SCAN", 4)
     agent, store = await world.open(), await world.store()
     made = [await agent.call("open_task" if n % 7 < 2 else "create_ticket", {"title": str(n)}) for n in range(16)]
     for filters in ({"tool": "open_task"}, {"tool": "open_task", "principal": "agent"}):
-        found, before = [], reports.NEWEST
+        found, before = [], search.NEWEST
         while before is not None:
-            page, before = await store.read(reports.search, filters, None, 1, before)
+            page, before = await store.read(search.search, filters, None, 1, before)
             found += [step.id for step in page]
         assert found == [it.step["id"] for it in reversed(made) if it.step["tool"] == "open_task"]
 
@@ -80,14 +79,14 @@ async def test_a_step_is_named_by_a_prefix_or_either_key_and_an_unclear_name_is_
     agent, store = await world.open(), await world.store()
     step = (await agent.create(key="k-1")).step
     for name in (step["id"], f" {step['id'][:7].upper()} ", step["key"], "k-1"):
-        assert [it.id for it in await store.read(reports.named, name, None)] == [step["id"]]
+        assert [it.id for it in await store.read(search.named, name, None)] == [step["id"]]
     for name in ("", "%", "_" * 12, "\x00"):
-        assert await store.read(reports.named, name, None) == []
-    assert await store.read(reports.named, step["id"], "acme") == []
+        assert await store.read(search.named, name, None) == []
+    assert await store.read(search.named, step["id"], "acme") == []
     await agent.call("open_task", A, key="k-1")
     assert "names several steps" in await world.cli("show", "k-1", check=False)
     await agent.create(B, key=step["id"][:6])
-    assert len(await store.read(reports.named, step["id"][:6], None)) == 2
+    assert len(await store.read(search.named, step["id"][:6], None)) == 2
 
 
 async def test_the_queue_leads_with_what_needs_a_person_and_folds_ordinary_errors(world):
@@ -140,8 +139,8 @@ def test_every_event_that_the_ledger_writes_has_words():
     source = "".join(path.read_text() for path in Path(onceward.store.__file__).parent.glob("*.py"))
     names = {*re.findall(r'\.note\(\s*"(\w+)"', source), *re.findall(r'\.move\(\s*"\w+", [^,]+, "(\w+)"', source)}
     assert len(names) > 20
-    assert names <= wording._EVENTS.keys()
-    assert wording.sentence("from_the_future", {"a": "\x1b"}) == 'From the future: {"a": "\\u001b"}'
+    assert names <= operator_text._EVENTS.keys()
+    assert operator_text.sentence("from_the_future", {"a": "\x1b"}) == 'From the future: {"a": "\\u001b"}'
 
 
 async def test_tool_data_cannot_drive_the_terminal_or_break_out_of_markdown(world):
@@ -203,9 +202,12 @@ async def test_the_audit_trail_has_every_event_and_a_long_timeline_keeps_both_en
     assert [line["intent"]["arguments"] for line in lines if "intent" in line] == [A, B]
     assert await world.cli("export", "--tenant", "acme") == await world.cli("export", "--since", "0s") == ""
 
-    monkeypatch.setattr(packets, "MAX_EVENTS", 4)
+    monkeypatch.setattr(step_detail, "MAX_EVENTS", 4)
     store = await world.store()
-    cut, whole = await store.read(packets.packet, first.id), await store.read(packets.packet, first.id, whole=True)
+    cut, whole = (
+        await store.read(step_detail.step_detail, first.id),
+        await store.read(step_detail.step_detail, first.id, whole=True),
+    )
     assert (cut.events, cut.left_out) == (whole.events[:2] + whole.events[-2:], len(whole.events) - 4)
 
 

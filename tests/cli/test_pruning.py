@@ -2,8 +2,9 @@
 
 import pytest
 
-from onceward.store import outbox, retention
+from onceward.store import retention
 from onceward.store.retention import Scope
+from onceward.store.tables import outbox
 from support.wire import until
 from support.world import GATEWAY, A, B
 
@@ -29,7 +30,7 @@ async def test_old_finished_steps_go_in_batches_with_all_that_stands_beside_them
     store = await world.store()
     body = {"server": "desk", "tool": "open_task", "arguments": A, "principal": "app"}
     await store.write(
-        lambda tx: tx.execute(*outbox.OUTBOX.insertion(outbox.call_letter("desk/desk", "t", tx.now, body)))
+        lambda tx: tx.execute(*outbox.OUTBOX.insertion(outbox.call_message("desk/desk", "t", tx.now, body)))
     )
     await world.step(tool="open_task", state="confirmed")
     await agent.close()

@@ -2,9 +2,9 @@
 
 import pytest
 
-from onceward.policy import config_text
-from onceward.policy.config import Config
-from onceward.policy.values import InputError
+from onceward.common.values import InputError
+from onceward.policy.config import yaml_loader
+from onceward.policy.config.root import Config
 
 
 def rule(condition):
@@ -12,7 +12,7 @@ def rule(condition):
 
 
 def parse(text):
-    return config_text.parse(text, Config, "onceward.yaml", {})
+    return yaml_loader.parse(text, Config, "onceward.yaml", {})
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

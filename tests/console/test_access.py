@@ -13,13 +13,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from starlette.responses import JSONResponse, RedirectResponse
 from starlette.routing import Mount, Route, Router
 
-from onceward.policy.auth import Auth
+from onceward.policy.config.auth import Auth
 from onceward.server.console import app, logins, pages
 from onceward.server.console.app import Console
-from onceward.server.console.logins import Ways
+from onceward.server.console.logins import LoginMethods
 from onceward.server.console.oidc import Provider
 from onceward.server.hosting.credentials import Credentials
-from onceward.store import outbox
+from onceward.store.tables import outbox
 from support.sites import hosted
 from support.world import GATEWAY, A, B
 
@@ -66,7 +66,9 @@ async def credentials(world):
 async def visitor(world, credentials):
     async def visitor(name=None, **ways):
         """Each has a console of its own, as each replica does."""
-        browser = await world.enter(Browser(Console(await world.store(), URL, Ways(credentials.operator, **ways))))
+        browser = await world.enter(
+            Browser(Console(await world.store(), URL, LoginMethods(credentials.operator, **ways)))
+        )
         if name:
             await browser.log_in(name)
         return browser
@@ -236,7 +238,7 @@ async def test_a_step_that_is_in_no_doubt_is_not_offered_choices_as_if_it_were(w
     for text in ((await ann.get("/")).text, await world.cli("resolve", pending.step["id"], "stop", "-y")):
         assert "stranded" in text and "Withdraw it" in text and "A doubt still" not in text
 
-    lost = "UPDATE ow_steps SET queued = 1, reason = 'expired', closed = 0, seen_at = NULL, queue = 'person'"
+    lost = "UPDATE ow_steps SET outlives_caller = 1, reason = 'expired', dismissed = 0, outcome_seen_at = NULL, inbox = 'person'"
     await (await world.store()).write(lambda tx: tx.execute(lost).rowcount)
     page = (await ann.get("/")).text
     assert "has not been told" in page and "duplicates nothing" in page and "can duplicate" not in page
@@ -246,7 +248,9 @@ async def test_the_step_says_who_had_its_dead_letter_delivered_again(world, visi
     agent, ann = await world.open({"redact": ["title"]}), await visitor("ann")
     step, store = await world.step(await agent.create()), await world.store()
     body = '{"server": "desk", "tool": "close_ticket"}'
-    letter = outbox.Letter("x", "call", "far", "local", body, 0, step=step.id, state="dead", error=f"no {A['title']}")
+    letter = outbox.OutboxMessage(
+        "x", "call", "far", "local", body, 0, step=step.id, state="dead", error=f"no {A['title']}"
+    )
     await store.write(lambda tx: tx.execute(*outbox.OUTBOX.insertion(letter)).rowcount)
     assert "no [redacted]" in (await ann.get("/outbox")).text
     await ann.submit("/outbox/x/retry")

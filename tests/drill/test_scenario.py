@@ -3,8 +3,8 @@ from typing import get_args
 
 import pytest
 
+from onceward.common.values import InputError
 from onceward.drill import scenario
-from onceward.policy.values import InputError
 
 
 def test_the_built_in_scenarios_use_every_fault_phase_and_action_and_are_all_in_the_manual():

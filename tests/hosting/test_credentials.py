@@ -9,10 +9,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from starlette.responses import JSONResponse
 
-from onceward.policy import config_text
+from onceward.common.values import InputError
 from onceward.policy.callers import Operator
-from onceward.policy.config import Config
-from onceward.policy.values import InputError
+from onceward.policy.config import yaml_loader
+from onceward.policy.config.root import Config
 from onceward.server.hosting import issuer as issuer_module
 from support import sites
 from support.hosted import auth, bearer, token
@@ -199,9 +199,9 @@ async def test_keys_rotate_without_a_restart_and_outlast_an_outage_of_the_issuer
 )
 def test_unsafe_settings_are_refused_with_their_line(text, problem):
     with pytest.raises(InputError, match=r"^f:1: ") as refusal:
-        config_text.parse(text, Config, "f", {})
+        yaml_loader.parse(text, Config, "f", {})
     assert problem in str(refusal.value)
 
 
 def test_an_auth_section_with_everything_commented_out_still_needs_a_token():
-    assert config_text.parse("auth:\n  # tokens: []\n", Config, "f", {}).auth is not None
+    assert yaml_loader.parse("auth:\n  # tokens: []\n", Config, "f", {}).auth is not None

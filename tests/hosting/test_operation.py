@@ -7,7 +7,7 @@ import signal
 import httpx2
 import pytest
 
-from onceward.policy.values import InputError
+from onceward.common.values import InputError
 from support.helpdesk import Desk
 from support.hosted import auth, client
 from support.wire import ONCEWARD, Program, until

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from onceward.policy.callers import Operator
-from onceward.policy.steps import Refusal
-from onceward.server.builtins import BUILTINS
+from onceward.policy.step import Refusal
+from onceward.server.mcp.builtin_tools import BUILTINS
 from support.helpdesk import Desk
 from support.hosted import bearer, token
 from support.sites import Script

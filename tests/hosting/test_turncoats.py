@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from onceward.capabilities import listing, watch
+from onceward.capabilities import tool_list
 from onceward.server import readiness
 from support.puppet import Puppet
 from support.sites import Script
@@ -30,7 +30,7 @@ class Turncoat(Script):
             visit.answer({"supportedVersions": ["2026-07-28"], "capabilities": capabilities})
         elif method == "subscriptions/listen":
             self.streams.append(visit)
-            visit.stream(f'data: {{"jsonrpc": "2.0", "method": "{watch.ACKNOWLEDGED}"}}\n\n', end=False)
+            visit.stream(f'data: {{"jsonrpc": "2.0", "method": "{tool_list.ACKNOWLEDGED}"}}\n\n', end=False)
         elif visit.method == "GET":
             self.streams.append(visit)
             visit.stream("retry: 50\n\n", end=False)
@@ -52,7 +52,7 @@ class Turncoat(Script):
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(listing, "time", clock)
+    monkeypatch.setattr(tool_list, "time", clock)
     return clock
 
 
@@ -98,10 +98,10 @@ async def test_it_is_guarded_after_a_break_in_the_stream_that_would_have_told(ho
 
 
 async def test_it_is_guarded_while_a_broken_subscription_is_not_yet_made_again(hosts, monkeypatch):
-    monkeypatch.setattr(watch, "_LISTEN_AGAIN_AFTER", 3600)
+    monkeypatch.setattr(tool_list, "_LISTEN_AGAIN_AFTER", 3600)
     host, client = await behind(hosts, site := Turncoat(listens=True), "stateless")
     site.streams[0].writer.transport.abort()
-    await until(lambda: host.proxy.guard.core.catalog.servers["site"]._watch._broken)
+    await until(lambda: host.proxy.engine.services.catalog.servers["site"]._watch._broken)
     assert await site.effects_of_a_retry(client) == 1
 
 
@@ -120,7 +120,7 @@ async def test_no_call_is_refused_because_a_busy_server_cannot_list(hosts, clock
     monkeypatch.setattr(readiness, "_WRITE_WAITS", 3600)
     puppet = Puppet(hosts.world.folder, "serial")
     client = await (await hosts.open(servers={"puppet": puppet.config})).client()
-    monkeypatch.setattr(listing, "LIST_WITHIN", 0.1)
+    monkeypatch.setattr(tool_list, "LIST_WITHIN", 0.1)
     calls = [client.spawn(client.call("change", {"do": "gate:free"}))]
     await until(lambda: puppet.calls("change"))
     clock.now += 61

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 
-from onceward.capabilities.messages import MAX_BYTES
+from onceward.protocol.jsonrpc import MAX_BYTES
 from onceward.server.hosting import uploads
 from onceward.server.http import bodies
 from support.hosted import WAYS, bearer

@@ -6,10 +6,10 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onceward.policy.budgets import Window, backoff
-from onceward.policy.contracts import Retry
+from onceward.common.values import encode, fingerprint, visible
+from onceward.policy.config.contracts import Retry
+from onceward.policy.rate_window import Window, backoff
 from onceward.policy.runs import covers, shared_resource
-from onceward.policy.values import encode, fingerprint, visible
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 gaps = st.lists(st.one_of(st.just(0.0), st.floats(0, 0.7), st.floats(0, 70)), max_size=120)

@@ -4,19 +4,21 @@ import json
 
 import pytest
 
-from onceward.policy import config_text, schemas, terms
-from onceward.policy.config import Config
-from onceward.policy.values import InputError
+from onceward.common.values import InputError
+from onceward.policy import tool_schemas
+from onceward.policy.config import yaml_loader
+from onceward.policy.config.resolved import resolve
+from onceward.policy.config.root import Config
 
 CLEAN = "# Café\nservers:\n  desk: {command: python}\ntools:\n  send:\n    timeout: 90s\n    identity: [to]\n"
 
 
 def parse(text, **environ):
-    return config_text.parse(text, Config, "onceward.yaml", environ)
+    return yaml_loader.parse(text, Config, "onceward.yaml", environ)
 
 
 def resolved(config, tool, **hints):
-    return terms.resolve(config, "", config.contracts_for("desk", tool), hints)
+    return resolve(config, "", config.contracts_for("desk", tool), hints)
 
 
 @pytest.mark.parametrize(
@@ -99,10 +101,10 @@ def test_the_most_specific_contract_wins_field_by_field_and_survives_the_ledger(
       other/*: {risk: low}
     """)
     found = resolved(config, "send")
-    it = found.contract
+    it = found
     assert (it.timeout, it.deadline, it.expires, it.risk, it.validate_arguments) == (1, 2, 3, "high", False)
     assert (it.retry.max_attempts, it.retry.backoff, it.rollback.owner) == (5, "fixed", "ops")
-    assert terms.Terms.model_validate_json(found.text).model_dump() == found.model_dump()
+    assert contract.ResolvedContract.model_validate_json(found.text).model_dump() == found.model_dump()
 
 
 def test_the_fields_of_a_capability_contract_load_and_take_effect():
@@ -128,7 +130,9 @@ def test_the_fields_of_a_capability_contract_load_and_take_effect():
 
 
 def test_what_a_write_gains_in_its_schema_is_short():
-    added = schemas.listed_input(schemas.Schema({}), resolved(parse("runs: {fanout: {}}"), "send"))["properties"]
+    added = tool_schemas.listed_input(tool_schemas.Schema({}), resolved(parse("runs: {fanout: {}}"), "send"))[
+        "properties"
+    ]
     assert list(added) == ["idempotency_key", "onceward_run"]
     # JSON and plain English run to about four characters a token, so this keeps it under 60.
     assert len(json.dumps(added, separators=(",", ":"))) <= 200

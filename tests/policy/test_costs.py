@@ -2,7 +2,8 @@
 
 import pytest
 
-from onceward.policy import costs, expressions
+from onceward.policy import expressions
+from onceward.policy.expressions import work_limits
 
 MANY = list(range(9000))
 HOSTILE = {
@@ -17,7 +18,7 @@ HOSTILE = {
 
 @pytest.mark.parametrize("kind", HOSTILE)
 def test_an_expression_is_given_up_on(kind, monkeypatch):
-    monkeypatch.setattr(costs, "MAX_SECONDS", 0.1)
+    monkeypatch.setattr(work_limits, "MAX_SECONDS", 0.1)
     source, arguments = HOSTILE[kind]
     with pytest.raises(expressions.Unfit):
         expressions.evaluate(source, {"args": arguments()})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onceward.policy.contracts import Contract
+from onceward.policy.config.contracts import Contract
 from onceward.policy.outcomes import classify
 from onceward.policy.replies import Answered, NeverSent, Rejected, Silent
 

@@ -15,9 +15,9 @@ from collections import Counter
 
 import onceward.cli.commands.serve
 import onceward.drill.preload
-import onceward.server.front
-from onceward.capabilities.pipes import Writer
+import onceward.server.mcp.dispatcher
 from onceward.cli import main
+from onceward.protocol.pipes import Writer
 from onceward.store.postgres import PostgresStore
 from onceward.store.sqlite import SqliteStore
 from onceward.store.tx import Tx

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from onceward.policy.states import State
-from onceward.store.schema import MIGRATIONS
+from onceward.store.migrate import MIGRATIONS
 from proofs.formats.make import open_agent
 
 

@@ -14,19 +14,20 @@ from unittest import mock
 
 import pytest
 
-from onceward.capabilities import messages, presets
-from onceward.capabilities.adoption import clients, entries
-from onceward.capabilities.http import statuses
-from onceward.capabilities.http.channel import Channel, Response
-from onceward.capabilities.http.events import Events
-from onceward.policy import config_text, expressions, lookups, outcomes, terms
-from onceward.policy.config import Config
-from onceward.policy.encoding import dump
+from onceward.capabilities import presets
+from onceward.capabilities.transports.http import statuses
+from onceward.capabilities.transports.http.channel import Channel, Response
+from onceward.capabilities.transports.http.sse import Events
+from onceward.common.values import InputError, dump
+from onceward.onboarding import client_files, convert
+from onceward.policy import expressions, lookups, outcomes
+from onceward.policy.config import resolved, yaml_loader
+from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config.root import Config
 from onceward.policy.replies import Answered
-from onceward.policy.steps import Intent
-from onceward.policy.terms import Terms
-from onceward.policy.values import InputError
-from onceward.store.postgres.address import Address
+from onceward.policy.step import Intent
+from onceward.protocol import jsonrpc
+from onceward.store.postgres.connection import Address
 from support.wire import RpcError
 from support.world import LOOKED_UP
 
@@ -92,9 +93,9 @@ def configurations():
 def load(text):
     """What loads must also make terms that the ledger can keep and read back."""
     with refusing(text, InputError):
-        config = config_text.parse(text, Config, "onceward.yaml", {})
+        config = yaml_loader.parse(text, Config, "onceward.yaml", {})
         for entry in config.tools.items():
-            Terms.model_validate_json(terms.resolve(config, "", [entry], {}).text)
+            ResolvedContract.model_validate_json(resolved.resolve(config, "", [entry], {}).text)
         return config
 
 
@@ -122,7 +123,7 @@ def test_a_damaged_client_file_is_read_or_refused(tmp_path):
         for text in texts:
             (tmp_path / name).write_bytes(text)
             with refusing(text, InputError):
-                entries.convert(clients.read(tmp_path / name), [])
+                convert.convert(client_files.read(tmp_path / name), [])
 
 
 def test_a_damaged_expression_gives_json_or_is_refused():
@@ -147,12 +148,12 @@ def test_a_damaged_message_is_read_the_same_in_pieces_and_can_be_passed_on():
     ]
     for index, data in enumerate(damaged(samples, 3000)):
         with refusing(data):
-            whole, collector = messages.parse(data, strict=True), messages.Collector(strict=True)
+            whole, collector = jsonrpc.parse(data, strict=True), jsonrpc.Collector(strict=True)
             collector.add(data[: index % 90])
             collector.add(data[index % 90 :])
             assert collector.finish() == whole
-            assert isinstance(whole, messages.Unreadable) or json.loads(dump(whole)) == whole
-            messages.parse(data)
+            assert isinstance(whole, jsonrpc.Unreadable) or json.loads(dump(whole)) == whole
+            jsonrpc.parse(data)
 
 
 async def test_a_damaged_http_response_ends_and_proves_no_more_than_its_status():
@@ -234,7 +235,7 @@ async def test_a_request_of_any_shape_is_answered_and_breaks_nothing(world, stat
             try:
                 await client.request("tools/call", params)
             except RpcError as error:
-                assert error.code != messages.INTERNAL_ERROR, ascii(params)
+                assert error.code != jsonrpc.INTERNAL_ERROR, ascii(params)
 
     for params in misshapen(samples, 300):
         await asyncio.wait_for(send(params), 60)

@@ -103,7 +103,7 @@ class Sweep:
 
         steps = [step for step in await self._world.steps() if step.namespace == f"trial{number}"]
         effects, writes, what = world.desk.effects, world.desk.writes, f"killed at {deaths}"
-        assert len(writes) <= sum(step.attempts - step.unsent for step in steps), what
+        assert len(writes) <= sum(step.attempts - step.unsent_attempts for step in steps), what
         if self._contract or answer.code != "outcome_unknown":
             # A reply that was committed and then lost counts as seen, so a new key gets a question.
             assert answer.code in ("ok", "replayed", "reconciled", "possible_duplicate"), what
@@ -111,7 +111,7 @@ class Sweep:
             assert [step.state for step in steps if step.state != "failed"] == ["confirmed"], what
         else:
             assert len(effects) <= 1, what
-            assert [step.queue for step in steps] == ["person"], what
+            assert [step.inbox for step in steps] == ["person"], what
         return lives
 
     async def _life(self, command, death, arguments):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from onceward.policy.values import InputError
-from onceward.runtime.setup import load_config
-from onceward.server.session import MAX_IN_FLIGHT
-from onceward.store.waiters import MAX_WAITERS
+from onceward.common.values import InputError
+from onceward.lifecycle.waiters import MAX_WAITERS
+from onceward.runtime.load_config import load_config
+from onceward.server.mcp.session import MAX_IN_FLIGHT
 from support.wire import RpcError, until
 from support.world import A
 

@@ -2,10 +2,12 @@
 
 import pytest
 
-from onceward.policy import guards, identity, outcomes
-from onceward.policy.steps import Step
-from onceward.runtime import checks, flights, reconciler, sender
-from onceward.store import attempts, budgets, dispatch, endings, resolution, slots, waiters, work
+from onceward.lifecycle import attempts, budgets, dispatch, recovery, resolution, transitions, waiters
+from onceward.policy import outcomes, repeats, send_checks
+from onceward.policy.step import Step
+from onceward.runtime.background import reconciler
+from onceward.runtime.write import attempt, checks, sender
+from onceward.store.tables import slots
 from onceward.store.tx import StoreError
 from proofs.simulation.checker import Checker
 from proofs.simulation.episode import Episode
@@ -30,33 +32,33 @@ def test_a_seed_plays_the_same_every_time(tmp_path):
 
 
 def forget(*names):
-    real = identity.decide
+    real = repeats.decide
 
-    def decide(call, key, known, terms, now):
-        kept = {name: getattr(known, name) for name in identity.Known.__slots__ if name not in names}
-        return real(call, key, identity.Known(**kept), terms, now)
+    def decide(call, key, known, contract, now):
+        kept = {name: getattr(known, name) for name in repeats.Known.__slots__ if name not in names}
+        return real(call, key, repeats.Known(**kept), contract, now)
 
-    return identity, "decide", decide
+    return repeats, "decide", decide
 
 
 def an_error_is_a_failure(text):
-    return outcomes.Verdict("retryable_failure", text)
+    return outcomes.AttemptOutcome("retryable_failure", text)
 
 
-def run_it_again(tx, step, process, chance, real=work._orphan):
+def run_it_again(tx, step, process, chance, real=recovery._orphan):
     """What a job queue does with a dead worker's job."""
     if step.owner == process and step.state == "dispatched":
-        with work.Entry(tx, step) as entry:
+        with recovery.StepChange(tx, step) as entry:
             attempts.unsend(entry, "its proxy stopped")
     real(tx, step, process, chance)
 
 
-async def send_though_the_commit_failed(self, tool, terms, step, intent):
+async def send_though_the_commit_failed(self, tool, contract, step, intent):
     try:
-        dispatched = await self._core.store.write(dispatch.dispatch, step, None, {})
+        dispatched = await self._services.store.write(dispatch.commit_attempt, step, None, {})
     except StoreError:
         dispatched = step
-    return dispatched and self.launch(tool, terms, dispatched, intent, flights.stamp(self._core))
+    return dispatched and self.launch(tool, contract, dispatched, intent, attempt.stamp(self._services))
 
 
 def believe_the_agent(entry, finding, real=resolution._not_for_the_agent):
@@ -65,7 +67,7 @@ def believe_the_agent(entry, finding, real=resolution._not_for_the_agent):
 
 
 def never_note_a_departure(tx, waiter, step_id):
-    return waiters.tell(tx, step_id, waiter).step if step_id else None
+    return waiters.record_answer(tx, step_id, waiter).step if step_id else None
 
 
 # What is taken out, the rule that must then be broken, and the faults that bring that about soon.
@@ -76,9 +78,9 @@ GUARDS = {
     "asking about a reworded retry": (forget("alerts"), "once", {"impatience": 0.5}),
     "noting that a caller left": ((waiters, "leave", never_note_a_departure), "once", {"impatience": 0.5}),
     "doubt after an error": ((outcomes, "_unknown", an_error_is_a_failure), "once", {"misdeed": 0.6}),
-    "doubt after a crash": ((work, "_orphan", run_it_again), "once", {"kill": 0.03}),
+    "doubt after a crash": ((recovery, "_orphan", run_it_again), "once", {"kill": 0.03}),
     "settle": ((reconciler.Reconciler, "_settled", lambda *_: True), "once", {"misdeed": 0.6, "lag": 0.8}),
-    "send-by": ((flights.Flight, "_in_time", lambda _: True), "once", {"slow_connection": 0.3}),
+    "send-by": ((attempt.Attempt, "_in_time", lambda _: True), "once", {"slow_connection": 0.3}),
     "the wait before an agent's word": (
         (resolution, "_not_for_the_agent", believe_the_agent),
         "failure",
@@ -92,14 +94,18 @@ GUARDS = {
     "approval": ((checks, "ON_FINAL_ARGUMENTS", ()), "approved", {}),
     "rate limits": ((budgets.Windows, "spend", lambda *_: None), "budget", {}),
     "one write to a resource": ((slots, "is_free", lambda *_: True), "resource", {"misdeed": 0.6}),
-    "takeover": ((work, "_orphan", lambda *_: None), "rest", {"kill": 0.03}),
+    "takeover": ((recovery, "_orphan", lambda *_: None), "rest", {"kill": 0.03}),
     "the queue": (
-        (Step, "_queue", lambda step: "approval" if step.state == "planned" else None),
+        (Step, "_inbox", lambda step: "approval" if step.state == "planned" else None),
         "rest",
         {"misdeed": 0.6},
     ),
-    "fencing": ((endings, "is_mine", lambda *_: True), None, {"misdeed": 0.6, "bad_lookup": 0.6, "stall": 0.02}),
-    "the downstream's deduplication": ((guards, "honoured", lambda *_: True), "once", {"misdeed": 0.6}),
+    "fencing": (
+        (transitions, "has_same_claim", lambda *_: True),
+        None,
+        {"misdeed": 0.6, "bad_lookup": 0.6, "stall": 0.02},
+    ),
+    "the downstream's deduplication": ((send_checks, "honoured", lambda *_: True), "once", {"misdeed": 0.6}),
 }
 
 

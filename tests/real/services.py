@@ -14,12 +14,12 @@ from types import SimpleNamespace
 
 import httpx2
 
-from onceward.policy.config import Config
+from onceward.policy.config.root import Config
 from onceward.policy.replies import Answered, Silent
+from onceward.runtime.background.outbox_worker import NoPeer
 from onceward.runtime.calls import Call
-from onceward.runtime.courier import Absent
+from onceward.server.mcp.tools import ToolRouter
 from onceward.server.proxy import Proxy
-from onceward.server.toolbox import Toolbox
 from support.wire import ONCEWARD, PATIENCE, Answer
 
 CACHE = Path(os.environ.get("ONCEWARD_REAL", ""))
@@ -55,7 +55,7 @@ class Agent:
         send = server.request
 
         async def request(method, params, **options):
-            if self.proxy.catalog.named("real", params["name"]).terms_for(params["arguments"]).mode == "read":
+            if self.proxy.catalog.named("real", params["name"]).contract_for(params["arguments"]).mode == "read":
                 return await send(method, params, **options)
             self.sent.append(params["name"])
             lose, meanwhile, self.lose, self.meanwhile = self.lose, self.meanwhile, None, None
@@ -78,7 +78,7 @@ class Agent:
 
     async def call(self, tool, /, *, lose=None, meanwhile=None, **arguments):
         self.lose, self.meanwhile = lose, meanwhile
-        answer = await Toolbox(self.proxy.guard).call(Call(tool, arguments, Absent(self.proxy.caller)))
+        answer = await ToolRouter(self.proxy.engine).call(Call(tool, arguments, NoPeer(self.proxy.caller)))
         return Answer(answer.result)
 
 

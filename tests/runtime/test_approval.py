@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
+from onceward.lifecycle import waiters
 from onceward.policy.callers import Operator
-from onceward.policy.config import Config, with_flags
-from onceward.policy.steps import Refusal
-from onceward.policy.terms import resolve
-from onceward.store import waiters
+from onceward.policy.config.resolved import resolve
+from onceward.policy.config.root import Config, with_flags
+from onceward.policy.step import Refusal
 from support.wire import RpcError, StdioClient, until
 from support.world import KEYED, YES, A, B
 
@@ -278,8 +278,8 @@ async def test_a_cancelled_status_poll_leaves_an_approved_write_running(world):
 )
 def test_the_approve_flag_never_weakens_a_rule(config):
     config = with_flags(Config.model_validate(config), approve=["refund"])
-    terms = resolve(config, "", config.contracts_for("shop", "refund"), {})
-    assert (terms.approval.role, terms.approval_via) == ("finance", ["console"])
+    contract = resolve(config, "", config.contracts_for("shop", "refund"), {})
+    assert (contract.approval.role, contract.approval_via) == ("finance", ["console"])
 
 
 async def test_a_tightened_via_covers_pending_steps(world):

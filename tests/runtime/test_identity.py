@@ -285,8 +285,8 @@ async def test_parallel_reworded_retries_are_each_asked(world):
 
 
 async def test_keys_begin_alike_for_a_while_and_are_random_after_that(world):
-    core = (await world.open()).proxy.guard.core
-    keys = [core.step_key() for _ in range(10_000)]
+    services = (await world.open()).proxy.engine.services
+    keys = [services.step_key() for _ in range(10_000)]
     assert {len(key) for key in keys} == {24}
     assert 10 < len({key[:2] for key in keys}) <= 20
     assert len({key[2:12] for key in keys}) == len({key[12:] for key in keys}) == len(keys)

@@ -13,8 +13,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import onceward
-from onceward.policy.steps import Refusal
-from onceward.store import approvals, outbox, resolution
+from onceward.lifecycle import approvals, resolution
+from onceward.policy.step import Refusal
+from onceward.store.tables import outbox
 from support.wire import until
 from support.world import GATEWAY, LOOKED_UP, PERSON, YES, A, B
 
@@ -217,7 +218,7 @@ async def test_a_partial_effect_is_compensated(world):
     agent = await world.open(UNDO | PARTIAL)
     answer = await agent.create(A | {"body": "half"})
     assert answer.code == "partial"
-    await world.step(answer, state="confirmed", reason="undone", queue=None)
+    await world.step(answer, state="confirmed", reason="undone", inbox=None)
     assert world.desk.effects[1]["closes"] == world.desk.effects[0]["id"]
 
 
@@ -272,9 +273,9 @@ async def test_an_enqueued_write_that_fails_reaches_a_person_who_can_send_it_aga
     await world.open()
     world.desk.next_write(("rpc", -32601, "Method not found"))
     enqueue(world, A)
-    await world.step(state="failed", queue="person")
+    await world.step(state="failed", inbox="person")
     await world.resolve(None, "retry")
-    await world.step(state="confirmed", queue=None)
+    await world.step(state="confirmed", inbox=None)
 
 
 async def test_an_enqueued_write_does_not_stop_an_agents_other_write(world):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from onceward.policy.steps import Refusal
+from onceward.policy.step import Refusal
 from support.wire import RpcError, until
 from support.world import GATEWAY, KEYED, LOOKED_UP, A, B
 
@@ -167,7 +167,7 @@ async def test_on_cancel_forward_passes_the_cancellation_on_and_leaves_a_doubt(w
     world.desk.next_write("apply")
     await world.give_up(agent.create())
     await until(lambda: world.desk.cancelled)
-    await world.step(state="needs_reconciliation", doubt="grave", queue="person")
+    await world.step(state="needs_reconciliation", doubt="grave", inbox="person")
 
 
 async def test_a_call_cancelled_while_it_is_being_committed_is_never_sent(world):
@@ -192,7 +192,7 @@ async def test_a_late_reply_settles_a_timeout(world):
     world.desk.next_write("apply", ("wait", "gate"), "reply")
     assert (await agent.create()).code == "outcome_unknown"
     world.desk.open("gate")
-    await world.step(state="confirmed", reason="answered", queue=None)
+    await world.step(state="confirmed", reason="answered", inbox=None)
     assert (await agent.create(B)).code == "possible_duplicate", "its caller still believes that it is in doubt"
     assert (await agent.create(typed="fresh")).value == world.desk.effects[0]
 
@@ -219,7 +219,7 @@ async def test_a_late_reply_reopens_a_step_that_was_closed_as_absent_and_records
     await world.resolve(first, "not-applied")
     assert (await agent.create()).code == "ok"
     world.desk.open("gate")
-    await world.step(first, state="confirmed", duplicates=1, queue="duplicate")
+    await world.step(first, state="confirmed", duplicates=1, inbox="duplicate")
 
 
 async def test_a_late_reply_after_a_resend_records_the_duplicate(world):
@@ -229,7 +229,7 @@ async def test_a_late_reply_after_a_resend_records_the_duplicate(world):
     assert (answer.code, answer.step["attempts"]) == ("ok", 2)
     await world.step(task=None)
     world.desk.open("gate")
-    await world.step(duplicates=1, queue="duplicate")
+    await world.step(duplicates=1, inbox="duplicate")
     assert (await agent.create()).value == answer.value
 
 
@@ -310,7 +310,7 @@ async def test_a_doubt_that_a_person_takes_out_of_the_queue_still_blocks_its_rep
     agent = await world.open()
     world.desk.next_write(("error", "The project is archived"))
     step = await world.resolve(await agent.create(), choice, note="asked the customer")
-    assert step.queue is None
+    assert step.inbox is None
     await world.skip(86400)
     assert [(await agent.create()).code for _ in range(2)] == ["outcome_unknown"] * 2
     decision = next(event for event in await world.events(step) if event["event"] == "recovery_decision")

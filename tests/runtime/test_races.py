@@ -51,7 +51,7 @@ async def test_a_step_that_no_caller_made_is_not_left_open(world):
     world.desk.next_write(("error", "no"))
     await world.resolve(await agent.create(), "follow-up")
     step = await world.step(tool="open_task", state="confirmed")
-    assert (step.open, step.alert) == (0, None)
+    assert (step.open, step.may_mislead_since) == (0, None)
 
 
 async def test_a_worker_can_take_a_step_that_it_has_just_woken(world):
@@ -127,4 +127,4 @@ async def test_a_whole_line_is_stranded_with_its_first_step(world):
 
 async def _is_in_line(world, answer):
     step = await world.step(answer)
-    return step.blocked and not step.owner
+    return step.waiting_for_limit and not step.owner

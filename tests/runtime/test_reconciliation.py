@@ -50,7 +50,7 @@ async def test_an_absent_write_is_sent_again_as_it_was_and_looked_for_once_more(
     assert (await call).code == "ok"
     first, second = world.desk.writes
     assert first["arguments"] == second["arguments"]
-    await world.step(duplicates=1, queue="duplicate")
+    await world.step(duplicates=1, inbox="duplicate")
 
 
 async def test_a_jump_of_the_clock_does_not_shorten_settle(world):
@@ -79,7 +79,7 @@ async def test_a_risky_absent_write_is_resent_only_on_a_recovery_approval(world,
     world.desk.next_write(GATEWAY)
     pending = await agent.create()
     await world.decide(pending)
-    step = await world.step(reason="absent", queue="person")
+    step = await world.step(reason="absent", inbox="person")
     assert (await agent.create()).code == "outcome_unknown"
     request = next(event for event in await world.events(step) if event["event"] == "recovery_approval_requested")
     assert request["original_approval_id"] == step.approval
@@ -108,7 +108,7 @@ async def test_not_found_proves_nothing_when(world, contract, why):
     call = asyncio.ensure_future(agent.create())
     await world.step(looks=2, owner=None)
     await world.skip(3600)
-    await world.step(task=None, queue="person")
+    await world.step(task=None, inbox="person")
     assert (await call).code == "outcome_unknown", why
     assert len(world.desk.writes) == 1
 
@@ -125,9 +125,9 @@ async def test_several_matches_go_to_a_person_as_a_duplicate(world):
     world.desk.next_write("apply", "apply", GATEWAY)
     answer = await agent.create()
     assert answer.code == "outcome_unknown"
-    await world.step(state="needs_reconciliation", reason="several", duplicates=1, queue="duplicate")
+    await world.step(state="needs_reconciliation", reason="several", duplicates=1, inbox="duplicate")
     step = await world.resolve(answer, "applied", external_id="7")
-    assert (step.state, step.external_id, step.queue) == ("confirmed", "7", None)
+    assert (step.state, step.external_id, step.inbox) == ("confirmed", "7", None)
 
 
 @pytest.mark.parametrize(("lookup", "code"), [({}, "outcome_unknown"), ({"unique": True}, "reconciled")])
@@ -186,7 +186,7 @@ async def test_a_resend_is_not_made_once_the_key_is_no_longer_honoured(world):
     assert (await agent.create()).step["effect"] == "unknown"
     assert (await world.step()).queue == "recovering"
     await world.skip(3600)
-    await world.step(state="needs_reconciliation", queue="person")
+    await world.step(state="needs_reconciliation", inbox="person")
     assert len(world.desk.writes) == 1
 
 

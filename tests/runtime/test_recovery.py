@@ -7,7 +7,7 @@ import signal
 import pytest
 from mcp import Client, StdioServerParameters
 
-from onceward.runtime import worker
+from onceward.runtime.background import worker
 from support.wire import until
 from support.world import BY_KEY, GATEWAY, LOOKED_UP, A, B
 
@@ -112,6 +112,6 @@ async def test_steps_on_a_target_that_is_gone_reach_a_person_and_resume_if_it_re
     await world.open(servers={"desk": world.desk.config | {"args": [*world.desk.config["args"], "--verbose"]}})
     await world.skip(400)
     for answer in (doubt, pending):
-        assert "no running proxy" in (await world.step(answer, queue="person")).detail
+        assert "no running proxy" in (await world.step(answer, inbox="person")).detail
     await world.open(contract)
-    await world.step(pending, state="confirmed", queue=None)
+    await world.step(pending, state="confirmed", inbox=None)

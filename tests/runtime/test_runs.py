@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from onceward.runtime import worker
-from onceward.store import fanout, runs
+from onceward.lifecycle import fanout, runs
+from onceward.runtime.background import worker
 from support.wire import until
 from support.world import PERSON, A, B
 
@@ -116,7 +116,7 @@ async def test_an_operators_stop_holds_back_what_the_run_has_not_sent(world):
     agent = await world.open({"approval": "required"}, runs={})
     run = await begin(agent)
     pending = await agent.create(run=run)
-    await (await world.store()).write(fanout.halt, run, PERSON, "runaway")
+    await (await world.store()).write(fanout.stop_by_operator, run, PERSON, "runaway")
     assert "runaway" in (await agent.call("open_task", A, run=run)).text
     await world.step(pending, state="failed", reason="withdrawn")
     assert world.desk.writes == []

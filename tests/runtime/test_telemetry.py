@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from onceward.server import metrics
+from onceward.server.hosting import metrics
 from support.wire import until
 from support.world import GATEWAY, LOOKED_UP, A, B
 
@@ -120,7 +120,7 @@ async def test_the_prometheus_page_gives_a_tenants_figures(world):
     await world.skip(300)
 
     async def figures(tenant):
-        text = (await metrics.page(agent.proxy.guard.core, tenant)).decode()
+        text = (await metrics.page(agent.proxy.engine.services, tenant)).decode()
         return {it.name: it.value for family in text_string_to_metric_families(text) for it in family.samples}
 
     own, other = await figures("local"), await figures("globex")

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from onceward.policy.callers import Caller
-from onceward.policy.config import Config
-from onceward.server.hosting.gate import Gate
+from onceward.policy.config.root import Config
+from onceward.server.hosting.auth import HttpAuth
 from onceward.server.proxy import Proxy
 from support.puppet import Puppet
 from support.wire import Answer, HttpClient, Program, RpcError, SseClient, StdioClient, events, until
@@ -28,7 +28,7 @@ async def url(tmp_path, puppet, monkeypatch):
     async def enter(self, request, task):
         return Caller("acme", request.headers.get("who", "alice"))
 
-    monkeypatch.setattr(Gate, "enter", enter)
+    monkeypatch.setattr(HttpAuth, "enter", enter)
     async with Proxy(Config(servers={"puppet": puppet.config}), store=tmp_path / "ledger.db") as proxy:
         listening = asyncio.Queue()
         serving = asyncio.create_task(proxy.serve_http("127.0.0.1", 0, listening.put_nowait))

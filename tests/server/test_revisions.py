@@ -10,9 +10,9 @@ from mcp.server import MCPServer
 from mcp.types import ToolAnnotations
 from mcp_types.methods import validate_server_result
 
-from onceward.capabilities import listing
-from onceward.policy.config import Config
-from onceward.server import shaping
+from onceward.capabilities import tool_list
+from onceward.policy.config.root import Config
+from onceward.server.mcp import version_compat
 from onceward.server.proxy import Proxy
 from support.puppet import Puppet
 from support.sites import hosted
@@ -25,7 +25,7 @@ LINK = {"type": "resource_link", "uri": "desk://1", "name": "one"}
 def shaped(version, method, result, headers=None):
     session = SimpleNamespace(version=version)
     exchange = SimpleNamespace(method=method, session=session, stateless=version == STATELESS, headers=headers)
-    return shaping.result_for(exchange, result, [])
+    return version_compat.result_for(exchange, result, [])
 
 
 async def test_a_result_is_replayed_to_an_older_client_in_the_content_that_it_knows(tmp_path, wrap):
@@ -86,7 +86,7 @@ async def test_a_write_that_fails_with_the_clients_own_error_is_not_sent_again(t
 
 
 async def test_a_server_at_a_url_that_makes_a_read_a_write_without_a_word_is_found_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(listing, "_OLD_AFTER", 0)
+    monkeypatch.setattr(tool_list, "_OLD_AFTER", 0)
     desk, effects = MCPServer("desk"), []
 
     def touch() -> str:

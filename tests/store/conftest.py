@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from onceward.store.ledger import open_store
+from onceward.store.store import open_store
 from support.wire import Program
 
 ENLIST = """

@@ -7,14 +7,14 @@ from dataclasses import MISSING, fields
 
 import pytest
 
+from onceward.lifecycle.runs import RUNS
 from onceward.policy.runs import Run
-from onceward.policy.steps import Step
-from onceward.store import schema
-from onceward.store.ledger import open_store
-from onceward.store.outbox import OUTBOX, Letter
-from onceward.store.runs import RUNS
-from onceward.store.steps import STEPS, latest
-from onceward.store.tables import StaleRow
+from onceward.policy.step import Step
+from onceward.store import migrate
+from onceward.store.store import open_store
+from onceward.store.tables.outbox import OUTBOX, OutboxMessage
+from onceward.store.tables.steps import STEPS, latest
+from onceward.store.tables.table import StaleRow
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, names, put
 from support.wire import until
@@ -25,10 +25,10 @@ def migrations(monkeypatch, tmp_path):
     """Add scripts to those of this release."""
 
     def add(*scripts):
-        paths = [tmp_path / f"{len(schema.MIGRATIONS) + n}.sql" for n, _ in enumerate(scripts, 1)]
+        paths = [tmp_path / f"{len(migrate.MIGRATIONS) + n}.sql" for n, _ in enumerate(scripts, 1)]
         for path, script in zip(paths, scripts, strict=True):
             path.write_text(script)
-        monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, *paths])
+        monkeypatch.setattr(migrate, "MIGRATIONS", [*migrate.MIGRATIONS, *paths])
 
     return add
 
@@ -139,8 +139,8 @@ async def test_a_read_sees_one_snapshot_and_holds_up_no_writer(store, other):
     ids=len,
 )
 async def test_text_comes_back_as_it_went_in(store, text):
-    await store.write(schema.note, "text", text)
-    assert await store.read(schema.noted, "text") == text
+    await store.write(migrate.note, "text", text)
+    assert await store.read(migrate.noted, "text") == text
 
 
 async def test_text_with_a_nul_is_found_again_and_is_not_cut_short(store):
@@ -156,7 +156,7 @@ async def test_numbers_and_order_are_the_same_on_every_driver(store):
 
 
 async def test_an_update_of_a_row_that_has_changed_fails(store):
-    step = Step(id="a", key="a", contract="c", twin="t", args_hash="h")
+    step = Step(id="a", key="a", contract_version="c", call_hash="t", args_hash="h")
     await store.write(lambda tx: tx.insert(*STEPS.insertion(step)))
     stale = STEPS.row(Step(id="a", version=7))
     outcomes = await asyncio.gather(*[store.write(STEPS.update, stale, step) for _ in range(3)], return_exceptions=True)
@@ -164,7 +164,7 @@ async def test_an_update_of_a_row_that_has_changed_fails(store):
 
 
 async def test_a_held_step_stands_for_its_row_only_while_that_is_unchanged(store):
-    held = Step(id="a", key="a", contract="c", twin="t", args_hash="h")
+    held = Step(id="a", key="a", contract_version="c", call_hash="t", args_hash="h")
     held.seq = await store.write(lambda tx: tx.insert(*STEPS.insertion(held)))
 
     def change(tx, statement):
@@ -175,14 +175,14 @@ async def test_a_held_step_stands_for_its_row_only_while_that_is_unchanged(store
         jobs = [store.write(latest, held), store.write(change, statement), store.write(latest, held)]
         return (await asyncio.gather(*jobs))[::2]
 
-    before, after = await around("UPDATE ow_steps SET told = 1, version = 1")
+    before, after = await around("UPDATE ow_steps SET caller_answered = 1, version = 1")
     assert before == held and before is not held
-    assert (after.told, after.version) == (1, 1)
+    assert (after.caller_answered, after.version) == (1, 1)
     assert await around("DELETE FROM ow_steps") == [after, None]
 
 
 @pytest.mark.parametrize(
-    ("table", "kind"), [(STEPS, Step), (RUNS, Run), (OUTBOX, Letter)], ids=["steps", "runs", "outbox"]
+    ("table", "kind"), [(STEPS, Step), (RUNS, Run), (OUTBOX, OutboxMessage)], ids=["steps", "runs", "outbox"]
 )
 async def test_the_defaults_of_a_dataclass_are_those_of_its_table(store, table, kind):
     never_default = ("id", "key", "contract", "twin", "args_hash")
@@ -226,7 +226,7 @@ async def test_many_processes_can_create_one_ledger_at_once(world, enlisted):
 
 
 async def test_a_newer_format_is_refused(store, ledger):
-    await store.write(schema.note, "format", "99")
+    await store.write(migrate.note, "format", "99")
     with pytest.raises(StoreError, match=r"has format 99, .* upgrade Onceward"):
         await open_store(ledger).__aenter__()
 
@@ -241,11 +241,11 @@ async def test_migrations_are_applied_in_order_and_once(store, ledger, migration
 
 
 async def test_a_migration_that_fails_leaves_the_ledger_as_it_was(store, ledger, migrations):
-    before = await store.read(schema.noted, "format")
+    before = await store.read(migrate.noted, "format")
     migrations("DROP TABLE ow_keys; UPDATE notes SET amount = 9", "UPDATE nothing_here SET amount = 1")
     with pytest.raises(StoreError, match=r"cannot open .*nothing_here"):
         await open_store(ledger).__aenter__()
-    assert (await store.read(count), await store.read(schema.noted, "format")) == (0, before)
+    assert (await store.read(count), await store.read(migrate.noted, "format")) == (0, before)
     assert await store.read(ask, "SELECT * FROM ow_keys") == []
 
 

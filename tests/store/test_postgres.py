@@ -9,9 +9,9 @@ import time
 import psycopg
 import pytest
 
-from onceward.store import work
-from onceward.store.ledger import open_store
-from onceward.store.postgres import news, pipeline, session
+from onceward.lifecycle import recovery
+from onceward.store.postgres import batching, notify, session
+from onceward.store.store import open_store
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, put
 from support.postgres import PASSWORD, Postgres, binaries, short_lease
@@ -40,7 +40,7 @@ OURS = "FROM pg_stat_activity WHERE application_name = 'onceward'"
 @pytest.fixture
 def round_trips(monkeypatch):
     """The statements of each message that is sent to write."""
-    sent, send = [], pipeline.Pipeline.send
+    sent, send = [], batching.Pipeline.send
 
     def counted(self):
         if self.connection.info.backend_pid in writers:
@@ -53,7 +53,7 @@ def round_trips(monkeypatch):
         return sent
 
     writers = set()
-    monkeypatch.setattr(pipeline.Pipeline, "send", counted)
+    monkeypatch.setattr(batching.Pipeline, "send", counted)
     return watch
 
 
@@ -110,7 +110,7 @@ async def test_a_frozen_process_loses_its_lease_and_enlists_again_when_it_wakes(
     program.process.send_signal(signal.SIGSTOP)
     try:
         assert await until(lambda: store.read(store.dead)) == [name]
-        await store.write(work.reap, store.dead)
+        await store.write(recovery.recover_dead_processes, store.dead)
         assert await store.read(ask, "SELECT id FROM ow_processes") == []
     finally:
         program.process.send_signal(signal.SIGCONT)
@@ -134,7 +134,7 @@ async def test_time_is_the_databases_however_wrong_this_machines_is(ledger, monk
 
 
 async def test_a_commit_wakes_the_waiters_and_workers_of_other_processes(store, other, monkeypatch):
-    monkeypatch.setattr(news, "LONGEST_WAIT", 2 * PATIENCE)
+    monkeypatch.setattr(notify, "LONGEST_WAIT", 2 * PATIENCE)
     woken = []
     other.on_work.append(lambda: woken.append(True))
     await asyncio.wait_for(other.changed(), PATIENCE)  # It has begun to listen.
@@ -172,7 +172,7 @@ async def test_a_dump_of_its_tables_is_a_whole_ledger(world, postgres):
 
 
 async def test_prepared_statements_do_not_pile_up(store, monkeypatch):
-    monkeypatch.setattr(pipeline, "MAX_PREPARED", 20)
+    monkeypatch.setattr(batching, "MAX_PREPARED", 20)
     for n in range(50):
         assert await store.read(ask, f"SELECT {n}") == [(n,)]
     assert (await store.read(ask, "SELECT COUNT(*) FROM pg_prepared_statements"))[0][0] <= 20
@@ -188,7 +188,7 @@ async def test_a_plan_that_was_made_on_an_empty_table_is_not_kept_as_it_grows(st
     postgres.sql("ALTER TABLE ow_steps SET (autovacuum_enabled = off)", ledger)
     postgres.sql("VACUUM ANALYZE ow_steps", ledger)
     await store.write(rows_read)
-    columns = "id, key, contract, twin, args_hash"
+    columns = "id, key, contract_version, call_hash, args_hash"
     postgres.sql(f"INSERT INTO ow_steps ({columns}) SELECT n, n, n, n, n FROM generate_series(1, 5000) AS n", ledger)
     monkeypatch.setattr(session, "PLANS_LAST", 0)
     assert await store.write(rows_read) == 0

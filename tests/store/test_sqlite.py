@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from onceward.store import schema, sqlite
-from onceward.store.ledger import open_store
-from onceward.store.locks import Lock, is_held
+from onceward.store import migrate, sqlite
+from onceward.store.file_locks import Lock, is_held
+from onceward.store.store import open_store
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, names, put
 from support.wire import until
@@ -144,15 +144,15 @@ async def test_the_log_stays_small_while_two_processes_write(store, other, ledge
         await each.write(ask, f"PRAGMA journal_size_limit = {limit}")
     sizes = []
     for turn in range(200):
-        await (store, other)[turn % 2].write_unsynced(schema.note, f"bulk{turn}", "x" * 50_000)
-        assert await other.read(schema.noted, f"bulk{turn}")
+        await (store, other)[turn % 2].write_unsynced(migrate.note, f"bulk{turn}", "x" * 50_000)
+        assert await other.read(migrate.noted, f"bulk{turn}")
         sizes.append(Path(f"{ledger}-wal").stat().st_size)
     assert limit < max(sizes) < 1.5 * limit
 
 
 async def test_a_full_log_is_folded_into_the_file_with_no_further_write(store, ledger, monkeypatch):
     monkeypatch.setattr(sqlite, "WAL_LIMIT", limit := 1 << 20)
-    await store.write(schema.note, "bulk", "x" * 2 * limit)
+    await store.write(migrate.note, "bulk", "x" * 2 * limit)
     assert Path(ledger).stat().st_size < limit
     await store.write(bump)
     await until(lambda: Path(ledger).stat().st_size > 2 * limit)

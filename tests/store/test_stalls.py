@@ -8,10 +8,10 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from onceward.store.ledger import open_store
 from onceward.store.postgres import session
 from onceward.store.postgres.transfer import transfer
 from onceward.store.sqlite import SqliteStore
+from onceward.store.store import open_store
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count
 from support.wire import until

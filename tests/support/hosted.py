@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import httpx2
 
-from onceward.policy.config import Config
+from onceward.policy.config.root import Config
 from onceward.server.proxy import Proxy
 from support.wire import HttpClient, SseClient
 

@@ -10,9 +10,9 @@ import uvicorn
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 
-from onceward.capabilities.audience import Audience
-from onceward.capabilities.fleet import Fleet
-from onceward.policy.servers import ServerConfig
+from onceward.capabilities.client_profile import ClientProfile
+from onceward.capabilities.server_set import ServerSet
+from onceward.policy.config.servers import ServerConfig
 from support.wire import PATIENCE, until
 
 
@@ -65,7 +65,7 @@ def sdk_server(effects):
 
 @contextlib.asynccontextmanager
 async def reached(url, *, audience=None, up=True, **config):
-    async with Fleet({"site": ServerConfig(url=url, **config)}, {}, audience or Audience()) as fleet:
+    async with ServerSet({"site": ServerConfig(url=url, **config)}, {}, audience or ClientProfile()) as fleet:
         server = fleet.servers[0]
         if up:
             assert await server.ready(PATIENCE), server.problem

@@ -13,14 +13,15 @@ import itertools
 import json
 from dataclasses import dataclass, field
 
-from onceward.capabilities.downstream import CannotAsk
+from onceward.capabilities.interfaces import CannotAsk
+from onceward.lifecycle import approvals, resolution
 from onceward.policy.callers import Caller, Operator
-from onceward.policy.config import Config
+from onceward.policy.config.root import Config
 from onceward.runtime.calls import Call
+from onceward.server.mcp.tools import ToolRouter
 from onceward.server.proxy import Proxy
-from onceward.server.toolbox import Toolbox
-from onceward.store import approvals, resolution, steps
-from onceward.store.ledger import open_store
+from onceward.store.store import open_store
+from onceward.store.tables import steps
 from support.helpdesk import Desk
 from support.wire import ONCEWARD, Answer, RpcError, StdioClient, until
 
@@ -32,7 +33,7 @@ GATEWAY = ("error", "502 Bad Gateway")
 PERSON = Operator("pat", "cli")
 YES = {"action": "accept", "content": {"approve": True}}
 _TIMES = {
-    "ow_steps": "created changed first_sent expires due send_by settle_from seen_at approval_expires alert hold_until",
+    "ow_steps": "created changed first_sent expires due send_by settle_from outcome_seen_at approval_expires may_mislead_since blocks_repeats_until",
     "ow_runs": "created active",
     "ow_outbox": "created due",
     "ow_slots": "until",
@@ -59,11 +60,11 @@ class Agent:
         return Agent(self.proxy, Caller(tenant or self.caller.tenant, principal), **options)
 
     def tools(self):
-        return {tool["name"]: tool for tool in Toolbox(self.proxy.guard).tools(self.caller)}
+        return {tool["name"]: tool for tool in ToolRouter(self.proxy.engine).tools(self.caller)}
 
     async def call(self, name, arguments=None, *, key=None, run=None, **params):
         """One round. `key` and `run` are sent as a program sends them."""
-        reply = await Toolbox(self.proxy.guard).call(Call(name, arguments or {}, self, params, key, run))
+        reply = await ToolRouter(self.proxy.engine).call(Call(name, arguments or {}, self, params, key, run))
         if reply.error:
             raise RpcError(reply.error)
         return Answer(json.loads(json.dumps(reply.result)))

@@ -8,18 +8,19 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from onceward.capabilities import presets
-from onceward.capabilities.downstream import TOOLS_CHANGED, Downstream
-from onceward.capabilities.messages import member
-from onceward.policy import expressions, schemas, terms
+from onceward.capabilities.interfaces import TOOLS_CHANGED, Downstream
+from onceward.common.values import InputError, Json, digest, encode, fingerprint, visible
+from onceward.policy import expressions, tool_schemas
 from onceward.policy.callers import Caller
-from onceward.policy.config import Config
-from onceward.policy.contracts import Case, Contract, overlaid
-from onceward.policy.patterns import is_glob, matches
-from onceward.policy.presets import Applied, loosened
-from onceward.policy.schemas import Schema
-from onceward.policy.steps import Step
-from onceward.policy.terms import Terms
-from onceward.policy.values import InputError, Json, digest, encode, fingerprint, visible
+from onceward.policy.config import resolved
+from onceward.policy.config.contracts import Case, Contract, overlaid
+from onceward.policy.config.patterns import is_glob, matches
+from onceward.policy.config.presets import Applied, loosened
+from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config.root import Config
+from onceward.policy.step import Step
+from onceward.policy.tool_schemas import Schema
+from onceward.protocol.jsonrpc import member
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def _case_for(arguments: Json, cases: list[Case]) -> Case | None:
     return None
 
 
-class Listed:
+class Tool:
     """One downstream tool."""
 
     def __init__(self, catalog: "Catalog", server: Downstream, source: Json, preset: Applied | None) -> None:
@@ -61,16 +62,16 @@ class Listed:
         self.preset = preset
         self._entries = catalog.config.contracts_for(server.name, self.name)
         self._base = preset.contract_for(self.name) if preset else None
-        self._cases: dict[tuple[int, int], Terms] = {}
+        self._cases: dict[tuple[int, int], ResolvedContract] = {}
 
     @cached_property
-    def terms(self) -> Terms:
+    def contract(self) -> ResolvedContract:
         return self._resolve(None, None)
 
-    def terms_for(self, arguments: Json) -> Terms:
+    def contract_for(self, arguments: Json) -> ResolvedContract:
         """The terms for one call. A case that fails applies only if it denies; unfit arguments are denied."""
         if self._case_lists == ([], []):
-            return self.terms
+            return self.contract
         theirs, ours = (_case_for(arguments, cases) for cases in self._case_lists)
         if theirs is _UNFIT:
             ours = theirs
@@ -78,11 +79,11 @@ class Listed:
             self._cases[chosen] = self._resolve(theirs, ours)
         return self._cases[chosen]
 
-    def variants(self) -> list[tuple[str | None, Terms]]:
+    def variants(self) -> list[tuple[str | None, ResolvedContract]]:
         """Its terms where no case applies, and then under each case with that case's condition."""
         theirs, ours = self._case_lists
         return [
-            (None, self.terms),
+            (None, self.contract),
             *((case.when, self._resolve(case, None)) for case in theirs),
             *((case.when, self._resolve(None, case)) for case in ours),
         ]
@@ -97,12 +98,12 @@ class Listed:
         given = [contract.cases for _, contract in self._entries if "cases" in contract.model_fields_set]
         return self._base.cases if self._base else [], given[-1] if given else []
 
-    def _resolve(self, presets_case: Case | None, users_case: Case | None) -> Terms:
+    def _resolve(self, presets_case: Case | None, users_case: Case | None) -> ResolvedContract:
         hints = member(self.source, "annotations")
         entries = [*self._entries, *([(self.name, overlaid(Contract(), users_case))] if users_case else [])]
 
-        def resolve(entries: Sequence[tuple[str, Contract]]) -> Terms:
-            return terms.resolve(self._config, self._realm, entries, hints)
+        def resolve(entries: Sequence[tuple[str, Contract]]) -> ResolvedContract:
+            return resolved.resolve(self._config, self._realm, entries, hints)
 
         if self.preset and self._base:
             entries = self.preset.laid_under(self.name, presets_case, entries, resolve(entries))
@@ -113,15 +114,18 @@ class Listed:
         """Callers can neither see nor call it, though contracts may use it."""
         config = self.server.config
         allowed = config.allow is None or any(fnmatchcase(self.name, glob) for glob in config.allow)
-        return not allowed or any(fnmatchcase(self.name, glob) for glob in config.deny) or self.terms.mode == "deny"
+        return not allowed or any(fnmatchcase(self.name, glob) for glob in config.deny) or self.contract.mode == "deny"
 
     def open_to(self, caller: Caller) -> bool:
-        return not (roles := self.terms.contract.roles) or not caller.roles.isdisjoint(roles)
+        return not (roles := self.contract.roles) or not caller.roles.isdisjoint(roles)
 
     @cached_property
     def definition(self) -> Json:
-        listed = self.source | {"name": self.listed_name, "inputSchema": schemas.listed_input(self.input, self.terms)}
-        if self.terms.mode != "read" and (output := schemas.listed_output(listed.pop("outputSchema", None))):
+        listed = self.source | {
+            "name": self.listed_name,
+            "inputSchema": tool_schemas.listed_input(self.input, self.contract),
+        }
+        if self.contract.mode != "read" and (output := tool_schemas.listed_output(listed.pop("outputSchema", None))):
             listed["outputSchema"] = output
         return listed
 
@@ -142,8 +146,8 @@ class Catalog:
         self.config = config
         self.servers = {server.name: server for server in servers}
         self.realm = config.namespace or home or ""
-        self._by_server: dict[str, dict[str, Listed]] = {}
-        self._by_name: dict[str, Listed] = {}
+        self._by_server: dict[str, dict[str, Tool]] = {}
+        self._by_name: dict[str, Tool] = {}
         for server in servers:
             presets.check_name(server)
             server.listeners.insert(0, self._notified)
@@ -157,7 +161,7 @@ class Catalog:
     def of(self, tenant: str) -> "Catalog":
         return self._tenants.get(tenant, self)
 
-    def for_step(self, step: Step, name: str) -> Listed | None:
+    def for_step(self, step: Step, name: str) -> Tool | None:
         """`named`, unless the step's tenant now reaches its server at another target."""
         own = self.of(step.tenant)
         server = own.routes.get(step.route)
@@ -178,13 +182,13 @@ class Catalog:
         given = self.servers[server].config.prefix
         return given if given is not None else f"{server}_" if len(self.servers) > 1 else ""
 
-    def __iter__(self) -> Iterator[Listed]:
+    def __iter__(self) -> Iterator[Tool]:
         return iter(self._by_name.values())
 
-    def find(self, listed_name: str) -> Listed | None:
+    def find(self, listed_name: str) -> Tool | None:
         return self._by_name.get(listed_name)
 
-    def named(self, server: str, name: str) -> Listed | None:
+    def named(self, server: str, name: str) -> Tool | None:
         """A tool as a contract names it: `NAME` on this server, or `SERVER/NAME`."""
         other, _, rest = name.partition("/")
         return self._by_server.get(server, {}).get(name) or self._by_server.get(other, {}).get(rest)
@@ -227,7 +231,7 @@ class Catalog:
     def _index(self, server: Downstream) -> None:
         sources = [tool for tool in server.tools if isinstance(tool.get("name"), str)]
         preset = presets.applied(server)
-        self._by_server[server.name] = {source["name"]: Listed(self, server, source, preset) for source in sources}
+        self._by_server[server.name] = {source["name"]: Tool(self, server, source, preset) for source in sources}
         # A name stays with the tool that has it, so that a server which joins late cannot take another's calls.
         owners = {(tool.server.name, tool.name): name for name, tool in self._by_name.items()}
         shown = [tool for name in self.servers for tool in self._by_server.get(name, {}).values() if not tool.hidden]
@@ -237,7 +241,7 @@ class Catalog:
             taken.add(tool.listed_name)
         self._by_name = {tool.listed_name: tool for tool in shown}
 
-    def _free_name(self, tool: Listed, taken: set[str | None]) -> str:
+    def _free_name(self, tool: Tool, taken: set[str | None]) -> str:
         prefix = self.prefix(tool.server.name)
         name = re.sub(r"[^A-Za-z0-9_-]", "_", prefix + tool.name) if prefix else tool.name
         if name in taken or name.startswith(RESERVED) or (prefix and len(name) > MAX_NAME):

@@ -8,11 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from onceward.capabilities import eras
-from onceward.capabilities.audience import Audience, Declined, relayable
-from onceward.capabilities.downstream import PROGRESS, CannotAsk, Peer
-from onceward.capabilities.link import Link
-from onceward.capabilities.messages import (
+from onceward.capabilities.client_profile import ClientProfile, Declined, relayable
+from onceward.capabilities.interfaces import PROGRESS, CannotAsk, Peer
+from onceward.capabilities.transports.interface import Transport
+from onceward.common.values import Json
+from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
+from onceward.protocol import versions
+from onceward.protocol.jsonrpc import (
     CANCELLED,
     INTERNAL_ERROR,
     RequestId,
@@ -23,8 +25,6 @@ from onceward.capabilities.messages import (
     notification,
     without,
 )
-from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
-from onceward.policy.values import Json
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +61,8 @@ class Connection:
     def __init__(
         self,
         name: str,
-        link: Link,
-        audience: Audience,
+        link: Transport,
+        audience: ClientProfile,
         on_notification: Callable[[str, Json], None],
         input_schema: Callable[[str], Json | None],
     ) -> None:
@@ -101,7 +101,7 @@ class Connection:
         try:
             return await entry.reply
         except asyncio.CancelledError:
-            if entry.reply.cancelled() and method not in eras.GREETINGS:
+            if entry.reply.cancelled() and method not in versions.GREETINGS:
                 self.notify(CANCELLED, {"requestId": request_id})
                 if method in _WORK:
                     self._abandoned[_whose(peer)] = time.monotonic() + _LINGER
@@ -115,12 +115,12 @@ class Connection:
         if self.stateless:
             audience = self._audience
             # A stateless server logs only on request, and a client of the handshake era expects logs unasked.
-            logs = {eras.LOG_LEVEL: audience.log_level or "debug"} if peer and eras.VERSION not in meta else {}
+            logs = {versions.LOG_LEVEL: audience.log_level or "debug"} if peer and versions.VERSION not in meta else {}
             capabilities = relayable(peer.capabilities) if peer else audience.capabilities if audience.sole else {}
-            meta = {eras.CLIENT_INFO: audience.info, **logs, **meta, eras.CAPABILITIES: capabilities}
-            meta[eras.VERSION] = eras.STATELESS_VERSION
-        elif eras.VERSION in meta:
-            meta = without(meta, eras.VERSION, eras.CLIENT_INFO, eras.CAPABILITIES, eras.LOG_LEVEL)
+            meta = {versions.CLIENT_INFO: audience.info, **logs, **meta, versions.CAPABILITIES: capabilities}
+            meta[versions.VERSION] = versions.STATELESS_VERSION
+        elif versions.VERSION in meta:
+            meta = without(meta, versions.VERSION, versions.CLIENT_INFO, versions.CAPABILITIES, versions.LOG_LEVEL)
             params = without(params, "_meta", "inputResponses", "requestState")
         if peer and peer.wants_progress:
             meta = {**meta, "progressToken": request_id}
@@ -218,7 +218,11 @@ class Connection:
                 entry.peer.notify(method, without(params, "progressToken"))
         elif method == CANCELLED:
             self._cancelled(params.get("requestId"))
-        elif method in eras.LIST_CHANGES or method == eras.UPDATED or method.startswith("notifications/subscriptions/"):
+        elif (
+            method in versions.LIST_CHANGES
+            or method == versions.UPDATED
+            or method.startswith("notifications/subscriptions/")
+        ):
             self._on_notification(method, params)
         # Unlike a question, a log line may tell of a request that ended long ago.
         elif (related is not None or len(self._served) <= 1) and (entry := self._cause(related)) and entry.peer:

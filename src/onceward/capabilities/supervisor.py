@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onceward.capabilities import eras, rounds
-from onceward.capabilities.audience import Audience
+from onceward.capabilities import input_rounds
+from onceward.capabilities.client_profile import ClientProfile
 from onceward.capabilities.connection import INTERRUPTED, Connection
-from onceward.capabilities.downstream import TOOLS_CHANGED, Downstream, Peer
-from onceward.capabilities.link import Link, LinkError
-from onceward.capabilities.listing import LIST_WITHIN, Listing
-from onceward.capabilities.messages import member, without
-from onceward.capabilities.negotiation import WrongEra, greet
-from onceward.capabilities.waits import happens
-from onceward.capabilities.watch import ACKNOWLEDGED, SUBSCRIBING, Watch
+from onceward.capabilities.handshake import WrongEra, greet
+from onceward.capabilities.interfaces import TOOLS_CHANGED, Downstream, Peer
+from onceward.capabilities.tool_list import ACKNOWLEDGED, LIST_WITHIN, SUBSCRIBING, Listing, Watch
+from onceward.capabilities.transports.interface import Transport, TransportError
+from onceward.common.values import Json
+from onceward.common.waits import happens
+from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import Answered, NeverSent, Reply
-from onceward.policy.servers import ServerConfig
-from onceward.policy.values import Json
+from onceward.protocol import versions
+from onceward.protocol.jsonrpc import member, without
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Supervisor:
     """A `Downstream` for as long as `run` runs."""
 
     def __init__(
-        self, name: str, config: ServerConfig, target: str, new_link: Callable[[], Link], audience: Audience
+        self, name: str, config: ServerConfig, target: str, new_link: Callable[[], Transport], audience: ClientProfile
     ) -> None:
         self.name = name
         self.config = config
@@ -46,7 +46,7 @@ class Supervisor:
         self.info: Json = {}
         self.problem: str | None = f"{name} is starting"
         self.stateless = False
-        self.failure: LinkError | None = None
+        self.failure: TransportError | None = None
         """Why it looks broken, once it has failed to start too often for bad luck."""
         self.greeted = asyncio.Event()
         self.listed = asyncio.Event()
@@ -88,7 +88,7 @@ class Supervisor:
             await asyncio.sleep(_BACKOFF[min(setbacks, len(_BACKOFF) - 1)])
             setbacks += 1
 
-    async def _live(self, failed_starts: int) -> LinkError | None:
+    async def _live(self, failed_starts: int) -> TransportError | None:
         """One link's life. Return why it did not start, if it did not."""
         link, reason = self._new_link(), "was stopped"
         connection = Connection(self.name, link, self._audience, self._from_server, self._listing.input_schema)
@@ -97,12 +97,12 @@ class Supervisor:
             await self._start(connection, failed_starts)
             await self._listing.follow(connection, declared=self._offers("tools"))
             reason = connection.over.result()
-        except LinkError as error:
+        except TransportError as error:
             reason = str(error)
             return error
         except Exception:
             log.exception("%s could not be supervised", self.name)
-            return LinkError(reason := "could not be supervised; the log says why")
+            return TransportError(reason := "could not be supervised; the log says why")
         finally:
             self._down(reason)
             self._watch.stop()
@@ -146,7 +146,7 @@ class Supervisor:
             async with asyncio.timeout(limit := LIST_WITHIN):
                 await self._watch.resume(connection, member(self.info, "capabilities"))
         except TimeoutError:
-            raise LinkError(f"did not answer within {limit} s") from None
+            raise TransportError(f"did not answer within {limit} s") from None
         await self._listing.read(connection, declared=self._offers("tools"))
         self.problem = self.failure = None
         self._up.set()
@@ -183,7 +183,7 @@ class Supervisor:
         if method == TOOLS_CHANGED:
             self._listing.announce()
         else:
-            meta = without(member(params, "_meta"), eras.SUBSCRIPTION)
+            meta = without(member(params, "_meta"), versions.SUBSCRIPTION)
             self._tell(method, without(params, "_meta") | ({"_meta": meta} if meta else {}))
 
     def _tell(self, method: str, params: Json) -> None:
@@ -216,12 +216,12 @@ class Supervisor:
             # A server may send its updates in only one of the eras.
             first, second = [await each._send(method, params, peer, None) for each in (self, twin)]
             return first if isinstance(first, Answered) and first.error is None else second
-        if twin and eras.enveloped(params):
+        if twin and versions.enveloped(params):
             return await twin.request(method, params, tenant=tenant, peer=peer, may_send=may_send)
         reply = await self._send(method, params, peer, may_send)
         if not self.stateless:
             return reply
-        return await rounds.complete(
+        return await input_rounds.complete(
             self.name, reply, params, peer, lambda again: self._send(method, again, peer, None)
         )
 

@@ -7,7 +7,7 @@ import sys
 import click
 
 from onceward.cli import commands
-from onceward.policy.values import InputError, visible
+from onceward.common.values import InputError, visible
 
 
 class _Commands(click.Group):

@@ -13,15 +13,14 @@ from typing import Any, TypeVar
 import click
 
 from onceward.cli.serving import store_option
-from onceward.policy import wording
+from onceward.common.system import default_store, is_postgres, os_user
+from onceward.common.values import InputError, shown
+from onceward.lifecycle import takeover
 from onceward.policy.callers import Operator
-from onceward.policy.steps import FOREVER, Refusal, Step
-from onceward.policy.values import InputError, shown
-from onceward.store import reports, takeover, trees
-from onceward.store.ledger import Store, open_store
-from onceward.store.location import default_store, is_postgres
+from onceward.policy.step import FOREVER, Refusal, Step
+from onceward.reports import operator_text, run_trees, search
+from onceward.store.store import Store, open_store
 from onceward.store.tx import StoreError
-from onceward.store.user import os_user
 
 T = TypeVar("T")
 
@@ -41,7 +40,7 @@ def on_ledger(function: Callable[..., Awaitable[None]], *, create: bool = False)
 
     async def run(location: str, options: dict[str, Any]) -> None:
         async with open_store(location, create=create) as store:
-            await takeover.reap(store)
+            await takeover.recover_if_needed(store)
             await function(store, **options)
 
     @store_option
@@ -49,7 +48,7 @@ def on_ledger(function: Callable[..., Awaitable[None]], *, create: bool = False)
     @functools.wraps(function)
     def command(store: str | None, config: Path | None, **options: Any) -> None:
         if config and not store:
-            from onceward.runtime.setup import load_config
+            from onceward.runtime.load_config import load_config
 
             store = load_config(config, servers=False).store
         location = store or default_store()
@@ -72,9 +71,10 @@ def given(option: str) -> Any:
 @asynccontextmanager
 async def traced(store: Store) -> AsyncIterator[None]:
     """Export the spans of what is decided meanwhile. Only with `--config`, whose hooks say what a span may hold."""
-    from onceward.runtime import exporters, hooks
-    from onceward.runtime.background import Background
-    from onceward.runtime.setup import load_config
+    from onceward.runtime import hooks
+    from onceward.runtime.background.tasks import Background
+    from onceward.runtime.load_config import load_config
+    from onceward.runtime.telemetry import exporters
 
     if not (path := given("config")) or not exporters.wanted("TRACES"):
         yield
@@ -94,17 +94,17 @@ def operator() -> Operator:
 
 
 async def find_step(store: Store, name: str) -> Step:
-    found = await store.read(reports.named, name, None)
+    found = await store.read(search.named, name, None)
     if not found:
         raise InputError(f"no step has the id or key {shown(name, 80)}; `onceward steps` lists them")
     if len(found) > 1:
-        listed = "".join(f"\n  {step.id}  {step.tool}  {wording.status(step)}" for step in found)
+        listed = "".join(f"\n  {step.id}  {step.tool}  {operator_text.status(step)}" for step in found)
         raise InputError(f"{shown(name, 80)} names several steps, among them:{listed}")
     return found[0]
 
 
 async def find_run(store: Store, name: str) -> str:
-    found = await store.read(trees.named, name, None)
+    found = await store.read(run_trees.named, name, None)
     if len(found) != 1:
         problem = f"names several runs, among them {', '.join(found)}" if found else "names no run"
         raise InputError(f"{shown(name, 80)} {problem}; `onceward runs` lists them")
@@ -133,7 +133,7 @@ def confirm(question: str, *, yes: bool) -> None:
 
 
 def duration(option: str, text: str) -> float:
-    from onceward.policy.fields import seconds
+    from onceward.policy.config.types import seconds
 
     try:
         return min(seconds(text), FOREVER)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from onceward.policy.values import encode
+from onceward.common.values import encode
 
 config_option = click.option(
     "--config",

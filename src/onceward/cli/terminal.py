@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from onceward.policy import wording
-from onceward.policy.steps import Step
-from onceward.policy.values import Json, shown, visible
-from onceward.store.packets import Happening, Packet
+from onceward.common.values import Json, shown, visible
+from onceward.policy.step import Step
+from onceward.reports import operator_text
+from onceward.reports.step_detail import StepDetail, StoredEvent
 
 _COLOURS = {"good": "green", "bad": "red", "doubt": "yellow", "waiting": "cyan", "quiet": None}
 
@@ -35,13 +35,13 @@ def table(rows: Sequence[Sequence[str]], header: Sequence[str] = ()) -> None:
 
 
 def status(step: Step) -> str:
-    return click.style(wording.status(step), fg=_COLOURS[wording.tone(step)])
+    return click.style(operator_text.status(step), fg=_COLOURS[operator_text.tone(step)])
 
 
 def step_table(steps: Iterable[Step], now: float) -> None:
     rows = [
         [
-            *(step.id, wording.span(now - step.created), visible(f"{step.server}/{step.tool}", 50)),
+            *(step.id, operator_text.span(now - step.created), visible(f"{step.server}/{step.tool}", 50)),
             *(visible(step.principal, 30), status(step), visible(step.detail or step.external_id or "", 70)),
         ]
         for step in steps
@@ -49,11 +49,11 @@ def step_table(steps: Iterable[Step], now: float) -> None:
     table(rows, ("STEP", "AGE", "TOOL", "ASKED BY", "STATUS", "DETAIL"))
 
 
-def summary(packet: Packet, only: Sequence[str] = ()) -> None:
+def summary(packet: StepDetail, only: Sequence[str] = ()) -> None:
     step = packet.step
     click.echo(f"{click.style(f'Step {step.id}: {visible(step.tool)}', bold=True)}  {status(step)}")
     label = "Why it waits" if step.state == "planned" else "Detail"
-    click.echo(wording.effect(step) + (f" {label}: {visible(step.detail)}" if step.detail else "") + "\n")
+    click.echo(operator_text.effect(step) + (f" {label}: {visible(step.detail)}" if step.detail else "") + "\n")
     table([[click.style(label, dim=True), value] for label, value in packet.facts() if not only or label in only])
 
 
@@ -62,11 +62,11 @@ def block(title: str, value: object) -> None:
     click.echo(shown(value, indent=2))
 
 
-def timeline(title: str, events: Sequence[Happening]) -> None:
+def timeline(title: str, events: Sequence[StoredEvent]) -> None:
     if events:
         heading(title)
     for event in events:
-        click.echo(f"{click.style(wording.moment(event.at), dim=True)}  {event.text}")
+        click.echo(f"{click.style(operator_text.moment(event.at), dim=True)}  {event.text}")
         for candidate in event.data.get("candidates", ()):
             click.echo(f"{'':25}- {shown(candidate, 300)}")
 
@@ -78,7 +78,7 @@ def pause_table(pauses: Sequence[Json], now: float) -> None:
             it["name"],
             visible(it["tenant"] or "all"),
             it["operator"],
-            wording.span(now - it["at"]),
+            operator_text.span(now - it["at"]),
             it["note"] or "",
         ]
         for it in pauses

@@ -3,14 +3,14 @@
 import asyncio
 import secrets
 
+from onceward.common.values import Json, visible
 from onceward.drill.channel import Gone
 from onceward.drill.samples import Trouble
 from onceward.drill.subject import Subject
 from onceward.policy.replies import Answered
-from onceward.policy.schemas import KEY_ARGUMENT, RUN_ARGUMENT
-from onceward.policy.values import Json, visible
+from onceward.policy.tool_schemas import KEY_ARGUMENT, RUN_ARGUMENT
 from onceward.runtime.calls import STEP_META
-from onceward.server.builtins import MAX_WAIT
+from onceward.server.mcp.builtin_tools import MAX_WAIT
 
 SUCCESS = ("ok", "replayed", "reconciled")
 

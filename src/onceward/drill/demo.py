@@ -16,11 +16,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from onceward.common.values import InputError
 from onceward.drill.helpdesk import Record, records
-from onceward.policy.values import InputError
+from onceward.reports import step_detail
 from onceward.runtime.calls import STEP_META
-from onceward.store import packets
-from onceward.store.ledger import Store, open_store
+from onceward.store.store import Store, open_store
 
 CONTRACTS = Path(__file__).with_name("demo.yaml")
 LOST, KILLED = "Printer on fire", "VPN is down"
@@ -148,7 +148,7 @@ def _show(out: Console, it: Run) -> None:
 
 
 async def _show_timeline(out: Console, store: Store, step_id: str) -> None:
-    if packet := await store.read(packets.packet, step_id):
+    if packet := await store.read(step_detail.step_detail, step_id):
         out.print(f'\n[bold]Timeline[/] of step {step_id}, "{KILLED}"')
         _grid(out, [(Text(f"{it.at - packet.step.created:4.1f} s", "dim"), it.text) for it in packet.events])
 

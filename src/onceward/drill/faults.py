@@ -5,10 +5,10 @@ import time
 from collections import deque
 from typing import assert_never
 
+from onceward.common.values import Json
 from onceward.drill.samples import Sample
 from onceward.drill.scenario import Fault, Phase, Scenario
 from onceward.policy.replies import Answered, Rejected, Reply, Silent
-from onceward.policy.values import Json
 
 RETRY_AFTER = 1.0
 _DROPPED = Silent("the connection was lost")
@@ -40,7 +40,7 @@ class Wire:
     async def request(self, server: str, params: Json) -> Reply:
         tool = self._sample.tool
         drilled = (server, params["name"]) == (tool.server.name, tool.name)
-        if not drilled or tool.terms_for(params["arguments"]).mode == "read":
+        if not drilled or tool.contract_for(params["arguments"]).mode == "read":
             if self.sends:
                 await self.at("looking")
             return await asyncio.shield(self._pass_on(server, params))

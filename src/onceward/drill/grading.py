@@ -7,9 +7,9 @@ from typing import Any, Literal
 from onceward.drill.agent import SUCCESS
 from onceward.drill.faults import RETRY_AFTER
 from onceward.drill.scenario import Rule, Scenario, Status
-from onceward.policy.contracts import Contract
-from onceward.policy.steps import Step
-from onceward.store.packets import Happening
+from onceward.policy.config.contracts import Contract
+from onceward.policy.step import Step
+from onceward.reports.step_detail import StoredEvent
 
 Verdict = Literal["passed", "failed", "error", "skipped"]
 
@@ -30,7 +30,7 @@ class Observed:
     codes: Sequence[str]
     last_text: str
     steps: Sequence[Step]
-    events: Sequence[Happening]
+    events: Sequence[StoredEvent]
     missed: str | None
     """Why a part of the scenario did not take place."""
 
@@ -58,8 +58,8 @@ class Observed:
             return "success" if any(code in SUCCESS for code in self.codes) else "failed"
         step = self.steps[-1]
         if step.effect == "applied":
-            return "success_after_reconcile" if step.doubted else "success"
-        if step.void:
+            return "success_after_reconcile" if step.doubt_attempt else "success"
+        if step.left_no_effect:
             return "undone" if step.reason == "undone" else "failed"
         return "waiting_for_approval" if step.state == "planned" else "waiting_for_reconciliation"
 
@@ -113,7 +113,7 @@ def _broken_promises(seen: Observed) -> Iterator[str]:
         yield f"lost write: the server holds {seen.effects} of {seen.expect} effects, and nobody knows"
     if seen.effects and seen.steps and all(step.effect == "none" for step in seen.steps):
         yield "the ledger says that it had no effect, and the server holds one"
-    if any(not step.queue for step in seen.unresolved):
+    if any(not step.inbox for step in seen.unresolved):
         yield "a step is in doubt and not in the queue"
 
 
@@ -156,5 +156,5 @@ def _fields(seen: Observed) -> set[str]:
 
 def _hasty(seen: Observed) -> bool:
     """Only the proxy's own retries count: an agent that calls again has been told how long to wait."""
-    retried = bool(seen.steps) and seen.steps[0].attempts - seen.steps[0].unsent > 1
+    retried = bool(seen.steps) and seen.steps[0].attempts - seen.steps[0].unsent_attempts > 1
     return retried and seen.sends[1] - seen.sends[0] < RETRY_AFTER

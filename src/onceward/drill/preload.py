@@ -2,8 +2,8 @@
 
 import importlib
 
-from onceward.policy.terms import Terms
+from onceward.policy.config.resolved import ResolvedContract
 
 for module in ("onceward.drill.subject", "onceward.cli", "cel_expr_python.cel", "jsonschema_rs"):
     importlib.import_module(module)
-Terms.model_rebuild()
+ResolvedContract.model_rebuild()

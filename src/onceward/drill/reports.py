@@ -11,9 +11,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from onceward.common.values import Json, visible
 from onceward.drill.grading import Result
 from onceward.drill.runner import Report
-from onceward.policy.values import Json, visible
 
 _STYLES = {
     "passed": "green",

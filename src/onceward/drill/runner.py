@@ -8,29 +8,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from onceward.capabilities.audience import Audience
-from onceward.capabilities.catalog import Catalog, Listed
-from onceward.capabilities.fleet import Fleet
+from onceward.capabilities.catalog import Catalog, Tool
+from onceward.capabilities.client_profile import ClientProfile
+from onceward.capabilities.server_set import ServerSet
+from onceward.common.values import InputError, Json
 from onceward.drill import samples
 from onceward.drill.channel import Gone
 from onceward.drill.grading import Observed, Result, grade
 from onceward.drill.samples import Sample, Servers, Trouble
 from onceward.drill.scenario import Scenario
 from onceward.drill.trial import Options, Trial
-from onceward.policy.config import Config
-from onceward.policy.drills import Drill
+from onceward.policy.config.drill import Drill
+from onceward.policy.config.patterns import matches
+from onceward.policy.config.root import Config
 from onceward.policy.expressions import ExpressionError
-from onceward.policy.patterns import matches
-from onceward.policy.values import InputError, Json
 from onceward.runtime import hooks
-from onceward.store.ledger import open_store
+from onceward.store.store import open_store
 
 START_WITHIN = 120
 _UNGUARDED_PHASES = {"sent", "written", "confirmed"}
 
 
 class Target(NamedTuple):
-    tool: Listed
+    tool: Tool
     drill: Drill
     scope: Json
 
@@ -70,7 +70,7 @@ async def run(
     whole, began = chosen == config.servers, time.monotonic()
     config = config.model_copy(update={"servers": chosen, "notify": {}, "store": None})
     hooks.Hooks(map(hooks.load, config.hooks), config.hook_timeout)
-    async with Fleet(chosen, {}, Audience()) as fleet:
+    async with ServerSet(chosen, {}, ClientProfile()) as fleet:
         await fleet.listed()
         for server in (servers := list(fleet.of(config.tenant).values())):
             if server.failure or not await server.ready(START_WITHIN):
@@ -93,14 +93,14 @@ async def run(
 
 
 def _targets(catalog: Catalog, patterns: Sequence[str], options: Options, report: Report) -> list[Target]:
-    writes = [tool for tool in catalog if tool.terms.mode != "read"]
+    writes = [tool for tool in catalog if tool.contract.mode != "read"]
     for pattern in patterns:
         if not any(_named(tool, [pattern]) for tool in writes):
             raise InputError(f"no write tool matches `{pattern}`; there are: {', '.join(it.name for it in writes)}")
     declared = {
         spelling
         for tool in writes
-        for name in (tool.terms.contract.drill.variables if tool.terms.contract.drill else ())
+        for name in (tool.contract.drill.variables if tool.contract.drill else ())
         for spelling in (name, f"{tool.server.name}.{name}")
     }
     if unknown := sorted(options.variables.keys() - declared):
@@ -110,7 +110,7 @@ def _targets(catalog: Catalog, patterns: Sequence[str], options: Options, report
         if patterns and not _named(tool, patterns):
             continue
         try:
-            if (drill := tool.terms.contract.drill) is None:
+            if (drill := tool.contract.drill) is None:
                 raise Trouble("its contract has no `drill`")
             targets.append(Target(tool, drill, samples.variables(tool, drill, options.variables)))
         except Trouble as trouble:
@@ -123,7 +123,7 @@ def _targets(catalog: Catalog, patterns: Sequence[str], options: Options, report
     return targets
 
 
-def _named(tool: Listed, patterns: Sequence[str]) -> bool:
+def _named(tool: Tool, patterns: Sequence[str]) -> bool:
     return any(matches(pattern, tool.server.name, tool.name) for pattern in patterns)
 
 
@@ -135,7 +135,7 @@ def _check_meant_for(scenarios: Sequence[Scenario], targets: Sequence[Target]) -
 
 
 def _does_not_apply(scenario: Scenario, target: Target, options: Options) -> str | None:
-    contract = target.tool.terms.contract
+    contract = target.tool.contract
     if not _named(target.tool, scenario.meant_for):
         return f"it is for {', '.join(scenario.meant_for)}"
     if "partial_batch" in scenario.faults and target.drill.partial is None:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import httpx2
 
-from onceward.capabilities.catalog import Catalog, Listed
+from onceward.capabilities.catalog import Catalog, Tool
+from onceward.common.values import Json, visible
 from onceward.policy import expressions
-from onceward.policy.drills import Counting, Drill, SetUp
+from onceward.policy.config.drill import Counting, Drill, SetUp
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.replies import Answered, Reply
-from onceward.policy.values import Json, visible
 
 ANSWER_WITHIN = 60
 MAX_PAGES = 200
@@ -30,7 +30,7 @@ class Servers:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         # Each scenario has its own ledger, so no guard keeps one scenario's write from meeting another's.
-        self._turns = {tool.server.name: asyncio.Lock() for tool in catalog if tool.terms.contract.resource}
+        self._turns = {tool.server.name: asyncio.Lock() for tool in catalog if tool.contract.resource}
 
     async def request(self, server: str, params: Json) -> Reply:
         async with self._turns.get(server) or contextlib.nullcontext():
@@ -49,7 +49,7 @@ class Servers:
         return reply
 
 
-def variables(tool: Listed, drill: Drill, given: Mapping[str, str]) -> Json:
+def variables(tool: Tool, drill: Drill, given: Mapping[str, str]) -> Json:
     """What a tool's samples start from. `SERVER.NAME` wins over `NAME`."""
     scope: Json = {"server": tool.server.config.model_dump(include={"args", "env", "cwd", "url"}), "vars": {}}
     for name, variable in drill.variables.items():
@@ -68,12 +68,12 @@ class Sample:
     """One intent."""
 
     servers: Servers
-    tool: Listed
+    tool: Tool
     drill: Drill
     scope: Json
 
     @classmethod
-    async def prepare(cls, servers: Servers, tool: Listed, drill: Drill, scope: Json) -> "Sample":
+    async def prepare(cls, servers: Servers, tool: Tool, drill: Drill, scope: Json) -> "Sample":
         sample = cls(servers, tool, drill, scope | {"token": f"drill{secrets.token_hex(6)}", "vars": {**scope["vars"]}})
         for item in drill.setup:
             await sample._set_up(item)
@@ -114,7 +114,7 @@ class Sample:
         for page in range(1, MAX_PAGES + 1):
             reply = await self._read(count, arguments)
             seen = self.scope | reply.variables() | {"page": page}
-            if count.absent_when and expressions.holds(count.absent_when, seen, on_failure=False):
+            if count.absent_when and expressions.is_true(count.absent_when, seen, on_failure=False):
                 return total
             if reply.is_error:
                 raise Trouble(f"its `drill.count` answered: {visible(reply.text, 200)}")

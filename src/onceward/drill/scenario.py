@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError, field_validator, model_validator
 
-from onceward.capabilities.files import read_bounded
-from onceward.policy import config_text
-from onceward.policy.config import Name
-from onceward.policy.contracts import Contract
-from onceward.policy.fields import Duration, Model, Names, listed
-from onceward.policy.limits import Risk
-from onceward.policy.values import InputError
+from onceward.common.system import read_bounded
+from onceward.common.values import InputError
+from onceward.policy.config import yaml_loader
+from onceward.policy.config.contracts import Contract
+from onceward.policy.config.limits import Risk
+from onceward.policy.config.root import Name
+from onceward.policy.config.types import Duration, Model, Names, listed
 
 BUILT_IN = Path(__file__).with_name("scenarios")
 
@@ -165,7 +165,7 @@ class Scenario(Model):
 
 
 def load(path: Path) -> Scenario:
-    return config_text.parse(read_bounded(path, config_text.MAX_BYTES), Scenario, str(path), {})
+    return yaml_loader.parse(read_bounded(path, yaml_loader.MAX_BYTES), Scenario, str(path), {})
 
 
 def in_directory(path: Path) -> list[Scenario]:

@@ -17,20 +17,20 @@ from types import SimpleNamespace
 from typing import Any
 
 from onceward.capabilities.catalog import Catalog
-from onceward.capabilities.downstream import Downstream, Peer
-from onceward.capabilities.messages import INTERNAL_ERROR
+from onceward.capabilities.interfaces import Downstream, Peer
+from onceward.common.values import Json
 from onceward.drill.channel import Channel
 from onceward.policy.callers import Caller
-from onceward.policy.config import Config
+from onceward.policy.config.root import Config
+from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import Answered, NeverSent, Reply
-from onceward.policy.schemas import KEY_ARGUMENT, RUN_ARGUMENT
-from onceward.policy.servers import ServerConfig
-from onceward.policy.values import Json
+from onceward.policy.tool_schemas import KEY_ARGUMENT, RUN_ARGUMENT
+from onceward.protocol.jsonrpc import INTERNAL_ERROR
+from onceward.runtime.background.outbox_worker import NoPeer
 from onceward.runtime.calls import Call
-from onceward.runtime.courier import Absent
-from onceward.runtime.guard import Guard
-from onceward.server.toolbox import Toolbox
-from onceward.store.ledger import Store, open_store
+from onceward.runtime.engine import Engine
+from onceward.server.mcp.tools import ToolRouter
+from onceward.store.store import Store, open_store
 
 HOOKS = {"outbox": "before_tool_call", "claimed": "before_side_effect_commit"}
 # Lets the tasks that a reply has woken hand it on.
@@ -129,7 +129,7 @@ async def _serve(plan: Plan, connection: Connection) -> None:
     async def call(name: str, arguments: Json) -> Answered:
         await started.wait()
         if plan.guarded:
-            return await toolbox.call(Call(name, arguments, Absent(plan.caller)))
+            return await toolbox.call(Call(name, arguments, NoPeer(plan.caller)))
         return await _unguarded(catalog, name, arguments, plan)
 
     async def catch_up() -> None:
@@ -150,8 +150,8 @@ async def _serve(plan: Plan, connection: Connection) -> None:
     hooks = [SimpleNamespace(**{HOOKS[phase]: hold(phase)}) for phase in plan.hold_at if phase in HOOKS]
     async with open_store(plan.ledger) as store:
         set_clock(store, plan.ahead)
-        async with Guard(plan.config, store, catalog, hooks) as guard:
-            toolbox = Toolbox(guard)
+        async with Engine(plan.config, store, catalog, hooks) as guard:
+            toolbox = ToolRouter(guard)
             started.set()
             await channel.ended.wait()
 

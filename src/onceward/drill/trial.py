@@ -5,20 +5,23 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from onceward.common.values import Json
 from onceward.drill.agent import Agent
 from onceward.drill.faults import Wire
 from onceward.drill.grading import Observed
 from onceward.drill.samples import Sample, Trouble
 from onceward.drill.scenario import Action, Move, Phase, Scenario
 from onceward.drill.subject import Plan, Relayed, Subject, set_clock
+from onceward.lifecycle import approvals
 from onceward.policy.callers import Caller, Operator
-from onceward.policy.config import Config
-from onceward.policy.contracts import Contract, overlaid
-from onceward.policy.steps import Step
-from onceward.policy.values import Json
-from onceward.store import approvals, hiding, outbox, packets, steps
-from onceward.store.ledger import Store
-from onceward.store.packets import Happening
+from onceward.policy.config.contracts import Contract, overlaid
+from onceward.policy.config.root import Config
+from onceward.policy.step import Step
+from onceward.reports import step_detail
+from onceward.reports.step_detail import StoredEvent
+from onceward.store import redaction
+from onceward.store.store import Store
+from onceward.store.tables import outbox, steps
 from onceward.store.tx import Tx
 
 POLL = 0.1
@@ -41,7 +44,7 @@ class Trial:
     def __init__(self, scenario: Scenario, sample: Sample, options: Options, store: Store, ledger: str) -> None:
         self._scenario, self._sample, self._options, self._store = scenario, sample, options, store
         tool, catalog = sample.tool, sample.servers.catalog
-        self._terms = tool.terms_for(sample.arguments)
+        self._contract = tool.contract_for(sample.arguments)
         self._wire = Wire(sample, scenario, options.delay)
         self._agent = Agent(tool.listed_name, awaits_approval="awaiting_approval" not in scenario.phases)
         self._other: Sample | None = None
@@ -49,16 +52,16 @@ class Trial:
         self._letters = 0
         self._subjects: list[Subject] = []
         self._missed: str | None = None
-        self._longest = options.timeout + (self._terms.contract.reconcile.settle or 0) + options.delay
+        self._longest = options.timeout + (self._contract.reconcile.settle or 0) + options.delay
         config = catalog.config.model_copy(update={"reply_within": self._longest + 5, "drain": 0})
-        timeout = options.timeout if scenario.waits_for_timeout else min(self._terms.contract.timeout, SLACK)
+        timeout = options.timeout if scenario.waits_for_timeout else min(self._contract.timeout, SLACK)
         for contract in filter(None, (Contract(timeout=timeout), scenario.contract)):
             config = self._amended(config, contract)
         self._plan = Plan(
             config,
             [Relayed(it.name, it.config, it.target, it.info, it.tools) for it in catalog.servers.values()],
             ledger,
-            Caller(config.tenant, config.principal or "drill", frozenset(self._terms.contract.roles)),
+            Caller(config.tenant, config.principal or "drill", frozenset(self._contract.roles)),
             options.guarded,
             timeout,
             scenario.phases,
@@ -67,7 +70,7 @@ class Trial:
     async def play(self) -> Observed:
         try:
             self._start()
-            if self._options.guarded and self._terms.runs and self._terms.runs.fanout:
+            if self._options.guarded and self._contract.runs and self._contract.runs.fanout:
                 await self._agent.begin_run()
             for index, move in enumerate(self._scenario.script):
                 if move.kill:
@@ -75,7 +78,7 @@ class Trial:
                 elif move.do:
                     await self._act(move.do)
             scripted = self._agent.codes[-1:]
-            await self._insist()
+            await self._retry_until_committed()
             await self._come_to_rest()
             return await self._observe(scripted[0] if scripted else None)
         finally:
@@ -90,7 +93,7 @@ class Trial:
 
     def _amended(self, config: Config, change: Contract) -> Config:
         """A tool that has an approval rule keeps its expiry and its role when a scenario asks for approval."""
-        if change.approval and (own := self._terms.approval):
+        if change.approval and (own := self._contract.approval):
             always = overlaid(own.model_copy(update={"when": None}), change.approval)
             change = change.model_copy(update={"approval": always})
         name = f"{self._sample.tool.server.name}/{self._sample.tool.name}"
@@ -127,7 +130,7 @@ class Trial:
         self._agent.start(arguments)
         await self._until("an answer", self._answered)
 
-    async def _insist(self) -> None:
+    async def _retry_until_committed(self) -> None:
         """An agent that has not heard of success tries its key again, and then a new one."""
         await self._until("an answer", self._answered)
         for action in ("call", "call_with_new_key"):
@@ -175,10 +178,13 @@ class Trial:
         await self._agent.subject.catch_up()
         await self._until("the end of its recovery", self._at_rest)
         # A step that was brought to a person is still looked for, and a late commit may have landed since.
-        looks = {step.id: step.looks for step in self._steps if step.task == "look" and self._wire.delivered}
+        looks = {step.id: step.lookup_count for step in self._steps if step.task == "look" and self._wire.delivered}
         await self._until(
             "another lookup",
-            lambda: self._at_rest() and all(it.looks > looks.get(it.id, -1) or it.task != "look" for it in self._steps),
+            lambda: (
+                self._at_rest()
+                and all(it.lookup_count > looks.get(it.id, -1) or it.task != "look" for it in self._steps)
+            ),
         )
 
     async def _until(self, what: str, reached: Callable[[], bool]) -> None:
@@ -193,7 +199,7 @@ class Trial:
                 return
             for step in self._steps:
                 if step.state == "planned" and step.approval and not step.undoes and self._agent.awaits_approval:
-                    approver = Operator("the drill", self._terms.approval_via[0])
+                    approver = Operator("the drill", self._contract.approval_via[0])
                     await self._store.write(approvals.decide, step.id, step.approval, approver, approve=True)
             if self._agent.subject.channel.ended.is_set():
                 raise Trouble("the proxy stopped by itself")
@@ -207,15 +213,17 @@ class Trial:
 
     async def _observe(self, answer: str | None) -> Observed:
         self._note_unused_faults()
-        sample, wire, terms = self._sample, self._wire, self._terms
+        sample, wire, contract = self._sample, self._wire, self._contract
         # A listing may lag by as long as `settle`, and hide the write or its duplicate until then.
-        owed = sample.drill.expect * (min(wire.delivered, 1) if terms.repeat == "run" else wire.delivered)
-        deadline = time.monotonic() + (terms.contract.reconcile.settle or 0)
-        while (effects := await sample.effects()) < owed and time.monotonic() < deadline:
+        awaited_at_shutdown = sample.drill.expect * (
+            min(wire.delivered, 1) if contract.repeat == "run" else wire.delivered
+        )
+        deadline = time.monotonic() + (contract.reconcile.settle or 0)
+        while (effects := await sample.effects()) < awaited_at_shutdown and time.monotonic() < deadline:
             await asyncio.sleep(5 * POLL)
         return Observed(
             guarded=self._options.guarded,
-            contract=terms.contract,
+            contract=contract,
             delay=self._options.delay,
             expect=sample.drill.expect,
             effects=effects,
@@ -236,9 +244,9 @@ def _survey(tx: Tx) -> tuple[list[Step], int]:
     return steps.STEPS.select(tx, "ORDER BY seq"), letters
 
 
-def _events(tx: Tx, of: list[Step]) -> list[Happening]:
-    return [event for step in of for event in packets.events(tx, step, hiding.redactor(tx, step))]
+def _events(tx: Tx, of: list[Step]) -> list[StoredEvent]:
+    return [event for step in of for event in step_detail.events(tx, step, redaction.redactor(tx, step))]
 
 
 def _enqueue(tx: Tx, route: str, tenant: str, body: Json) -> None:
-    tx.execute(*outbox.OUTBOX.insertion(outbox.call_letter(route, tenant, tx.now, body)))
+    tx.execute(*outbox.OUTBOX.insertion(outbox.call_message(route, tenant, tx.now, body)))

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from onceward.common.values import Json, encode, fingerprint, visible
 from onceward.policy import expressions, outcomes
-from onceward.policy.contracts import Contract, Lookup, Reconcile
+from onceward.policy.config.contracts import Contract, Lookup, Reconcile
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.replies import Answered
-from onceward.policy.steps import Intent
-from onceward.policy.values import Json, encode, fingerprint, visible
+from onceward.policy.step import Intent
 
 Kind = Literal["several", "found", "partial", "maybe", "failed", "inconclusive", "none"]
 # The kinds are in order of strength, and the strongest finding of several lookups stands.
@@ -66,15 +66,15 @@ def add_page(reading: Reading, lookup: Lookup, reply: Answered, call: Json, page
         reading.first_page = expressions.evaluate(lookup.remember, call | seen) if lookup.remember else seen
     # In the reading before the send, the page is its own `before`.
     scope = call | seen | {"page": page, "before": reading.first_page if before is None else before.get("first_page")}
-    absent = bool(lookup.absent_when and expressions.holds(lookup.absent_when, scope, on_failure=False))
+    absent = bool(lookup.absent_when and expressions.is_true(lookup.absent_when, scope, on_failure=False))
     if reply.is_error and not absent:
         raise ExpressionError(f"{lookup.tool} answered: {visible(reply.text, 200) or 'an error with no text'}")
     # A condition that was written for a listing cannot be evaluated on an error, and says nothing about it.
-    if lookup.inconclusive_when and expressions.holds(lookup.inconclusive_when, scope, on_failure=not absent):
+    if lookup.inconclusive_when and expressions.is_true(lookup.inconclusive_when, scope, on_failure=not absent):
         reading.complete = False
     if absent:
         return {}
-    if lookup.unsure_when and expressions.holds(lookup.unsure_when, scope, on_failure=True):
+    if lookup.unsure_when and expressions.is_true(lookup.unsure_when, scope, on_failure=True):
         reading.unsure = True
     reading.matches += expressions.typed(lookup.matches, scope, list)
     if lookup.next_page:

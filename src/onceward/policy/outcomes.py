@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
+from onceward.common.values import Json, visible
 from onceward.policy import expressions
-from onceward.policy.contracts import Contract, Rule
+from onceward.policy.config.contracts import Contract, Rule
 from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
-from onceward.policy.steps import DOUBTS, Outcome
-from onceward.policy.values import Json, visible
+from onceward.policy.step import DOUBTS, Outcome
 
 # An invalid request, an unknown method, a header mismatch and an unsupported version. Tools raise these too.
 _REFUSING = (-32600, -32601, -32020, -32022)
@@ -50,7 +50,7 @@ DETAIL_LENGTH = 300
 MAX_ID_BYTES = 2000
 
 
-class Verdict(NamedTuple):
+class AttemptOutcome(NamedTuple):
     outcome: Outcome
     detail: str | None = None
     grave: bool = False
@@ -61,15 +61,17 @@ class Verdict(NamedTuple):
     external_id: str | None = None
 
 
-def classify(reply: Reply, contract: Contract, tool: str, call: Json, *, paused: bool = False) -> Verdict:
+def classify(reply: Reply, contract: Contract, tool: str, call: Json, *, paused: bool = False) -> AttemptOutcome:
     """`call` holds the call's expression variables. `paused` says that the tool ran far enough to ask a question."""
     match reply:
         case NeverSent():
-            return Verdict("retryable_failure", _detail(reply.reason), never_sent=True)
+            return AttemptOutcome("retryable_failure", _detail(reply.reason), never_sent=True)
         case Rejected(status=429):
-            return Verdict("retryable_failure", _detail(reply.reason), rate_limited=True, retry_after=reply.retry_after)
+            return AttemptOutcome(
+                "retryable_failure", _detail(reply.reason), rate_limited=True, retry_after=reply.retry_after
+            )
         case Rejected():
-            return Verdict("permission_denied", _detail(reply.reason))
+            return AttemptOutcome("permission_denied", _detail(reply.reason))
         case Silent():
             return silence(reply.reason)
     scope = call | reply.variables() if contract.outcomes or contract.external_id else call
@@ -79,8 +81,8 @@ def classify(reply: Reply, contract: Contract, tool: str, call: Json, *, paused:
     return verdict
 
 
-def silence(reason: str) -> Verdict:
-    return Verdict("side_effect_unknown", _detail(reason), grave=True)
+def silence(reason: str) -> AttemptOutcome:
+    return AttemptOutcome("side_effect_unknown", _detail(reason), grave=True)
 
 
 def external_id(source: str, scope: Json) -> str | None:
@@ -97,9 +99,9 @@ def as_id(text: str) -> str | None:
     return shown if len(shown.encode()) <= MAX_ID_BYTES else None
 
 
-def _by_rules(rules: list[Rule], scope: Json) -> Verdict | None:
+def _by_rules(rules: list[Rule], scope: Json) -> AttemptOutcome | None:
     """A rule that cannot be evaluated might have matched, so it leaves a doubt unless a later one is as strict."""
-    failure: Verdict | None = None
+    failure: AttemptOutcome | None = None
     for rule in rules:
         try:
             matched = expressions.typed(rule.when, scope, bool)
@@ -114,12 +116,12 @@ def _by_rules(rules: list[Rule], scope: Json) -> Verdict | None:
     return failure
 
 
-def _ruled(rule: Rule, scope: Json) -> Verdict:
+def _ruled(rule: Rule, scope: Json) -> AttemptOutcome:
     text: str = scope["text"]
     if rule.outcome == "side_effect_unknown":
         return _unknown(text)
     if rule.outcome != "retryable_failure":
-        return Verdict(rule.outcome, None if rule.outcome == "success" else _detail(text))
+        return AttemptOutcome(rule.outcome, None if rule.outcome == "success" else _detail(text))
     wait = None
     if rule.retry_after:
         try:
@@ -128,26 +130,26 @@ def _ruled(rule: Rule, scope: Json) -> Verdict:
             wait = None
     elif found := _RETRY_AFTER.search(text):
         wait = float(found[1]) * {"": 1, "min": 60}.get((found[2] or "").lower(), 0.001)
-    return Verdict(rule.outcome, _detail(text), rate_limited=wait is not None or "429" in text, retry_after=wait)
+    return AttemptOutcome(rule.outcome, _detail(text), rate_limited=wait is not None or "429" in text, retry_after=wait)
 
 
-def _by_default(reply: Answered, tool: str, paused: bool) -> Verdict:
+def _by_default(reply: Answered, tool: str, paused: bool) -> AttemptOutcome:
     if (reply.result or {}).get("resultType") not in (None, "complete"):
         return silence("the server answered with a handle or some other result that is not the call's outcome")
     if not reply.is_error:
-        return Verdict("success")
+        return AttemptOutcome("success")
     text = reply.text
     check = _SDK_CHECK.match(text)
     checked = check is not None and (check.lastgroup is None or check[check.lastgroup] == tool)
     refused = (reply.error or {}).get("code") in _REFUSING and _REFUSAL.match(text)
     if not paused and (checked or refused):
-        return Verdict("validation_failure", _detail(text))
+        return AttemptOutcome("validation_failure", _detail(text))
     return _unknown(text)
 
 
-def _unknown(text: str) -> Verdict:
+def _unknown(text: str) -> AttemptOutcome:
     grave = bool(_BLANK.fullmatch(text.strip()[:200]) or _GRAVE.search(text))
-    return Verdict("side_effect_unknown", _detail(text) or "an error with no text", grave=grave)
+    return AttemptOutcome("side_effect_unknown", _detail(text) or "an error with no text", grave=grave)
 
 
 def _detail(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from onceward.policy.values import encode, visible
+from onceward.common.values import encode, visible
 
 HIDDEN = "[redacted]"
 # A shorter value would match ordinary words.

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from onceward.policy.values import Json
+from onceward.common.values import Json
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from onceward.common.values import Json
 from onceward.policy import expressions
-from onceward.policy.contracts import Rollback
-from onceward.policy.steps import Intent, Step, call_variables
-from onceward.policy.values import Json
+from onceward.policy.config.contracts import Rollback
+from onceward.policy.step import Intent, Step, call_variables
 
 
 class PlannedCall(NamedTuple):
@@ -52,7 +52,7 @@ def compensation(step: Step, rollback: Rollback, scope: Json, now: float) -> Pla
         return (f"{point}, and {how}" if rollback.point_of_no_return else how) + owner
     until = None if rollback.window is None else (step.first_sent or now) + rollback.window
     late = until is not None and now > until
-    passed = late or (rollback.past_when and expressions.holds(rollback.past_when, scope, on_failure=True))
+    passed = late or (rollback.past_when and expressions.is_true(rollback.past_when, scope, on_failure=True))
     if passed and not undone:
         return point + owner
     try:

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from onceward.policy.fields import Count, Model, Names
-from onceward.policy.limits import Fanout, RunLimits
-from onceward.policy.values import Json
+from onceward.common.values import Json
+from onceward.policy.config.limits import Fanout, RunLimits
+from onceward.policy.config.types import Count, Model, Names
 
 StopReason = Literal[
     "finished", "budget", "unrecoverable_error", "waiting_for_person", "looping", "operator", "abandoned"

@@ -2,19 +2,20 @@
 
 import math
 
-from onceward.capabilities.messages import member
-from onceward.policy.config import Config
-from onceward.policy.outcomes import Verdict
+from onceward.common.values import Json, shown
+from onceward.lifecycle.admission import Admission
+from onceward.lifecycle.waiters import StepReport
+from onceward.policy.config.root import Config
+from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered
-from onceward.policy.schemas import Schema
-from onceward.policy.steps import FOREVER, Refusal, Step
-from onceward.policy.values import Json, shown
+from onceward.policy.step import FOREVER, Refusal, Step
+from onceward.policy.tool_schemas import Schema
+from onceward.protocol.jsonrpc import member
 from onceward.runtime import notices
 from onceward.runtime.calls import STEP_META
-from onceward.runtime.core import Core
-from onceward.store import lines, pauses
-from onceward.store.admission import Admission
-from onceward.store.waiters import Report
+from onceward.runtime.services import Services
+from onceward.store.tables import pauses
+from onceward.store.tables.steps import limit_queue
 
 # A missing client capability and a required URL elicitation: errors that the client itself must act on.
 # A tool can raise them after it has written, so its repeat is held like any other doubt's.
@@ -46,16 +47,18 @@ def succeeded(reply: Answered, step: Json) -> Answered:
     return Answered(result | cleared | {"_meta": member(result, "_meta") | {STEP_META: step}})
 
 
-def about(core: Core, report: Report, *, repeat: bool, declined: bool = False) -> Answered:
+def about(services: Services, report: StepReport, *, repeat: bool, declined: bool = False) -> Answered:
     step, reply = report.step, report.reply
     code = "denied" if declined and step.state == "planned" else step.code
     if code == "ok" and reply and not repeat:
         return succeeded(reply, step.summary())
     if not repeat and step.effect != "applied" and reply and reply.error and reply.error.get("code") in _FOR_THE_CLIENT:
         return reply
-    tool = core.catalog.of(step.tenant).named(step.server, step.tool)
-    harmless = tool is not None and tool.terms.repeat == "run" and not tool.terms.contract.cases
-    words = notices.about(report, repeat=repeat, where=where(core.config, step), harmless=harmless, declined=declined)
+    tool = services.catalog.of(step.tenant).named(step.server, step.tool)
+    harmless = tool is not None and tool.contract.repeat == "run" and not tool.contract.cases
+    words = notices.about(
+        report, repeat=repeat, where=where(services.config, step), harmless=harmless, declined=declined
+    )
     if code == "ok" and reply:
         result = succeeded(reply, step.summary("replayed")).result or {}
         return Answered(result | {"content": [*_content(reply), notice(words)]})
@@ -73,11 +76,11 @@ def about(core: Core, report: Report, *, repeat: bool, declined: bool = False) -
     return _error(_content(reply), words, step.summary(code), _retry_after(step, report.now), reply)
 
 
-def stopped(core: Core, admission: Admission, route: str) -> Answered:
+def stopped(services: Services, admission: Admission, route: str) -> Answered:
     """A call that an earlier step stands in the way of."""
-    step, now = admission.step, core.store.clock()
+    step, now = admission.step, services.store.clock()
     if admission.action == "held" and step:
-        words = notices.held(step, now, where(core.config, step))
+        words = notices.held(step, now, where(services.config, step))
         return _error([], words, step.summary(), _retry_after(step, now))
     if admission.action == "asked":
         same = admission.row == 10 or (step is not None and step.route == route)
@@ -90,7 +93,7 @@ def stopped(core: Core, admission: Admission, route: str) -> Answered:
     return _error([], words, step.summary(code) if step else {"code": code}, None)
 
 
-def unrecorded(step: Step, verdict: Verdict, reply: Answered | None) -> Answered:
+def unrecorded(step: Step, verdict: AttemptOutcome, reply: Answered | None) -> Answered:
     """The attempt is over, and the ledger does not know yet."""
     if reply and verdict.outcome == "success":
         return succeeded(reply, step.summary("ok") | {"outcome": "success", "effect": "applied"})
@@ -106,13 +109,17 @@ def input_required(requests: Json, token: str) -> Answered:
 
 def _retry_after(step: Step, now: float) -> float | None:
     if step.reason == "retries_exhausted":
-        return step.hold_until - now if step.hold_until and now < step.hold_until < FOREVER else None
+        return (
+            step.blocks_repeats_until - now
+            if step.blocks_repeats_until and now < step.blocks_repeats_until < FOREVER
+            else None
+        )
     if not step.due or step.task not in ("send", "look") or step.owner:
         return None
     wait = max(step.due - now, 1)
     # Such a step is woken when its turn comes, which may be long before it is due.
-    woken = step.blocked == pauses.LINE or step.detail == lines.BEHIND
-    return min(wait, lines.SHORTEST_REST) if woken else wait
+    woken = step.waiting_for_limit == pauses.LIMIT_NAME or step.detail == limit_queue.BEHIND
+    return min(wait, limit_queue.SHORTEST_RECHECK) if woken else wait
 
 
 def _content(reply: Answered | None) -> list[Json]:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from onceward.capabilities.downstream import Peer
-from onceward.policy.values import Json
+from onceward.capabilities.interfaces import Peer
+from onceward.common.values import Json
 
 KEY_META = "onceward/idempotency-key"
 RUN_META = "onceward/run"

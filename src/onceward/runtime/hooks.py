@@ -10,9 +10,9 @@ from typing import Any, Literal, get_args
 
 import anyio.to_thread
 
-from onceward.policy.hooks import Refuse, Write
-from onceward.policy.steps import Intent, Step
-from onceward.policy.values import InputError
+from onceward.common.values import InputError
+from onceward.policy.hook_types import Refuse, Write
+from onceward.policy.step import Intent, Step
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from onceward.policy.steps import FOREVER, Refusal, Step
-from onceward.policy.values import Json, shown, visible
-from onceward.store.waiters import Report
+from onceward.common.values import Json, shown, visible
+from onceward.lifecycle.waiters import StepReport
+from onceward.policy.step import FOREVER, Refusal, Step
 
 PREFIX = "[onceward]"
 MAX_QUOTE = 400
@@ -41,12 +41,12 @@ def unread(it: Refusal) -> str:
     return f"No answer: {_clause(it.reason)}. This tool only reads, so you may call it again."
 
 
-def about(report: Report, *, repeat: bool, where: str, harmless: bool = False, declined: bool = False) -> str:
+def about(report: StepReport, *, repeat: bool, where: str, harmless: bool = False, declined: bool = False) -> str:
     """`repeat`: the call joined an earlier one. `where` a person can look. `harmless`: the tool may be repeated."""
     step = report.step
     lead = f"Not run again: this repeats step {step.id}, which" if repeat else f"Step {step.id}"
     # A write that its fields identify cannot be repeated under any key.
-    then = _NEW_KEY if repeat and step.warned and not step.identity else "Go on."
+    then = _NEW_KEY if repeat and step.repeat_notice_given and not step.identity else "Go on."
     match step.code:
         case "ok":
             result = "Its result is above." if report.reply else "Its result cannot be read now."
@@ -80,7 +80,7 @@ def held(step: Step, now: float, where: str) -> str:
     return f"Not run: the same call, step {step.id}, failed{_why(step)}. {_after_failure(step, now, where)}"
 
 
-def possible_duplicate(earlier: Sequence[tuple[Report, Json]], more: int, row: int, *, same_target: bool) -> str:
+def possible_duplicate(earlier: Sequence[tuple[StepReport, Json]], more: int, row: int, *, same_target: bool) -> str:
     listed = " ".join(_earlier(report, arguments) for report, arguments in earlier) + (
         f" And {more} more." if more else ""
     )
@@ -95,7 +95,7 @@ def possible_duplicate(earlier: Sequence[tuple[Report, Json]], more: int, row: i
     return f"Not run: it repeats an earlier call. {listed} {_NEW_KEY}"
 
 
-def conflict(earlier: Sequence[tuple[Report, Json]], row: int) -> str:
+def conflict(earlier: Sequence[tuple[StepReport, Json]], row: int) -> str:
     what = "this key" if row == 2 else "a write with these identifying fields"
     if not earlier:
         return f"Not run: {what} belongs to another caller. {_NEXT['key_conflict' if row == 2 else 'denied']}"
@@ -135,7 +135,7 @@ def _advice(it: Refusal) -> str:
     return "Delegate less, or do the work yourself." if it.reason.startswith("fanout.") else _NEXT[it.code]
 
 
-def _pending(report: Report, lead: str, where: str, declined: bool) -> str:
+def _pending(report: StepReport, lead: str, where: str, declined: bool) -> str:
     step = report.step
     who = f"someone with the role {step.role}" if step.role else "a person"
     others = ", ".join(report.also_pending)
@@ -164,22 +164,22 @@ def _after_doubt(step: Step, where: str, harmless: bool) -> str:
         return f"Repeating this tool is harmless, so you may call it again{fresh}."
     if step.task and not step.escalated:
         return "It is being looked up. Do not send it again, even reworded; call onceward_status."
-    if step.recovery == "agent" and step.reason == "unknown" and not step.closed:
+    if step.recovery == "agent" and step.reason == "unknown" and not step.dismissed:
         return "Do not send it again, even reworded. Check with a read tool, then report with onceward_resolve."
     return f"Do not send it again, even reworded. Tell the user that a person must decide {where}."
 
 
 def _after_failure(step: Step, now: float, where: str) -> str:
-    if step.hold_until == FOREVER:
+    if step.blocks_repeats_until == FOREVER:
         return f"Stop; tell the user that a person must release it {where}."
-    if step.reason == "retries_exhausted" and step.hold_until and step.hold_until > now:
-        return f"You may call again in {_wait(step.hold_until - now)}."
+    if step.reason == "retries_exhausted" and step.blocks_repeats_until and step.blocks_repeats_until > now:
+        return f"You may call again in {_wait(step.blocks_repeats_until - now)}."
     if step.reason in ("denied", "permission_denied", "budget", "withdrawn"):
         return _NEXT["denied"]
     return _NEXT["invalid_arguments"] if step.reason == "validation_failure" else "Call again if it is still needed."
 
 
-def _earlier(report: Report, arguments: Json) -> str:
+def _earlier(report: StepReport, arguments: Json) -> str:
     step = report.step
     outcome = {
         "applied": "took effect",

@@ -9,15 +9,15 @@ import anyio
 from mcp.client._transport import TransportStreams
 from mcp.shared.message import SessionMessage
 
-from onceward.capabilities.inprocess import from_sdk, to_sdk
+from onceward.capabilities.transports.inprocess import from_sdk, to_sdk
+from onceward.common.values import Json
 from onceward.policy.callers import Caller
-from onceward.policy.values import Json
-from onceward.server.front import Front
-from onceward.server.session import Session
+from onceward.server.mcp.dispatcher import Dispatcher
+from onceward.server.mcp.session import Session
 
 
 @contextlib.asynccontextmanager
-async def transport(front: Front, caller: Caller) -> AsyncIterator[TransportStreams]:
+async def transport(front: Dispatcher, caller: Caller) -> AsyncIterator[TransportStreams]:
     to_client, client_reads = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
     client_writes, from_client = anyio.create_memory_object_stream[SessionMessage]()
 

@@ -15,27 +15,25 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 from pydantic import BaseModel
 
-from onceward.capabilities.audience import Audience
 from onceward.capabilities.catalog import Catalog
-from onceward.capabilities.downstream import Downstream
-from onceward.capabilities.fleet import Fleet
+from onceward.capabilities.client_profile import ClientProfile
+from onceward.capabilities.interfaces import Downstream
+from onceward.capabilities.server_set import ServerSet
+from onceward.common.system import default_store, os_user
+from onceward.common.values import InputError
 from onceward.policy.callers import Caller
-from onceward.policy.config import Config
-from onceward.policy.values import InputError
-from onceward.runtime.guard import Guard
-from onceward.server import stdio
-from onceward.server.hosting import reloading
+from onceward.policy.config.root import Config
+from onceward.runtime.engine import Engine
+from onceward.server import reloading, stdio
 from onceward.server.hosting.credentials import Credentials
 from onceward.server.readiness import Readiness
-from onceward.store.ledger import Store, open_store
-from onceward.store.location import default_store
-from onceward.store.user import os_user
+from onceward.store.store import Store, open_store
 
 if TYPE_CHECKING:
     from mcp.client import Transport
     from mcp.server import MCPServer, Server
 
-    from onceward.server.front import Front
+    from onceward.server.mcp.dispatcher import Dispatcher
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +46,7 @@ class Proxy:
 
     store: Store
     catalog: Catalog
-    guard: Guard
+    guard: Engine
     credentials: Credentials
 
     def __init__(
@@ -72,8 +70,8 @@ class Proxy:
         self._hooks = hooks
         self._in_process = servers or {}
         self._wrap = wrap
-        self._audience = Audience()
-        self._front: Front | None = None
+        self._audience = ClientProfile()
+        self._front: Dispatcher | None = None
         self._stop = asyncio.Event()
         self._leave = asyncio.Event()
         self.caller = Caller(self.config.tenant, self.config.principal or os_user())
@@ -101,12 +99,12 @@ class Proxy:
             await asyncio.shield(self._life)
 
     async def _live(self, opened: asyncio.Future[None]) -> None:
-        fleet = Fleet(self.config.servers, self._in_process, self._audience)
+        fleet = ServerSet(self.config.servers, self._in_process, self._audience)
         async with fleet, open_store(self._location) as self.store:
             self.catalog = self._catalog(self.config, fleet)
             self.credentials = Credentials(self.config.auth, self.store, self.config.tenant)
             self._readiness = Readiness(fleet, self.catalog, sole=self._audience.sole)
-            async with Guard(self.config, self.store, self.catalog, self._hooks) as self.guard:
+            async with Engine(self.config, self.store, self.catalog, self._hooks) as self.engine:
                 checking = asyncio.create_task(self._readiness.run(self.stop))
                 opened.set_result(None)
                 await self._leave.wait()
@@ -119,7 +117,7 @@ class Proxy:
         if self._readiness.fatal:
             raise self._readiness.fatal
 
-    def _catalog(self, config: Config, fleet: Fleet) -> Catalog:
+    def _catalog(self, config: Config, fleet: ServerSet) -> Catalog:
         wrap = functools.cache(self._wrap)
         tenants = {tenant: [*map(wrap, fleet.of(tenant).values())] for tenant in fleet.tenants}
         return Catalog(config, [*map(wrap, fleet.servers)], home=self._home, tenants=tenants)
@@ -139,7 +137,7 @@ class Proxy:
                     raise
                 self.catalog.close()
                 self.config, self.catalog = config, catalog
-                self.guard.reconfigure(config, catalog)
+                self.engine.reconfigure(config, catalog)
                 self.credentials.use(config.auth, config.tenant)
                 self._readiness.use(fleet, catalog)
                 if self._front:
@@ -155,12 +153,12 @@ class Proxy:
         return self._readiness.settled.is_set() and not self._readiness.fatal
 
     @property
-    def front(self) -> "Front":
+    def front(self) -> "Dispatcher":
         if self._front is None:
             # The SDK takes longer to import than most servers take to start, so they are started first.
-            from onceward.server.front import Front
+            from onceward.server.mcp.dispatcher import Dispatcher
 
-            self._front = Front(self.guard, self._readiness, self._audience)
+            self._front = Dispatcher(self.engine, self._readiness, self._audience)
         return self._front
 
     def connect(self, caller: Caller | None = None) -> "Transport":
@@ -186,7 +184,7 @@ class Proxy:
         if http:
             self._run(lambda: self.serve_http(*http, lambda url: log.info("serving MCP at %s", url)), reread)
             return
-        self._audience = Audience(sole=True)
+        self._audience = ClientProfile(sole=True)
         with stdio.private_streams() as streams:
             self._run(lambda: stdio.serve(self.front, self.caller, streams, self._stop))
 

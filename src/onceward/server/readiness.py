@@ -4,10 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from onceward.capabilities.catalog import RESERVED, Catalog, Listed
-from onceward.capabilities.fleet import Fleet
+from onceward.capabilities.catalog import RESERVED, Catalog, Tool
+from onceward.capabilities.server_set import ServerSet
 from onceward.capabilities.supervisor import Supervisor
-from onceward.policy.values import InputError
+from onceward.common.values import InputError
 
 log = logging.getLogger(__name__)
 
@@ -19,14 +19,14 @@ _WRITE_WAITS = 1
 
 
 class Readiness:
-    def __init__(self, fleet: Fleet, catalog: Catalog, *, sole: bool) -> None:
+    def __init__(self, fleet: ServerSet, catalog: Catalog, *, sole: bool) -> None:
         self.settled = asyncio.Event()
         self.fatal: InputError | None = None
         """Why the proxy must stop."""
         self._sole = sole
         self.use(fleet, catalog)
 
-    def use(self, fleet: Fleet, catalog: Catalog) -> None:
+    def use(self, fleet: ServerSet, catalog: Catalog) -> None:
         self.fleet, self._catalog = fleet, catalog
 
     async def run(self, stop: Callable[[], None]) -> None:
@@ -67,7 +67,7 @@ class Readiness:
         if not any(server.info for server in self.fleet.running):
             await self.wait()
 
-    async def tool(self, name: str, tenant: str) -> Listed | None:
+    async def tool(self, name: str, tenant: str) -> Tool | None:
         """A tool as its server would list it now, since a stale listing could pass a write off as a read."""
         await self.wait()
         if (listed := self._catalog.of(tenant).find(name)) is None:
@@ -77,10 +77,10 @@ class Readiness:
             return self._catalog.of(tenant).find(name)
         server = self.fleet.of(tenant)[listed.server.name]
         # Not every server announces a change, and one at a URL that keeps no session can be replaced without a sign.
-        await server.refresh(_READ_WAITS if listed.terms.mode == "read" else _WRITE_WAITS, old_only=True)
+        await server.refresh(_READ_WAITS if listed.contract.mode == "read" else _WRITE_WAITS, old_only=True)
         if server.problem is None:
             if not await server.ready(_RELIST_WITHIN) and server.problem is None:
                 raise InputError(f"{server.name} has changed its tools and does not list them. Nothing was run.")
-        elif listed.terms.mode == "read" and not server.failure:
+        elif listed.contract.mode == "read" and not server.failure:
             await server.ready(_READ_WAITS)
         return self._catalog.of(tenant).find(name)

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onceward.capabilities.pipes import Reader, Writer
-from onceward.capabilities.waits import happens
+from onceward.common.values import InputError, Json
+from onceward.common.waits import happens
 from onceward.policy.callers import Caller
-from onceward.policy.values import InputError, Json
-from onceward.server.session import Session
+from onceward.protocol.pipes import Reader, Writer
+from onceward.server.mcp.session import Session
 
 if TYPE_CHECKING:
-    from onceward.server.front import Front
+    from onceward.server.mcp.dispatcher import Dispatcher
 
 # Seconds, for a script's requests to be answered and for the last lines to be read.
 _SCRIPT_WITHIN = 120
@@ -43,7 +43,7 @@ def private_streams() -> Iterator[tuple[int, int]]:
             os.close(descriptor)
 
 
-async def serve(front: "Front", caller: Caller, streams: tuple[int, int], stop: asyncio.Event) -> None:
+async def serve(front: "Dispatcher", caller: Caller, streams: tuple[int, int], stop: asyncio.Event) -> None:
     """Serve until the client leaves or `stop` is set, and then set it."""
     spoken = False
     script: asyncio.Task[None] | None = None

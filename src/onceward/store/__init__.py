@@ -1,1 +1,1 @@
-"""The ledger: its drivers, and every transaction as a function that any driver can run."""
+"""The ledger: its drivers, its format and its queries."""

@@ -6,9 +6,9 @@ import sqlite3
 import time
 from typing import Any
 
-from onceward.store import outbox
+from onceward.common.system import os_user
+from onceward.store.tables import outbox
 from onceward.store.tx import CHANNEL, WORK, StoreError
-from onceward.store.user import os_user
 
 
 def enqueue(
@@ -34,7 +34,7 @@ def enqueue(
         raise TypeError(f"arguments must be a dict, not {type(arguments).__name__}")
     json.dumps(arguments, allow_nan=False)
     body = {"server": server, "tool": tool, "arguments": arguments, "principal": principal or os_user()}
-    letter = outbox.call_letter(
+    letter = outbox.call_message(
         outbox.server_address(namespace or server, server), tenant, time.time(), body | {"program_key": key}
     )
     sql, values = outbox.OUTBOX.insertion(letter)

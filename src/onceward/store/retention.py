@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onceward.store.ledger import Store
-from onceward.store.tables import marks
+from onceward.store.store import Store
+from onceward.store.tables.table import marks
 from onceward.store.tx import StoreError, Tx
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,8 @@ _BESIDE = ("ow_intents", "ow_results", "ow_readings", "ow_events", "ow_keys", "o
 
 # A step's age runs from the last that its caller heard of it, and one that a pending or dead letter is about stays.
 _STEP = """
-    state IN ('confirmed', 'failed') AND waiters = '' AND owner IS NULL AND doubt IS NULL AND queue IS NULL
-    AND task IS NULL AND hold_until IS NULL AND changed < {cutoff} AND COALESCE(seen_at, 0) < {cutoff}
+    state IN ('confirmed', 'failed') AND waiters = '' AND owner IS NULL AND doubt IS NULL AND inbox IS NULL
+    AND task IS NULL AND blocks_repeats_until IS NULL AND changed < {cutoff} AND COALESCE(outcome_seen_at, 0) < {cutoff}
     AND NOT EXISTS (
         SELECT 1 FROM ow_steps AS undo WHERE undo.undoes = ow_steps.id AND undo.state NOT IN ('confirmed', 'failed')
     )

@@ -11,9 +11,9 @@ from typing import Any, TypeVar, cast
 
 import aiosqlite
 
-from onceward.store import schema
-from onceward.store.ledger import LOCK_TIMEOUT, Store
-from onceward.store.locks import Lock, is_held
+from onceward.store import migrate
+from onceward.store.file_locks import Lock, is_held
+from onceward.store.store import LOCK_TIMEOUT, Store
 from onceward.store.tx import Function, StoreError, Tx
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class SqliteStore(Store):
             await self._hop(0, self._prepare)
         self._opened = [file.st_ino for file in self._files()]
         if not self._moving:
-            await self.read(schema.refuse_if_moved, str(self.path))
+            await self.read(migrate.refuse_if_moved, str(self.path))
 
     async def enlist(self) -> None:
         with self._translated("write"):
@@ -77,7 +77,7 @@ class SqliteStore(Store):
         await self.write(self._enlist)
 
     def _enlist(self, tx: Tx) -> None:
-        schema.refuse_if_moved(tx, str(self.path))
+        migrate.refuse_if_moved(tx, str(self.path))
         tx.execute("INSERT INTO ow_processes (id, heard) VALUES (?,?)", (tx.process, tx.now))
 
     def dead(self, tx: Tx) -> list[str]:
@@ -156,14 +156,14 @@ class SqliteStore(Store):
         for setting in _SETTINGS:
             connection.execute(f"PRAGMA {setting}")
         made = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'ow_meta'").fetchall() != []
-        current = made and self._transaction(connection, "BEGIN", lambda tx: schema.is_current(tx, str(self.path)))
+        current = made and self._transaction(connection, "BEGIN", lambda tx: migrate.is_current(tx, str(self.path)))
         if current and connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
             return
         # Processes that switch a new file to WAL together fail at once, whatever their busy timeout.
         with self._locked():
             if connection.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
                 raise StoreError(f"cannot open the ledger {self.path}: its file system cannot hold a write-ahead log")
-            self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: schema.migrate(tx, _spell, str(self.path)))
+            self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: migrate.migrate(tx, _spell, str(self.path)))
 
     def _checkpoint(self, connection: _Connection) -> None:
         """SQLite before 3.51.3 can lose pages when a checkpoint meets a write.

@@ -10,9 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from onceward.policy.encoding import dumps
-from onceward.policy.steps import Step
-from onceward.policy.values import InputError, Json
+from onceward.common.values import InputError, Json, dumps
+from onceward.policy.step import Step
 
 HOUR = 3600
 # On Postgres a commit is announced on this channel, with this word if it left something for a worker.

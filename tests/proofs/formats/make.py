@@ -9,9 +9,9 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from onceward.policy.config import Config
+from onceward.policy.config.root import Config
 from onceward.server.proxy import Proxy
-from onceward.store.schema import MIGRATIONS
+from onceward.store.migrate import MIGRATIONS
 from support.world import GATEWAY, KEYED, Agent, World
 
 CONTRACT = KEYED | {
@@ -45,7 +45,7 @@ async def _fill(world):
         await first.create({"title": title}, key=title)
     world.desk.next_write("apply")
     await world.give_up(first.create({"title": "dispatched"}, key="dispatched"), writes=4)
-    first.proxy.guard._worker.stop()
+    first.proxy.engine._worker.stop()
     await world.decide(approved)
 
 

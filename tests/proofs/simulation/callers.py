@@ -4,10 +4,11 @@ import asyncio
 import json
 import re
 
+from onceward.lifecycle import approvals, resolution
 from onceward.policy.callers import Caller, Operator
-from onceward.policy.steps import Refusal
+from onceward.policy.step import Refusal
 from onceward.runtime import calls
-from onceward.store import approvals, resolution, steps
+from onceward.store.tables import steps
 
 from .contracts import SETTLE, TOOLS
 from .downstream import CALL_META
@@ -162,7 +163,7 @@ class Person:
     async def work(self):
         random = self._episode.random
         while True:
-            queued = await self._store.read(steps.STEPS.select, "WHERE queue IN ('approval', 'person') ORDER BY seq")
+            queued = await self._store.read(steps.STEPS.select, "WHERE inbox IN ('approval', 'person') ORDER BY seq")
             await asyncio.sleep(random.uniform(0, 6))
             for step in queued:
                 if random.random() < 0.6:

@@ -249,13 +249,13 @@ class Checker:
             intent, state = step["arguments"]["title"], step["state"]
             what = f"step {step['id']} of {intent} is {state} ({step['reason']})"
             self.counts[f"ended {state}"] += 1
-            stopped = step["closed"] and any(word.word == "stop" for word in self._words[step["id"]])
-            waits = step["queue"] in {
+            stopped = step["dismissed"] and any(word.word == "stop" for word in self._words[step["id"]])
+            waits = step["inbox"] in {
                 "planned": ["approval"],
                 "needs_reconciliation": ["person", "agent", "duplicate"],
             }.get(state, [])
             if not (state in ("confirmed", "failed") or waits or stopped) or step["owner"] or step["waiters"]:
-                self._fail("rest", f"{what}: queue {step['queue']}, owner {step['owner']}, waiters {step['waiters']}")
+                self._fail("rest", f"{what}: queue {step['inbox']}, owner {step['owner']}, waiters {step['waiters']}")
             own = self._effects(intent, step["call"])
             if state == "failed" and not all(map(self._overruled, own)):
                 self._fail("failure", f"{what}, and took effect")

@@ -3,9 +3,9 @@
 import asyncio
 import json
 
-from onceward.capabilities.downstream import PROGRESS
+from onceward.capabilities.interfaces import PROGRESS
+from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import Answered, NeverSent, Rejected, Silent
-from onceward.policy.servers import ServerConfig
 
 from .contracts import PARTS, SETTLE, TOOLS
 from .record import Send

@@ -7,7 +7,7 @@ import math
 from random import Random
 from unittest import mock
 
-from onceward.runtime import worker
+from onceward.runtime.background import worker
 
 from .callers import Agent, Person
 from .downstream import CALL_META, Desk
@@ -38,7 +38,7 @@ CHANCES = {
 }
 # Long enough for an hourly budget to let through all that waits for it.
 PEACE = 3 * 3600
-_COLUMNS = "id, tool, state, reason, detail, doubt, queue, closed, task, owner, waiters, duplicates, attempts"
+_COLUMNS = "id, tool, state, reason, detail, doubt, inbox, dismissed, task, owner, waiters, duplicates, attempts"
 
 
 class Episode(logging.Handler):

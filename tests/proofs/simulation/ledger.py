@@ -5,7 +5,7 @@ import contextlib
 from unittest import mock
 
 from onceward.store import sqlite
-from onceward.store.ledger import Store, open_store
+from onceward.store.store import Store, open_store
 from onceward.store.tx import StoreError
 
 from .record import Commit
@@ -73,7 +73,13 @@ class Link(Store):
         self.lapsed = False
         for step in tx.changed:
             events = [f"{it.name} ({it.state})" for it in tx.events if it.step is step]
-            commit = Commit(episode.now, self.process, step.attempts, (step.told, step.asked, step.warned), events)
+            commit = Commit(
+                episode.now,
+                self.process,
+                step.attempts,
+                (step.caller_answered, step.stopped_call_hash, step.repeat_notice_given),
+                events,
+            )
             episode.record.commits.setdefault(step.id, []).append(commit)
         for process in episode.running if tx.changed else ():
             if process is not self._owner:

@@ -6,9 +6,9 @@ import functools
 from random import Random
 
 from onceward.capabilities.catalog import Catalog
-from onceward.policy.config import Config
-from onceward.runtime.guard import Guard
-from onceward.server.toolbox import Toolbox
+from onceward.policy.config.root import Config
+from onceward.runtime.engine import Engine
+from onceward.server.mcp.tools import ToolRouter
 from onceward.store.tx import StoreError
 
 from . import contracts
@@ -52,9 +52,9 @@ class Process(Host):
         catalog = Catalog(config, [Connection(episode, self)], home=None)
         hooks = [before_side_effect_commit] * episode.hooked
         try:
-            async with Guard(config, self.store, catalog, hooks, Random(episode.random.random())) as guard:
-                self.toolbox = Toolbox(guard)
-                guard.core.background.spawn(self._renew(), owed=False)
+            async with Engine(config, self.store, catalog, hooks, Random(episode.random.random())) as guard:
+                self.toolbox = ToolRouter(guard)
+                guard.services.background.spawn(self._renew(), awaited_at_shutdown=False)
                 await self._leave.wait()
                 self._disconnect()
                 for call in self.calls:

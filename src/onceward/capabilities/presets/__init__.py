@@ -4,12 +4,12 @@ import re
 from functools import cache
 from pathlib import Path
 
-from onceward.capabilities.downstream import Downstream
-from onceward.capabilities.messages import member
-from onceward.policy import config_text
-from onceward.policy.presets import Applied, Preset
-from onceward.policy.schemas import Schema
-from onceward.policy.values import InputError
+from onceward.capabilities.interfaces import Downstream
+from onceward.common.values import InputError
+from onceward.policy.config import yaml_loader
+from onceward.policy.config.presets import Applied, Preset
+from onceward.policy.tool_schemas import Schema
+from onceward.protocol.jsonrpc import member
 
 # By the name in `serverInfo`. Kept apart from the files, so that none is read for a server that is not listed here.
 KNOWN = {
@@ -34,7 +34,7 @@ TARGET_ENV = (
 @cache
 def load(name: str) -> Preset:
     path = Path(__file__).with_name(f"{name}.yaml")
-    return config_text.parse(path.read_bytes(), Preset, str(path), {}, skip=("anchors",))
+    return yaml_loader.parse(path.read_bytes(), Preset, str(path), {}, skip=("anchors",))
 
 
 def applied(server: Downstream) -> Applied | None:

@@ -1,7 +1,7 @@
 import click
 
 from onceward.cli import deciding, ledger
-from onceward.store.ledger import Store
+from onceward.store.store import Store
 
 
 @click.command("approve", short_help="Approve a step that is waiting.")

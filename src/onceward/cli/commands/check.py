@@ -7,10 +7,10 @@ import click
 
 from onceward.cli import terminal
 from onceward.cli.serving import config_option
-from onceward.policy.values import InputError, Json, visible
+from onceward.common.values import InputError, Json, visible
 
 if TYPE_CHECKING:
-    from onceward.capabilities.adoption.survey import Survey
+    from onceward.onboarding.survey import Survey
 
 _CELLS = {"ok": ("ok", "green"), "missing": ("add", "yellow"), "broken": ("BROKEN", "red")}
 
@@ -26,8 +26,8 @@ def command(path: Path, timeout: int, strict: bool, as_json: bool) -> None:
     """Connect to the servers, grade each write tool's contract, and say what to add. No tool is called."""
     import asyncio
 
-    from onceward.capabilities.adoption.survey import survey
-    from onceward.runtime.setup import load_config
+    from onceward.onboarding.survey import survey
+    from onceward.runtime.load_config import load_config
 
     if not (config := load_config(path)).servers:
         raise InputError(f"{path} has no `servers`, so there is nothing to connect to")
@@ -42,7 +42,7 @@ def command(path: Path, timeout: int, strict: bool, as_json: bool) -> None:
 
 
 def _report(found: "Survey") -> Json:
-    from onceward.capabilities.adoption import checklist
+    from onceward.onboarding import checklist
 
     errors, warnings = list(found.problems.values()), list[str]()
     try:
@@ -53,7 +53,7 @@ def _report(found: "Survey") -> Json:
         {
             "name": name,
             "preset": next((tool.preset.name for tool in found.tools(name) if tool.preset), None),
-            "reads": [tool.name for tool in found.tools(name) if tool.terms.mode == "read"],
+            "reads": [tool.name for tool in found.tools(name) if tool.contract.mode == "read"],
         }
         for name in found.catalog.servers
         if name not in found.problems

@@ -2,7 +2,7 @@ import click
 
 from onceward.cli import ledger
 from onceward.cli.serving import log_to_stderr
-from onceward.store.ledger import Store
+from onceward.store.store import Store
 
 
 @click.command("console", short_help="Open the web console on this machine.")

@@ -1,7 +1,7 @@
 import click
 
 from onceward.cli import deciding, ledger
-from onceward.store.ledger import Store
+from onceward.store.store import Store
 
 
 @click.command("deny", short_help="Deny a step that is waiting.")

@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 
 from onceward.cli.serving import config_option, globs, log_to_stderr
-from onceward.policy.values import InputError
+from onceward.common.values import InputError
 
 
 def _duration(ctx: click.Context, option: click.Parameter, text: str) -> float:
-    from onceward.policy.fields import seconds
+    from onceward.policy.config.types import seconds
 
     try:
         value = seconds(f"{text}s" if text[-1:].isdigit() else text)
@@ -90,7 +90,7 @@ def command(
 
     from onceward.drill import reports, runner, scenario
     from onceward.drill.trial import Options
-    from onceward.runtime.setup import load_config
+    from onceward.runtime.load_config import load_config
 
     config, scenarios = load_config(path), scenario.choose(wanted)
     if not globs(safe):

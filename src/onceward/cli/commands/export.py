@@ -1,9 +1,9 @@
 import click
 
 from onceward.cli import ledger, terminal
-from onceward.policy.values import InputError, encode
-from onceward.store import exports, packets
-from onceward.store.ledger import Store
+from onceward.common.values import InputError, encode
+from onceward.reports import exports, step_detail
+from onceward.store.store import Store
 
 
 @click.command("export", short_help="Write the audit trail, or one step's review packet.")
@@ -20,7 +20,9 @@ async def command(store: Store, step: str | None, form: str, since: str | None, 
     if step is not None:
         if since or tenant:
             raise InputError("--since and --tenant are for the audit trail, not for one STEP")
-        packet = ledger.done(await store.read(packets.packet, (await ledger.find_step(store, step)).id, whole=True))
+        packet = ledger.done(
+            await store.read(step_detail.step_detail, (await ledger.find_step(store, step)).id, whole=True)
+        )
         if form == "json":
             terminal.print_json(packet.record())
         else:

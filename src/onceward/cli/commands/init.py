@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from onceward.policy.values import InputError, shown, visible
+from onceward.common.values import InputError, shown, visible
 
 if TYPE_CHECKING:
-    from onceward.capabilities.adoption.clients import ClientFile
-    from onceward.capabilities.adoption.entries import Entries
-    from onceward.capabilities.adoption.survey import Survey
+    from onceward.onboarding.client_files import ClientFile
+    from onceward.onboarding.convert import Entries
+    from onceward.onboarding.survey import Survey
 
 
 @click.command("init", short_help="Draft a configuration from a client's servers.")
@@ -38,9 +38,9 @@ def command(
 
     Without FILE, look where Claude Code, Claude Desktop, Cursor, VS Code, Codex and Gemini CLI keep theirs.
     """
-    from onceward.capabilities.adoption import clients, draft, editor
+    from onceward.onboarding import client_files, draft, json_schema
 
-    schema = json.dumps(editor.schema(), indent=2)
+    schema = json.dumps(json_schema.schema(), indent=2)
     if only_schema:
         click.echo(schema)
         return
@@ -48,7 +48,7 @@ def command(
         raise InputError(f"{output} exists already; move it, or give another --output")
     if not os.path.isdir(output.parent):  # noqa: PTH112 - pathlib raises on a long name
         raise InputError(f"there is no folder {output.parent}; make it, or give another --output")
-    entries = _entries(clients.read(source) if source else _discover(), names)
+    entries = _entries(client_files.read(source) if source else _discover(), names)
     found = _connect(entries, timeout) if connect else None
     try:
         with output.open("x", encoding="utf-8") as file:
@@ -61,12 +61,12 @@ def command(
 
 
 def _discover() -> "ClientFile":
-    from onceward.capabilities.adoption import clients
+    from onceward.onboarding import client_files
 
     files = []
-    for path in clients.usual_places():
+    for path in client_files.usual_places():
         try:
-            files += [file] if (file := clients.read(path)).servers else []
+            files += [file] if (file := client_files.read(path)).servers else []
         except InputError as error:
             click.echo(visible(f"Passing over {error}"), err=True)
     if not files:
@@ -82,7 +82,7 @@ def _discover() -> "ClientFile":
 
 
 def _entries(file: "ClientFile", given: tuple[str, ...]) -> "Entries":
-    from onceward.capabilities.adoption.entries import convert
+    from onceward.onboarding.convert import convert
 
     # A client's name for a server may have spaces and commas of its own.
     names = [name for it in given for name in ([it] if it in file.servers else map(str.strip, it.split(",")))]
@@ -99,16 +99,16 @@ def _entries(file: "ClientFile", given: tuple[str, ...]) -> "Entries":
 def _connect(entries: "Entries", timeout: float) -> "Survey":
     import asyncio
 
-    from onceward.capabilities.adoption.survey import survey
-    from onceward.policy import config_text
-    from onceward.policy.config import Config
-    from onceward.policy.servers import ServerConfig
+    from onceward.onboarding.survey import survey
+    from onceward.policy.config import yaml_loader
+    from onceward.policy.config.root import Config
+    from onceward.policy.config.servers import ServerConfig
 
     servers: dict[str, ServerConfig] = {}
     environ = {**os.environ, **entries.withheld}
     for name, server in entries.servers.items():
         try:
-            servers |= config_text.parse(shown({"servers": {name: server}}), Config, "", environ).servers
+            servers |= yaml_loader.parse(shown({"servers": {name: server}}), Config, "", environ).servers
         except InputError as error:
             click.echo(visible(f"  {name}: not started: {str(error).partition(': ')[2]}"))
     if servers:
@@ -116,7 +116,7 @@ def _connect(entries: "Entries", timeout: float) -> "Survey":
     found = asyncio.run(survey(Config(servers=servers), timeout))
     for name in servers:
         tools = found.tools(name)
-        writes = sum(tool.terms.mode != "read" for tool in tools)
+        writes = sum(tool.contract.mode != "read" for tool in tools)
         preset = next((f"preset {tool.preset.name}" for tool in tools if tool.preset), "no preset")
         summary = f"{name}: {len(tools) - writes} to read, {writes} to write; {preset}"
         click.echo(visible(f"  {found.problems.get(name, summary)}"))
@@ -124,7 +124,7 @@ def _connect(entries: "Entries", timeout: float) -> "Survey":
 
 
 def _explain(entries: "Entries", output: Path) -> None:
-    from onceward.capabilities.adoption import clients, timeouts
+    from onceward.onboarding import client_files, client_timeouts
 
     # Clients start their servers without the shell's PATH.
     program = shutil.which("onceward", path=Path(sys.executable).parent)
@@ -137,8 +137,8 @@ def _explain(entries: "Entries", output: Path) -> None:
     click.echo(visible(f"Wrote {output}."))
     click.echo("\n" + visible(f"In {entries.file.path}, put this in place of {', '.join(entries.taken)}:") + "\n")
     client = entries.file.client
-    longest = timeouts.for_client(client, [entries.file.servers[name] for name in entries.taken])
-    click.echo(clients.snippet(client, start, longest, entries.variables, entries.env_files) + "\n")
+    longest = client_timeouts.for_client(client, [entries.file.servers[name] for name in entries.taken])
+    click.echo(client_files.snippet(client, start, longest, entries.variables, entries.env_files) + "\n")
     if entries.withheld:
         click.echo(
             "Each value in <...> may be a secret, so it was not copied: move it over from the entry that it names."

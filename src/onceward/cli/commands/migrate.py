@@ -2,10 +2,10 @@ import asyncio
 
 import click
 
-from onceward.policy import wording
-from onceward.policy.values import InputError, shown
-from onceward.store.ledger import open_store
-from onceward.store.location import default_store, is_postgres
+from onceward.common.system import default_store, is_postgres
+from onceward.common.values import InputError, shown
+from onceward.reports import operator_text
+from onceward.store.store import open_store
 
 
 @click.command("migrate", short_help="Move a ledger from SQLite to Postgres.")
@@ -33,7 +33,7 @@ async def _move(path: str, url: str) -> None:
         counts = await transfer(source, target)
         query = "SELECT DISTINCT namespace FROM ow_steps WHERE namespace != server ORDER BY 1"
         namespaces = await source.read(lambda tx: tx.execute(query).fetchall())
-    steps, rows = wording.counted(counts["ow_steps"], "step"), wording.counted(sum(counts.values()), "row")
+    steps, rows = operator_text.counted(counts["ow_steps"], "step"), operator_text.counted(sum(counts.values()), "row")
     click.echo(f"Moved {steps} to {target.address.name}: {rows} in {len(counts)} tables, counted on both sides.")
     if namespaces:
         click.echo("A proxy knows these steps only if its configuration names their namespace:")

@@ -1,10 +1,9 @@
 import click
 
 from onceward.cli import ledger, terminal
-from onceward.policy import wording
-from onceward.policy.values import InputError, Json, shown, visible
-from onceward.store import reports
-from onceward.store.ledger import Store
+from onceward.common.values import InputError, Json, shown, visible
+from onceward.reports import operator_text, search
+from onceward.store.store import Store
 
 
 @click.command("outbox", short_help="List undelivered webhooks and calls, or retry them.")
@@ -20,16 +19,16 @@ async def command(
 ) -> None:
     """List the webhooks, follow-up tasks, compensations and enqueued calls that are dead or still pending."""
     for letter_id in retry:
-        from onceward.store import letters
+        from onceward.lifecycle import resolution
 
-        if not await store.write(letters.redeliver, visible(letter_id.strip()), ledger.operator()):
+        if not await store.write(resolution.redeliver, visible(letter_id.strip()), ledger.operator()):
             raise InputError(f"there is no dead letter {shown(letter_id, 120)}; `onceward outbox --dead` lists them")
         click.echo(f"{visible(letter_id)} will be delivered again.", err=as_json)
     if retry and not as_json:
         return
     states = ["dead"] * dead + ["delivered"] * delivered or ["dead", "pending"]
-    found = [each for state in states for each in await store.read(reports.letters, state, tenant, limit + 1)]
-    records = [reports.letter_record(letter) for letter in found[:limit]]
+    found = [each for state in states for each in await store.read(search.letters, state, tenant, limit + 1)]
+    records = [search.letter_record(letter) for letter in found[:limit]]
     if as_json:
         terminal.print_json(records)
     elif records:
@@ -43,4 +42,8 @@ async def command(
 
 def _row(letter: Json, now: float) -> list[str]:
     cells = (letter[name] or "" for name in ("state", "what", "step", "attempts", "error"))
-    return [visible(letter["id"]), wording.span(now - letter["created"]), *(visible(str(it), 100) for it in cells)]
+    return [
+        visible(letter["id"]),
+        operator_text.span(now - letter["created"]),
+        *(visible(str(it), 100) for it in cells),
+    ]

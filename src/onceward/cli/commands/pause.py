@@ -1,32 +1,33 @@
 import click
 
 from onceward.cli import ledger, terminal
-from onceward.policy.values import InputError
-from onceward.store import figures, reports
-from onceward.store.ledger import Store
+from onceward.common.values import InputError
+from onceward.reports import search, stats
+from onceward.store.store import Store
+from onceward.store.tables.pauses import Pausable
 
 
 @click.command("pause", short_help="Hold the writes of a tool, a server or a tenant.")
-@click.argument("kind", type=click.Choice(reports.PAUSABLE), required=False)
+@click.argument("kind", type=click.Choice(search.PAUSABLE), required=False)
 @click.argument("name", required=False)
 @ledger.note_option
 @ledger.json_option
 @ledger.on_ledger
-async def command(store: Store, kind: reports.Pausable | None, name: str | None, note: str, as_json: bool) -> None:
+async def command(store: Store, kind: Pausable | None, name: str | None, note: str, as_json: bool) -> None:
     """Hold writes in every proxy on this ledger until `onceward resume`. With no arguments, list the pauses.
 
     A tool's NAME is as its server has it, and may be SERVER/NAME or a glob. Reads, lookups and writes already
     sent go on. Agents are told the note.
     """
     if kind:
-        from onceward.store import pauses
+        from onceward.store.tables import pauses
 
         if not (name := (name or "").strip()):
             raise InputError(f"name the {kind} to pause, as in `onceward pause {kind} NAME`")
         await store.write(pauses.pause, kind, name, ledger.operator(), note)
-        if doubt := await store.read(figures.unmatched, kind, name, None):
+        if doubt := await store.read(stats.unmatched, kind, name, None):
             terminal.aside(doubt)
-    current = await store.read(reports.pauses, None)
+    current = await store.read(search.pauses, None)
     if as_json:
         terminal.print_json(current)
     elif current:

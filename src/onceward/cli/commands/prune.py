@@ -1,10 +1,10 @@
 import click
 
 from onceward.cli import ledger
-from onceward.policy import wording
-from onceward.policy.values import InputError, visible
+from onceward.common.values import InputError, visible
+from onceward.reports import operator_text
 from onceward.store import retention
-from onceward.store.ledger import Store
+from onceward.store.store import Store
 
 
 @click.command("prune", short_help="Remove old finished steps.")
@@ -19,8 +19,8 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     A step that is unresolved, in the queue or still awaited is never removed. The key of a removed step is
     forgotten, so a call that brings it again is a new write.
     """
-    from onceward.policy.config import Config
-    from onceward.runtime.setup import load_config
+    from onceward.policy.config.root import Config
+    from onceward.runtime.load_config import load_config
 
     path = ledger.given("config")
     config = load_config(path) if path else Config()
@@ -37,7 +37,9 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     seconds = max(seconds, config.repeat_window)
     old = await retention.prune(store, seconds, scope, dry=True)
     whose = f"in {', '.join(scope.namespaces)}" if scope else "in every namespace"
-    click.echo(f"{wording.counted(old['steps'], 'finished step')} older than {wording.span(seconds)}, {whose}.")
+    click.echo(
+        f"{operator_text.counted(old['steps'], 'finished step')} older than {operator_text.span(seconds)}, {whose}."
+    )
     if dry_run:
         return
     if not path and keep is None:
@@ -47,5 +49,5 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     if old["steps"]:
         ledger.confirm("Remove them for good?", yes=yes)
     gone = await retention.prune(store, seconds, scope)
-    steps, runs, letters = (wording.counted(gone[f"{noun}s"], noun) for noun in ("step", "run", "letter"))
+    steps, runs, letters = (operator_text.counted(gone[f"{noun}s"], noun) for noun in ("step", "run", "letter"))
     click.echo(f"Removed {steps}, {runs} and {letters} that the outbox had delivered.")

@@ -1,12 +1,11 @@
 import click
 
 from onceward.cli import ledger, terminal
-from onceward.policy import wording
-from onceward.policy.steps import Queue
-from onceward.store import reports
-from onceward.store.ledger import Store
+from onceward.policy.step import Inbox
+from onceward.reports import operator_text, search
+from onceward.store.store import Store
 
-_SECTIONS: dict[Queue, str] = {
+_SECTIONS: dict[Inbox, str] = {
     "person": "A person must decide (onceward resolve STEP)",
     "duplicate": "Duplicates found (onceward resolve STEP)",
     "approval": "Awaiting approval (onceward approve STEP, or deny)",
@@ -26,14 +25,14 @@ async def command(store: Store, unfolded: bool, tenant: str | None, limit: int, 
 
     JSON is one array in that order, with nothing folded away; each step's `queue` says which kind it is.
     """
-    sizes = await store.read(reports.queue_sizes, tenant)
+    sizes = await store.read(search.queue_sizes, tenant)
     kinds = [kind for kind in _SECTIONS if sizes[kind] and (kind != "agent" or unfolded or as_json)]
-    sections = {kind: await store.read(reports.queued, [kind], tenant, limit) for kind in kinds}
+    sections = {kind: await store.read(search.queued, [kind], tenant, limit) for kind in kinds}
     if as_json:
         terminal.print_json([step.record() for steps in sections.values() for step in steps])
     else:
-        waiting = reports.waiting(sizes)
-        click.echo(f"{wording.counted(waiting, 'step')} for a person." if waiting else "No step needs a person.")
+        waiting = search.waiting(sizes)
+        click.echo(f"{operator_text.counted(waiting, 'step')} for a person." if waiting else "No step needs a person.")
         for kind, steps in sections.items():
             terminal.heading(f"{_SECTIONS[kind]}: {sizes[kind]:,}")
             terminal.step_table(steps, store.clock())
@@ -45,12 +44,14 @@ async def command(store: Store, unfolded: bool, tenant: str | None, limit: int, 
 
 
 async def _mention_the_rest(store: Store, tenant: str | None, *, stalled: bool) -> None:
-    if stalled and not await store.read(reports.proxies):
+    if stalled and not await store.read(search.proxies):
         click.echo("\nNo proxy is running, so nothing is being looked up.")
-    if dead := await store.read(reports.letter_count, "dead", tenant):
-        click.echo(f"\nThe outbox has {wording.counted(dead, 'dead letter')} (onceward outbox).")
-    if overdue := await store.read(reports.overdue_letters, tenant):
-        click.echo(f"\nNo running proxy delivers {wording.counted(overdue, 'letter')} in the outbox (onceward outbox).")
-    if pauses := await store.read(reports.pauses, tenant):
+    if dead := await store.read(search.letter_count, "dead", tenant):
+        click.echo(f"\nThe outbox has {operator_text.counted(dead, 'dead letter')} (onceward outbox).")
+    if overdue := await store.read(search.overdue_letters, tenant):
+        click.echo(
+            f"\nNo running proxy delivers {operator_text.counted(overdue, 'letter')} in the outbox (onceward outbox)."
+        )
+    if pauses := await store.read(search.pauses, tenant):
         terminal.heading("Paused (onceward resume)")
         terminal.pause_table(pauses, store.clock())

@@ -1,18 +1,19 @@
 import click
 
 from onceward.cli import ledger
-from onceward.policy.values import InputError, shown
-from onceward.store import reports
-from onceward.store.ledger import Store
+from onceward.common.values import InputError, shown
+from onceward.reports import search
+from onceward.store.store import Store
+from onceward.store.tables.pauses import Pausable
 
 
 @click.command("resume", short_help="Lift a pause.")
-@click.argument("kind", type=click.Choice(reports.PAUSABLE))
+@click.argument("kind", type=click.Choice(search.PAUSABLE))
 @click.argument("name")
 @ledger.on_ledger
-async def command(store: Store, kind: reports.Pausable, name: str) -> None:
+async def command(store: Store, kind: Pausable, name: str) -> None:
     """Let paused writes go on. Name the pause as `onceward pause` lists it."""
-    from onceward.store import pauses
+    from onceward.store.tables import pauses
 
     if not await store.write(pauses.resume, kind, name.strip(), ledger.operator()):
         raise InputError(f"the {kind} {shown(name, 80)} is not paused; `onceward pause` lists what is")

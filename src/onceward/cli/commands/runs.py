@@ -1,10 +1,9 @@
 import click
 
 from onceward.cli import ledger, terminal
-from onceward.policy import wording
-from onceward.policy.values import InputError, Json, visible
-from onceward.store import trees
-from onceward.store.ledger import Store
+from onceward.common.values import InputError, Json, visible
+from onceward.reports import operator_text, run_trees
+from onceward.store.store import Store
 
 
 @click.command("runs", short_help="Show runs and their spending, or stop one.")
@@ -23,15 +22,15 @@ async def command(
     if run is None:
         if stop:
             raise InputError("--stop needs the RUN to stop")
-        found = await store.read(trees.latest, tenant, limit + 1)
+        found = await store.read(run_trees.latest, tenant, limit + 1)
     else:
         run = await ledger.find_run(store, run)
         if stop:
-            from onceward.store import fanout
+            from onceward.lifecycle import fanout
 
             ledger.confirm(f"Stop run {run}? It cannot be started again.", yes=yes)
-            ledger.done(await store.write(fanout.halt, run, ledger.operator(), note))
-        found = [await store.read(trees.tree, run)]
+            ledger.done(await store.write(fanout.stop_by_operator, run, ledger.operator(), note))
+        found = [await store.read(run_trees.tree, run)]
 
     runs = [each for tree in found[:limit] for each in tree]
     if as_json:
@@ -46,13 +45,13 @@ async def command(
 
 
 def _row(run: Json, depth: int, now: float) -> list[str]:
-    spent = ", ".join(f"{name} {amount}" for name, amount, _ in wording.spending(run))
+    spent = ", ".join(f"{name} {amount}" for name, amount, _ in operator_text.spending(run))
     about = [run["task"] or run["principal"], run["submission_id"], run["detail"]]
     handle = "   " * (depth - 1) + "└─ " * (depth > 0) + run["id"]
     return [
         handle,
-        wording.span(now - run["created"]),
-        wording.run_status(run),
+        operator_text.span(now - run["created"]),
+        operator_text.run_status(run),
         spent,
         visible("; ".join(filter(None, about)), 120),
     ]

@@ -24,7 +24,7 @@ def command(path: Path, store: str | None, http: tuple[str, int] | None, log: st
 
     With --http, SIGHUP reloads the file, and an address other than loopback needs `auth` in it.
     """
-    from onceward.runtime.setup import load_config
+    from onceward.runtime.load_config import load_config
     from onceward.server.proxy import Proxy
 
     config = load_config(path)

@@ -1,8 +1,8 @@
 import click
 
 from onceward.cli import ledger, terminal
-from onceward.store import packets
-from onceward.store.ledger import Store
+from onceward.reports import step_detail
+from onceward.store.store import Store
 
 
 @click.command("show", short_help="Show one step, from intent to outcome.")
@@ -14,7 +14,9 @@ async def command(store: Store, step: str, as_json: bool) -> None:
 
     STEP is its id, a unique start of that, its key or its caller's key.
     """
-    packet = ledger.done(await store.read(packets.packet, (await ledger.find_step(store, step)).id, whole=as_json))
+    packet = ledger.done(
+        await store.read(step_detail.step_detail, (await ledger.find_step(store, step)).id, whole=as_json)
+    )
     if as_json:
         terminal.print_json(packet.record())
         return

@@ -1,9 +1,9 @@
 import click
 
 from onceward.cli import ledger, terminal
-from onceward.policy import wording
-from onceward.store import figures
-from onceward.store.ledger import Store
+from onceward.reports import operator_text
+from onceward.reports import stats as figures
+from onceward.store.store import Store
 
 
 @click.command("stats", short_help="Show how doubts have ended.")
@@ -17,7 +17,9 @@ async def command(store: Store, days: int, tenant: str | None, as_json: bool) ->
     if as_json:
         terminal.print_json(stats)
         return
-    rows = [[label, click.style(value, bold=True), remark] for label, value, remark in wording.headlines(stats)]
+    rows = [[label, click.style(value, bold=True), remark] for label, value, remark in operator_text.headlines(stats)]
     names = ("confirmed", "failed", "awaiting_approval", "dead_letters")
     terminal.table(rows + [[name.replace("_", " ").capitalize(), f"{stats[name]:,}", ""] for name in names])
-    click.echo(f"\nOver the last {wording.counted(days, 'day')}. What is unresolved or waiting counts however old.")
+    click.echo(
+        f"\nOver the last {operator_text.counted(days, 'day')}. What is unresolved or waiting counts however old."
+    )

@@ -1,13 +1,13 @@
 import click
 
 from onceward.cli import ledger, terminal
-from onceward.policy.steps import Step
-from onceward.store import reports
-from onceward.store.ledger import Store
+from onceward.policy.step import Step
+from onceward.reports import search
+from onceward.store.store import Store
 
 
 @click.command("steps", short_help="List steps, newest first.")
-@click.option("--state", type=click.Choice(reports.STATES), metavar="STATE", help=f"{', '.join(reports.STATES)}.")
+@click.option("--state", type=click.Choice(search.STATES), metavar="STATE", help=f"{', '.join(search.STATES)}.")
 @click.option("--tool", help="The tool's name at its server.")
 @click.option("--server", help="The server's name.")
 @click.option("--principal", help="Who asked.")
@@ -18,7 +18,7 @@ from onceward.store.ledger import Store
 @click.option("--external-id", help="The id of the object that it made.")
 @ledger.limit_option(100)
 @click.option("--all", "everything", is_flag=True, help="Show every match, however long that takes.")
-@click.option("--before", type=click.IntRange(0, reports.NEWEST), metavar="N", help="Go on from an earlier listing.")
+@click.option("--before", type=click.IntRange(0, search.NEWEST), metavar="N", help="Go on from an earlier listing.")
 @ledger.json_option
 @ledger.on_ledger
 async def command(
@@ -29,8 +29,8 @@ async def command(
         filters["run"] = await ledger.find_run(store, filters["run"])
     found: list[Step] = []
     while True:
-        start = reports.NEWEST if before is None else before
-        page, before = await store.read(reports.search, filters, None, 5000 if everything else limit, start)
+        start = search.NEWEST if before is None else before
+        page, before = await store.read(search.search, filters, None, 5000 if everything else limit, start)
         found += page
         if before is None or not everything:
             break

@@ -4,13 +4,13 @@ import secrets
 import click
 
 from onceward.cli import ledger, terminal
-from onceward.policy import wording
-from onceward.policy.auth import checked_name, token_hash
+from onceward.common.values import InputError, visible
 from onceward.policy.callers import Caller
-from onceward.policy.fields import seconds
-from onceward.policy.values import InputError, visible
-from onceward.store import tokens
-from onceward.store.ledger import Store
+from onceward.policy.config.auth import checked_name, token_hash
+from onceward.policy.config.types import seconds
+from onceward.reports import operator_text
+from onceward.store.store import Store
+from onceward.store.tables import tokens
 
 _LONGEST = 3650 * 86400
 
@@ -67,7 +67,7 @@ async def listing(store: Store, tenant: str | None, as_json: bool) -> None:
                 visible(", ".join(token["roles"])),
                 "operator" if token["operator"] else "agent",
                 token["status"],
-                wording.moment(token["expires"]) if token["expires"] else "never",
+                operator_text.moment(token["expires"]) if token["expires"] else "never",
             ]
             for token in found
         ]

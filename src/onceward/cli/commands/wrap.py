@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from onceward.cli.serving import explain_the_silence, globs, log_to_stderr, store_option
-from onceward.policy.values import InputError
+from onceward.common.values import InputError
 
 
 class _Wrap(click.Command):
@@ -49,9 +49,9 @@ def command(
     """
     from pydantic import TypeAdapter, ValidationError
 
-    from onceward.policy.config import Config, Name, with_flags
-    from onceward.policy.servers import ServerConfig
-    from onceward.runtime.setup import load_config
+    from onceward.policy.config.root import Config, Name, with_flags
+    from onceward.policy.config.servers import ServerConfig
+    from onceward.runtime.load_config import load_config
     from onceward.server.proxy import Proxy
 
     if bool(words and words[0]) == bool(url):

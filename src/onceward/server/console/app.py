@@ -12,24 +12,24 @@ from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
-from onceward.policy.values import InputError, encode
-from onceward.server.console import actions, entrance, pages
-from onceward.server.console.logins import Ways
-from onceward.server.console.site import Servers, Site, Visit, csrf_token, form
-from onceward.store import takeover
-from onceward.store.ledger import Store
+from onceward.common.values import InputError, encode
+from onceward.lifecycle import takeover
+from onceward.server.console import actions, login_pages, pages
+from onceward.server.console.logins import LoginMethods
+from onceward.server.console.request import OperatorRequest, Servers, Site, csrf_token, form
+from onceward.store.store import Store
 
 log = logging.getLogger(__name__)
 
-Handler = Callable[[Visit], Awaitable[Response]]
+Handler = Callable[[OperatorRequest], Awaitable[Response]]
 Entrance = Callable[[Site, Request], Awaitable[Response]]
 
 _OPEN: dict[str, Entrance] = {
-    "GET /login": entrance.login,
-    "POST /login/token": entrance.by_token,
-    "POST /login/link": entrance.print_link,
-    "GET /login/provider": entrance.to_provider,
-    "GET /login/callback": entrance.from_provider,
+    "GET /login": login_pages.login,
+    "POST /login/token": login_pages.by_token,
+    "POST /login/link": login_pages.print_link,
+    "GET /login/provider": login_pages.to_provider,
+    "GET /login/callback": login_pages.from_provider,
 }
 _GUARDED: dict[str, Handler] = {
     "GET /": pages.inbox,
@@ -66,7 +66,7 @@ _HEADERS = [
 
 
 class Console:
-    def __init__(self, store: Store, url: str, ways: Ways, servers: Servers = lambda tenant: {}) -> None:
+    def __init__(self, store: Store, url: str, ways: LoginMethods, servers: Servers = lambda tenant: {}) -> None:
         """`url` is where browsers reach it."""
         self._site = Site(store, url, ways, servers)
         self.offer_link = self._site.logins.offer_link
@@ -120,7 +120,7 @@ def _guarded(handler: Handler) -> Entrance:
         token = csrf_token(secret)
         if posted and not secrets.compare_digest(encode(given.get("csrf")), encode(token)):
             raise HTTPException(403, "This form is from another login, so nothing was changed. Reload and try again.")
-        await takeover.reap(site.store)
-        return await handler(Visit(site, request, operator, token, given))
+        await takeover.recover_if_needed(site.store)
+        return await handler(OperatorRequest(site, request, operator, token, given))
 
     return guarded

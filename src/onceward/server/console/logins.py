@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from cryptography.fernet import Fernet
 
+from onceward.common.system import os_user
+from onceward.common.values import Json, digest, encode
 from onceward.policy.callers import Operator
-from onceward.policy.values import Json, digest, encode
 from onceward.server.console.oidc import Provider
-from onceward.store import logins
-from onceward.store.ledger import Store
-from onceward.store.user import os_user
+from onceward.store.store import Store
+from onceward.store.tables import logins
 
 # One shift on call.
 LIFETIME = 12 * 3600
@@ -23,7 +23,7 @@ REPRINT = 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class Ways:
+class LoginMethods:
     """The ways to log in that a console offers."""
 
     verify: Callable[[str], Awaitable[Operator | None]] | None = None
@@ -34,7 +34,7 @@ class Ways:
 
 
 class Logins:
-    def __init__(self, store: Store, url: str, ways: Ways) -> None:
+    def __init__(self, store: Store, url: str, ways: LoginMethods) -> None:
         self._store, self._url, self._ways = store, url, ways
         # A login by link has the authority of this process, and ends with it. The others hold on every replica.
         self._realm = store.process if ways.on_link else url

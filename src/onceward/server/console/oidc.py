@@ -11,8 +11,8 @@ from urllib.parse import quote_plus
 
 import httpx2
 
-from onceward.policy.auth import is_private
-from onceward.policy.values import InputError, Json, digest, encode
+from onceward.common.values import InputError, Json, digest, encode
+from onceward.policy.config.auth import is_private
 
 TIMEOUT = 10
 

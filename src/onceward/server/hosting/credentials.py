@@ -3,10 +3,10 @@
 import time
 from typing import TYPE_CHECKING
 
-from onceward.policy.auth import Auth, Identity, token_hash
 from onceward.policy.callers import Operator
-from onceward.store import tokens
-from onceward.store.ledger import Store
+from onceward.policy.config.auth import Auth, Credential, token_hash
+from onceward.store.store import Store
+from onceward.store.tables import tokens
 
 if TYPE_CHECKING:
     from onceward.server.hosting.issuer import Issuer
@@ -28,7 +28,7 @@ class Credentials:
         auth = auth or Auth()
         # Looking up a hash takes no time that depends on how much of a token was guessed.
         self._configured = {token_hash(entry.token): entry.identity for entry in auth.tokens}
-        self._remembered: dict[str, tuple[Identity, float]] = {}
+        self._remembered: dict[str, tuple[Credential, float]] = {}
         if auth.jwt is None:
             self._issuer = self._issuer_for = None
         elif self._issuer_for != (auth.jwt, default_tenant):
@@ -36,7 +36,7 @@ class Credentials:
 
             self._issuer, self._issuer_for = Issuer(auth.jwt, default_tenant), (auth.jwt, default_tenant)
 
-    async def verify(self, token: str, *, grace: float = 0) -> Identity | str:
+    async def verify(self, token: str, *, grace: float = 0) -> Credential | str:
         """Who holds a token, or what is wrong with it. Raises `InputError` if the ledger or the issuer cannot say.
 
         A JWT that expired less than `grace` seconds ago passes.
@@ -48,12 +48,12 @@ class Credentials:
             return identity
         if (known := remembered.get(hashed)) and now < known[1]:
             return known[0]
-        found: Identity | str = "it is not known"
+        found: Credential | str = "it is not known"
         if token.startswith(tokens.PREFIX):
             found = await self._store.read(tokens.identify, hashed) or "it is revoked, expired or not known"
         elif self._issuer:
             found = await self._issuer.verify(token, grace=grace)
-        if isinstance(found, Identity) and not grace:
+        if isinstance(found, Credential) and not grace:
             if len(remembered) >= _MAX_REMEMBERED:
                 remembered.clear()
             remembered[hashed] = found, now + REMEMBER_FOR
@@ -62,6 +62,6 @@ class Credentials:
     async def operator(self, token: str) -> Operator | None:
         """For the console, which no agent's token opens."""
         identity = await self.verify(token.strip())
-        if not isinstance(identity, Identity) or not identity.operator:
+        if not isinstance(identity, Credential) or not identity.operator:
             return None
         return Operator(identity.caller.principal, "console", identity.caller.tenant, identity.caller.roles)

@@ -8,8 +8,8 @@ import time
 import httpx2
 import jwt
 
-from onceward.policy.auth import Identity, Jwt, is_private
-from onceward.policy.values import InputError, Json, visible
+from onceward.common.values import InputError, Json, visible
+from onceward.policy.config.auth import Credential, Jwt, is_private
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Issuer:
         self._fetched_at = self._tried_at = -math.inf
         self._fetching: asyncio.Task[None] | None = None
 
-    async def verify(self, token: str, *, grace: float = 0) -> Identity | str:
+    async def verify(self, token: str, *, grace: float = 0) -> Credential | str:
         """Who the token names, or what is wrong with it. Raises `InputError` while there are no keys to tell by."""
         settings = self._settings
         try:

@@ -8,13 +8,13 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from onceward.capabilities.downstream import Downstream
-from onceward.policy.auth import CONSOLE_PATH
-from onceward.policy.values import InputError
+from onceward.capabilities.interfaces import Downstream
+from onceward.common.values import InputError
+from onceward.policy.config.auth import CONSOLE_PATH
 from onceward.server.console.app import Console
-from onceward.server.console.logins import Ways
+from onceward.server.console.logins import LoginMethods
 from onceward.server.console.oidc import Provider
-from onceward.server.hosting.gate import Gate
+from onceward.server.hosting.auth import HttpAuth
 from onceward.server.hosting.refusals import Refused
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Operators:
-    def __init__(self, proxy: "Proxy", gate: Gate, origin: str) -> None:
+    def __init__(self, proxy: "Proxy", gate: HttpAuth, origin: str) -> None:
         self._proxy, self._gate, self._origin = proxy, gate, origin
         self._made: tuple[object, Console] | None = None
 
@@ -37,7 +37,7 @@ class Operators:
         url = (config.console_url if config.auth else None) or self._origin + CONSOLE_PATH
         if self._made is None or self._made[0] != (url, config.auth is None):
             on_link = None if config.auth else lambda link: log.info("the console opens once at %s", link)
-            ways = Ways(proxy.credentials.operator, self._provider, on_link)
+            ways = LoginMethods(proxy.credentials.operator, self._provider, on_link)
             self._made = (url, config.auth is None), Console(proxy.store, url, ways, self._servers)
         return self._made[1]
 
@@ -56,10 +56,10 @@ class Operators:
         await self._console()(scope, receive, send)
 
     async def metrics(self, request: Request) -> Response:
-        from onceward.server import metrics
+        from onceward.server.hosting import metrics
 
         tenant = (await self._gate.identify(request, operator=True))[1].tenant if self._proxy.config.auth else None
         try:
-            return Response(await metrics.page(self._proxy.guard.core, tenant), media_type=metrics.MEDIA_TYPE)
+            return Response(await metrics.page(self._proxy.guard.services, tenant), media_type=metrics.MEDIA_TYPE)
         except InputError:
             raise Refused(503, "The ledger does not answer.") from None

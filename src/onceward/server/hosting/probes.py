@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from onceward.policy.values import InputError
-from onceward.server.hosting.shares import Shares
+from onceward.common.values import InputError
+from onceward.server.hosting.tenant_limiter import TenantLimiter
 
 if TYPE_CHECKING:
     from onceward.server.proxy import Proxy
@@ -19,7 +19,7 @@ _ASK_EVERY = 0.5
 
 
 class Probes:
-    def __init__(self, proxy: "Proxy", shares: Shares) -> None:
+    def __init__(self, proxy: "Proxy", shares: TenantLimiter) -> None:
         self._proxy, self._shares = proxy, shares
         self._asking: asyncio.Task[bool] | None = None
         self._asked_at = 0.0

@@ -2,9 +2,8 @@
 
 from starlette.responses import Response
 
-from onceward.capabilities.messages import INVALID_REQUEST, failure
-from onceward.policy.encoding import dump
-from onceward.policy.values import Json
+from onceward.common.values import Json, dump
+from onceward.protocol.jsonrpc import INVALID_REQUEST, failure
 
 
 class Refused(Exception):

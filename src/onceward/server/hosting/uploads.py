@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from onceward.capabilities.messages import MAX_BYTES
-from onceward.policy.config import Config
-from onceward.runtime.holds import Hold
+from onceward.policy.config.root import Config
+from onceward.protocol.jsonrpc import MAX_BYTES
+from onceward.runtime.memory_lease import MemoryLease
 
 SMALL = 2**16
 """No more than the web server buffers for each connection, so the limits on the number of requests cover these."""
@@ -23,12 +23,12 @@ class Uploads:
         self._held: Counter[str] = Counter()
         self._released = 0
 
-    def take(self, tenant: str, size: int, hold: Hold | None) -> Hold | None:
+    def take(self, tenant: str, size: int, hold: MemoryLease | None) -> MemoryLease | None:
         """Let the current request hold `size` bytes in all, if there is room. `hold` is what it has so far."""
         more, most = size - (hold.size if hold else 0), self._config().capacity.request_mib * 2**20
         if self._held[tenant] + more > _ASSURED and self._held.total() + more > most:
             return None
-        hold = hold or Hold(partial(self._release, tenant))
+        hold = hold or MemoryLease(partial(self._release, tenant))
         self._held[tenant] += more
         hold.size = size
         return hold

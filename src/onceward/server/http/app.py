@@ -8,14 +8,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from onceward.policy.auth import CONSOLE_PATH
 from onceward.policy.callers import Caller
-from onceward.policy.config import Config
-from onceward.server.hosting.gate import METADATA_PATH, Gate
+from onceward.policy.config.auth import CONSOLE_PATH
+from onceward.policy.config.root import Config
+from onceward.server.hosting.auth import METADATA_PATH, HttpAuth
 from onceward.server.hosting.operators import Operators
 from onceward.server.hosting.probes import Probes
 from onceward.server.hosting.refusals import Refused
-from onceward.server.hosting.shares import Shares
+from onceward.server.hosting.tenant_limiter import TenantLimiter
 from onceward.server.hosting.uploads import Uploads
 from onceward.server.http import listening, sse, streamable
 from onceward.server.http.sessions import Sessions
@@ -29,7 +29,7 @@ _PROBES = ("/healthz", "/readyz")
 
 
 class _Endpoint:
-    def __init__(self, handler: Handler, sessions: Sessions, gate: Gate) -> None:
+    def __init__(self, handler: Handler, sessions: Sessions, gate: HttpAuth) -> None:
         self._handler = handler
         self._sessions = sessions
         self._gate = gate
@@ -47,7 +47,7 @@ class _Endpoint:
             self._gate.leave(task)
 
 
-def _build(sessions: Sessions, gate: Gate, probes: Probes, operators: Operators) -> ASGIApp:
+def _build(sessions: Sessions, gate: HttpAuth, probes: Probes, operators: Operators) -> ASGIApp:
     mcp = _Endpoint(streamable.handle, sessions, gate)
     router = Router(
         [
@@ -83,8 +83,8 @@ async def serve(proxy: "Proxy", host: str, port: int, stop: asyncio.Event, on_li
     listener = listening.listen(host, port, authenticated=proxy.config.auth is not None)
     listening.allow_many_connections()
     origin, sessions = listening.origin(host, listener), Sessions(proxy.front, Uploads(config))
-    shares = proxy.front.shares = Shares(config)
-    gate = Gate(config, proxy.credentials, proxy.caller, host)
+    shares = proxy.front.shares = TenantLimiter(config)
+    gate = HttpAuth(config, proxy.credentials, proxy.caller, host)
     operators = Operators(proxy, gate, origin)
     server = listening.server_for(_build(sessions, gate, Probes(proxy, shares), operators), proxy.config.drain + 2)
     serving = asyncio.create_task(server.serve([listener]))

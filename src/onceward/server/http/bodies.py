@@ -5,12 +5,12 @@ from typing import Any
 
 from starlette.requests import Request
 
-from onceward.capabilities.messages import INVALID_REQUEST, MAX_BYTES, TOO_LARGE, Collector, Unreadable, failure
-from onceward.policy.values import Json
-from onceward.runtime import holds
+from onceward.common.values import Json
+from onceward.protocol.jsonrpc import INVALID_REQUEST, MAX_BYTES, TOO_LARGE, Collector, Unreadable, failure
+from onceward.runtime import memory_lease
 from onceward.server.hosting.refusals import Refused
 from onceward.server.hosting.uploads import SMALL, Uploads
-from onceward.server.session import refusal
+from onceward.server.mcp.session import refusal
 
 # Seconds for which a large upload may send nothing.
 _SILENT_UPLOAD = 60
@@ -36,7 +36,7 @@ async def read_message(request: Request, uploads: Uploads, tenant: str) -> Json 
 
 
 async def _read_body(request: Request, length: int, uploads: Uploads, tenant: str) -> Collector:
-    holds.disown()
+    memory_lease.disown()
     # All of a stated length is taken at once, or else many uploads could each get half of what they need.
     hold = _room(uploads, tenant, length, None) if length > SMALL else None
     body, loop = Collector(strict=True), asyncio.get_running_loop()
@@ -56,7 +56,7 @@ async def _read_body(request: Request, length: int, uploads: Uploads, tenant: st
     return body
 
 
-def _room(uploads: Uploads, tenant: str, size: int, hold: holds.Hold | None) -> holds.Hold:
+def _room(uploads: Uploads, tenant: str, size: int, hold: memory_lease.MemoryLease | None) -> memory_lease.MemoryLease:
     if hold := uploads.take(tenant, size, hold):
         return hold
     raise Refused(429, "Too many large requests are in flight. Nothing was run.", {"Retry-After": "1"})

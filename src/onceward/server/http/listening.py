@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import uvicorn
 from starlette.types import ASGIApp
 
-from onceward.policy.urls import is_loopback
-from onceward.policy.values import InputError
+from onceward.common.values import InputError
+from onceward.policy.config.types import is_loopback
 
 # Seconds. Longer than clients keep an idle connection, so that none sends a write just as we close it.
 _KEEP_ALIVE = 120

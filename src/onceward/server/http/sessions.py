@@ -4,29 +4,29 @@ import secrets
 import time
 
 from onceward.policy.callers import Caller
-from onceward.server.exchange import Exchange
-from onceward.server.front import Front
 from onceward.server.hosting.refusals import Refused
 from onceward.server.hosting.uploads import Uploads
 from onceward.server.http.streams import Stream
-from onceward.server.session import Session
+from onceward.server.mcp.dispatcher import Dispatcher
+from onceward.server.mcp.request import ClientRequest
+from onceward.server.mcp.session import Session
 
 # Clients often leave without saying so, and few recover from an expired session, so one ends only to make room.
 MAX_SESSIONS_BY_CALLER = 1000
 
 
 class HttpSession(Session):
-    def __init__(self, front: Front, caller: Caller) -> None:
+    def __init__(self, front: Dispatcher, caller: Caller) -> None:
         self.stream = Stream()
         """What belongs to no request."""
         super().__init__(front, caller, self.stream.put)
         self.id = secrets.token_urlsafe(24)
-        self.resumable: dict[str, tuple[Exchange, Stream]] = {}
+        self.resumable: dict[str, tuple[ClientRequest, Stream]] = {}
         self.used_at = time.monotonic()
 
 
 class Sessions:
-    def __init__(self, front: Front, uploads: Uploads) -> None:
+    def __init__(self, front: Dispatcher, uploads: Uploads) -> None:
         self.front = front
         self.uploads = uploads
         self.unnamed: set[Session] = set()

@@ -11,16 +11,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
-from onceward.capabilities import eras
-from onceward.capabilities.messages import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, failure, member
+from onceward.common.values import Json
 from onceward.policy.callers import Caller
-from onceward.policy.values import Json
-from onceward.server.exchange import Exchange
+from onceward.protocol import versions
+from onceward.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, failure, member
 from onceward.server.hosting.refusals import Refused
 from onceward.server.http.bodies import read_message
 from onceward.server.http.sessions import HttpSession, Sessions
 from onceward.server.http.streams import Headers, Stream, send_whole
-from onceward.server.session import Session, refusal
+from onceward.server.mcp.request import ClientRequest
+from onceward.server.mcp.session import Session, refusal
 
 _SESSION = "mcp-session-id"
 # Seconds that a client has to come back for a stream that it has lost.
@@ -39,7 +39,7 @@ async def handle(sessions: Sessions, caller: Caller, request: Request, send: Sen
             await _batch(sessions.find(caller, headers[_SESSION]), message, request, send)
             return
         opening = message.get("method") == "initialize" and "id" in message
-        if stateless or (not opening and eras.enveloped(member(message, "params"))):
+        if stateless or (not opening and versions.enveloped(member(message, "params"))):
             await _stateless(sessions, caller, message, request, send)
         elif opening:
             await _initialize(sessions, caller, message, request, send)
@@ -89,7 +89,7 @@ async def _post(session: Session, message: Json, request: Request, send: Send, h
         return
     exchange, task = running
     task.add_done_callback(stream.end)
-    resumable = streaming and session.version == eras.HANDSHAKE_VERSION
+    resumable = streaming and session.version == versions.HANDSHAKE_VERSION
     exchange.release = stream.release if resumable else None
     gone = stream.attach(request.receive)
     try:
@@ -137,14 +137,14 @@ async def _nothing_runs(stream: Stream, request: Request, send: Send) -> None:
     await Response(status_code=202)(request.scope, request.receive, send)
 
 
-def _abandon(exchange: Exchange, stream: Stream) -> None:
+def _abandon(exchange: ClientRequest, stream: Stream) -> None:
     """Its response is over, and cannot be resumed."""
     if exchange.open:
         _lost(exchange, stream)
         _expire_later(exchange, stream, {})
 
 
-def _status(exchange: Exchange, response: Json) -> int:
+def _status(exchange: ClientRequest, response: Json) -> int:
     code = member(response, "error").get("code")
     if not exchange.stateless or type(code) is not int:
         return 200
@@ -154,13 +154,13 @@ def _status(exchange: Exchange, response: Json) -> int:
     return ERROR_CODE_HTTP_STATUS.get(code, 200)
 
 
-def _lost(exchange: Exchange, stream: Stream) -> None:
+def _lost(exchange: ClientRequest, stream: Stream) -> None:
     """The client hung up. In the handshake era that cancels nothing, but a write's caller must count as gone."""
     if exchange.open and (exchange.stateless or exchange.guarded):
         exchange.session.cancel(exchange.id, tell=stream.name is not None)
 
 
-def _expire_later(exchange: Exchange, stream: Stream, resumable: dict[str, Any]) -> None:
+def _expire_later(exchange: ClientRequest, stream: Stream, resumable: dict[str, Any]) -> None:
     def expire() -> None:
         if not stream.carried:
             resumable.pop(stream.name or "", None)

@@ -7,8 +7,7 @@ from typing import Any
 
 from starlette.types import Receive, Send
 
-from onceward.policy.encoding import dump
-from onceward.policy.values import Json
+from onceward.common.values import Json, dump
 
 Headers = Sequence[tuple[bytes, bytes]]
 

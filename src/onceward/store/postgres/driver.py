@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from onceward.store import schema
-from onceward.store.ledger import Store
-from onceward.store.postgres.address import Address
-from onceward.store.postgres.lane import Lane
-from onceward.store.postgres.news import News, announced
-from onceward.store.postgres.pipeline import Pipeline
-from onceward.store.postgres.rehearsal import Misled, Rehearsals
+from onceward.store import migrate
+from onceward.store.postgres.batching import Pipeline
+from onceward.store.postgres.connection import Address
+from onceward.store.postgres.notify import Listener, announced
 from onceward.store.postgres.session import ADVISORY_LOCKS, NOW, Session, presence_key
+from onceward.store.postgres.session_thread import SessionThread
+from onceward.store.postgres.speculation import Speculation, SpeculationFailed
+from onceward.store.store import Store
 from onceward.store.tx import Connection, Function, StoreError, Tx
 
 T = TypeVar("T")
@@ -32,10 +32,10 @@ class PostgresStore(Store):
         self.address = Address(url)
         self.writing = Session(self.address, writes=True)
         self._reading = Session(self.address, writes=False)
-        self._lanes = {session: Lane(session) for session in (self.writing, self._reading)}
+        self._lanes = {session: SessionThread(session) for session in (self.writing, self._reading)}
         self._create, self._own_clock = create, clock
-        self._rehearsals = Rehearsals()
-        self._news: News | None = None
+        self._rehearsals = Speculation()
+        self._news: Listener | None = None
         self._renewing: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -43,7 +43,7 @@ class PostgresStore(Store):
             made = tx.execute("SELECT to_regclass('ow_meta') IS NOT NULL").fetchone()[0]
             if not (made or self._create):
                 raise StoreError(f"there is no ledger at {self.address.name}")
-            return bool(made) and schema.is_current(tx, self.address.name)
+            return bool(made) and migrate.is_current(tx, self.address.name)
 
         if not await self._on(self._reading, "open", lambda: self._look(is_current)):
             await self._on(self.writing, "open", lambda: self.writing.transaction(self._migrate, slow=True))
@@ -98,7 +98,7 @@ class PostgresStore(Store):
             return announced(pipeline, tx), results
 
         if self._rehearsals.suit(functions):
-            with suppress(Misled):
+            with suppress(SpeculationFailed):
                 return self.writing.transaction(rehearsed, durable=durable)
         return self.writing.transaction(plain, durable=durable)
 
@@ -109,10 +109,10 @@ class PostgresStore(Store):
         return Tx(connection, self._own_clock() if self._own_clock else now, self.process)
 
     def _migrate(self, pipeline: Pipeline, now: float) -> None:
-        schema.migrate(self._tx(pipeline, now), _spell, self.address.name)
+        migrate.migrate(self._tx(pipeline, now), _spell, self.address.name)
 
-    def _listen(self) -> News:
-        self._news = self._news or News(self.address, self.writing.patience, self.process, self.on_work)
+    def _listen(self) -> Listener:
+        self._news = self._news or Listener(self.address, self.writing.patience, self.process, self.on_work)
         return self._news
 
     async def _renew(self) -> None:

@@ -17,11 +17,10 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg import errors
 
-from onceward.policy.values import digest, visible
-from onceward.store.ledger import LOCK_TIMEOUT
-from onceward.store.postgres.address import Address
-from onceward.store.postgres.connection import Silence
-from onceward.store.postgres.pipeline import Pipeline
+from onceward.common.values import digest, visible
+from onceward.store.postgres.batching import Pipeline
+from onceward.store.postgres.connection import Address, Silence
+from onceward.store.store import LOCK_TIMEOUT
 from onceward.store.tx import StoreError
 
 log = logging.getLogger(__name__)

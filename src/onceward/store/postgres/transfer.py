@@ -6,9 +6,9 @@ The old one is marked as moved before anything is copied, so that there are neve
 from collections.abc import Sequence
 from contextlib import suppress
 
-from onceward.store import schema
+from onceward.store import migrate
+from onceward.store.postgres.batching import Pipeline, storable
 from onceward.store.postgres.driver import PostgresStore
-from onceward.store.postgres.pipeline import Pipeline, storable
 from onceward.store.sqlite import SqliteStore
 from onceward.store.tx import StoreError, Tx
 
@@ -35,8 +35,8 @@ async def transfer(source: SqliteStore, target: PostgresStore) -> dict[str, int]
         with suppress(StoreError):
             # As a write too, so that it comes after a commit whose answer was lost.
             await target.write(_refuse_unless_empty, tables, name)
-            await source.write(lambda tx: schema.note(tx, "moved", ""))
-        if await source.read(schema.noted, "moved"):
+            await source.write(lambda tx: migrate.note(tx, "moved", ""))
+        if await source.read(migrate.noted, "moved"):
             raise StoreError(f"{error}\n{source.path} stays closed to proxies; run this command again") from None
         raise StoreError(f"{error}\nnothing was moved, and {source.path} can still be used") from None
 
@@ -54,11 +54,11 @@ def _refuse_unless_empty(tx: Tx, tables: Sequence[str], name: str) -> None:
 
 
 def _retire(tx: Tx, source: SqliteStore, name: str) -> None:
-    if schema.noted(tx, "moved") != name:
-        schema.refuse_if_moved(tx, str(source.path))
+    if migrate.noted(tx, "moved") != name:
+        migrate.refuse_if_moved(tx, str(source.path))
     if tx.execute("SELECT COUNT(*) FROM ow_processes").fetchone()[0] > len(source.dead(tx)):
         raise StoreError(f"the ledger {source.path} is in use; stop every proxy that has it open")
-    schema.note(tx, "moved", name)
+    migrate.note(tx, "moved", name)
 
 
 def _copy(old: Tx, new: Pipeline, table: str) -> int:

@@ -1,1 +1,0 @@
-"""The link to a server at a URL."""

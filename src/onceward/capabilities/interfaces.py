@@ -1,0 +1,80 @@
+"""What the rest of the proxy needs of a downstream server, and what a downstream needs of a caller."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from onceward.common.values import Json
+from onceward.policy.callers import Caller
+from onceward.policy.config.servers import ServerConfig
+from onceward.policy.replies import Reply
+
+TOOLS_CHANGED = "notifications/tools/list_changed"
+PROGRESS = "notifications/progress"
+
+
+class CannotAsk(Exception):
+    """The caller cannot or did not answer. The message says why."""
+
+
+class Peer(Protocol):
+    """The caller on whose behalf a request is made."""
+
+    @property
+    def caller(self) -> Caller: ...
+
+    @property
+    def capabilities(self) -> Json:
+        """The MCP capabilities that its client declared."""
+
+    @property
+    def stateless(self) -> bool:
+        """Whether it takes an `input_required` result and repeats the request, so that it need not be asked."""
+
+    @property
+    def wants_progress(self) -> bool: ...
+
+    async def ask(self, requests: Json) -> Json:
+        """Put `inputRequests` to the caller and return its `inputResponses`, or raise `CannotAsk`."""
+
+    def notify(self, method: str, params: Json) -> None:
+        """Pass on progress or a log message without waiting. The peer fills in its own progress token."""
+
+
+class Downstream(Protocol):
+    name: str
+    config: ServerConfig
+    target: str
+    """What is written to: the URL, or the command line, directory and `target_env`. It holds no secret."""
+    listeners: list[Callable[["Downstream", str, Json], None]]
+    """Called with each notification that belongs to no request, and with `TOOLS_CHANGED` after `tools` changes."""
+
+    @property
+    def info(self) -> Json:
+        """Its `serverInfo`, `capabilities` and `instructions`; empty until it first answers."""
+
+    @property
+    def tools(self) -> Sequence[Json]:
+        """Its whole tool listing as last seen, which is kept while it is down."""
+
+    @property
+    def problem(self) -> str | None:
+        """Why it cannot take a request now, or None if it can."""
+
+    async def ready(self, timeout: float) -> bool:
+        """Wait until it can take a request and `tools` is current."""
+
+    async def request(
+        self,
+        method: str,
+        params: Json,
+        *,
+        tenant: str,
+        peer: Peer | None = None,
+        may_send: Callable[[], bool] | None = None,
+    ) -> Reply:
+        """Send a request at most once and wait, with no time limit, for what becomes of it.
+
+        `may_send` is called with nothing awaited between it and the first byte; False gives `NeverSent`.
+        The server's questions, in either era, go to `peer.ask`, and the request then continues.
+        Cancelling the wait passes the cancellation on.
+        """

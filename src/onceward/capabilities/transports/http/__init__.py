@@ -1,0 +1,1 @@
+"""The transport to a server at a URL."""

@@ -1,0 +1,121 @@
+"""The whole configuration, and which contracts apply to a tool."""
+
+import base64
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from onceward.policy.config.auth import Auth, Capacity
+from onceward.policy.config.contracts import ApprovalRule, Contract, Vias, overlaid
+from onceward.policy.config.limits import Limits, Risk, RunLimits
+from onceward.policy.config.patterns import matches, specificity
+from onceward.policy.config.servers import ServerConfig
+from onceward.policy.config.types import Count, Duration, Model, Names, Url, listed
+
+Announcement = Literal["approval_requested", "escalated", "duplicate_detected", "follow_up"]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+
+
+class Webhook(Model):
+    url: Url
+    secret: str | None = None
+    format: Literal["standard", "slack"] = "standard"
+    events: Annotated[list[Announcement], BeforeValidator(listed)] = list(get_args(Announcement))
+    max_attempts: Count = 12
+
+    @property
+    def signing_key(self) -> bytes:
+        return base64.b64decode((self.secret or "").removeprefix("whsec_"), validate=True)
+
+    @model_validator(mode="after")
+    def _can_sign(self) -> Self:
+        try:
+            usable = len(self.signing_key) >= 24
+        except ValueError:
+            usable = False
+        if not usable and (self.secret or self.format == "standard"):
+            raise ValueError("`secret` must be 24 or more random bytes in base64; `openssl rand -base64 32` makes one")
+        return self
+
+
+class Approvals(Model):
+    """Defaults for every approval, and the risk classes that need one."""
+
+    risk: dict[Risk, ApprovalRule] = {}
+    expires: Duration = 2 * 86400
+    via: Vias = ["client", "cli", "console"]
+
+
+class Config(Model):
+    servers: dict[Name, ServerConfig] = {}
+    tools: dict[str, Contract] = {}
+    """Contracts, by `NAME`, `SERVER/NAME` or a glob. The most specific wins, field by field."""
+    store: str | None = None
+    """A SQLite path or a `postgresql://` URL."""
+    namespace: str | None = None
+    """Keeps these steps apart from others' in one store."""
+    tenant: str = "local"
+    principal: str | None = None
+    auth: Auth | None = None
+    console_url: Url | None = Field(default_factory=lambda known: known.get("auth") and known["auth"].console_url)
+    """Where notices and webhooks send a person."""
+
+    repeat_window: Duration = 600
+    """For how long a call with the same arguments counts as a repeat."""
+    reply_within: Duration = 30
+    """How long a caller waits for reconciliation, backoff or a rate budget."""
+    drain: Duration = 10
+    """How long a shutdown waits for writes in flight."""
+    keep: Duration = 30 * 86400
+    """How long finished steps are kept."""
+    max_concurrent_retries: Count = 8
+
+    approval: Approvals = Approvals.model_construct()
+    limits: Limits | None = None
+    """Limits on all tools together."""
+    runs: RunLimits | None = None
+    """Limits on each run, and on its fanout."""
+    capacity: Capacity = Capacity.model_construct()
+    notify: dict[Name, Webhook] = {}
+    """Webhooks, by name."""
+    hooks: Names = []
+    """Your own hooks, as `package.module:name`."""
+    hook_timeout: Annotated[Duration, Field(gt=0)] = 10
+    _flagged: frozenset[str] = frozenset()
+
+    @model_validator(mode="after")
+    def _delegation_has_a_budget(self) -> Self:
+        for name, contract in self.tools.items():
+            if contract.mode == "delegate" and not (self.runs and self.runs.fanout):
+                raise ValueError(f"tools.{name} has `mode: delegate`, which needs `runs.fanout`")
+        return self
+
+    def link_to(self, step_id: str) -> str | None:
+        """A step's page in the console. The link carries no authority."""
+        return f"{self.console_url.rstrip('/')}/steps/{step_id}" if self.console_url else None
+
+    def always_approves(self, pattern: str) -> bool:
+        return pattern in self._flagged
+
+    def contracts_for(self, server: str, tool: str) -> list[tuple[str, Contract]]:
+        """The entries that match a tool, from the least specific to the most."""
+        found = [(pattern, contract) for pattern, contract in self.tools.items() if matches(pattern, server, tool)]
+        return sorted(found, key=lambda entry: specificity(entry[0]))
+
+
+def with_flags(
+    config: Config, read: Iterable[str] = (), repeatable: Iterable[str] = (), approve: Iterable[str] = ()
+) -> Config:
+    """Add the contracts that `wrap`'s flags stand for."""
+    tools = dict(config.tools)
+    for patterns, contract in (
+        (read, Contract(mode="read")),
+        (repeatable, Contract(repeat="run")),
+        (flagged := frozenset(approve), Contract()),
+    ):
+        for pattern in patterns:
+            tools[pattern] = overlaid(tools.get(pattern, Contract()), contract)
+    changed = config.model_copy(update={"tools": tools})
+    changed._flagged = flagged
+    return changed

@@ -1,0 +1,174 @@
+"""Configuration from YAML text, with errors that name the file, the line and the likely fix."""
+
+import difflib
+import re
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from onceward.common.values import InputError
+
+M = TypeVar("M", bound=BaseModel)
+Path = tuple[str | int, ...]
+
+MAX_BYTES = 1 << 20
+# Aliases multiply a file's size, so values are counted as well as bytes.
+MAX_VALUES = 200_000
+MAX_DEPTH = 50
+EXPANDED = ("servers", "store", "auth", "notify")
+_VARIABLE = re.compile(r"\$\$(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_TAG = "tag:yaml.org,2002:"
+_NEGATION = "quote an expression that begins with `!`, as in '!is_error'"
+# By what the parser says, the slip that usually makes it say so.
+_HINTS = {
+    "'\\t'": "YAML is indented with spaces, not tabs",
+    "mapping values are not allowed": "quote a value that has `: ` in it, and put a plain space after each key's colon",
+    "undefined alias": 'quote a glob that begins with `*`, as in "*_ticket"',
+    "but got '{'": 'inside brackets or braces, quote a variable or a template, as in "${TOKEN}"',
+    "scanning a tag": _NEGATION,
+    "but found '|'": _NEGATION,
+}
+
+
+def parse(text: bytes | str, model: type[M], source: str, environ: Mapping[str, str], skip: Sequence[str] = ()) -> M:
+    """Read one YAML document as `model`, leaving out the top-level keys in `skip`."""
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{source}: a configuration may have at most {MAX_BYTES} bytes")
+    reader = _Reader(source, environ, skip)
+    data = reader.document(text)
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        errors = [e for e in error.errors() if e["type"] != "default_factory_not_called"]
+        raise InputError("\n".join(dict.fromkeys(reader.explain(model, e) for e in errors[:10]))) from None
+
+
+class _Reader:
+    """Turns YAML nodes into plain values, keeping each one's line."""
+
+    def __init__(self, source: str, environ: Mapping[str, str], skip: Sequence[str]) -> None:
+        self.source, self.environ, self.skip = source, environ, skip
+        self.yaml = YAML(typ="safe", pure=True)
+        self.lines: dict[Path, int] = {(): 1}
+        self.count = 0
+
+    def document(self, text: bytes | str) -> object:
+        try:
+            root = self.yaml.compose(text)
+            return {} if root is None else self.value(root, ())
+        except MarkedYAMLError as error:
+            line = (error.problem_mark or error.context_mark).line + 1
+            problem = " ".join(filter(None, (error.context, error.problem)))
+            hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in problem), "")
+            raise InputError(f"{self.source}:{line}: {problem}{hint}") from None
+        except (YAMLError, ValueError, AssertionError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"{self.source}: not YAML in UTF-8 or UTF-16: {cause}") from None
+        except RecursionError:
+            raise InputError(f"{self.source}: nested more than {MAX_DEPTH} levels deep") from None
+
+    def value(self, node: Node, path: Path) -> object:
+        self.count += 1
+        self.lines.setdefault(path, node.start_mark.line + 1)
+        if len(path) > MAX_DEPTH or self.count > MAX_VALUES:
+            raise InputError(f"{self.source}: more than {MAX_DEPTH} levels or {MAX_VALUES} values, aliases included")
+        # In `!is_error && x` YAML sees a tag, an anchor and the value `x`. The node keeps no trace of a lone `!`.
+        if str(node.tag).startswith("!") or node.start_mark.buffer.startswith("! ", node.start_mark.pointer):
+            raise self.problem(path, f"YAML takes `!` for a tag; {_NEGATION}")
+        if isinstance(node, SequenceNode):
+            return [self.value(item, (*path, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, MappingNode):
+            return self.mapping(node, path)
+        text = self.text(node, path)
+        expands = bool(path) and path[0] in EXPANDED
+        # `args: [--port, 010]` and `env: {DEBUG: true}` mean the text that was typed.
+        verbatim = len(path) > 3 and path[0] == "servers" and path[-2] in ("args", "env", "headers")
+        if not verbatim and node.tag in (_TAG + "null", _TAG + "bool", _TAG + "int", _TAG + "float"):
+            try:
+                return self.yaml.constructor.construct_object(node)
+            except (KeyError, IndexError, ValueError):
+                raise self.problem(path, "not a value of the type that its tag names") from None
+        return _VARIABLE.sub(lambda match: self.variable(match, path), text) if expands else text
+
+    def text(self, node: Node, path: Path) -> str:
+        """JSON writes an emoji as two escapes, which YAML leaves as two halves."""
+        try:
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise self.problem(path, "a `\\u` escape names half of a character") from None
+
+    def mapping(self, node: MappingNode, path: Path) -> dict[str, object]:
+        found: dict[str, object] = {}
+        merged: dict[str, object] = {}
+        for key, item in node.value:
+            if not isinstance(key, ScalarNode):
+                raise self.problem(path, 'a template needs quotes, as in "{{ key }}"')
+            if key.tag == _TAG + "merge":
+                for part in reversed(item.value) if isinstance(item, SequenceNode) else [item]:
+                    if not isinstance(part, MappingNode):
+                        raise self.problem(path, "`<<` merges mappings only")
+                    merged |= typing.cast("dict[str, object]", self.value(part, path))
+                continue
+            key.value = self.text(key, path)
+            here = (*path, key.value)
+            self.lines[here] = key.start_mark.line + 1
+            if key.value in found:
+                raise self.problem(here, "given twice")
+            if path or key.value not in self.skip:
+                found[key.value] = self.value(item, here)
+            # `tools:` with all below it commented out is an empty section.
+            if item.tag == _TAG + "null" and item.value == "" and found.get(key.value) is None:
+                found.pop(key.value, None)
+                if here == ("auth",):  # Left out, it would let everyone in.
+                    found["auth"] = {}
+        return merged | found
+
+    def variable(self, match: re.Match[str], path: Path) -> str:
+        name, default = match.groups()
+        if name is None:
+            return "$"
+        if default is not None:
+            return self.environ.get(name) or default
+        if name not in self.environ:
+            way_out = f"set it, or write ${{{name}:-DEFAULT}}"
+            raise self.problem(path, f"the environment variable {name} is not set; {way_out}")
+        return self.environ[name]
+
+    def problem(self, path: Path, message: str) -> InputError:
+        known = max((path[:end] for end in range(len(path) + 1) if path[:end] in self.lines), key=len)
+        where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in known).lstrip(".")
+        return InputError(f"{self.source}:{self.lines[known]}: {where + ': ' if where else ''}{message}")
+
+    def explain(self, model: type[BaseModel], error: ErrorDetails) -> str:
+        path, message = error["loc"], error["msg"].removeprefix("Value error, ")
+        if error["type"] == "extra_forbidden":
+            valid = sorted(_keys(model, path[:-1]))
+            nearest = difflib.get_close_matches(str(path[-1]), valid, n=1, cutoff=0.5)
+            message = "unknown key; " + (f"did you mean `{nearest[0]}`?" if nearest else f"valid: {', '.join(valid)}")
+        elif error["type"] == "missing":
+            message = f"`{path[-1]}` is missing"
+        elif error["type"] in ("model_type", "dict_type"):
+            message = "expected a mapping of keys to values"
+        elif error["type"] == "list_type":
+            message = "expected a list, as in [a, b]"
+        elif error["type"] == "string_pattern_mismatch":
+            message = "a name has up to 64 letters, digits, `_`, `-` and `.`"
+        return str(self.problem(path, message))
+
+
+def _keys(annotation: Any, path: Path) -> Iterator[str]:
+    """The keys that are valid at a path below a type."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
+        yield from _keys(fields.get(str(path[0])), path[1:]) if path else fields
+    elif typing.get_origin(annotation) in (dict, list):
+        yield from _keys(typing.get_args(annotation)[-1], path[1:])
+    else:
+        for member in typing.get_args(annotation):
+            yield from _keys(member, path)

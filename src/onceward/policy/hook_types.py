@@ -1,0 +1,105 @@
+"""What hooks see and what they may answer. The contract's own guards and users' hooks share these types."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from onceward.policy.callers import Caller
+from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.step import Step
+
+
+@dataclass(frozen=True, slots=True)
+class Refuse:
+    """Do not send. The model reads the reason."""
+
+    reason: str
+    code: Literal["denied", "invalid_arguments", "key_required"] = "denied"
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Send these arguments instead."""
+
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class RequireApproval:
+    """Have a person approve the write. The approver reads the reason."""
+
+    reason: str
+    role: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call on its way in, for `before_tool_call`."""
+
+    server: str
+    tool: str
+    arguments: dict[str, Any]
+    caller: Caller
+    is_write: bool
+    risk: str
+    caller_key: str | None = None
+    run: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """A step's frozen intent, for the hooks that follow its life."""
+
+    step: str
+    server: str
+    tool: str
+    arguments: dict[str, Any]
+    """A copy of exactly what is sent."""
+    tenant: str
+    principal: str
+    risk: str
+    key: str
+    caller_key: str | None
+    run: str | None
+    attempts: int
+    """How many have been made."""
+    outcome: str | None
+    """The outcome class of the last one."""
+    approver: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetExhausted:
+    """A rate limit, a run's budget or a step's retries ran out, for `on_budget_exhausted`."""
+
+    server: str
+    tool: str
+    tenant: str
+    principal: str
+    reason: str
+    run: str | None = None
+    step: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A span about to be exported, for `on_trace_export`, which may return another to export in its place."""
+
+    name: str
+    attributes: dict[str, str | int | float | bool]
+
+
+@dataclass(frozen=True, slots=True)
+class SendContext:
+    """What the contract's guards see of a step inside the transaction that would send it."""
+
+    step: Step
+    contract: ResolvedContract
+    now: float
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """A guard's refusal to send a step, with the reason that the step ends on."""
+
+    reason: str
+    detail: str

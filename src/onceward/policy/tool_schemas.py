@@ -1,0 +1,79 @@
+"""A tool's schemas: what the proxy adds to them, and checking values against them."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+from onceward.common.values import Json, visible
+from onceward.policy.config.resolved import ResolvedContract
+
+KEY_ARGUMENT = "idempotency_key"
+RUN_ARGUMENT = "onceward_run"
+REASON_ARGUMENT = "delegation_reason"
+
+_KEY = {"type": "string", "description": "Reuse it when retrying this write; use a new one for a new write."}
+_RUN = {"type": "string", "description": "Your run or branch handle."}
+_REASON = {"type": "string", "description": "Why this work needs a subagent."}
+
+
+class Schema:
+    def __init__(self, schema: object) -> None:
+        self.schema: Json = schema if isinstance(schema, dict) else {}
+        properties = self.schema.get("properties")
+        self.properties: Json = properties if isinstance(properties, dict) else {}
+
+    @cached_property
+    def _validator(self) -> Any:
+        import jsonschema_rs
+
+        try:
+            return jsonschema_rs.validator_for(self.schema, offline=True, validate_formats=False)
+        except (ValueError, jsonschema_rs.ReferencingError):
+            # A schema that cannot be compiled says nothing about a value; the server's own check remains.
+            return None
+
+    def problem(self, value: object) -> str | None:
+        try:
+            if self._validator is None or self._validator.is_valid(value):
+                return None
+            error = next(iter(self._validator.iter_errors(value)))
+        except ValueError:
+            # A lone surrogate is legal JSON that the validator cannot hold. All the rest must still be checked.
+            plain = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+            return None if plain == value else self.problem(plain)
+        where = ".".join(map(str, error.instance_path))
+        message = error.message if len(error.message) <= 300 else f"{error.message[:100]}…{error.message[-200:]}"
+        return visible(f"{where}: {message}" if where else message)
+
+
+def listed_input(schema: Schema, contract: ResolvedContract) -> Json:
+    """The input schema that callers see."""
+    added: Json = {}
+    hidden = contract.send_key.argument if contract.send_key and contract.mode != "read" else None
+    if contract.mode != "read":
+        added[KEY_ARGUMENT] = _KEY
+    if contract.mode == "delegate" and not (contract.delegate and contract.delegate.reason):
+        added[REASON_ARGUMENT] = _REASON
+    if contract.runs and contract.runs.fanout:
+        added[RUN_ARGUMENT] = _RUN
+    if not added:
+        return schema.schema
+    kept = {name: value for name, value in schema.properties.items() if name != hidden}
+    listed = schema.schema | {"properties": kept | {name: value for name, value in added.items() if name not in kept}}
+    if isinstance(required := listed.get("required"), list):
+        listed["required"] = [name for name in required if name != hidden]
+    return listed
+
+
+def listed_output(schema: object) -> Json | None:
+    """A write's output schema, relaxed to admit an answer whose result was lost, or None if it cannot be.
+
+    Clients refuse a success without `structuredContent` that fits, and inventing the missing fields would be a lie.
+    """
+    if not isinstance(schema, dict):
+        return None
+    relaxed = {name: value for name, value in schema.items() if name != "required"}
+    constrained = relaxed.keys() & {"$ref", "allOf", "anyOf", "oneOf", "not", "if", "minProperties", "enum", "const"}
+    if relaxed.get("type", "object") != "object" or (constrained and Schema(relaxed).problem({})):
+        return None
+    return relaxed

@@ -1,0 +1,1 @@
+"""Read-only views of the ledger for operators, shared by the commands and the console."""

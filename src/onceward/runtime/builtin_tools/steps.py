@@ -1,0 +1,91 @@
+"""What a caller can do about its own steps after their calls have been answered."""
+
+from onceward.capabilities.client_profile import unaskable
+from onceward.capabilities.interfaces import Peer
+from onceward.common.values import Json
+from onceward.lifecycle import approvals, elicitations, resolution, waiters
+from onceward.lifecycle.change import no_such_step
+from onceward.policy.callers import Caller
+from onceward.policy.replies import Answered
+from onceward.policy.step import ID_LENGTH, Refusal, Step, waiter_name
+from onceward.policy.tool_schemas import RUN_ARGUMENT
+from onceward.runtime import answers
+from onceward.runtime.calls import Call
+from onceward.runtime.services import Services
+from onceward.runtime.write import approval_form
+from onceward.runtime.write.admit import Writes
+from onceward.runtime.write.prepare import Origin, name_problem
+from onceward.runtime.write.wait import Waiting
+from onceward.runtime.write.waiters import Waiter
+from onceward.store.tables import outbox, steps
+
+
+class StepTools:
+    def __init__(self, services: Services, waiting: Waiting, writes: Writes) -> None:
+        self._services, self._waiting, self._writes = services, waiting, writes
+
+    async def get(self, caller: Caller, step_id: str) -> Step | None:
+        return None if name_problem("", step_id) else await self._services.store.read(steps.owned, caller, step_id)
+
+    async def status(self, caller: Caller, step_id: str, wait: float = 0.0, peer: Peer | None = None) -> Json | None:
+        """The tool result that the step's call would get now, or after waiting for its outcome."""
+        services = self._services
+        if await self.get(caller, step_id) is None:
+            return None
+        waiter_id = waiter_name(services.store.process, services.token(ID_LENGTH))
+        try:
+            step = await services.store.write(waiters.join, caller, step_id, waiter_id)
+        except BaseException:
+            self._waiting.leave(waiter_id, step_id)
+            raise
+        if step is None:
+            return None
+        answer = await self._waiting.attend(Waiter(step, waiter_id, peer, author=True), wait, polling=True)
+        return answer.result or {"content": [answers.text(answer.text)], "isError": True}
+
+    async def attest(self, caller: Caller, step_id: str, finding: resolution.Finding, evidence: str) -> Step | Refusal:
+        return name_problem("a step's id", step_id) or await self._services.store.write(
+            resolution.attest, caller, step_id, finding, evidence
+        )
+
+    async def withdraw(self, caller: Caller, step_id: str) -> Step | Refusal:
+        return await self.attest(caller, step_id, "withdrawn", "")
+
+    async def question(self, step: Step, capabilities: Json) -> Json | None:
+        """The `inputRequests` that the step is waiting on: its approval form, or the downstream's question."""
+        store = self._services.store
+        if step.question and (asked := await store.read(elicitations.get, step.question)):
+            if problem := unaskable(asked.requests, capabilities):
+                await store.write(elicitations.answer, step.id, step.question, {"error": problem})
+            return None if problem else asked.requests
+        if step.state == "planned":
+            return await store.read(approval_form.build, step, capabilities, self._services.config.link_to(step.id))
+        return None
+
+    async def respond(self, step: Step, responses: Json) -> None:
+        """Answer what this version of the step was waiting on, and nothing later."""
+        if step.question:
+            await self._services.store.write(elicitations.answer, step.id, step.question, {"responses": responses})
+        elif step.state == "planned":
+            await self._services.store.write(approvals.answer_form, step.id, step.approval, responses)
+
+    async def undo(self, call: Call, step_id: str) -> Answered | Refusal:
+        """Run a step's compensation as a write of its own, which its contract may hold for review."""
+        services = self._services
+        step = await self.get(call.peer.caller, step_id)
+        tool = services.catalog.of(step.tenant).named(step.server, step.tool) if step else None
+        if step is None or tool is None:
+            return Refusal("invalid_arguments", no_such_step(step_id))
+        if tool.route != step.route:
+            return Refusal("denied", f"step {step.id} was sent to another target of {step.server}")
+        rule = tool.contract_for((await services.store.read(steps.intent, step)).arguments).rollback
+        planned = await services.store.read(resolution.compensation, step, rule, again=True)
+        if isinstance(planned, Refusal):
+            return planned
+        undoer = services.catalog.for_step(step, planned.tool)
+        if undoer is None or (contract := undoer.contract_for(planned.arguments)).mode != "write":
+            return Refusal("denied", f"step {step.id} cannot be undone: there is no write tool {planned.tool}")
+        origin = Origin(outbox.undo_key(step), step.id, rule.requires_human_review, until=planned.until)
+        run = call.arguments.get(RUN_ARGUMENT) if call.run is None else call.run
+        inner = Call(undoer.listed_name, planned.arguments, call.peer, call.params, run=run, session=call.session)
+        return await self._writes.call(undoer, contract, inner, origin)

@@ -1,0 +1,82 @@
+"""Whether anything listens for telemetry. If nothing does, OpenTelemetry is not even imported."""
+
+import asyncio
+import importlib.util
+import logging
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from onceward.runtime.background.tasks import Background
+from onceward.runtime.hooks import Hooks
+from onceward.store.store import Store
+
+if TYPE_CHECKING:
+    from onceward.runtime.telemetry.spans import Telemetry
+
+log = logging.getLogger(__name__)
+
+FLUSH_MS = 3000
+
+
+def start(store: Store, background: Background, hooks: Hooks) -> "Telemetry | None":
+    """Use the providers that the program has set up, or else those that the `OTEL_*` variables describe."""
+    if not _has_provider() and not _configure():
+        return None
+    from onceward.runtime.telemetry.spans import Telemetry
+
+    return Telemetry(store, background, hooks)
+
+
+async def flush() -> None:
+    from opentelemetry import metrics, trace
+
+    for provider in (trace.get_tracer_provider(), metrics.get_meter_provider()):
+        if force_flush := getattr(provider, "force_flush", None):
+            await asyncio.to_thread(force_flush, FLUSH_MS)
+
+
+def _has_provider() -> bool:
+    trace = sys.modules.get("opentelemetry.trace")
+    return bool(
+        trace and not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+    )
+
+
+def wanted(signal: str) -> bool:
+    exporter = os.environ.get(f"OTEL_{signal}_EXPORTER", "")
+    endpoint = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
+    return "otlp" in exporter or bool(endpoint and not exporter)
+
+
+def _configure() -> bool:
+    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (wanted("TRACES") or wanted("METRICS")):
+        return False
+    problem = None
+    if importlib.util.find_spec("opentelemetry.sdk") is None or not importlib.util.find_spec("opentelemetry.exporter"):
+        problem = "exporting needs the `otel` extra"
+    elif os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf") != "http/protobuf":
+        problem = "only the protocol http/protobuf is supported"
+    if problem:
+        # The variables may be meant for the server that `wrap` starts, so they are no reason to stop.
+        log.warning("OTEL_* variables are set, and Onceward exports nothing: %s", problem)
+        return False
+
+    from opentelemetry import metrics, trace
+    from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    resource = Resource.create({"service.name": "onceward"}).merge(OTELResourceDetector().detect())
+    if wanted("TRACES"):
+        provider = TracerProvider(resource=resource)
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        trace.set_tracer_provider(provider)
+    if wanted("METRICS"):
+        reader = PeriodicExportingMetricReader(OTLPMetricExporter())
+        metrics.set_meter_provider(MeterProvider([reader], resource))
+    return True

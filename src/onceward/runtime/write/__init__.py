@@ -1,0 +1,1 @@
+"""The path of a write, from its call to its answer."""

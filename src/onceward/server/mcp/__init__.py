@@ -1,0 +1,1 @@
+"""The MCP methods that the proxy answers, whatever the transport."""

@@ -1,0 +1,1 @@
+"""The queries on each of the ledger's tables."""

@@ -1,0 +1,42 @@
+"""Sliding windows, read once for a batch of transactions and written back once."""
+
+import json
+from typing import Any
+
+from onceward.common.values import encode
+from onceward.policy.rate_window import Window
+from onceward.store.tx import Tx
+
+
+class Windows:
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+        self._windows: dict[str, Window] = {}
+        self._spent: set[str] = set()
+
+    def get(self, name: str, period: float) -> Window:
+        if name not in self._windows:
+            self._windows[name] = Window(period, *load(self._tx, name) or ())
+        return self._windows[name]
+
+    def spend(self, name: str, amount: float, limit: float) -> None:
+        self._windows[name].spend(self._tx.now, amount, limit)
+        self._spent.add(name)
+
+    def flush(self) -> None:
+        for name in self._spent:
+            window = self._windows[name]
+            save(self._tx, name, [list(window.slices), window.level], window.period)
+
+
+def load(tx: Tx, name: str) -> list[Any] | None:
+    row = tx.execute("SELECT body FROM ow_budgets WHERE name = ? AND until >= ?", (name, tx.now)).fetchone()
+    return json.loads(row[0]) if row else None
+
+
+def save(tx: Tx, name: str, body: list[object], lifetime: float) -> None:
+    tx.execute(
+        "INSERT INTO ow_budgets VALUES (?,?,?) "
+        "ON CONFLICT (name) DO UPDATE SET body = excluded.body, until = excluded.until",
+        (name, encode(body), tx.now + 2 * lifetime),
+    )
