@@ -41,7 +41,8 @@ PRAGMA synchronous = OFF;
 PRAGMA cache_size = -1000000;
 BEGIN;
 INSERT INTO ow_steps (
-    seq, id, key, caller_key, namespace, server, tool, tenant, principal, run, root, contract_version, call_hash, args_hash,
+    seq, id, key, caller_key, namespace, server, tool, tenant, principal, run, root, contract_version,
+    call_hash, args_hash,
     state, reason, outcome, attempts, confirmed_attempt, external_id, created, changed, version,
     caller_answered, outcome_seen_at
 )

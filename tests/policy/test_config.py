@@ -104,7 +104,7 @@ def test_the_most_specific_contract_wins_field_by_field_and_survives_the_ledger(
     it = found
     assert (it.timeout, it.deadline, it.expires, it.risk, it.validate_arguments) == (1, 2, 3, "high", False)
     assert (it.retry.max_attempts, it.retry.backoff, it.rollback.owner) == (5, "fixed", "ops")
-    assert contract.ResolvedContract.model_validate_json(found.text).model_dump() == found.model_dump()
+    assert type(found).model_validate_json(found.text).model_dump() == found.model_dump()
 
 
 def test_the_fields_of_a_capability_contract_load_and_take_effect():

@@ -126,7 +126,7 @@ async def test_a_pause_stops_new_and_approved_writes_in_a_live_process_until_it_
     refused = await agent.create(B)
     assert (refused.code, "incident" in refused.text) == ("unavailable", True)
     assert (await agent.call("find_tickets")).ok
-    await world.step(blocked="pause")
+    await world.step(waiting_for_limit="pause")
     assert world.desk.writes == []
     assert await store.write(pauses.resume, kind, name, PERSON)
     await world.effects(1)

@@ -112,7 +112,7 @@ async def test_an_old_ordinary_error_asks_once_and_then_the_call_runs(world):
     assert (await agent.create()).code == "outcome_unknown"
     await world.skip(WINDOW + 1)
     assert [(await agent.create()).code for _ in range(3)] == ["possible_duplicate", "ok", "replayed"]
-    assert (await world.step(first)).queue == "agent"
+    assert (await world.step(first)).inbox == "agent"
     assert len(world.desk.effects) == 1
 
 

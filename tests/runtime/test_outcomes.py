@@ -102,7 +102,7 @@ async def test_escalate_with_trace_holds_the_call_until_a_person_releases_it(wor
     answer = await agent.create()
     await world.skip(86400)
     assert (await agent.create()).code == "budget_exhausted"
-    assert (await world.step(answer)).queue == "person"
+    assert (await world.step(answer)).inbox == "person"
     await world.resolve(answer, choice)
     assert (await agent.create()).code == ("ok" if choice == "stop" else "replayed")
     assert len(world.desk.effects) == 1
@@ -158,7 +158,7 @@ async def test_a_write_outlives_its_cancelled_request(world):
     world.desk.next_write(("wait", "gate"), "apply", "reply")
     await world.give_up(agent.create())
     world.desk.open("gate")
-    assert (await world.step(state="confirmed")).seen_at is None
+    assert (await world.step(state="confirmed")).outcome_seen_at is None
     assert world.desk.cancelled == []
 
 
@@ -246,7 +246,7 @@ async def test_a_partial_effect_blocks_its_repeats_and_goes_to_a_person(world):
     world.desk.next_write("apply", ("text", "Sent to 2 of 3"))
     for answer in (await agent.create(), await agent.create(typed="fresh")):
         assert (answer.code, answer.step["effect"], answer.ok) == ("partial", "partial", False)
-    assert (await world.step()).queue == "person"
+    assert (await world.step()).inbox == "person"
     assert len(world.desk.writes) == 1
 
 
@@ -302,7 +302,7 @@ async def test_an_agent_cannot_resolve_what_a_contract_leaves_to_a_person(world,
     assert "onceward_resolve" not in answer.text
     report = {"step": answer.step["id"], "finding": "not_applied", "evidence": "none listed"}
     assert (await agent.call("onceward_resolve", report)).code == "denied"
-    assert (await world.step()).queue == "person"
+    assert (await world.step()).inbox == "person"
 
 
 @pytest.mark.parametrize("choice", ["stop", "follow-up"])

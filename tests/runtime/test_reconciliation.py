@@ -57,9 +57,9 @@ async def test_a_jump_of_the_clock_does_not_shorten_settle(world):
     agent = await world.open(KEYED | plan(BY_KEY, settle="1m"))
     world.desk.next_write(GATEWAY)
     call = asyncio.ensure_future(agent.create())
-    await world.step(looks=1, owner=None)
+    await world.step(lookup_count=1, owner=None)
     await world.skip(120)
-    await world.step(looks=3, state="needs_reconciliation")
+    await world.step(lookup_count=3, state="needs_reconciliation")
     assert len(world.desk.writes) == 1
     call.cancel()
 
@@ -106,7 +106,7 @@ async def test_not_found_proves_nothing_when(world, contract, why):
     agent = await world.open(contract)
     world.desk.next_write(GATEWAY)
     call = asyncio.ensure_future(agent.create())
-    await world.step(looks=2, owner=None)
+    await world.step(lookup_count=2, owner=None)
     await world.skip(3600)
     await world.step(task=None, inbox="person")
     assert (await call).code == "outcome_unknown", why
@@ -184,7 +184,7 @@ async def test_a_resend_is_not_made_once_the_key_is_no_longer_honoured(world):
     agent = await world.open({"send_key": {"argument": "reference", "honoured": "1h"}} | slow)
     world.desk.next_write(GATEWAY)
     assert (await agent.create()).step["effect"] == "unknown"
-    assert (await world.step()).queue == "recovering"
+    assert (await world.step()).inbox == "recovering"
     await world.skip(3600)
     await world.step(state="needs_reconciliation", inbox="person")
     assert len(world.desk.writes) == 1

@@ -26,7 +26,7 @@ async def test_a_killed_proxys_write_is_a_doubt_that_stops_its_retries(world):
     agent = await world.open()
     assert (await agent.create(B)).code == "possible_duplicate"
     assert (await agent.create(typed="fresh")).code == "outcome_unknown"
-    assert (await world.step()).queue == "person"
+    assert (await world.step()).inbox == "person"
     assert len(world.desk.writes) == 1
 
 

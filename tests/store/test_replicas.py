@@ -124,7 +124,7 @@ async def test_the_writes_of_a_killed_replica_are_settled_by_the_others(world, r
         doomed.spawn(create(doomed, arguments, key=arguments["title"]))
         await until(lambda count=count: len(world.desk.writes) == count and world.desk.effects)
     await doomed.program.kill()
-    await world.step(doubted=1)
+    await world.step(doubt_attempt=1)
     assert (await create(second, {"title": "The printer is on fire"})).code == "possible_duplicate"
     answers = await asyncio.gather(settled(second, A, A["title"]), settled(third, B, B["title"]))
     assert answers[0].code == "reconciled"

@@ -33,7 +33,8 @@ GATEWAY = ("error", "502 Bad Gateway")
 PERSON = Operator("pat", "cli")
 YES = {"action": "accept", "content": {"approve": True}}
 _TIMES = {
-    "ow_steps": "created changed first_sent expires due send_by settle_from outcome_seen_at approval_expires may_mislead_since blocks_repeats_until",
+    "ow_steps": "created changed first_sent expires due send_by settle_from "
+    "outcome_seen_at approval_expires may_mislead_since blocks_repeats_until",
     "ow_runs": "created active",
     "ow_outbox": "created due",
     "ow_slots": "until",

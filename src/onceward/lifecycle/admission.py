@@ -128,7 +128,7 @@ def _gather(tx: Tx, draft: Draft, step: Step, submission: str | None) -> Known:
     if ("twins",) in there:
         _gather_twins(tx, step, known, by_tool=draft.contract.repeat == "run")
     if ("alerts",) in there and draft.key_kind != "program" and draft.contract.repeat != "run":
-        clause = f"{_ALERTS} ORDER BY asked IS NULL, alert DESC LIMIT {MAX_ALERTS}"
+        clause = f"{_ALERTS} ORDER BY stopped_call_hash IS NULL, may_mislead_since DESC LIMIT {MAX_ALERTS}"
         known.alerts = STEPS.select(tx, clause, *_alert_scope(tx, step, draft.contract))
     return known
 

@@ -44,7 +44,8 @@ def begin(tx: Tx, fresh: Run, contract: ResolvedContract) -> Begun | Refusal:
             run.deliveries += 1
         # Whoever had a notice about repeating these writes is not who handles this delivery.
         tx.execute(
-            "UPDATE ow_steps SET repeat_notice_given = 0, version = version + 1 WHERE root = ? AND repeat_notice_given = 1",
+            "UPDATE ow_steps SET repeat_notice_given = 0, version = version + 1 "
+            "WHERE root = ? AND repeat_notice_given = 1",
             (run.id,),
         )
         return Begun(run, STEPS.select(tx, f"WHERE root = ? ORDER BY seq DESC LIMIT {MAX_DONE}", run.id)[::-1])

@@ -91,7 +91,8 @@ def _rival(change: StepChange, best: Finding) -> bool:
     step = change.step
     return best.basis == "before" and bool(
         change.tx.execute(
-            "SELECT 1 FROM ow_steps WHERE call_hash = ? AND id != ? AND attempts > unsent_attempts AND state != 'failed' "
+            "SELECT 1 FROM ow_steps WHERE call_hash = ? AND id != ? AND attempts > unsent_attempts "
+            "AND state != 'failed' "
             "AND (changed >= ? OR state != 'confirmed') LIMIT 1",
             (step.call_hash, step.id, step.created),
         ).fetchone()

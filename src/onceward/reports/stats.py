@@ -63,7 +63,8 @@ def servers(tx: Tx, tenant: str | None) -> list[Json]:
     """What the latest steps say of each server."""
     scope, within = search.scoped(tenant)
     query = (
-        "SELECT server, COUNT(*), MAX(CASE WHEN confirmed_attempt > 0 THEN changed END), SUM(unsent_attempts), COUNT(doubt) FROM ow_steps "
+        "SELECT server, COUNT(*), MAX(CASE WHEN confirmed_attempt > 0 THEN changed END), "
+        "SUM(unsent_attempts), COUNT(doubt) FROM ow_steps "
         f"WHERE {_RECENT} AND {scope} GROUP BY server ORDER BY server"
     )
     names = ("name", "steps", "answered", "unsent", "doubts")

@@ -36,7 +36,7 @@ def wake_first(tx: Tx, line: str, route: str) -> None:
 
 
 def wake_all(tx: Tx, line: str) -> None:
-    tx.posted |= tx.execute(f"{_WAKE} blocked = ?", (tx.now, line)).rowcount > 0
+    tx.posted |= tx.execute(f"{_WAKE} waiting_for_limit = ?", (tx.now, line)).rowcount > 0
 
 
 def wake_with(tx: Tx, step_ids: Sequence[str], since: float) -> None:
