@@ -55,6 +55,8 @@ def _standing(tx: Tx, posted: str, undone: Step) -> tuple[Step | Refusal, bool]:
     if step.state == "confirmed":
         return step, True
     detail = f" ({redaction.redactor(tx, step)(step.detail)})" if step.detail else ""
-    reason = f"step {undone.id} is not undone: its compensation, step {step.id}, "
- f"stands at `{operator_text.status(step)}`{detail}"
+    reason = (
+        f"step {undone.id} is not undone: its compensation, step {step.id}, "
+        f"stands at `{operator_text.status(step)}`{detail}"
+    )
     return Refusal(step.code, reason), step.final or step.inbox not in (None, "recovering")
