@@ -58,7 +58,7 @@ async def send_though_the_commit_failed(self, tool, contract, step, intent):
         dispatched = await self._services.store.write(dispatch.commit_attempt, step, None, {})
     except StoreError:
         dispatched = step
-    return dispatched and self.launch(tool, contract, dispatched, intent, attempt.stamp(self._services))
+    return dispatched and self.start_attempt(tool, contract, dispatched, intent, attempt.read_clocks(self._services))
 
 
 def believe_the_agent(entry, finding, real=resolution._not_for_the_agent):
@@ -80,14 +80,14 @@ GUARDS = {
     "doubt after an error": ((outcomes, "_unknown", an_error_is_a_failure), "once", {"misdeed": 0.6}),
     "doubt after a crash": ((recovery, "_orphan", run_it_again), "once", {"kill": 0.03}),
     "settle": ((reconciler.Reconciler, "_settled", lambda *_: True), "once", {"misdeed": 0.6, "lag": 0.8}),
-    "send-by": ((attempt.Attempt, "_in_time", lambda _: True), "once", {"slow_connection": 0.3}),
+    "send-by": ((attempt.Attempt, "_within_send_window", lambda _: True), "once", {"slow_connection": 0.3}),
     "the wait before an agent's word": (
         (resolution, "_not_for_the_agent", believe_the_agent),
         "failure",
         {"misdeed": 0.9},
     ),
     "the commit before the send": (
-        (sender.Sender, "commit", send_though_the_commit_failed),
+        (sender.Sender, "commit_and_start", send_though_the_commit_failed),
         "recorded",
         {"fail_before_commit": 0.2},
     ),

@@ -1,10 +1,11 @@
-"""A tool call as the front hands it over."""
+"""A tool call, as the server layer hands it to the runtime."""
 
 from dataclasses import dataclass, field
 
 from onceward.capabilities.interfaces import Peer
 from onceward.common.values import Json
 
+# The proxy's own keys in `_meta`: a request's idempotency key and run handle, and the step in a result.
 KEY_META = "onceward/idempotency-key"
 RUN_META = "onceward/run"
 STEP_META = "onceward/step"
@@ -13,15 +14,17 @@ STEP_META = "onceward/step"
 @dataclass(slots=True)
 class Call:
     name: str
-    """The tool's name as listed."""
+    """The name under which the proxy lists the tool, which may have a prefix."""
     arguments: Json
     peer: Peer
+    """The client that made the call."""
     params: Json = field(default_factory=dict)
-    """The request's other parameters, to be passed on: `_meta` less what is ours or the envelope's, and any unknown."""
+    """The request's other parameters, to be passed on. Their `_meta` lacks the proxy's keys and the protocol's."""
     key: object = None
-    """A program's key, from `_meta` or the header, not yet checked."""
+    """The idempotency key that a program gave in `_meta` or a header. It has not been validated."""
     run: object = None
-    """A run's handle, from `_meta` or the header, not yet checked."""
+    """The run handle given in `_meta` or a header. It has not been validated."""
     session: str | None = None
+    """Names the client's session, for the step's record."""
     detach: bool = False
-    """Answer as soon as the step waits for approval or reconciliation, since the caller will poll a task."""
+    """The client can poll an MCP task, so it is answered as soon as its step has to wait for anything."""

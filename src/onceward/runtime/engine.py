@@ -1,4 +1,4 @@
-"""The runtime as a whole: started, called and stopped."""
+"""The runtime as a whole: it joins the parts together, starts and stops them, and takes every tool call."""
 
 import logging
 from collections.abc import Iterable
@@ -22,15 +22,15 @@ from onceward.runtime.builtin_tools.steps import StepTools
 from onceward.runtime.calls import Call
 from onceward.runtime.limit_queue import LimitQueue
 from onceward.runtime.observers import Observers
-from onceward.runtime.reads import Reads
+from onceward.runtime.reads import ReadHandler
 from onceward.runtime.services import Services
 from onceward.runtime.telemetry import exporters
 from onceward.runtime.write import checks
-from onceward.runtime.write.admit import Writes
+from onceward.runtime.write.admit import WriteHandler
 from onceward.runtime.write.breaker import Breaker
 from onceward.runtime.write.sender import Sender
-from onceward.runtime.write.wait import Waiting
-from onceward.runtime.write.waiters import Waiters
+from onceward.runtime.write.wait import Responder
+from onceward.runtime.write.waiters import WaiterRegistry
 from onceward.store import retention
 from onceward.store.store import Store
 from onceward.store.tx import StoreError
@@ -39,48 +39,54 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    """Leaving it gives the writes in flight `config.drain` seconds, so leave it before stopping the downstreams."""
+    """Handles tool calls, and runs the background work, for as long as it is entered with `async with`.
+
+    On exit it gives the writes in flight `config.drain` seconds to end, so exit it before stopping the downstreams.
+    """
 
     def __init__(
         self, config: Config, store: Store, catalog: Catalog, hooks: Iterable[object] = (), random: Random | None = None
     ) -> None:
         background = Background(store)
-        self.services = services = Services(
-            config,
-            store,
-            catalog,
-            user_hooks.Hooks([*map(user_hooks.load, config.hooks), *hooks], config.hook_timeout),
-            random or SystemRandom(),
-            background,
-            Waiters(store, background),
-            Breaker(),
+        configured_hooks = [user_hooks.load(reference) for reference in config.hooks]
+        services = Services(
+            config=config,
+            store=store,
+            catalog=catalog,
+            hooks=user_hooks.Hooks([*configured_hooks, *hooks], config.hook_timeout),
+            random=random or SystemRandom(),
+            background=background,
+            waiters=WaiterRegistry(store, background),
+            breaker=Breaker(),
         )
-        lines = LimitQueue(store)
-        self._reads = Reads(services, lines)
+        self.services = services
+        limit_queue = LimitQueue(store)
+        self._reads = ReadHandler(services, limit_queue)
         reconciler = Reconciler(services, self._reads)
         sender = Sender(services, reconciler)
-        waiting = Waiting(services, sender)
-        self._writes = Writes(services, lines, sender, waiting)
-        self._courier = OutboxWorker(services, self._writes)
-        self._worker = Worker(services, sender, reconciler, self._courier)
+        responder = Responder(services, sender)
+        self._writes = WriteHandler(services, limit_queue, sender, responder)
+        self._outbox_worker = OutboxWorker(services, self._writes)
+        self._worker = Worker(services, sender, reconciler, self._outbox_worker)
         self._observers = Observers(services)
-        self.steps = StepTools(services, waiting, self._writes)
+        self.steps = StepTools(services, responder, self._writes)
 
     def reconfigure(self, config: Config, catalog: Catalog) -> None:
-        """The hooks stay as they are, and so do the terms of the calls in flight."""
-        self.services.config, self.services.catalog = config, catalog
-        self._courier.configure()
+        """Use a new configuration from now on. The hooks are not reloaded, and calls in flight keep their contracts."""
+        self.services.config = config
+        self.services.catalog = catalog
+        self._outbox_worker.configure()
 
     async def __aenter__(self) -> Self:
-        store = self.services.store
-        self.services.telemetry = exporters.start(store, self.services.background, self.services.hooks)
+        services = self.services
+        store, background = services.store, services.background
+        services.telemetry = exporters.start(store, background, services.hooks)
         await store.enlist()
-        # Before the first call, which may be the retry of one that a dead process took with it.
+        # This comes before the first call, which may be the retry of a call that a dead process was handling.
         await store.write(recovery.recover_dead_processes, store.dead)
-        self.services.background.spawn(self._worker.run())
-        self.services.background.spawn(
-            retention.forever(store, self.services.config.keep, self._own_rows()), awaited_at_shutdown=False
-        )
+        background.spawn(self._worker.run())
+        pruning = retention.forever(store, services.config.keep, self._retention_scope())
+        background.spawn(pruning, awaited_at_shutdown=False)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -89,25 +95,28 @@ class Engine:
             self._worker.stop()
             await services.background.finish(services.config.drain)
             try:
+                # Whatever did not end in time is handed over just as if this process had died.
                 await services.store.write(recovery.recover_dead_processes, lambda tx: [tx.process])
             except StoreError as error:
                 log.warning("%s; the next process to open it will take over", error)
             if services.telemetry:
+                # That last commit may have made spans, which users' hooks see before they are exported.
                 await services.background.finish(services.config.hook_timeout)
                 await exporters.flush()
 
-    def _own_rows(self) -> retention.Scope:
+    def _retention_scope(self) -> retention.Scope:
+        """The rows that this proxy may prune. Other proxies that share the ledger may keep theirs for longer."""
         catalog = self.services.catalog
-        servers = catalog.servers.values()
-        return retention.Scope([*map(catalog.namespace, servers)], catalog.realm, [*catalog.routes])
+        namespaces = [catalog.namespace(server) for server in catalog.servers.values()]
+        return retention.Scope(namespaces, catalog.realm, list(catalog.routes))
 
     async def call(self, tool: Tool, call: Call) -> Answered:
-        """Cancelling this is how the runtime learns that the caller has left."""
+        """Handle a call to a downstream's tool. Cancel this to tell the runtime that the caller has left."""
         if self.services.telemetry:
-            return await self.services.telemetry.call(tool, call, self._call)
-        return await self._call(tool, call)
+            return await self.services.telemetry.call(tool, call, self._handle)
+        return await self._handle(tool, call)
 
-    async def _call(self, tool: Tool, call: Call) -> Answered:
+    async def _handle(self, tool: Tool, call: Call) -> Answered:
         contract = tool.contract_for(call.arguments)
         outcome: Answered | Refusal
         if contract.mode == "read":
@@ -119,5 +128,7 @@ class Engine:
         if isinstance(outcome, Answered):
             return outcome
         self._observers.refused(tool, call, outcome)
-        unread = contract.mode == "read" and outcome.code == "unavailable"
-        return answers.refused(outcome, notices.unread(outcome) if unread else None)
+        if contract.mode == "read" and outcome.code == "unavailable":
+            # The usual notice says that the call was not sent, which may be untrue of a read.
+            return answers.refused(outcome, notices.unread(outcome))
+        return answers.refused(outcome)

@@ -1,4 +1,4 @@
-"""Reads: passed through, counted where a limit applies, and never recorded."""
+"""The path of a read. It is counted against any limits and passed downstream, and the ledger keeps no step for it."""
 
 import logging
 from contextlib import suppress
@@ -24,20 +24,28 @@ from onceward.store.tx import StoreError
 log = logging.getLogger(__name__)
 
 
-class Reads:
-    def __init__(self, services: Services, lines: LimitQueue) -> None:
-        self._services, self._lines = services, lines
+class ReadHandler:
+    """Handles callers' calls to read tools, and the lookups that the proxy makes itself."""
+
+    def __init__(self, services: Services, limit_queue: LimitQueue) -> None:
+        self._services = services
+        self._limit_queue = limit_queue
 
     async def call(self, tool: Tool, contract: ResolvedContract, call: Call) -> Answered | Refusal:
-        arguments, run, caller = call.arguments, None, call.peer.caller
+        """Handle a caller's read: find its run, pass it through users' hooks, and send it."""
+        arguments = call.arguments
+        caller = call.peer.caller
+        run: str | Refusal | None = None
         if call.run is not None or RUN_ARGUMENT in arguments:
             arguments = dict(arguments)
-            if isinstance(named := prepare.take_run(call, arguments, tool), Refusal):
-                return named
-            run = named
+            run = prepare.pop_run_handle(call, arguments, tool)
+        if isinstance(run, Refusal):
+            return run
         if self._services.hooks["before_tool_call"]:
-            seen = ToolCall(tool.server.name, tool.name, arguments, caller, False, contract.risk, None, run)
-            arguments, refusal, approval = await checks.by_users(self._services.hooks, seen)
+            record = ToolCall(
+                tool.server.name, tool.name, arguments, caller, is_write=False, risk=contract.risk, run=run
+            )
+            arguments, refusal, approval = await checks.run_user_hooks(self._services.hooks, record)
             if refusal:
                 return Refusal(refusal.code, refusal.reason)
             if tool.contract_for(arguments).mode != "read":
@@ -49,13 +57,21 @@ class Reads:
     async def send(
         self, tool: Tool, contract: ResolvedContract, params: Json, caller: Caller, run: str | None, peer: Peer | None
     ) -> Answered | Refusal:
-        """With no `peer` it is a lookup, which a run's budget counts and never stops."""
+        """Spend a read's budgets and send it.
+
+        A read with no `peer` is one of the proxy's lookups. It counts against its run's budget, but that budget never
+        stops it.
+        """
         if not (contract.all_limits or contract.runs):
             return await self._request(tool, params, caller, peer)
-        services, arguments = self._services, params["arguments"]
-        if isinstance(cost := prepare.cost_of(contract, call_variables(arguments, "", caller)), Refusal):
+        services = self._services
+        arguments = params["arguments"]
+        cost = prepare.cost_of(contract, call_variables(arguments, "", caller))
+        if isinstance(cost, Refusal):
             return cost
-        read = Step(
+        detects_loops = contract.runs and contract.runs.max_repeats
+        # Budgets are spent by steps, so the read is described as one. This step is never stored.
+        spender = Step(
             id=waiter_name(services.store.process, services.token(8)),
             namespace=tool.namespace,
             server=tool.server.name,
@@ -64,41 +80,53 @@ class Reads:
             principal=caller.principal,
             run=run,
             cost=cost,
-            call_hash=fingerprint(tool.listed_name, arguments) if contract.runs and contract.runs.max_repeats else "",
+            call_hash=fingerprint(tool.listed_name, arguments) if detects_loops else "",
         )
         try:
-            return await self._spend(tool, contract, read, lookup=peer is None) or await self._request(
-                tool, params, caller, peer
-            )
+            if refusal := await self._spend_budgets(tool, contract, spender, is_lookup=peer is None):
+                return refusal
+            return await self._request(tool, params, caller, peer)
         finally:
-            if any(limit.period is None for _, limit in contract.all_limits):
-                services.background.spawn(self._release(read.id, tool.route))
+            limits_concurrency = any(limit.period is None for _, limit in contract.all_limits)
+            if limits_concurrency:
+                services.background.spawn(self._release_slots(spender.id, tool.route))
 
-    async def _spend(self, tool: Tool, contract: ResolvedContract, read: Step, *, lookup: bool) -> Refusal | None:
-        async def take(counted: bool = True) -> Refusal | None:
+    async def _spend_budgets(
+        self, tool: Tool, contract: ResolvedContract, spender: Step, *, is_lookup: bool
+    ) -> Refusal | None:
+        """Take the read's share of each limit, waiting for room for as long as a caller may be kept waiting."""
+
+        async def take(already_counted: bool = True) -> Refusal | None:
+            # Only the first try counts as a call of the run.
             return await self._services.store.write_unsynced(
-                budgets.take_for_read, read, contract, tool.listed_name, counted=counted, lookup=lookup
+                budgets.take_for_read, spender, contract, tool.listed_name, counted=already_counted, lookup=is_lookup
             )
 
         try:
-            refusal = await take(counted=False)
-            return refusal and await self._lines.wait(refusal, take, self._services.config.reply_within)
+            refusal = await take(already_counted=False)
+            if refusal is None:
+                return None
+            return await self._limit_queue.wait(refusal, take, self._services.config.reply_within)
         except StoreError as error:
-            # A read changes nothing, and is how people and agents find out where they stand.
+            # Reads go on while the ledger is down. They change nothing, and they are how people find out what happened.
             log.warning("%s; a read goes uncounted", error)
             return None
 
-    async def _release(self, holder: str, route: str) -> None:
+    async def _release_slots(self, holder: str, route: str) -> None:
         with suppress(StoreError):
             await self._services.store.write_unsynced(slots.release, holder, route)
 
     async def _request(self, tool: Tool, params: Json, caller: Caller, peer: Peer | None) -> Answered | Refusal:
-        server, params["name"] = tool.server, tool.name
+        """Send the request. If the server was down, wait for it to come back and send it once more."""
+        server = tool.server
+        params["name"] = tool.name
 
         def still_a_read() -> bool:
-            """It may have waited for a budget or for a restart, and the server may have come back different."""
-            now = self._services.catalog.of(caller.tenant).named(server.name, tool.name)
-            return now is None or now.source == tool.source or now.contract_for(params["arguments"]).mode == "read"
+            """While the call waited for a budget or a restart, the server may have changed what this tool does."""
+            current = self._services.catalog.of(caller.tenant).named(server.name, tool.name)
+            if current is None or current.source == tool.source:
+                return True
+            return current.contract_for(params["arguments"]).mode == "read"
 
         send = partial(server.request, "tools/call", params, tenant=caller.tenant, peer=peer, may_send=still_a_read)
         reply = await send()

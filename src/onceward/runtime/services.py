@@ -10,41 +10,51 @@ from onceward.policy.config.root import Config
 from onceward.runtime.background.tasks import Background
 from onceward.runtime.hooks import Hooks
 from onceward.runtime.write.breaker import Breaker
-from onceward.runtime.write.waiters import Waiters
+from onceward.runtime.write.waiters import WaiterRegistry
 from onceward.store.store import Store
 
 if TYPE_CHECKING:
     from onceward.runtime.telemetry.spans import Telemetry
 
-# Lower case, digits and no look-alikes: safe in a label, a search box or a file name.
+# Turns base64 into 32 digits and lower-case letters that are hard to confuse. Tokens made of these are safe in a label,
+# a search box or a file name.
 _ALPHABET = bytes.maketrans(
     b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", b"0123456789abcdefghjkmnpqrstvwxyz" * 2
 )
 KEY_LENGTH = 24
-_STEM_LENGTH, _KEYS_OF_A_STEM = 2, 500
+_KEY_PREFIX_LENGTH = 2
+_KEYS_PER_PREFIX = 500
 
 
 @dataclass(slots=True)
 class Services:
+    """One for each `Engine`. A reload replaces `config` and `catalog`, so read them from here each time."""
+
     config: Config
     store: Store
     catalog: Catalog
     hooks: Hooks
     random: Random
+    """The source of all randomness, so that a simulation can seed it."""
     background: Background
-    waiters: Waiters
+    waiters: WaiterRegistry
     breaker: Breaker
     telemetry: "Telemetry | None" = None
-    _keys: int = 0
-    _stem: str = ""
+    _keys_made: int = 0
+    _key_prefix: str = ""
 
     def step_key(self) -> str:
-        """Keys made in a row begin alike, so that their ids change a few pages of the index, and not one each."""
-        if self._keys % _KEYS_OF_A_STEM == 0:
-            self._stem = self.token(_STEM_LENGTH)
-        self._keys += 1
-        return self._stem + self.token(KEY_LENGTH - _STEM_LENGTH)
+        """Make a random key for a new step.
+
+        Keys that are made in a row share a short prefix. A step's id is the start of its key, so one commit of many
+        steps then changes a few pages of the ledger's index, instead of one page for each step.
+        """
+        if self._keys_made % _KEYS_PER_PREFIX == 0:
+            self._key_prefix = self.token(_KEY_PREFIX_LENGTH)
+        self._keys_made += 1
+        return self._key_prefix + self.token(KEY_LENGTH - _KEY_PREFIX_LENGTH)
 
     def token(self, length: int) -> str:
-        """Five random bits for each character."""
-        return base64.b64encode(self.random.randbytes(length))[:length].translate(_ALPHABET).decode()
+        """Make a random string of this length, with five random bits in each character."""
+        encoded = base64.b64encode(self.random.randbytes(length))
+        return encoded[:length].translate(_ALPHABET).decode()

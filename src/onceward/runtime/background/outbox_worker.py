@@ -12,7 +12,7 @@ from onceward.runtime import answers
 from onceward.runtime.background import webhooks
 from onceward.runtime.calls import Call
 from onceward.runtime.services import Services
-from onceward.runtime.write.admit import Writes
+from onceward.runtime.write.admit import WriteHandler
 from onceward.runtime.write.prepare import Origin, PreparedWrite
 from onceward.store.tables import outbox
 from onceward.store.tables.outbox import OutboxMessage
@@ -42,7 +42,7 @@ class NoPeer:
 
 
 class OutboxWorker:
-    def __init__(self, services: Services, writes: Writes) -> None:
+    def __init__(self, services: Services, writes: WriteHandler) -> None:
         self._services, self._writes = services, writes
         self.room = AT_ONCE
         self.configure()

@@ -13,7 +13,7 @@ from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.lookups import Finding, Reading
 from onceward.policy.step import Intent, Refusal, Step, call_variables
-from onceward.runtime.reads import Reads
+from onceward.runtime.reads import ReadHandler
 from onceward.runtime.services import Services
 from onceward.store.tables import steps
 
@@ -23,7 +23,7 @@ MAX_WATCHED = 50_000
 
 
 class Reconciler:
-    def __init__(self, services: Services, reads: Reads) -> None:
+    def __init__(self, services: Services, reads: ReadHandler) -> None:
         self._services, self._reads = services, reads
         self._first_look: OrderedDict[tuple[str, float | None], float] = OrderedDict()
 

@@ -91,18 +91,22 @@ class Worker:
         if server.problem:
             return Capacity(0, 0, looks)
         resends = self._services.config.max_concurrent_retries - busy[route, "resends"]
-        return Capacity(FIRST_SENDS - busy[route, "first_sends"], self._services.breaker.room(route, resends), looks)
+        return Capacity(
+            FIRST_SENDS - busy[route, "first_sends"], self._services.breaker.retries_allowed(route, resends), looks
+        )
 
     def _start(self, claimed: ClaimedStep) -> None:
         services, step = self._services, claimed.step
         kind = (step.route, recovery.kind_of(step))
         if kind[1] == "resends":
-            services.breaker.probing(step.route)
+            services.breaker.start_pause(step.route)
 
         async def carry_out() -> None:
             try:
                 await (
-                    self._sender.resume(step, claimed.intent) if step.task == "send" else self._reconciler.look(claimed)
+                    self._sender.send_claimed(step, claimed.intent)
+                    if step.task == "send"
+                    else self._reconciler.look(claimed)
                 )
             except StoreError:
                 await services.background.write_until_committed(recovery.release_claim, step, POLL)

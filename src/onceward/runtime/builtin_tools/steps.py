@@ -13,16 +13,16 @@ from onceward.runtime import answers
 from onceward.runtime.calls import Call
 from onceward.runtime.services import Services
 from onceward.runtime.write import approval_form
-from onceward.runtime.write.admit import Writes
+from onceward.runtime.write.admit import WriteHandler
 from onceward.runtime.write.prepare import Origin, name_problem
-from onceward.runtime.write.wait import Waiting
+from onceward.runtime.write.wait import Responder
 from onceward.runtime.write.waiters import Waiter
 from onceward.store.tables import outbox, steps
 
 
 class StepTools:
-    def __init__(self, services: Services, waiting: Waiting, writes: Writes) -> None:
-        self._services, self._waiting, self._writes = services, waiting, writes
+    def __init__(self, services: Services, responder: Responder, writes: WriteHandler) -> None:
+        self._services, self._responder, self._writes = services, responder, writes
 
     async def get(self, caller: Caller, step_id: str) -> Step | None:
         return None if name_problem("", step_id) else await self._services.store.read(steps.owned, caller, step_id)
@@ -36,11 +36,13 @@ class StepTools:
         try:
             step = await services.store.write(waiters.join, caller, step_id, waiter_id)
         except BaseException:
-            self._waiting.leave(waiter_id, step_id)
+            self._responder.leave(waiter_id, step_id)
             raise
         if step is None:
             return None
-        answer = await self._waiting.attend(Waiter(step, waiter_id, peer, author=True), wait, polling=True)
+        answer = await self._responder.wait_and_answer(
+            Waiter(step, waiter_id, peer, is_author=True), wait, polling=True
+        )
         return answer.result or {"content": [answers.text(answer.text)], "isError": True}
 
     async def attest(self, caller: Caller, step_id: str, finding: resolution.Finding, evidence: str) -> Step | Refusal:
@@ -85,7 +87,7 @@ class StepTools:
         undoer = services.catalog.for_step(step, planned.tool)
         if undoer is None or (contract := undoer.contract_for(planned.arguments)).mode != "write":
             return Refusal("denied", f"step {step.id} cannot be undone: there is no write tool {planned.tool}")
-        origin = Origin(outbox.undo_key(step), step.id, rule.requires_human_review, until=planned.until)
+        origin = Origin(outbox.undo_key(step), step.id, rule.requires_human_review, expires=planned.until)
         run = call.arguments.get(RUN_ARGUMENT) if call.run is None else call.run
         inner = Call(undoer.listed_name, planned.arguments, call.peer, call.params, run=run, session=call.session)
         return await self._writes.call(undoer, contract, inner, origin)

@@ -14,10 +14,10 @@ from onceward.runtime import answers, notices
 from onceward.runtime.calls import Call
 from onceward.runtime.limit_queue import LimitQueue
 from onceward.runtime.services import Services
-from onceward.runtime.write.attempt import stamp
+from onceward.runtime.write.attempt import read_clocks
 from onceward.runtime.write.prepare import Origin, PreparedWrite, name_problem
 from onceward.runtime.write.sender import Sender
-from onceward.runtime.write.wait import Waiting
+from onceward.runtime.write.wait import Responder
 from onceward.runtime.write.waiters import Waiter
 from onceward.store.tx import StoreError
 
@@ -30,9 +30,9 @@ INVALID_STATE = Answered(
 )
 
 
-class Writes:
-    def __init__(self, services: Services, lines: LimitQueue, sender: Sender, waiting: Waiting) -> None:
-        self._services, self._lines, self._sender, self._waiting = services, lines, sender, waiting
+class WriteHandler:
+    def __init__(self, services: Services, lines: LimitQueue, sender: Sender, responder: Responder) -> None:
+        self._services, self._lines, self._sender, self._responder = services, lines, sender, responder
 
     async def call(
         self, tool: Tool, contract: ResolvedContract, call: Call, origin: Origin | None = None
@@ -52,21 +52,23 @@ class Writes:
             else:
                 responses = call.params.get("inputResponses") or {}
                 if name_problem("requestState", state) or not (
-                    resumed := await services.store.write(approvals.resume, state, prepared.twin, responses, waiter_id)
+                    resumed := await services.store.write(
+                        approvals.resume, state, prepared.call_hash, responses, waiter_id
+                    )
                 ):
                     return INVALID_STATE
                 step, form, author = resumed.step, resumed.answer, resumed.fresh
         except BaseException as error:
             # The commit may have happened, and nobody is left to act on it.
-            self._waiting.leave(waiter_id, None)
+            self._responder.leave(waiter_id, None)
             if not isinstance(error, StoreError):
                 raise
             refusal = Refusal("unavailable", str(error))
             sent_later = state is not None or prepared.outlives_call
             return answers.refused(refusal, notices.maybe_accepted(refusal)) if sent_later else refusal
         patience = 0 if call.detach else services.config.reply_within - (loop.time() - began)
-        waiter = Waiter(step, waiter_id, call.peer, author=author)
-        return await self._waiting.attend(waiter, patience, form="none" if call.detach else form)
+        waiter = Waiter(step, waiter_id, call.peer, is_author=author)
+        return await self._responder.wait_and_answer(waiter, patience, form_answer="none" if call.detach else form)
 
     async def admit(self, prepared: PreparedWrite) -> Admission | Refusal:
         """Find or make the call's step, waiting for its budgets, and start its send if that is due."""
@@ -99,7 +101,7 @@ class _Admitting:
 
     async def once(self) -> Admission | Refusal:
         while True:
-            allowed = stamp(self._services)
+            allowed = read_clocks(self._services)
             admission = await self._services.store.write(admit, self._now(self._draft))
             if admission.action != "rekey":
                 break
@@ -109,9 +111,9 @@ class _Admitting:
         if admission.action == "created" and (step := admission.step) and step.owner:
             send = (self._prepared.tool, self._prepared.contract, step, self._intent)
             if step.state == "dispatched":
-                self._sender.launch(*send, allowed)
+                self._sender.start_attempt(*send, allowed)
             else:
-                self._services.background.spawn(self._sender.commit(*send))
+                self._services.background.spawn(self._sender.commit_and_start(*send))
         return admission.refusal or admission
 
     def _now(self, draft: Draft) -> Draft:

@@ -15,32 +15,38 @@ _SCHEMA = {
 }
 
 
-def build(tx: Tx, step: Step, capabilities: Json, link: str | None) -> Json | None:
-    """The `inputRequests` that ask for a step's approval: a form if its caller may decide, or else a link to open."""
-    contract, modes = steps.contract_of(tx, step), capabilities.get("elicitation")
+def build(tx: Tx, step: Step, capabilities: Json, console_url: str | None) -> Json | None:
+    """Return the `inputRequests` that ask for a step's approval, or None if this client cannot be asked.
+
+    The client gets a form if its own user may decide. Otherwise it gets the address of the step in the console.
+    """
+    modes = capabilities.get("elicitation")
     if not isinstance(modes, dict):
         return None
-    # A bare `elicitation` capability means forms.
-    if ("form" in modes or "url" not in modes) and not step.role and "client" in contract.approval_via:
+    contract = steps.contract_of(tx, step)
+    # In MCP, an `elicitation` capability that names no mode means forms.
+    shows_forms = "form" in modes or "url" not in modes
+    user_may_decide = not step.role and "client" in contract.approval_via
+    if shows_forms and user_may_decide:
         params = _form(tx, step, contract)
-    elif "url" in modes and link and "console" in contract.approval_via:
+    elif "url" in modes and console_url and "console" in contract.approval_via:
         message = f"{visible(step.tool)} on {step.server} awaits approval. Opening the link approves nothing."
-        params = {"mode": "url", "message": message, "url": link}
+        params = {"mode": "url", "message": message, "url": console_url}
     else:
         return None
     return {"approval": {"method": "elicitation/create", "params": params}}
 
 
 def _form(tx: Tx, step: Step, contract: ResolvedContract) -> Json:
+    caller_key = f", caller's key {step.caller_key}" if step.caller_key else ""
     lines = [
         f"Approve {visible(step.tool)} on {step.server}? Exactly this will be sent, once:",
         shown(steps.intent(tx, step).arguments, indent=2),
         f"Why you are asked: {step.detail}",
         f"Risk: {step.risk}. {visible(rollback.describe(contract.rollback))}",
-        f"Step {step.id}, key {step.key}" + (f", caller's key {step.caller_key}" if step.caller_key else ""),
-        *(
-            f"Also pending, perhaps an earlier version: step {other.id} {shown(steps.intent(tx, other).arguments, 300)}"
-            for other in waiters.pending_beside(tx, step)
-        ),
+        f"Step {step.id}, key {step.key}{caller_key}",
     ]
+    for other in waiters.pending_beside(tx, step):
+        arguments = shown(steps.intent(tx, other).arguments, 300)
+        lines.append(f"Also pending, perhaps an earlier version: step {other.id} {arguments}")
     return {"mode": "form", "message": "\n".join(lines), "requestedSchema": _SCHEMA}

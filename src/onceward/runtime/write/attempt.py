@@ -1,7 +1,8 @@
-"""One attempt in the air: the send, its timeout, its questions, and the record of what became of it."""
+"""One attempt at a write: the request to the downstream, its timeout, and the record of how it ended."""
 
 import asyncio
 import logging
+from typing import NamedTuple
 
 from onceward.capabilities.catalog import Tool
 from onceward.capabilities.interfaces import PROGRESS, CannotAsk
@@ -18,37 +19,63 @@ from onceward.store.tx import StoreError
 
 log = logging.getLogger(__name__)
 
-# How long after its timeout an attempt's reply is still listened for.
-LATE_REPLY = 6 * 3600
-TOKEN_LENGTH = 32
-Stamp = tuple[float, float]
+# An attempt that has timed out keeps listening for this many seconds, because a late reply still settles the doubt.
+LATE_REPLY_SECONDS = 6 * 3600
+# The length of the random token that names a question or a form. It goes to clients, so it must be unguessable.
+QUESTION_TOKEN_LENGTH = 32
+# A timer can fire this many seconds early, which is not worth setting another timer for.
+_TIMER_TOLERANCE = 0.01
 
 
-def stamp(services: Services) -> Stamp:
-    """Taken before the commit that allows a send. The wall clock can jump; the other stops while a laptop sleeps."""
-    return services.store.clock(), asyncio.get_running_loop().time()
+class ClockReading(NamedTuple):
+    """A moment on two clocks, because the wall clock can jump and the monotonic one stops while a laptop sleeps."""
+
+    wall: float
+    monotonic: float
+
+
+def read_clocks(services: Services) -> ClockReading:
+    """Call this just before the commit that allows a send. The send window is measured from this moment."""
+    return ClockReading(services.store.clock(), asyncio.get_running_loop().time())
 
 
 class Attempt:
-    """To the downstream, it stands for the step's caller."""
+    """Sends one `tools/call` for an attempt that the ledger has committed, and records its outcome.
+
+    Making an `Attempt` starts it, as a background task that does not depend on any caller. It is also the `Peer` of
+    its request: the downstream's progress and questions come here, and go on to whichever callers are waiting.
+    """
 
     stateless = False
     wants_progress = True
 
     def __init__(
-        self, services: Services, tool: Tool, contract: ResolvedContract, step: Step, intent: Intent, allowed: Stamp
+        self,
+        services: Services,
+        tool: Tool,
+        contract: ResolvedContract,
+        step: Step,
+        intent: Intent,
+        allowed_at: ClockReading,
     ) -> None:
-        self._services, self._tool, self._contract, self._step, self._intent = services, tool, contract, step, intent
-        self._allowed = allowed
+        self._services = services
+        self._tool = tool
+        self._contract = contract
+        self._step = step
+        self._intent = intent
+        self._allowed_at = allowed_at
         self._loop = asyncio.get_running_loop()
-        self._heard = self._loop.time()
-        self._timer = self._loop.call_later(contract.timeout, self._check_silence)
-        self._turn: asyncio.Lock | None = None
-        self._ended: str | None = None
-        self._landing = False
-        self._begun = False
-        self._given_up = False
-        self.task = services.background.spawn(self._fly())
+        self._last_activity = self._loop.time()
+        """The timeout counts from here, so progress and questions restart it."""
+        self._timer = self._loop.call_later(contract.timeout, self._check_timeout)
+        self._question_lock: asyncio.Lock | None = None
+        """A step holds one question at a time. Few attempts have any, so the lock is made for the first."""
+        self._cancel_reason: str | None = None
+        self._request_ended = False
+        self._tool_started = False
+        """The downstream has reported progress or asked a question, so it did not turn the request away unread."""
+        self._timed_out = False
+        self.task = services.background.spawn(self._send_and_record())
 
     @property
     def caller(self) -> Caller:
@@ -56,55 +83,64 @@ class Attempt:
 
     @property
     def capabilities(self) -> Json:
-        return next(
-            (waiter.peer.capabilities for waiter in self._services.waiters.at(self._step.id) if waiter.peer), {}
-        )
+        """The capabilities of the first client that is waiting for the step, since it would get any question."""
+        for waiter in self._services.waiters.for_step(self._step.id):
+            if waiter.peer:
+                return waiter.peer.capabilities
+        return {}
 
     def notify(self, method: str, params: Json) -> None:
-        self._heard = self._loop.time()
-        self._begun |= method == PROGRESS
-        for waiter in self._services.waiters.at(self._step.id):
+        """Pass the downstream's progress or log message on to the callers that wait in this process."""
+        self._last_activity = self._loop.time()
+        if method == PROGRESS:
+            self._tool_started = True
+        for waiter in self._services.waiters.for_step(self._step.id):
             waiter.notify(method, params)
 
     async def ask(self, requests: Json) -> Json:
-        """Ask through the ledger, so that the caller may answer from any process."""
-        self._begun = True
-        if self._given_up:
-            # The step may be found absent and sent again, so this attempt must not be led on to its write.
+        """Put the downstream's question to the step's caller, and return the responses. Raises `CannotAsk`."""
+        self._tool_started = True
+        if self._timed_out:
+            # The step may be found absent and sent again, and an answer would let this attempt write as well.
             raise CannotAsk("the write has timed out")
         if not requests:
             return {}
-        services, step, token = self._services, self._step, self._services.token(TOKEN_LENGTH)
-        self._turn = self._turn or asyncio.Lock()
-        async with self._turn:
-            self._heard = self._loop.time()
-            # A shutdown does not wait for a person.
-            services.background.awaited_at_shutdown.discard(self.task)
+        awaited_at_shutdown = self._services.background.awaited_at_shutdown
+        self._question_lock = self._question_lock or asyncio.Lock()
+        async with self._question_lock:
+            self._last_activity = self._loop.time()
+            # A shutdown does not wait for a person to answer.
+            awaited_at_shutdown.discard(self.task)
             try:
-                if (
-                    asked := await services.store.write(elicitations.put, step.id, step.attempts, token, requests)
-                ) is None:
-                    raise CannotAsk("no caller is waiting for this write")
-                await services.waiters.watch(asked, lambda later: later.question != token)
-                answer = await services.store.write(elicitations.collect, token)
+                answer = await self._ask_through_ledger(requests)
             except StoreError as error:
                 raise CannotAsk(str(error)) from error
             finally:
-                self._heard = self._loop.time()
+                self._last_activity = self._loop.time()
                 if not self.task.done():
-                    services.background.awaited_at_shutdown.add(self.task)
+                    awaited_at_shutdown.add(self.task)
         if "responses" not in answer:
             raise CannotAsk(answer["error"])
         responses: Json = answer["responses"]
         return responses
 
     def cancel(self, reason: str) -> None:
-        """Stop waiting, and tell the downstream so."""
-        if not self._landing:
-            self._ended = reason
+        """Stop waiting for the reply, and tell the downstream so. The outcome is then recorded as unknown."""
+        if not self._request_ended:
+            self._cancel_reason = reason
             self.task.cancel()
 
-    async def _fly(self) -> None:
+    async def _ask_through_ledger(self, requests: Json) -> Json:
+        """Store the question with the step, so that a caller in any process can answer it, and wait for that."""
+        services, step = self._services, self._step
+        token = services.token(QUESTION_TOKEN_LENGTH)
+        asking = await services.store.write(elicitations.put, step.id, step.attempts, token, requests)
+        if asking is None:
+            raise CannotAsk("no caller is waiting for this write")
+        await services.waiters.watch(asking, until=lambda later: later.question != token)
+        return await services.store.write(elicitations.collect, token)
+
+    async def _send_and_record(self) -> None:
         step, intent = self._step, self._intent
         params = intent.params | {"name": step.tool, "arguments": intent.arguments}
         telemetry = self._services.telemetry
@@ -112,54 +148,66 @@ class Attempt:
         reply: Reply
         try:
             reply = await self._tool.server.request(
-                "tools/call", params, tenant=step.tenant, peer=self, may_send=self._in_time
+                "tools/call", params, tenant=step.tenant, peer=self, may_send=self._within_send_window
             )
         except asyncio.CancelledError:
-            if self._ended is None:
+            if self._cancel_reason is None:
+                # The process is stopping. Recovery will find the step still dispatched, and treat it as in doubt.
                 raise
             self.task.uncancel()
-            reply = Silent(self._ended)
+            reply = Silent(self._cancel_reason)
         except Exception as error:
             log.exception("sending step %s failed", step.id)
             reply = Silent(f"the proxy failed during the send ({type(error).__name__})")
         finally:
-            self._landing = True
+            self._request_ended = True
             self._timer.cancel()
+        # A shutdown waits for the outcome to be recorded, even if it had stopped waiting for the reply.
         self._services.background.awaited_at_shutdown.add(self.task)
-        scope = call_variables(intent.arguments, step.key, step)
-        verdict = outcomes.classify(reply, self._contract, step.tool, scope, paused=self._begun)
+        variables = call_variables(intent.arguments, step.key, step)
+        outcome = outcomes.classify(reply, self._contract, step.tool, variables, paused=self._tool_started)
         if telemetry and span:
-            telemetry.end_attempt(span, step, verdict)
-        await self._record(verdict, reply if isinstance(reply, Answered) else None)
+            telemetry.end_attempt(span, step, outcome)
+        await self._record(outcome, reply if isinstance(reply, Answered) else None)
 
-    def _in_time(self) -> bool:
-        wall, steady = self._allowed
-        return max(self._services.store.clock() - wall, self._loop.time() - steady) <= send_checks.send_window(
-            self._contract
-        )
+    def _within_send_window(self) -> bool:
+        """Whether the request may still leave. The transport asks this at the last moment.
 
-    def _check_silence(self) -> None:
-        services, step, timeout = self._services, self._step, self._contract.timeout
-        if (left := self._heard + timeout - self._loop.time()) > 0.01:
-            self._timer = self._loop.call_later(left, self._check_silence)
-            services.background.write_until_committed(attempts.extend, step.id, step.attempts, left)
-        else:
-            self._given_up = True
-            self._timer = self._loop.call_later(LATE_REPLY, self.cancel, "no late reply came")
-            services.background.awaited_at_shutdown.discard(self.task)
-            services.background.spawn(self._record(outcomes.silence(f"no reply for {timeout:g} s"), None))
+        Recovery assumes that nothing leaves after the window, so a process that was stalled must not send late.
+        """
+        on_wall_clock = self._services.store.clock() - self._allowed_at.wall
+        on_monotonic_clock = self._loop.time() - self._allowed_at.monotonic
+        return max(on_wall_clock, on_monotonic_clock) <= send_checks.send_window(self._contract)
 
-    async def _record(self, verdict: AttemptOutcome, reply: Answered | None) -> None:
+    def _check_timeout(self) -> None:
+        """Extend the attempt if the downstream has been active, or else record that it has timed out."""
+        background, step = self._services.background, self._step
+        timeout = self._contract.timeout
+        remaining = self._last_activity + timeout - self._loop.time()
+        if remaining > _TIMER_TOLERANCE:
+            self._timer = self._loop.call_later(remaining, self._check_timeout)
+            background.write_until_committed(attempts.extend, step.id, step.attempts, remaining)
+            return
+        self._timed_out = True
+        self._timer = self._loop.call_later(LATE_REPLY_SECONDS, self.cancel, "no late reply came")
+        background.awaited_at_shutdown.discard(self.task)
+        background.spawn(self._record(outcomes.silence(f"no reply for {timeout:g} s"), None))
+
+    async def _record(self, outcome: AttemptOutcome, reply: Answered | None) -> None:
+        """Commit the outcome. If the step's author waits here, the same commit can note that it has its answer."""
         services, step = self._services, self._step
-        services.breaker.observe(step.route, verdict)
-        author = next((waiter for waiter in services.waiters.at(step.id) if waiter.author), None)
+        services.breaker.observe(step.route, outcome)
+        author = services.waiters.author_of(step.id)
         if author:
             author.reply = reply
-        record = (step, verdict, reply, services.random.random())
+        jitter = services.random.random()
         try:
-            await services.store.write(attempts.record, *record, author.waiter_id if author else None)
+            await services.store.write(
+                attempts.record, step, outcome, reply, jitter, author.waiter_id if author else None
+            )
         except StoreError:
+            # The caller need not wait for the ledger to come back to learn what happened.
             if author:
-                author.unrecorded = verdict
+                author.unrecorded_outcome = outcome
                 author.signal.wake()
-            await services.background.write_until_committed(attempts.record, *record)
+            await services.background.write_until_committed(attempts.record, step, outcome, reply, jitter)

@@ -1,4 +1,8 @@
-"""The `before_tool_call` chain: the contract's own hooks, around users' hooks."""
+"""The checks that a call passes before it is admitted.
+
+They run in this order: the contract's checks `ON_CALLERS_ARGUMENTS`, users' `before_tool_call` hooks, which may change
+the arguments, and the contract's checks `ON_FINAL_ARGUMENTS`.
+"""
 
 import json
 from collections.abc import Callable
@@ -16,90 +20,112 @@ from onceward.runtime.hooks import Hooks
 FORBIDDEN = Refuse("its contract forbids these arguments")
 
 
-class Checked(NamedTuple):
-    """What a chain made of a call. A refusal ends it; an approval, once required, stays required."""
+class CheckResult(NamedTuple):
+    """What the checks so far have made of a call. A refusal ends them. An approval, once required, stays required."""
 
     arguments: Json
     refusal: Refuse | None = None
     approval: RequireApproval | None = None
 
-    def after(self, answer: object) -> "Checked":
+    def with_answer(self, answer: object) -> "CheckResult":
+        """Return the result after one more check or hook has answered. An answer of None changes nothing."""
         match answer:
+            case Refuse(code="invalid_arguments" | "key_required"):
+                return self._replace(refusal=answer)
             case Refuse():
-                known = answer.code in ("invalid_arguments", "key_required")
-                return self._replace(refusal=answer if known else Refuse(answer.reason))
-            case RequireApproval(reason, role) if self.approval:
-                if role and self.approval.role not in (None, role):
-                    return self._replace(refusal=Refuse("it needs approval by two different roles"))
-                merged = RequireApproval(f"{self.approval.reason}; {reason}", self.approval.role or role)
-                return self._replace(approval=merged)
+                # A user's hook can give any code at all, and callers are promised only the documented ones.
+                return self._replace(refusal=Refuse(answer.reason, "denied"))
             case RequireApproval():
-                return self._replace(approval=answer)
+                return self._with_approval(answer)
             case Change():
-                try:
-                    return self._replace(arguments=json.loads(json.dumps(dict(answer.arguments), allow_nan=False)))
-                except (TypeError, ValueError, RecursionError):
-                    return self._replace(refusal=Refuse("a before_tool_call hook gave arguments that are not JSON"))
+                return self._with_arguments(answer)
         return self
+
+    def _with_approval(self, required: RequireApproval) -> "CheckResult":
+        """A step has one approval, so two demands for one are merged."""
+        earlier = self.approval
+        if earlier is None:
+            return self._replace(approval=required)
+        if required.role and earlier.role not in (None, required.role):
+            return self._replace(refusal=Refuse("it needs approval by two different roles"))
+        merged = RequireApproval(f"{earlier.reason}; {required.reason}", earlier.role or required.role)
+        return self._replace(approval=merged)
+
+    def _with_arguments(self, change: Change) -> "CheckResult":
+        try:
+            # The round trip proves that they are JSON, and makes a copy that the hook cannot change later.
+            arguments = json.loads(json.dumps(dict(change.arguments), allow_nan=False))
+        except (TypeError, ValueError, RecursionError):
+            return self._replace(refusal=Refuse("a before_tool_call hook gave arguments that are not JSON"))
+        return self._replace(arguments=arguments)
 
 
 Check = Callable[[Json, Tool, ResolvedContract], Refuse | RequireApproval | None]
+"""One of the contract's checks. It is given the call's expression variables, and returns None to let the call pass."""
 
 
-def key_required(call: Json, tool: Tool, contract: ResolvedContract) -> Refuse | None:
-    if contract.idempotency_key_required and call["caller_key"] is None:
+def has_required_key(variables: Json, tool: Tool, contract: ResolvedContract) -> Refuse | None:
+    if contract.idempotency_key_required and variables["caller_key"] is None:
         return Refuse(f"this tool needs an `{KEY_ARGUMENT}`", "key_required")
     return None
 
 
-def reserved_argument(call: Json, tool: Tool, contract: ResolvedContract) -> Refuse | None:
+def omits_reserved_argument(variables: Json, tool: Tool, contract: ResolvedContract) -> Refuse | None:
     send_key = contract.send_key
-    if send_key and send_key.argument in call["args"]:
+    if send_key and send_key.argument in variables["args"]:
         return Refuse(f"`{send_key.argument}` is filled in by the proxy; leave it out", "invalid_arguments")
     return None
 
 
-def not_denied(call: Json, tool: Tool, contract: ResolvedContract) -> Refuse | None:
-    """A hook may have changed the arguments into some that a case forbids."""
-    return FORBIDDEN if tool.contract_for(call["args"]).mode == "deny" else None
+def not_denied(variables: Json, tool: Tool, contract: ResolvedContract) -> Refuse | None:
+    """The caller's own arguments were allowed, but a hook may have changed them into some that a case forbids."""
+    return FORBIDDEN if tool.contract_for(variables["args"]).mode == "deny" else None
 
 
-def fits_schema(call: Json, tool: Tool, contract: ResolvedContract) -> Refuse | None:
-    if contract.validate_arguments and (problem := tool.input.problem(call["args"])):
-        return Refuse(problem, "invalid_arguments")
-    return None
+def fits_schema(variables: Json, tool: Tool, contract: ResolvedContract) -> Refuse | None:
+    if not contract.validate_arguments:
+        return None
+    problem = tool.input.problem(variables["args"])
+    return Refuse(problem, "invalid_arguments") if problem else None
 
 
-def needs_approval(call: Json, tool: Tool, contract: ResolvedContract) -> RequireApproval | None:
-    if (rule := contract.approval) is None:
+def needs_approval(variables: Json, tool: Tool, contract: ResolvedContract) -> RequireApproval | None:
+    rule = contract.approval
+    if rule is None:
         return None
     if rule.when is None:
         return RequireApproval("its contract requires approval", rule.role)
     try:
-        return RequireApproval(rule.when, rule.role) if expressions.typed(rule.when, call, bool) else None
+        applies = expressions.typed(rule.when, variables, bool)
     except expressions.ExpressionError:
+        # Otherwise an argument of the wrong type would be a way around the rule.
         return RequireApproval(f"`{rule.when}` could not be evaluated", rule.role)
+    return RequireApproval(rule.when, rule.role) if applies else None
 
 
-ON_CALLERS_ARGUMENTS: tuple[Check, ...] = (key_required, reserved_argument)
+ON_CALLERS_ARGUMENTS: tuple[Check, ...] = (has_required_key, omits_reserved_argument)
 ON_FINAL_ARGUMENTS: tuple[Check, ...] = (not_denied, fits_schema, needs_approval)
 
 
-def by_contract(
-    checks: tuple[Check, ...], checked: Checked, call: Json, tool: Tool, contract: ResolvedContract
-) -> Checked:
-    """`call` holds the call's expression variables."""
+def run_contract_checks(
+    checks: tuple[Check, ...], result: CheckResult, variables: Json, tool: Tool, contract: ResolvedContract
+) -> CheckResult:
+    """Add the answers of these checks to `result`, stopping at the first refusal."""
     for check in checks:
-        if checked.refusal is None and (answer := check(call, tool, contract)):
-            checked = checked.after(answer)
-    return checked
-
-
-async def by_users(hooks: Hooks, call: ToolCall) -> Checked:
-    checked = Checked(call.arguments)
-    for hook in hooks["before_tool_call"]:
-        record = replace(call, arguments=checked.arguments)
-        checked = checked.after(await hooks.run("before_tool_call", hook, record, (Change, Refuse, RequireApproval)))
-        if checked.refusal:
+        if result.refusal:
             break
-    return checked
+        if answer := check(variables, tool, contract):
+            result = result.with_answer(answer)
+    return result
+
+
+async def run_user_hooks(hooks: Hooks, call: ToolCall) -> CheckResult:
+    """Run the `before_tool_call` hooks in order. Each sees the arguments as the one before it left them."""
+    result = CheckResult(call.arguments)
+    for hook in hooks["before_tool_call"]:
+        record = replace(call, arguments=result.arguments)
+        answer = await hooks.run("before_tool_call", hook, record, (Change, Refuse, RequireApproval))
+        result = result.with_answer(answer)
+        if result.refusal:
+            break
+    return result

@@ -1,4 +1,4 @@
-"""Reading a request for branches, from `onceward_delegate` or from a `mode: delegate` tool's arguments."""
+"""Reading a request to launch branches (subagents), from `onceward_delegate` or from a `mode: delegate` tool."""
 
 from pydantic import ValidationError
 
@@ -12,39 +12,56 @@ from onceward.policy.step import Refusal
 from onceward.policy.tool_schemas import REASON_ARGUMENT
 from onceward.runtime.services import Services
 
+# The `_meta` key under which a delegating tool is told the handles of its branches.
 BRANCHES_META = "onceward/branches"
+# A run's handle is all that a caller needs to act in that run, so it must be unguessable.
 HANDLE_LENGTH = 24
 
 
 def from_request(services: Services, tenant: str, request: Json, *, approved: bool = False) -> Launch | Refusal:
-    """`approved` says that the delegation itself passes an approval, which is then common to its branches."""
+    """Validate a request that has the form of `onceward_delegate`'s arguments, and give each branch a handle.
+
+    `approved` says that a person approves the delegation itself. That approval covers the branches' high-risk tools.
+    """
     try:
-        wanted = Delegation.model_validate(request)
+        delegation = Delegation.model_validate(request)
     except ValidationError as error:
-        first = error.errors()[0]
-        return Refusal("invalid_arguments", visible(f"{'.'.join(map(str, first['loc']))}: {first['msg']}", 300))
-    risky = [
+        first_error = error.errors()[0]
+        path = ".".join(map(str, first_error["loc"]))
+        return Refusal("invalid_arguments", visible(f"{path}: {first_error['msg']}", 300))
+    unapproved_high_risk_tools = [
         (tool.listed_name, tool.name)
         for tool in services.catalog.of(tenant)
-        if tool.contract.risk == "high" and not approved and not _always_approved(tool.contract)
+        if tool.contract.risk == "high" and not approved and not _always_needs_approval(tool.contract)
     ]
-    return Launch(wanted, [services.token(HANDLE_LENGTH) for _ in wanted.branches], risky)
+    handles = [services.token(HANDLE_LENGTH) for _ in delegation.branches]
+    return Launch(delegation, handles, unapproved_high_risk_tools)
 
 
-def from_call(services: Services, contract: ResolvedContract, call: Json) -> Launch | Refusal:
-    """Unless the contract says otherwise, the call is one branch, described by the arguments of a branch's names."""
-    where, arguments = contract.delegate or Delegate(), call["args"]
+def from_call(services: Services, contract: ResolvedContract, variables: Json) -> Launch | Refusal:
+    """Read the delegation in a call to a `mode: delegate` tool, given the call's expression variables."""
+    sources = contract.delegate or Delegate()
+    arguments = variables["args"]
     reason = arguments.get(REASON_ARGUMENT, "")
-    own = {name: value for name, value in arguments.items() if name in Branch.model_fields}
-    branches = arguments.get("branches", [own if "task" in own else own | {"task": expressions.as_text(arguments)}])
+    branches = arguments["branches"] if "branches" in arguments else [_as_one_branch(arguments)]
     try:
-        reason = expressions.evaluate(where.reason, call) if where.reason else reason
-        branches = expressions.evaluate(where.branches, call) if where.branches else branches
+        if sources.reason:
+            reason = expressions.evaluate(sources.reason, variables)
+        if sources.branches:
+            branches = expressions.evaluate(sources.branches, variables)
     except expressions.ExpressionError as error:
         return Refusal("invalid_arguments", f"its branches cannot be worked out: {error}")
     request = {REASON_ARGUMENT: reason, "branches": branches}
-    return from_request(services, call["tenant"], request, approved=_always_approved(contract))
+    return from_request(services, variables["tenant"], request, approved=_always_needs_approval(contract))
 
 
-def _always_approved(contract: ResolvedContract) -> bool:
+def _as_one_branch(arguments: Json) -> Json:
+    """Take the arguments that are named like a branch's fields. With no `task`, all the arguments are the task."""
+    branch = {name: value for name, value in arguments.items() if name in Branch.model_fields}
+    if "task" not in branch:
+        branch["task"] = expressions.as_text(arguments)
+    return branch
+
+
+def _always_needs_approval(contract: ResolvedContract) -> bool:
     return contract.approval is not None and contract.approval.when is None

@@ -1,6 +1,7 @@
-"""Preparing a write: naming it, passing it through `before_tool_call`, and freezing what will be sent."""
+"""Preparing a write: all that can be worked out about a call before the ledger sees it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from onceward.capabilities.catalog import Tool
 from onceward.common.values import Json, digest, fingerprint, visible
@@ -17,116 +18,201 @@ from onceward.protocol.jsonrpc import without
 from onceward.runtime.calls import RUN_META, Call
 from onceward.runtime.services import Services
 from onceward.runtime.write import checks, delegation
-from onceward.runtime.write.checks import Checked
+from onceward.runtime.write.checks import CheckResult
 from onceward.store.tables import steps
 
-MAX_KEY = 255
-# Stands for a resource that could not be worked out: such calls exclude each other, and no branch holds it.
+# The longest key, handle or id that a caller may give.
+MAX_NAME_LENGTH = 255
+# The resource of a call whose `resource` expression failed. Such calls exclude each other, and no branch holds it.
 UNKNOWN_RESOURCE = "?"
-# Ours to answer, or a way for the downstream to reply before it has written.
+# Request parameters that are not passed downstream. `requestState` is the proxy's own, and `task` would let the
+# downstream reply before it has written.
 _NOT_PASSED_ON = ("requestState", "task")
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Why the proxy, and not an agent, makes a call."""
+    """What is special about a call that the proxy makes itself: a compensation, or a call from the outbox."""
 
     key: str | None = None
+    """The idempotency key that the proxy chose for it."""
     undoes: str | None = None
-    review: bool = False
-    outbox: str | None = None
+    """The id of the step that it is the compensation of."""
+    needs_review: bool = False
+    """A person must approve it, whatever its own contract says."""
+    outbox_id: str | None = None
+    """The id of the outbox message that asked for it."""
     age: float = 0.0
-    until: float | None = None
+    """How many seconds it has already waited in the outbox."""
+    expires: float | None = None
+    """It may not be sent after this time."""
 
 
 def name_problem(what: str, value: object) -> Refusal | None:
-    if value is None or (isinstance(value, str) and 0 < len(value) <= MAX_KEY and value.isprintable()):
+    """Check a key, handle or id that a caller gave, if it gave one. `what` is how the refusal refers to it."""
+    if value is None:
         return None
-    return Refusal("invalid_arguments", f"{what} must be text of 1 to {MAX_KEY} printable characters")
+    if isinstance(value, str) and 0 < len(value) <= MAX_NAME_LENGTH and value.isprintable():
+        return None
+    return Refusal("invalid_arguments", f"{what} must be text of 1 to {MAX_NAME_LENGTH} printable characters")
 
 
-def take_run(call: Call, arguments: Json, tool: Tool) -> str | Refusal | None:
-    """Remove the run argument, and return the run that the call names."""
-    typed = None if RUN_ARGUMENT in tool.input.properties else arguments.pop(RUN_ARGUMENT, None) or None
-    if call.run is not None and typed not in (None, call.run):
+def pop_run_handle(call: Call, arguments: Json, tool: Tool) -> str | Refusal | None:
+    """Return the handle of the run that a call belongs to, and remove the run argument from `arguments`.
+
+    A tool that has an argument of that name itself keeps it.
+    """
+    in_arguments = None
+    if RUN_ARGUMENT not in tool.input.properties:
+        in_arguments = arguments.pop(RUN_ARGUMENT, None) or None
+    if call.run is not None and in_arguments not in (None, call.run):
         return Refusal("invalid_arguments", "it names two different runs")
-    run = typed if call.run is None else call.run
-    return name_problem("a run handle", run) or (None if run is None else str(run))
+    handle = in_arguments if call.run is None else call.run
+    if handle is None:
+        return None
+    return name_problem("a run handle", handle) or str(handle)
 
 
-def cost_of(contract: ResolvedContract, scope: Json) -> float | Refusal:
-    cost = contract.cost
+def cost_of(contract: ResolvedContract, variables: Json) -> float | Refusal:
+    """Work out what a call costs its run. A cost that cannot be worked out matters only if runs limit their cost."""
+    if not isinstance(contract.cost, str):
+        return contract.cost
     try:
-        return expressions.number(cost, scope) if isinstance(cost, str) else cost
+        return expressions.number(contract.cost, variables)
     except expressions.ExpressionError as error:
-        limited = contract.runs and contract.runs.max_cost is not None
-        return Refusal("invalid_arguments", f"its cost cannot be worked out: {error}") if limited else 0.0
+        if contract.runs and contract.runs.max_cost is not None:
+            return Refusal("invalid_arguments", f"its cost cannot be worked out: {error}")
+        return 0.0
 
 
 class PreparedWrite:
-    """A write that has been named. Its key is settled only in the ledger, so it may be frozen more than once."""
+    """A write call on its way to the ledger. Look at `problem`, then call `check`, and then `freeze`.
+
+    Three kinds of key can name a call. A *typed* key is an argument, so a model wrote it. A *program* key comes in
+    `_meta` or a header. A *proxy* key comes with an `Origin`. None of these is the step's key, which the proxy makes
+    and sends downstream.
+    """
 
     def __init__(
         self, services: Services, tool: Tool, contract: ResolvedContract, call: Call, origin: Origin | None
     ) -> None:
-        self._services, self.tool, self.contract, self.call, self._origin = services, tool, contract, call, origin
+        self._services = services
+        self.tool = tool
+        self.contract = contract
+        self.call = call
+        self._origin = origin
         self.caller: Caller = call.peer.caller
+
         self.own_key = services.step_key()
+        """The key of the call's step, if it makes a new one that does not inherit an earlier step's key."""
         self.id = self.own_key[:ID_LENGTH]
+        """The id of the call's step, if it makes a new one."""
         self.waiter_id = waiter_name(services.store.process, self.id)
+
         self._arguments = dict(call.arguments)
-        typed = self._arguments.pop(KEY_ARGUMENT, None)
-        # Models type a key as a number, or leave it blank, as readily as they type text.
-        self._typed = str(typed) if type(typed) is int else None if typed == "" else typed
-        run = take_run(call, self._arguments, tool)
+        """The caller's arguments, without the key and the run handle."""
+        self._typed_key = _pop_typed_key(self._arguments)
+        self._proxy_key = origin.key if origin else None
+        self._outbox_id = origin.outbox_id if origin else None
+        self._caller_key = self._proxy_key or (self._typed_key if call.key is None else str(call.key))
+        """The one key that operators and hooks are shown."""
+        run = pop_run_handle(call, self._arguments, tool)
         self._run = run if isinstance(run, str) else None
         self.problem = (
-            name_problem(f"`{KEY_ARGUMENT}`", self._typed)
+            name_problem(f"`{KEY_ARGUMENT}`", self._typed_key)
             or name_problem("an idempotency key", call.key)
             or (run if isinstance(run, Refusal) else None)
         )
+        """What is wrong with the call's keys or run handle, if anything is."""
+
         self._scope = (tool.namespace, tool.server.name, tool.name, self.caller.tenant)
-        self._hash = fingerprint(self._arguments)
-        self.twin = digest(ascii((self._scope, self.caller.principal, self._hash)))
-        self._caller_key = (origin and origin.key) or (self._typed if call.key is None else str(call.key))
-        self._checked = Checked(self._arguments)
+        """This goes into every hash, so that calls to another tool or from another tenant never match."""
+        self._arguments_hash = fingerprint(self._arguments)
+        self.call_hash = digest(ascii((self._scope, self.caller.principal, self._arguments_hash)))
+
+        self._check_result = CheckResult(self._arguments)
         self._launch: Launch | None = None
         self.outlives_call = False
-        """Once it is in the ledger it may be sent with no caller waiting: approved, queued, or resent under its key."""
+        """Whether its step could be sent with no caller waiting: after an approval, from a queue, or as a resend."""
 
     async def check(self) -> Refusal | None:
-        """Run the hooks that see the caller's arguments. Returns a refusal that no earlier step can make moot."""
-        tool, contract, hooks = self.tool, self.contract, self._services.hooks
-        seen = {"args": self._arguments, "caller_key": self._caller_key or (self._origin and self._origin.outbox)}
-        if refusal := checks.by_contract(checks.ON_CALLERS_ARGUMENTS, self._checked, seen, tool, contract).refusal:
-            return Refusal(refusal.code, refusal.reason)
-        if hooks["before_tool_call"]:
-            risk = contract.risk
-            self._checked = await checks.by_users(
-                hooks,
-                ToolCall(
-                    tool.server.name, tool.name, self._arguments, self.caller, True, risk, self._caller_key, self._run
-                ),
-            )
-        if self._origin and self._origin.review:
-            self._checked = self._checked.after(RequireApproval(f"it undoes step {self._origin.undoes}"))
+        """Run the checks on the caller's arguments and users' hooks, and read any delegation.
+
+        A refusal that is returned here is final. One from a user's hook is kept for the draft instead, because a call
+        that only repeats an earlier step must still learn that step's outcome.
+        """
+        tool, contract, origin = self.tool, self.contract, self._origin
+        variables = {"args": self._arguments, "caller_key": self._caller_key or self._outbox_id}
+        result = checks.run_contract_checks(checks.ON_CALLERS_ARGUMENTS, self._check_result, variables, tool, contract)
+        if result.refusal:
+            return Refusal(result.refusal.code, result.refusal.reason)
+        if self._services.hooks["before_tool_call"]:
+            result = await checks.run_user_hooks(self._services.hooks, self._hook_record())
+        if origin and origin.needs_review:
+            result = result.with_answer(RequireApproval(f"it undoes step {origin.undoes}"))
+        self._check_result = result
         if contract.mode == "delegate":
-            scope = call_variables(self._checked.arguments, self.own_key, self.caller)
-            launch = delegation.from_call(self._services, contract, scope)
+            variables = call_variables(result.arguments, self.own_key, self.caller)
+            launch = delegation.from_call(self._services, contract, variables)
             if isinstance(launch, Refusal):
                 return launch
             self._launch = launch
         return None
 
     def freeze(self, key: str) -> tuple[Draft, Intent]:
-        tool, contract, origin = self.tool, self.contract, self._origin
+        """Fix exactly what would be sent under this step key, and draft the step for admission.
+
+        The ledger may answer that the step must use an earlier step's key. The key can be part of what is sent, so
+        the write is then frozen again.
+        """
+        tool, contract = self.tool, self.contract
         intent = self._intent(key)
-        scope = call_variables(intent.arguments, key, self.caller)
-        checked = checks.by_contract(checks.ON_FINAL_ARGUMENTS, self._checked, scope, tool, contract)
-        cost = cost_of(contract, scope)
-        refusal = Refusal(checked.refusal.code, checked.refusal.reason) if checked.refusal else None
-        outbox = origin.outbox if origin else None
-        step = Step(
+        variables = call_variables(intent.arguments, key, self.caller)
+        result = checks.run_contract_checks(checks.ON_FINAL_ARGUMENTS, self._check_result, variables, tool, contract)
+        refusal = Refusal(result.refusal.code, result.refusal.reason) if result.refusal else None
+        cost = cost_of(contract, variables)
+        if isinstance(cost, Refusal):
+            refusal = refusal or cost
+            cost = 0.0
+        step = self._new_step(key, intent, variables, cost)
+
+        may_be_resent = contract.send_key and contract.send_key.honoured
+        self.outlives_call = bool(result.approval or step.outlives_caller or may_be_resent)
+        work_before_send = self._services.hooks["before_side_effect_commit"] or contract.reads_first
+        key_kind = self._key_kind()
+        draft = Draft(
+            step=step,
+            intent=steps.intent_text(intent),
+            contract=contract,
+            listed_name=tool.listed_name,
+            keys=self._key_hashes() if key_kind else (),
+            key_kind=key_kind,
+            refusal=refusal,
+            approval=result.approval,
+            launch=self._launch,
+            direct=not work_before_send,
+            waited=self._origin.age if self._origin else 0.0,
+            outbox=self._outbox_id,
+        )
+        return draft, intent
+
+    def _hook_record(self) -> ToolCall:
+        return ToolCall(
+            server=self.tool.server.name,
+            tool=self.tool.name,
+            arguments=self._arguments,
+            caller=self.caller,
+            is_write=True,
+            risk=self.contract.risk,
+            caller_key=self._caller_key,
+            run=self._run,
+        )
+
+    def _new_step(self, key: str, intent: Intent, variables: Json, cost: float) -> Step:
+        tool, contract, origin = self.tool, self.contract, self._origin
+        from_outbox = self._outbox_id is not None
+        sent_unchanged = intent.arguments is self._arguments
+        return Step(
             id=self.id,
             key=key,
             caller_key=self._caller_key,
@@ -140,82 +226,92 @@ class PreparedWrite:
             risk=contract.risk,
             contract_version=contract.version,
             recovery=contract.recovery,
-            call_hash=self.twin,
-            identity=self._identity() if contract.identity else None,
-            args_hash=self._hash if intent.arguments is self._arguments else fingerprint(intent.arguments),
-            resource=_resource(contract.resource, scope) if contract.resource else None,
-            cost=0.0 if isinstance(cost, Refusal) else cost,
+            call_hash=self.call_hash,
+            identity=self._identity_hash() if contract.identity else None,
+            args_hash=self._arguments_hash if sent_unchanged else fingerprint(intent.arguments),
+            resource=_resource(contract.resource, variables) if contract.resource else None,
+            cost=cost,
             undoes=origin.undoes if origin else None,
-            outlives_caller=int(contract.delivery == "queued" or outbox is not None),
-            from_outbox=int(outbox is not None),
-            expires=origin.until if origin else None,
-            waiters="" if outbox else self.waiter_id,
+            outlives_caller=int(contract.delivery == "queued" or from_outbox),
+            from_outbox=int(from_outbox),
+            expires=origin.expires if origin else None,
+            waiters="" if from_outbox else self.waiter_id,
         )
-        self.outlives_call = bool(
-            checked.approval or step.outlives_caller or (contract.send_key and contract.send_key.honoured)
-        )
-        kind: KeyKind | None = "program" if origin or self.call.key is not None else "typed" if self._typed else None
-        draft = Draft(
-            step=step,
-            intent=steps.intent_text(intent),
-            contract=contract,
-            listed_name=tool.listed_name,
-            keys=self._keys() if kind else (),
-            key_kind=kind,
-            refusal=refusal or (cost if isinstance(cost, Refusal) else None),
-            approval=checked.approval,
-            launch=self._launch,
-            direct=not (self._services.hooks["before_side_effect_commit"] or contract.reads_first),
-            waited=origin.age if origin else 0.0,
-            outbox=outbox,
-        )
-        return draft, intent
 
-    def _keys(self) -> list[str]:
-        named = [
-            ("proxy", self._origin and self._origin.key),
+    def _key_kind(self) -> KeyKind | None:
+        """The repeat rules trust the proxy's own keys as they trust a program's."""
+        if self._origin or self.call.key is not None:
+            return "program"
+        return "typed" if self._typed_key else None
+
+    def _key_hashes(self) -> list[str]:
+        """Hash each key that the call has. A typed key is private to its principal, since models pick the same ones."""
+        keys_by_kind = [
+            ("proxy", self._proxy_key),
             ("program", self.call.key),
-            (("typed", self.caller.principal), self._typed),
+            (("typed", self.caller.principal), self._typed_key),
         ]
-        return [digest(ascii((self._scope, kind, key))) for kind, key in named if key]
+        return [digest(ascii((self._scope, kind, key))) for kind, key in keys_by_kind if key]
 
-    def _identity(self) -> str | None:
+    def _identity_hash(self) -> str | None:
+        """Hash the contract's `identity` fields. A call that has none of them has no identity."""
         fields = {name: self._arguments.get(name) for name in self.contract.identity}
-        return fingerprint(self._scope, fields) if any(value is not None for value in fields.values()) else None
+        if all(value is None for value in fields.values()):
+            return None
+        return fingerprint(self._scope, fields)
 
     def _intent(self, key: str) -> Intent:
-        tool, send_key = self.tool, self.contract.send_key
-        arguments = self._checked.arguments
         params = without(self.call.params, *_NOT_PASSED_ON)
-        meta: Json = {}
-        if KEY_ARGUMENT in tool.input.properties:
-            arguments = arguments | {KEY_ARGUMENT: self._typed or key}
-        if send_key and send_key.argument:
-            arguments = arguments | {send_key.argument: key}
-        elif send_key and send_key.append_to:
-            arguments = arguments | {send_key.append_to: _appended(arguments.get(send_key.append_to), key)}
-        elif send_key and send_key.meta:
-            meta[send_key.meta] = key
-        if self._launch:
-            handles = list(self._launch.handles)
-            meta |= {delegation.BRANCHES_META: handles} | ({RUN_META: handles[0]} if len(handles) == 1 else {})
-            if REASON_ARGUMENT not in tool.input.properties:
-                arguments = without(arguments, REASON_ARGUMENT)
-        if meta:
-            params["_meta"] = (params.get("_meta") or {}) | meta
-        server, trace = tool.server, (params.get("_meta") or {}).get("traceparent")
+        if added_meta := self._meta_to_add(key):
+            params["_meta"] = (params.get("_meta") or {}) | added_meta
+        traceparent = (params.get("_meta") or {}).get("traceparent")
+        server = self.tool.server
         return Intent(
-            arguments=arguments,
+            arguments=self._arguments_to_send(key),
             params=params,
             target=server.target,
             account=server.config.account,
             session=self.call.session,
-            trace=visible(trace, 100) if isinstance(trace, str) else None,
+            trace=visible(traceparent, 100) if isinstance(traceparent, str) else None,
         )
 
+    def _arguments_to_send(self, key: str) -> Json:
+        """The arguments as the hooks left them, with the step's key wherever the tool or its contract takes one."""
+        arguments = self._check_result.arguments
+        declared, send_key = self.tool.input.properties, self.contract.send_key
+        if KEY_ARGUMENT in declared:
+            arguments = arguments | {KEY_ARGUMENT: self._typed_key or key}
+        if send_key and send_key.argument:
+            arguments = arguments | {send_key.argument: key}
+        elif send_key and send_key.append_to:
+            arguments = arguments | {send_key.append_to: _with_key_appended(arguments.get(send_key.append_to), key)}
+        if self._launch and REASON_ARGUMENT not in declared:
+            arguments = without(arguments, REASON_ARGUMENT)
+        return arguments
 
-def _appended(value: object, key: str) -> object:
-    """A list gets the key as an item. Text gets it as a last line, visible, since some servers strip comments."""
+    def _meta_to_add(self, key: str) -> Json:
+        meta: Json = {}
+        send_key = self.contract.send_key
+        if send_key and send_key.meta:
+            meta[send_key.meta] = key
+        if self._launch:
+            handles = list(self._launch.handles)
+            meta[delegation.BRANCHES_META] = handles
+            if len(handles) == 1:
+                meta[RUN_META] = handles[0]
+        return meta
+
+
+def _pop_typed_key(arguments: Json) -> Any:
+    """Remove the key argument and return it, not yet checked. Models often give a number, or leave it blank."""
+    key = arguments.pop(KEY_ARGUMENT, None)
+    if type(key) is int:
+        return str(key)
+    return None if key == "" else key
+
+
+def _with_key_appended(value: object, key: str) -> object:
+    """A list gets the key as an item. Text gets it as a visible last line, because some servers strip comments."""
     if isinstance(value, list):
         return [*value, key]
     if value is None or isinstance(value, str):
@@ -223,8 +319,8 @@ def _appended(value: object, key: str) -> object:
     return value
 
 
-def _resource(source: str, scope: Json) -> str:
+def _resource(expression: str, variables: Json) -> str:
     try:
-        return visible(expressions.as_text(expressions.evaluate(source, scope)), 500)
+        return visible(expressions.as_text(expressions.evaluate(expression, variables)), 500)
     except expressions.ExpressionError:
         return UNKNOWN_RESOURCE

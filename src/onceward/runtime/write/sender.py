@@ -1,85 +1,117 @@
-"""Taking a claimed step through its last hooks and its commit into the air."""
+"""Taking a step that this process has claimed through its last checks, and starting its attempt."""
 
 from onceward.capabilities.catalog import Tool
-from onceward.common.values import visible
+from onceward.common.values import Json, visible
 from onceward.lifecycle import dispatch
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.hook_types import RequireApproval, Stop
 from onceward.policy.step import Intent, Step, call_variables
 from onceward.runtime.background.reconciler import Reconciler
-from onceward.runtime.hooks import Name, write_record
+from onceward.runtime.hooks import write_record
 from onceward.runtime.services import Services
 from onceward.runtime.write import checks
-from onceward.runtime.write.attempt import Attempt, Stamp, stamp
+from onceward.runtime.write.attempt import Attempt, ClockReading, read_clocks
 from onceward.store.tables import steps
 from onceward.store.tx import StoreError
 
 
 class Sender:
+    """Starts every `Attempt`. There are three ways in, and each ends by calling the next.
+
+    - `send_claimed` is for the worker, whose step may have been planned long ago and must be checked again.
+    - `commit_and_start` is for a step that has passed those checks, or has only just been admitted.
+    - `start_attempt` is for a step whose attempt is committed already. Admission does that for most writes.
+    """
+
     def __init__(self, services: Services, reconciler: Reconciler) -> None:
-        self._services, self._reconciler = services, reconciler
+        self._services = services
+        self._reconciler = reconciler
         self._cancellable: dict[str, Attempt] = {}
+        """The running attempts whose contracts say `on_cancel: forward`, by step id."""
 
-    def launch(self, tool: Tool, contract: ResolvedContract, step: Step, intent: Intent, allowed: Stamp) -> None:
-        """Send a step whose attempt has been committed."""
-        flight = Attempt(self._services, tool, contract, step, intent, allowed)
-        if contract.on_cancel == "forward":
-            self._cancellable[step.id] = flight
-            flight.task.add_done_callback(lambda _: self._cancellable.pop(step.id, None))
-
-    def abandoned(self, step: Step) -> None:
-        if not step.waiters and (flight := self._cancellable.get(step.id)):
-            flight.cancel("its caller cancelled it while it was running")
-
-    async def resume(self, step: Step, intent: Intent) -> None:
-        """Send a step that the worker claimed, and return when its attempt has ended or timed out."""
+    async def send_claimed(self, step: Step, intent: Intent) -> None:
+        """Send a step that the worker claimed, if it may be sent. Return when the attempt has ended or timed out."""
         services = self._services
         tool = services.catalog.for_step(step, step.tool)
         planned = await services.store.read(steps.contract_of, step)
-        contract = tool.contract_for(intent.arguments) if tool else planned
-        change = _change(step, intent, planned, contract, tool)
-        cleared = await services.store.write(dispatch.check_before_send, step, contract, change)
-        if cleared and tool and await self.commit(tool, planned if step.doubt_attempt else contract, cleared, intent):
-            await services.waiters.watch(cleared, lambda later: later.fence != step.fence or later.owner is None)
+        current = tool.contract_for(intent.arguments) if tool else planned
+        objection = _objection(step, intent, planned, current, tool)
+        cleared = await services.store.write(dispatch.check_before_send, step, current, objection)
+        if cleared is None or tool is None:
+            return
+        # A step that has been in doubt keeps the contract that its earlier attempts were made under.
+        contract = planned if step.doubt_attempt else current
+        if await self.commit_and_start(tool, contract, cleared, intent):
+            await services.waiters.watch(cleared, until=lambda later: later.fence != step.fence or later.owner is None)
 
-    async def commit(self, tool: Tool, contract: ResolvedContract, step: Step, intent: Intent) -> bool:
-        """Run users' last hooks and the readings on a cleared step, commit its attempt and launch it."""
-        services, record = self._services, write_record(step, intent)
-        if step.approver and not step.attempts:
-            await services.hooks.inform("on_resume", record)
-        refusal = None
-        names: tuple[Name, ...] = ("on_retry", "before_side_effect_commit")
-        for name in names if step.attempts else names[1:]:
-            if not refusal and (refused := await services.hooks.refusal(name, record)):
-                refusal = Stop("denied", visible(str(refused.reason), 300))
-        # After a doubt the first readings stand, since the earlier attempt may land at any time.
-        first = contract.reads_first and not refusal and not step.doubt_attempt
-        readings = await self._reconciler.read_before(step, intent, contract) if first else {}
-        allowed = stamp(services)
+    async def commit_and_start(self, tool: Tool, contract: ResolvedContract, step: Step, intent: Intent) -> bool:
+        """Run users' last hooks and any lookups that come first, commit an attempt, and say whether it started."""
+        services = self._services
+        stop = await self._run_user_hooks(step, intent)
+        readings: Json = {}
+        # Once a step has been in doubt its first readings stand, since new ones might include its own earlier write.
+        if contract.reads_first and not stop and not step.doubt_attempt:
+            readings = await self._reconciler.read_before(step, intent, contract)
+        allowed_at = read_clocks(services)
         try:
-            dispatched = await services.store.write(dispatch.commit_attempt, step, refusal, readings)
+            dispatched = await services.store.write(dispatch.commit_attempt, step, stop, readings)
         except StoreError as error:
             await services.background.write_until_committed(dispatch.cancel_unsent_attempt, step, str(error))
             return False
-        if dispatched:
-            self.launch(tool, contract, dispatched, intent, allowed)
-        return dispatched is not None
+        if dispatched is None:
+            return False
+        self.start_attempt(tool, contract, dispatched, intent, allowed_at)
+        return True
+
+    def start_attempt(
+        self, tool: Tool, contract: ResolvedContract, step: Step, intent: Intent, allowed_at: ClockReading
+    ) -> None:
+        """Start sending a step whose attempt the ledger has committed."""
+        attempt = Attempt(self._services, tool, contract, step, intent, allowed_at)
+        if contract.on_cancel == "forward":
+            self._cancellable[step.id] = attempt
+            attempt.task.add_done_callback(lambda _: self._cancellable.pop(step.id, None))
+
+    def forward_cancellation(self, step: Step) -> None:
+        """Pass a caller's cancellation downstream, if the contract asks for that and no other caller is waiting."""
+        attempt = self._cancellable.get(step.id)
+        if attempt and not step.waiters:
+            attempt.cancel("its caller cancelled it while it was running")
+
+    async def _run_user_hooks(self, step: Step, intent: Intent) -> Stop | None:
+        hooks = self._services.hooks
+        record = write_record(step, intent)
+        refusal = None
+        if step.attempts:
+            refusal = await hooks.refusal("on_retry", record)
+        elif step.approver:
+            await hooks.inform("on_resume", record)
+        refusal = refusal or await hooks.refusal("before_side_effect_commit", record)
+        return Stop("denied", visible(str(refusal.reason), 300)) if refusal else None
 
 
-def _change(
-    step: Step, intent: Intent, planned: ResolvedContract, contract: ResolvedContract, tool: Tool | None
+def _objection(
+    step: Step, intent: Intent, planned: ResolvedContract, current: ResolvedContract, tool: Tool | None
 ) -> Stop | RequireApproval | None:
-    """What today's tool and contract have against sending a step that was planned earlier."""
-    if tool is None or contract.mode == "deny":
+    """What the current tool and contract have against sending a step that was planned earlier, if anything."""
+    if tool is None or current.mode == "deny":
         return Stop("replaced", "its tool is no longer offered")
-    if contract.send_key != planned.send_key:
+    if current.send_key != planned.send_key:
         return Stop("replaced", "its contract now changes what would be sent")
-    scope = call_variables(intent.arguments, step.key, step)
-    checked = checks.by_contract(checks.ON_FINAL_ARGUMENTS, checks.Checked(intent.arguments), scope, tool, contract)
-    if checked.refusal:
-        return Stop("validation_failure", checked.refusal.reason)
-    wanted = checked.approval or (RequireApproval("it was held for approval", step.role) if step.approval else None)
-    covered = wanted and wanted.role in (None, step.role) and step.approved_via in contract.approval_via
-    if wanted is None or step.reason == "released" or covered:
+    variables = call_variables(intent.arguments, step.key, step)
+    unchecked = checks.CheckResult(intent.arguments)
+    result = checks.run_contract_checks(checks.ON_FINAL_ARGUMENTS, unchecked, variables, tool, current)
+    if result.refusal:
+        return Stop("validation_failure", result.refusal.reason)
+
+    required = result.approval
+    if required is None and step.approval:
+        # A user's hook may have asked for the approval, and those hooks do not run again.
+        required = RequireApproval("it was held for approval", step.role)
+    if required is None or step.reason == "released":
         return None
-    return Stop("replaced", "its contract now requires an approval") if step.attempts else wanted
+    already_given = required.role in (None, step.role) and step.approved_via in current.approval_via
+    if already_given:
+        return None
+    # Only a step that has never been sent can go back to waiting for an approval.
+    return Stop("replaced", "its contract now requires an approval") if step.attempts else required

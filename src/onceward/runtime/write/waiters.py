@@ -1,4 +1,4 @@
-"""The calls that are waiting in this process, and news of their steps from this process and from others."""
+"""The calls that are waiting for steps in this process, and how they are woken when a step changes."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,25 +13,44 @@ from onceward.runtime.background.tasks import Background, Signal
 from onceward.store.store import Store
 from onceward.store.tx import StoreError, Tx
 
+# Progress that would not rise is raised by this much, which is too little to show.
+_PROGRESS_INCREMENT = 0.001
+# A watcher is woken by each change, so this only has to be long.
+_WATCH_SECONDS = 3600
+
 
 class Waiter:
-    """One wait for one step."""
+    """The state of one call's wait for one step. A `Responder` does the waiting."""
 
-    __slots__ = ("_progress", "author", "peer", "replay", "reply", "signal", "step", "unrecorded", "waiter_id")
+    __slots__ = (
+        "_progress",
+        "is_author",
+        "is_replay",
+        "peer",
+        "reply",
+        "signal",
+        "step",
+        "unrecorded_outcome",
+        "waiter_id",
+    )
 
-    def __init__(self, step: Step, waiter_id: str, peer: Peer | None, *, author: bool) -> None:
+    def __init__(self, step: Step, waiter_id: str, peer: Peer | None, *, is_author: bool) -> None:
         self.step = step
-        """The latest version known here."""
+        """The latest version of the step that this process knows."""
         self.waiter_id = waiter_id
+        """How the ledger lists this call among the step's waiters."""
         self.peer = peer
-        self.author = author
-        """The write is this call's own, and not one that it repeats."""
-        self.replay = step.final and not author
+        """The client to send progress and questions to, if there is one."""
+        self.is_author = is_author
+        """The write is this call's own, and not an earlier one that it repeats."""
+        self.is_replay = step.final and not is_author
+        """The call repeats a step that had already ended when it arrived."""
         self.signal = Signal()
+        """Woken whenever there is something new to look at."""
         self.reply: Answered | None = None
-        """The reply to an attempt that this process made while the author waited."""
-        self.unrecorded: AttemptOutcome | None = None
-        """That attempt's outcome, if the ledger would not take it."""
+        """For the author: the downstream's reply, if this process made the attempt."""
+        self.unrecorded_outcome: AttemptOutcome | None = None
+        """For the author: that attempt's outcome, if the ledger could not be written."""
         self._progress = -1.0
 
     def update(self, step: Step) -> None:
@@ -40,32 +59,50 @@ class Waiter:
             self.signal.wake()
 
     def notify(self, method: str, params: Json) -> None:
-        if self.peer is None or (method == PROGRESS and not self.peer.wants_progress):
+        """Send the caller a log message, or progress if it asked for that."""
+        if self.peer is None:
             return
-        if method == PROGRESS:
-            # Progress must rise, over all attempts and the waits between them.
-            given = params.get("progress")
-            rises = isinstance(given, int | float) and given > self._progress
-            self._progress = params["progress"] if rises else max(self._progress, 0) + 0.001
-            params = params | {"progress": self._progress}
-        self.peer.notify(method, params)
+        if method != PROGRESS:
+            self.peer.notify(method, params)
+        elif self.peer.wants_progress:
+            self.peer.notify(method, params | {"progress": self._next_progress(params.get("progress"))})
+
+    def _next_progress(self, reported: object) -> float:
+        """MCP requires a request's progress to rise, but each attempt starts again and heartbeats have no number."""
+        if isinstance(reported, int | float) and reported > self._progress:
+            self._progress = reported
+        else:
+            self._progress = max(self._progress, 0) + _PROGRESS_INCREMENT
+        return self._progress
 
 
-class Waiters:
+class WaiterRegistry:
+    """Knows every `Waiter` in this process, and gives each one the new versions of its step.
+
+    This process's changes arrive with their commits. Other processes' changes are polled for while anyone waits.
+    """
+
     def __init__(self, store: Store, background: Background) -> None:
-        self._store, self._background = store, background
+        self._store = store
+        self._background = background
         self._by_step: dict[str, list[Waiter]] = {}
         self._polling = False
-        store.listeners.append(self._committed)
+        store.listeners.append(self._on_commit)
 
-    def at(self, step_id: str) -> list[Waiter]:
+    def for_step(self, step_id: str) -> list[Waiter]:
         return self._by_step.get(step_id, [])
+
+    def author_of(self, step_id: str) -> Waiter | None:
+        for waiter in self.for_step(step_id):
+            if waiter.is_author:
+                return waiter
+        return None
 
     def add(self, waiter: Waiter) -> None:
         self._by_step.setdefault(waiter.step.id, []).append(waiter)
         if not self._polling:
             self._polling = True
-            self._background.spawn(self._poll(), awaited_at_shutdown=False)
+            self._background.spawn(self._poll_other_processes(), awaited_at_shutdown=False)
 
     def remove(self, waiter: Waiter) -> None:
         waiters = self._by_step[waiter.step.id]
@@ -74,31 +111,35 @@ class Waiters:
             del self._by_step[waiter.step.id]
 
     async def watch(self, step: Step, until: Callable[[Step], bool]) -> None:
-        """Wait, as no caller, for a later version of a step that meets a condition."""
-        waiter = Waiter(step, "", None, author=False)
-        self.add(waiter)
+        """Wait until a later version of the step meets a condition, without counting as one of its callers."""
+        watcher = Waiter(step, "", None, is_author=False)
+        self.add(watcher)
         try:
-            while waiter.step is step or not until(waiter.step):
-                await waiter.signal.sleep(3600)
+            while watcher.step is step or not until(watcher.step):
+                await watcher.signal.sleep(_WATCH_SECONDS)
         finally:
-            self.remove(waiter)
+            self.remove(watcher)
 
-    def _committed(self, tx: Tx) -> None:
-        self._update(tx.changed)
+    def _on_commit(self, tx: Tx) -> None:
+        self._update_waiters(tx.changed)
 
-    def _update(self, steps: list[Step]) -> None:
-        for step in {step.id: step for step in steps}.values():
+    def _update_waiters(self, changed: list[Step]) -> None:
+        # One commit can change a step several times, and only the last version matters.
+        latest = {step.id: step for step in changed}
+        for step in latest.values():
             for waiter in self._by_step.get(step.id, ()):
                 waiter.update(step)
 
-    async def _poll(self) -> None:
+    async def _poll_other_processes(self) -> None:
         try:
             while self._by_step:
                 await self._store.changed()
-                versions = {
-                    name: min(waiter.step.version for waiter in waiters) for name, waiters in self._by_step.items()
+                known_versions = {
+                    step_id: min(waiter.step.version for waiter in waiters)
+                    for step_id, waiters in self._by_step.items()
                 }
-                with suppress(StoreError):
-                    self._update(await self._store.read(recovery.changed_since, versions) if versions else [])
+                if known_versions:
+                    with suppress(StoreError):
+                        self._update_waiters(await self._store.read(recovery.changed_since, known_versions))
         finally:
             self._polling = False
