@@ -21,8 +21,8 @@ from load import IN_FLIGHT, ONCEWARD, Stdio, cpu_seconds, load
 from load import onceward as proxy
 
 from onceward.cli import onceward
-from onceward.policy.config.limits import RunLimits
-from onceward.policy.config.resolved import resolve
+from onceward.policy.config.layering import resolve
+from onceward.policy.config.resolved import NO_RUN_LIMITS
 from onceward.policy.config.root import Config
 from onceward.server.console.app import Console
 from onceward.server.console.logins import LoginMethods
@@ -91,7 +91,7 @@ async def fill(path: Path, steps: int = STEPS) -> None:
         )
     span = DAYS * 86400
     with closing(sqlite3.connect(path, isolation_level=None)) as ledger:
-        stored = {"contract": contract.version, "limits": RunLimits(max_writes=100).model_dump_json()}
+        stored = {"contract": contract.version, "limits": NO_RUN_LIMITS.model_copy(update={"max_writes": 100}).text}
         ledger.executescript(FILL.format(steps=steps, start=now - span - 3600, gap=span / steps, now=now, **stored))
 
 

@@ -32,7 +32,7 @@ def test_a_server_is_recognised_by_its_name_and_its_tools_together():
 
 def test_what_is_sent_changes_only_when_the_preset_is_named():
     assert git().send_key is None
-    assert catalog("behind a gateway", GIT, preset="git").find("git_commit").send_key
+    assert catalog("behind a gateway", GIT, preset="git").find("git_commit").contract.send_key
 
 
 def test_a_preset_that_is_unknown_or_for_another_server_is_refused():

@@ -7,8 +7,9 @@ import pytest
 from onceward.common.values import InputError
 from onceward.policy import tool_schemas
 from onceward.policy.config import yaml_loader
-from onceward.policy.config.resolved import resolve
+from onceward.policy.config.layering import layers_for, resolve
 from onceward.policy.config.root import Config
+from onceward.policy.config.stored import read_contract
 
 CLEAN = "# Café\nservers:\n  desk: {command: python}\ntools:\n  send:\n    timeout: 90s\n    identity: [to]\n"
 
@@ -18,7 +19,7 @@ def parse(text, **environ):
 
 
 def resolved(config, tool, **hints):
-    return resolve(config, "", config.contracts_for("desk", tool), hints)
+    return resolve(config, "", layers_for(config, "desk", tool), hints)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,7 @@ def test_the_most_specific_contract_wins_field_by_field_and_survives_the_ledger(
     it = found
     assert (it.timeout, it.deadline, it.expires, it.risk, it.validate_arguments) == (1, 2, 3, "high", False)
     assert (it.retry.max_attempts, it.retry.backoff, it.rollback.owner) == (5, "fixed", "ops")
-    assert type(found).model_validate_json(found.text).model_dump() == found.model_dump()
+    assert read_contract(found.text) == found
 
 
 def test_the_fields_of_a_capability_contract_load_and_take_effect():

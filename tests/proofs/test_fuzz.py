@@ -21,8 +21,7 @@ from onceward.capabilities.transports.http.sse import Events
 from onceward.common.values import InputError, dump
 from onceward.onboarding import client_files, convert
 from onceward.policy import expressions, lookups, outcomes
-from onceward.policy.config import resolved, yaml_loader
-from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config import layering, stored, yaml_loader
 from onceward.policy.config.root import Config
 from onceward.policy.replies import Answered
 from onceward.policy.step import Intent
@@ -95,7 +94,7 @@ def load(text):
     with refusing(text, InputError):
         config = yaml_loader.parse(text, Config, "onceward.yaml", {})
         for entry in config.tools.items():
-            ResolvedContract.model_validate_json(resolved.resolve(config, "", [entry], {}).text)
+            stored.read_contract(layering.resolve(config, "", [layering.Layer(*entry)], {}).text)
         return config
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from onceward.lifecycle import waiters
 from onceward.policy.callers import Operator
-from onceward.policy.config.resolved import resolve
-from onceward.policy.config.root import Config, with_flags
+from onceward.policy.config.layering import layers_for, resolve, with_flags
+from onceward.policy.config.root import Config
 from onceward.policy.step import Refusal
 from support.wire import RpcError, StdioClient, until
 from support.world import KEYED, YES, A, B
@@ -278,7 +278,7 @@ async def test_a_cancelled_status_poll_leaves_an_approved_write_running(world):
 )
 def test_the_approve_flag_never_weakens_a_rule(config):
     config = with_flags(Config.model_validate(config), approve=["refund"])
-    contract = resolve(config, "", config.contracts_for("shop", "refund"), {})
+    contract = resolve(config, "", layers_for(config, "shop", "refund"), {})
     assert (contract.approval.role, contract.approval_via) == ("finance", ["console"])
 
 

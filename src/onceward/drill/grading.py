@@ -7,7 +7,7 @@ from typing import Any, Literal
 from onceward.drill.agent import SUCCESS
 from onceward.drill.faults import RETRY_AFTER
 from onceward.drill.scenario import Rule, Scenario, Status
-from onceward.policy.config.contracts import Contract
+from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.step import Step
 from onceward.reports.step_detail import StoredEvent
 
@@ -17,7 +17,7 @@ Verdict = Literal["passed", "failed", "error", "skipped"]
 @dataclass(frozen=True, kw_only=True)
 class Observed:
     guarded: bool
-    contract: Contract
+    contract: ResolvedContract
     delay: float
     expect: int
     effects: int

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from onceward.capabilities.catalog import Catalog, Tool
+from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.client_profile import ClientProfile
 from onceward.capabilities.server_set import ServerSet
+from onceward.capabilities.tool import Tool
 from onceward.common.values import InputError, Json
 from onceward.drill import samples
 from onceward.drill.channel import Gone
@@ -100,7 +101,7 @@ def _targets(catalog: Catalog, patterns: Sequence[str], options: Options, report
     declared = {
         spelling
         for tool in writes
-        for name in (tool.contract.drill.variables if tool.contract.drill else ())
+        for name in (tool.settings.drill.variables if tool.settings.drill else ())
         for spelling in (name, f"{tool.server.name}.{name}")
     }
     if unknown := sorted(options.variables.keys() - declared):
@@ -110,7 +111,7 @@ def _targets(catalog: Catalog, patterns: Sequence[str], options: Options, report
         if patterns and not _named(tool, patterns):
             continue
         try:
-            if (drill := tool.contract.drill) is None:
+            if (drill := tool.settings.drill) is None:
                 raise Trouble("its contract has no `drill`")
             targets.append(Target(tool, drill, samples.variables(tool, drill, options.variables)))
         except Trouble as trouble:
@@ -140,7 +141,8 @@ def _does_not_apply(scenario: Scenario, target: Target, options: Options) -> str
         return f"it is for {', '.join(scenario.meant_for)}"
     if "partial_batch" in scenario.faults and target.drill.partial is None:
         return "it is no batch (no `drill.partial`)"
-    if "looking" in scenario.phases and not any(part.reconcile.lookups for part in (contract, *contract.cases)):
+    has_lookup = contract.reconcile.lookups or any(case.reconcile.lookups for case in target.tool.settings.cases)
+    if "looking" in scenario.phases and not has_lookup:
         return "its contract has no lookup"
     uses_outbox = any(move.do == "enqueue" for move in scenario.script)
     if not options.guarded and (uses_outbox or not _UNGUARDED_PHASES.issuperset(scenario.phases)):

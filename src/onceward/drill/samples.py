@@ -9,7 +9,8 @@ from pathlib import Path
 
 import httpx2
 
-from onceward.capabilities.catalog import Catalog, Tool
+from onceward.capabilities.catalog import Catalog
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, visible
 from onceward.policy import expressions
 from onceward.policy.config.drill import Counting, Drill, SetUp

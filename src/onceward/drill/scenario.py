@@ -12,7 +12,7 @@ from onceward.common.system import read_bounded
 from onceward.common.values import InputError
 from onceward.policy.config import yaml_loader
 from onceward.policy.config.contracts import Contract
-from onceward.policy.config.limits import Risk
+from onceward.policy.config.resolved import Risk
 from onceward.policy.config.root import Name
 from onceward.policy.config.types import Duration, Model, Names, listed
 

@@ -14,7 +14,8 @@ from onceward.drill.scenario import Action, Move, Phase, Scenario
 from onceward.drill.subject import Plan, Relayed, Subject, set_clock
 from onceward.lifecycle import approvals
 from onceward.policy.callers import Caller, Operator
-from onceward.policy.config.contracts import Contract, overlaid
+from onceward.policy.config.contracts import Approval, Contract
+from onceward.policy.config.layering import overlaid
 from onceward.policy.config.root import Config
 from onceward.policy.step import Step
 from onceward.reports import step_detail
@@ -94,7 +95,10 @@ class Trial:
     def _amended(self, config: Config, change: Contract) -> Config:
         """A tool that has an approval rule keeps its expiry and its role when a scenario asks for approval."""
         if change.approval and (own := self._contract.approval):
-            always = overlaid(own.model_copy(update={"when": None}), change.approval)
+            always = overlaid(
+                Approval(role=own.role, expires=self._contract.approval_expires, via=self._contract.approval_via),
+                change.approval,
+            )
             change = change.model_copy(update={"approval": always})
         name = f"{self._sample.tool.server.name}/{self._sample.tool.name}"
         tools = config.tools | {name: overlaid(config.tools.get(name, Contract()), change)}

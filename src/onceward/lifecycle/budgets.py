@@ -2,8 +2,7 @@
 
 from onceward.common.values import digest, visible
 from onceward.lifecycle import runs
-from onceward.policy.config.limits import Limit
-from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config.resolved import Limit, ResolvedContract
 from onceward.policy.step import FOREVER, Refusal, Step
 from onceward.store.tables import slots
 from onceward.store.tables.pauses import Pauses
@@ -64,8 +63,7 @@ def _limits(step: Step, contract: ResolvedContract) -> tuple[Rates, list[Slot]]:
         if limit.period is None:
             wanted.append((name, limit.most, f"{block}.{limit.name} ({limit.most}) is reached"))
         else:
-            # Two spellings of one limit share a window, and the lower stands.
-            rates[name] = min((block, limit), rates.get(name, (block, limit)), key=lambda rate: rate[1].most)
+            rates[name] = (block, limit)
     return rates, wanted
 
 

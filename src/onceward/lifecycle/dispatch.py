@@ -46,7 +46,7 @@ def check_before_send(
             transitions.fail(change, objection)
             return None
         # A step that has been in doubt keeps the terms that its earlier sends were made under.
-        if current.version != step.contract_version and not step.doubt_attempt:
+        if current.version != change.contract.version and not step.doubt_attempt:
             tx.buffer(steps.Contracts).keep(current)
             change.note("contract_changed", old=step.contract_version, new=current.version)
             step.contract_version, step.risk, step.recovery = current.version, current.risk, current.recovery

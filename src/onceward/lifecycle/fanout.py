@@ -10,8 +10,7 @@ from onceward.lifecycle.change import StepChange
 from onceward.lifecycle.runs import RUNS
 from onceward.policy import runs as rules
 from onceward.policy.callers import Caller, Operator
-from onceward.policy.config.limits import Fanout
-from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config.resolved import NO_FANOUT_LIMITS, Fanout, ResolvedContract
 from onceward.policy.hook_types import Stop
 from onceward.policy.runs import Delegation, Run
 from onceward.policy.step import Refusal, Step
@@ -167,4 +166,4 @@ def stop_by_operator(tx: Tx, run_id: str, operator: Operator, note: str = "") ->
 
 
 def _fanout(run: Run) -> Fanout:
-    return runs.limits_of(run).fanout or Fanout()
+    return runs.limits_of(run).fanout or NO_FANOUT_LIMITS

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onceward.common.values import encode, shown
 from onceward.lifecycle import transitions
 from onceward.lifecycle.change import StepChange
-from onceward.policy.config.contracts import Reconcile
+from onceward.policy.config.resolved import Reconcile
 from onceward.policy.lookups import STRENGTH, Finding
 from onceward.policy.step import Step
 from onceward.store import redaction

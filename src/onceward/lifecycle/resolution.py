@@ -10,7 +10,7 @@ from onceward.lifecycle import approvals, transitions
 from onceward.lifecycle.change import StepChange, no_such_step
 from onceward.policy import rollback
 from onceward.policy.callers import Caller, Operator
-from onceward.policy.config.contracts import Rollback
+from onceward.policy.config.resolved import Rollback
 from onceward.policy.hook_types import Stop
 from onceward.policy.outcomes import MAX_ID_BYTES, as_id
 from onceward.policy.rollback import PlannedCall

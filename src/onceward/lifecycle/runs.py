@@ -5,11 +5,10 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from functools import lru_cache
 
 from onceward.common.values import visible
-from onceward.policy.config.limits import RunLimits
-from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config.resolved import NO_RUN_LIMITS, ResolvedContract, RunLimits
+from onceward.policy.config.stored import read_run_limits
 from onceward.policy.runs import Run, StopReason, covers, overspent, token_charge
 from onceward.policy.step import Inbox, Refusal, Step
 from onceward.store.tables import windows
@@ -21,13 +20,8 @@ _FOR_A_PERSON = ("approval", "person")
 _UNRECOVERABLE = ("permission_denied", "retries_exhausted")
 
 
-@lru_cache(maxsize=64)
-def _parse(text: str) -> RunLimits:
-    return RunLimits.model_validate_json(text)
-
-
 def limits_of(run: Run) -> RunLimits:
-    return _parse(run.limits)
+    return read_run_limits(run.limits)
 
 
 @contextmanager
@@ -149,7 +143,7 @@ def charge_window(
     tx: Tx, step: Step, contract: ResolvedContract, amounts: Mapping[str, float], *, always: bool = False
 ) -> Refusal | None:
     """Charge a principal's rolling window. `amounts` are by the names of the limits."""
-    limits, spending = contract.runs or RunLimits(), tx.buffer(windows.Windows)
+    limits, spending = contract.runs or NO_RUN_LIMITS, tx.buffer(windows.Windows)
     charges = []
     for kind, amount in amounts.items():
         if amount and (most := getattr(limits, kind)) is not None:

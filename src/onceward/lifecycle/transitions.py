@@ -94,8 +94,8 @@ def fail(change: StepChange, stop: Stop, event: str = "step_failed", /, **data: 
     change.tx.tally(step.tenant, "failed")
     release_and_schedule(change)
     if stop.reason == "retries_exhausted":
-        escalates = contract.stop_condition.on_retry_budget_exhausted == "escalate_with_trace"
-        block_repeats_for(change, FOREVER if escalates else contract.retry.cooldown)
+        cooldown = contract.retry.cooldown
+        block_repeats_for(change, FOREVER if cooldown is None else cooldown)
         change.announce("escalated")
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from onceward.capabilities.catalog import Catalog, Tool
+from onceward.capabilities.catalog import Catalog
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json
 from onceward.onboarding import suggestions
 from onceward.policy import expressions, lookups
-from onceward.policy.config.contracts import Lookup
-from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config.resolved import Lookup, ResolvedContract
 from onceward.policy.step import DOUBTS
 from onceward.policy.tool_schemas import KEY_ARGUMENT
 
@@ -92,7 +92,7 @@ def _rollback(it: Write) -> Mark:
             return Mark("broken", f"`{block}`: {problem}")
     if rollback.strategy == "compensate":
         return Mark("ok", f"undone with {rollback.tool}")
-    if rollback.point_of_no_return or "strategy" in rollback.model_fields_set:
+    if rollback.point_of_no_return or rollback.strategy_declared:
         return Mark("ok", "undone only by hand" if rollback.strategy == "manual_only" else "declared as final")
     return Mark("missing", "add `rollback` with a `strategy` and its `point_of_no_return`")
 

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from onceward.capabilities.catalog import Tool
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, shown, visible
 from onceward.onboarding import suggestions
 from onceward.onboarding.survey import Survey

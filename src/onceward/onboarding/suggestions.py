@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from onceward.capabilities.catalog import Tool
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json
 from onceward.protocol.jsonrpc import member
 

@@ -3,9 +3,10 @@
 import asyncio
 from typing import NamedTuple
 
-from onceward.capabilities.catalog import Catalog, Tool
+from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.client_profile import ClientProfile
 from onceward.capabilities.server_set import ServerSet
+from onceward.capabilities.tool import Tool
 from onceward.common.waits import happens
 from onceward.policy.config.root import Config
 

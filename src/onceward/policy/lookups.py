@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 from onceward.common.values import Json, encode, fingerprint, visible
 from onceward.policy import expressions, outcomes
-from onceward.policy.config.contracts import Contract, Lookup, Reconcile
+from onceward.policy.config.resolved import Lookup, Reconcile, ResolvedContract
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.replies import Answered
 from onceward.policy.step import Intent
@@ -41,7 +41,7 @@ class Finding:
     external_id: str | None = None
 
 
-def plan(planned: Contract, current: Contract | None) -> Reconcile:
+def plan(planned: ResolvedContract, current: ResolvedContract | None) -> Reconcile:
     """How to look for a step that was planned under an earlier contract.
 
     A mended plan applies at once, but only if it looks where this step's key went. `settle` never shrinks.

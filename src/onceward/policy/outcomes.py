@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onceward.common.values import Json, visible
 from onceward.policy import expressions
-from onceward.policy.config.contracts import Contract, Rule
+from onceward.policy.config.resolved import ResolvedContract, Rule
 from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
 from onceward.policy.step import DOUBTS, Outcome
 
@@ -61,7 +61,9 @@ class AttemptOutcome(NamedTuple):
     external_id: str | None = None
 
 
-def classify(reply: Reply, contract: Contract, tool: str, call: Json, *, paused: bool = False) -> AttemptOutcome:
+def classify(
+    reply: Reply, contract: ResolvedContract, tool: str, call: Json, *, paused: bool = False
+) -> AttemptOutcome:
     """`call` holds the call's expression variables. `paused` says that the tool ran far enough to ask a question."""
     match reply:
         case NeverSent():

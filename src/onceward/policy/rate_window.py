@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
-from onceward.policy.config.contracts import Retry
+from onceward.policy.config.resolved import Retry
 
 # Spending is kept in this many slices of a period, so that a window stays small however high its limit.
 # A slice counts until its last entry leaves the period, which errs on the side of the limit.

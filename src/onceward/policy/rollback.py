@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from onceward.common.values import Json
 from onceward.policy import expressions
-from onceward.policy.config.contracts import Rollback
+from onceward.policy.config.resolved import Rollback
 from onceward.policy.step import Intent, Step, call_variables
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from onceward.common.values import Json
-from onceward.policy.config.limits import Fanout, RunLimits
+from onceward.policy.config.resolved import Fanout, RunLimits
 from onceward.policy.config.types import Count, Model, Names
 
 StopReason = Literal[

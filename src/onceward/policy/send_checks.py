@@ -76,9 +76,7 @@ ON_RETRY: tuple[SendCheck, ...] = (still_wanted, not_stale, no_doubt, within_att
 
 def retryable(contract: ResolvedContract, verdict: AttemptOutcome | None = None) -> bool:
     """Whether the contract retries an attempt that had no effect."""
-    retry = contract.retry
-    kinds = {"retryable_failure", *(["rate_limited_retry_after"] if verdict and verdict.rate_limited else [])}
-    return not kinds.isdisjoint(retry.retry_on) and kinds.isdisjoint(retry.never_retry_on)
+    return contract.retry.after_rate_limit if verdict and verdict.rate_limited else contract.retry.after_failure
 
 
 def honoured(step: Step, contract: ResolvedContract, now: float) -> bool:

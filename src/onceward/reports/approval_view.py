@@ -11,7 +11,7 @@ from onceward.lifecycle import approvals, resolution, waiters
 from onceward.lifecycle.change import StepChange
 from onceward.policy import rollback
 from onceward.policy.callers import Operator
-from onceward.policy.config.contracts import Rollback
+from onceward.policy.config.resolved import Rollback
 from onceward.policy.redaction import HIDDEN
 from onceward.policy.rollback import PlannedCall
 from onceward.policy.step import Refusal, Step

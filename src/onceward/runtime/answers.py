@@ -55,7 +55,7 @@ def about(services: Services, report: StepReport, *, repeat: bool, declined: boo
     if not repeat and step.effect != "applied" and reply and reply.error and reply.error.get("code") in _FOR_THE_CLIENT:
         return reply
     tool = services.catalog.of(step.tenant).named(step.server, step.tool)
-    harmless = tool is not None and tool.contract.repeat == "run" and not tool.contract.cases
+    harmless = tool is not None and tool.contract.repeat == "run" and not tool.settings.cases
     words = notices.about(
         report, repeat=repeat, where=where(services.config, step), harmless=harmless, declined=declined
     )

@@ -7,7 +7,8 @@ from typing import Self
 
 import anyio
 
-from onceward.capabilities.catalog import Catalog, Tool
+from onceward.capabilities.catalog import Catalog
+from onceward.capabilities.tool import Tool
 from onceward.lifecycle import recovery
 from onceward.policy.config.root import Config
 from onceward.policy.replies import Answered

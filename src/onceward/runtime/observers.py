@@ -1,6 +1,6 @@
 """Telling users' hooks of what this process has committed or refused. They are told, and cannot object."""
 
-from onceward.capabilities.catalog import Tool
+from onceward.capabilities.tool import Tool
 from onceward.policy.hook_types import BudgetExhausted
 from onceward.policy.step import Refusal, Step
 from onceward.policy.tool_schemas import RUN_ARGUMENT

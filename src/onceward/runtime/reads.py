@@ -4,8 +4,8 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from onceward.capabilities.catalog import Tool
 from onceward.capabilities.interfaces import Peer
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, fingerprint
 from onceward.lifecycle import budgets
 from onceward.policy.callers import Caller

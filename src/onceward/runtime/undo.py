@@ -6,7 +6,7 @@ import anyio
 
 from onceward.lifecycle import resolution, takeover
 from onceward.policy.callers import Operator
-from onceward.policy.config.contracts import Rollback
+from onceward.policy.config.resolved import Rollback
 from onceward.policy.rollback import PlannedCall
 from onceward.policy.step import Refusal, Step
 from onceward.reports import approval_view, operator_text

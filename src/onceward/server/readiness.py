@@ -4,9 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from onceward.capabilities.catalog import RESERVED, Catalog, Tool
+from onceward.capabilities.catalog import RESERVED, Catalog
 from onceward.capabilities.server_set import ServerSet
 from onceward.capabilities.supervisor import Supervisor
+from onceward.capabilities.tool import Tool
 from onceward.common.values import InputError
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from onceward.store.tables import steps
 from onceward.store.tx import Tx
 
 if TYPE_CHECKING:
-    from onceward.policy.config.contracts import Rollback
+    from onceward.policy.config.resolved import Rollback
     from onceward.runtime.undo import Rules
 
 

@@ -49,7 +49,8 @@ def command(
     """
     from pydantic import TypeAdapter, ValidationError
 
-    from onceward.policy.config.root import Config, Name, with_flags
+    from onceward.policy.config.layering import with_flags
+    from onceward.policy.config.root import Config, Name
     from onceward.policy.config.servers import ServerConfig
     from onceward.runtime.load_config import load_config
     from onceward.server.proxy import Proxy

@@ -1,11 +1,16 @@
-"""A tool's contract: what a write means, how it fails, and how it is looked up and undone."""
+"""A tool's contract as it is written in the configuration: what a write means, and how it is looked up and undone.
 
-from typing import Annotated, Literal, Self, TypeVar, cast
+These models check what the user typed, and remember which keys were set so that entries can be layered. The rest of the
+program uses the result, in `resolved.py`. Editors show each field's docstring to the user.
+"""
+
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from onceward.policy.config.drill import Drill
-from onceward.policy.config.limits import RateLimit, Risk
+from onceward.policy.config.limits import RateLimit
+from onceward.policy.config.resolved import Backoff, Mode, Risk, RollbackStrategy, Via
 from onceward.policy.config.types import (
     CALL,
     REPLY,
@@ -23,15 +28,13 @@ from onceward.policy.config.types import (
 )
 from onceward.policy.step import DOUBTS, Outcome
 
-M = TypeVar("M", bound=Model)
-Via = Literal["client", "cli", "console"]
 Vias = Annotated[list[Via], BeforeValidator(listed), Field(min_length=1)]
 Retryable = Literal["retryable_failure", "rate_limited_retry_after"]
 LookupExpression = Annotated[str, expression(REPLY | {"page", "before"})]
 
 
 class SendKey(Model):
-    """Where the step's key travels."""
+    """Where the step's key is put in the request, so that the downstream or a lookup can recognise the write."""
 
     argument: str | None = None
     """In this argument, which callers then neither see nor set."""
@@ -50,40 +53,46 @@ class SendKey(Model):
 
 
 class Rule(Model):
+    """Says what a reply means, if the condition `when` holds for it."""
+
     when: ReplyExpression
     outcome: Outcome
     retry_after: ReplyExpression | None = None
-    """Seconds that the downstream asks us to wait."""
+    """An expression for the seconds that the downstream asks us to wait."""
 
 
 class Retry(Model):
     max_attempts: Count = 3
-    """Sends in all, the first included."""
-    backoff: Literal["exponential_with_jitter", "exponential", "fixed"] = "exponential_with_jitter"
+    """The most times that the write is sent, including the first."""
+    backoff: Backoff = "exponential_with_jitter"
     initial_delay: Duration = 0.25
     max_delay: Duration = 30
     retry_on: Annotated[list[Retryable], BeforeValidator(listed)] = ["retryable_failure"]
-    """Only outcomes that had no effect can be named."""
+    """The outcomes that are retried. Only those that had no effect can be named."""
     never_retry_on: Annotated[list[Outcome | Retryable], BeforeValidator(listed)] = []
+    """Outcomes that are not retried, whatever `retry_on` says."""
     cooldown: Duration = 30
     """How long the same call is refused once its attempts are spent."""
 
 
 class StopCondition(Model):
     on_retry_budget_exhausted: Literal["cooldown", "escalate_with_trace"] = "cooldown"
+    """`escalate_with_trace` makes `retry.cooldown` last until a person releases the call."""
 
 
 class Approval(Model):
     when: CallExpression | None = None
-    """Without it, always."""
+    """The condition under which approval is needed. Without one, every call needs it."""
     role: str | None = None
     """Only a holder of this role who is not the requester may approve."""
     expires: Duration | None = None
+    """How long a request for approval, and the approval, stay valid."""
     via: Vias | None = None
-    """Where it may be given."""
+    """Where the approval may be given."""
 
 
 def _approval_word(value: object) -> object:
+    """Read the short forms `required` and `true` as a rule with no condition, and `none` and `false` as no rule."""
     if value is True or value == "required":
         return {}
     if value is False or value == "none":
@@ -100,27 +109,29 @@ ApprovalRule = Annotated[
 
 
 class Lookup(Model):
+    """A read that shows whether a write took effect."""
+
     tool: str
-    """A read, as `NAME` or `SERVER/NAME`."""
+    """The tool to call, as `NAME` or `SERVER/NAME`. It must be a read."""
     arguments: Annotated[dict[str, JsonValue], template(CALL)] = {}
     matches: LookupExpression
     """The list of objects in its answer that could be this write."""
     id: Annotated[str, expression(frozenset({"match"}))] | None = None
     """A match's external id, if that is not its `id` field."""
     unique: bool = False
-    """Any match will do."""
+    """Any match counts as this write, even without the step's key in it."""
     before: bool = False
-    """Take this reading before the send too: what it lacked then is ours."""
+    """Make this lookup before the send too. A match that was not there then counts as this write."""
     remember: ReplyExpression | None = None
-    """What to keep of that reading's first page as `before`, in place of the whole reply."""
+    """What to keep of that earlier lookup's first page as the variable `before`, in place of the whole reply."""
     expect: CallExpression | None = None
-    """How many objects one write makes. Fewer is a partial effect."""
+    """How many objects one write makes. Finding fewer shows a partial effect."""
     absent_when: LookupExpression | None = None
-    """An error that means that there is no match."""
+    """A condition for an error reply that only means that there is no match."""
     inconclusive_when: LookupExpression | None = None
-    """When finding no match proves nothing."""
+    """A condition under which finding no match proves nothing."""
     unsure_when: LookupExpression | None = None
-    """When a match may be another write's after all. On any page, it holds for the whole reading."""
+    """A condition under which a match may be another write's. If it holds on one page, it holds for all."""
     next_page: LookupExpression | None = None
     """The arguments that change for the next page, or an empty map after the last."""
     max_pages: Count = 20
@@ -136,33 +147,34 @@ class Reconcile(Model):
     settle: Duration | None = None
     """The longest that a write can stay in flight or unseen. Without it, no write is ever taken to be absent."""
     lookups: list[Lookup] = []
-    """Tried in order."""
+    """The reads that show whether a write took effect. They are tried in order."""
     on_absent: Literal["retry", "ask"] = "retry"
     """Whether an absent write is sent again, or waits for a person."""
 
 
 class Rollback(Model):
-    strategy: Literal["none", "manual_only", "compensate"] = "none"
+    strategy: RollbackStrategy = "none"
     tool: str | None = None
-    """The call that undoes the write."""
+    """The tool that undoes the write."""
     arguments: EffectTemplate = {}
     requires_human_review: bool = False
-    """The undoing waits for an approval."""
+    """The call that undoes the write waits for an approval."""
     point_of_no_return: str | None = None
-    """In words, for approvers."""
+    """When the write can no longer be undone, in words for approvers."""
     window: Duration | None = None
     """The point of no return is this long after the write."""
     past_when: EffectExpression | None = None
-    """The write itself passed the point of no return."""
+    """A condition under which the write has already passed the point of no return."""
     owner: str | None = None
     """Who undoes it by hand."""
     reconcile_on_unknown: bool = False
-    """Without a lookup, a person and not the agent resolves a doubt."""
+    """Makes `person` the default of `recovery`, so that the agent cannot resolve a doubt."""
 
     @model_validator(mode="after")
     def _compensation_is_whole(self) -> Self:
         lacks_tool = self.strategy == "compensate" and not self.tool
-        if lacks_tool or (self.tool and "strategy" not in self.model_fields_set):
+        lacks_strategy = self.tool and "strategy" not in self.model_fields_set
+        if lacks_tool or lacks_strategy:
             raise ValueError("`strategy: compensate` and `tool` go together")
         return self
 
@@ -184,16 +196,16 @@ class Delegate(Model):
 class _Handling(Model):
     """The part of a contract that may depend on a call's arguments."""
 
-    mode: Literal["read", "write", "delegate", "deny"] | None = None
+    mode: Mode | None = None
     """By default a read if the tool's `readOnlyHint` says so, and else a write."""
     repeat: Literal["run", "run_if_seen", "replay", "ask"] | None = None
-    """`run_if_seen` suits a server that refuses an empty repeat: it runs once the caller knows the last outcome."""
+    """What a repeat of a call gets. `run_if_seen` runs it once the caller has heard how the last one ended."""
     identity: Names = []
-    """The arguments that make it one business intent, whatever its key."""
+    """Calls that agree in these arguments are the same write, whatever their keys."""
     send_key: SendKey | None = None
     """Where the step's key travels downstream."""
     external_id: ReplyExpression | None = None
-    """The id of what a write made."""
+    """An expression for the id of the object that a write made."""
     outcomes: list[Rule] = []
     """What replies mean. The first rule that matches decides; any other error is a doubt."""
     resource: CallExpression | None = None
@@ -205,6 +217,8 @@ class _Handling(Model):
 
 
 class Case(_Handling):
+    """Settings that override the contract's for the calls whose arguments meet the condition `when`."""
+
     when: Annotated[str, expression(frozenset({"args"}))]
 
 
@@ -218,9 +232,9 @@ class Contract(_Handling):
     validate_arguments: bool = Field(True, alias="validate")
     """Check the arguments against the tool's input schema first."""
     timeout: Annotated[Duration, Field(gt=0)] = 600
-    """Silence for this long makes an attempt a doubt."""
+    """An attempt that hears nothing for this long is in doubt."""
     deadline: Duration = 900
-    """No attempt starts this long after the first."""
+    """No retry starts later than this after the first attempt."""
     expires: Duration | None = None
     """A write that has waited this long is not sent."""
     on_cancel: Literal["finish", "forward"] = "finish"
@@ -230,7 +244,7 @@ class Contract(_Handling):
     retry: Retry = Retry.model_construct()
     stop_condition: StopCondition = StopCondition.model_construct()
     recovery: Literal["agent", "person"] | None = None
-    """Who may resolve a doubt."""
+    """Who may resolve a write whose effect is unknown."""
     approval: ApprovalRule = None
     """`required`, `none`, or a rule."""
     rate_limit: RateLimit | None = None
@@ -241,10 +255,11 @@ class Contract(_Handling):
     redact: Names = []
     """Arguments that are masked where a step is shown."""
     roles: Names = []
-    """Only a holder of one of these sees the tool."""
+    """Only a caller with one of these roles sees the tool."""
     cases: list[Case] = []
     """Other handling for some arguments. The first whose `when` holds applies."""
-    drill: Drill | None = Field(None, exclude=True)
+    drill: Drill | None = None
+    """A sample write, with which `onceward drill` tests this contract."""
 
     @field_validator("retry", mode="before")
     @classmethod
@@ -253,14 +268,3 @@ class Contract(_Handling):
         if isinstance(named, list) and any(doubt in named for doubt in DOUBTS):
             raise ValueError("`retry_on` cannot name an unknown or partial outcome: that write may have happened")
         return value
-
-
-def overlaid(base: M, over: Model) -> M:
-    """Lay the fields that `over` sets on `base`. Blocks of independent settings merge; the rest are replaced."""
-    changes = {}
-    for name in over.model_fields_set & type(base).model_fields.keys():
-        old, new = getattr(base, name), getattr(over, name)
-        merges = isinstance(new, Retry | RateLimit | Reconcile | Rollback) and old is not None
-        changes[name] = overlaid(old, new) if merges else new
-    kept = {name: getattr(base, name) for name in base.model_fields_set}
-    return cast("M", type(base).model_construct(**kept | changes))

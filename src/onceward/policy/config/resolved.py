@@ -1,110 +1,243 @@
-"""A contract with every default and hint resolved: all that a step is handled by."""
+"""A tool's contract with every layer, default, hint and alias worked out: all that a step is handled by.
 
-from collections.abc import Sequence
+The ledger keeps a copy of each resolved contract, so that any process can move a step on without the configuration
+that planned it. These models are therefore a stored format, separate from the configuration's models of the same names:
+
+- Every field is written out, so changing a default in the configuration never changes a stored step.
+- They check types only, and ignore keys that they do not know, so they can read what a later release wrote.
+- To add a field, add one line with a default. That default is the value for contracts that were stored before the field
+  existed, and must never change. `layering.resolve` fills the field from the configuration's key of the same name.
+- Raise `FORM` if an earlier release would do harm by ignoring a change, and add an upgrade to `stored.py`.
+"""
+
 from functools import cached_property
 from typing import Literal
 
-from onceward.common.values import Json, digest
-from onceward.policy.config.contracts import Approval, Contract, Via, overlaid
-from onceward.policy.config.limits import Limit, Limits, RunLimits
-from onceward.policy.config.patterns import is_glob
-from onceward.policy.config.root import Announcement, Config
+from pydantic import BaseModel, ConfigDict
 
+from onceward.common.values import Json, digest, dumps
+from onceward.policy.step import Outcome
+
+FORM = 2
+"""The version of the stored form that this release writes. It refuses to act on a higher one."""
+
+Mode = Literal["read", "write", "delegate", "deny"]
+Risk = Literal["low", "medium", "high"]
+Via = Literal["client", "cli", "console"]
+Backoff = Literal["exponential_with_jitter", "exponential", "fixed"]
+RollbackStrategy = Literal["none", "manual_only", "compensate"]
+RunStopCause = Literal["unrecoverable_error", "waiting_for_person"]
 Repeat = Literal["run", "run_if_seen", "replay", "ask", "replay_if_latest"]
 
 
-class ResolvedContract(Contract):
-    """The ledger keeps a copy of each version, so that any process can move a step without the configuration."""
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="ignore", frozen=True, defer_build=True)
 
-    mode: Literal["read", "write", "delegate", "deny"]
-    repeat: Repeat  # type: ignore[assignment]
-    recovery: Literal["agent", "person"]
-    approval: Approval | None
-    approval_expires: float
-    approval_via: list[Via]
-    realm: str
-    """What the limits on all tools, and runs, are shared within."""
-    repeat_window: float
-    max_concurrent_retries: int
-    limits: Limits | None
-    runs: RunLimits | None
-    webhooks: dict[str, list[Announcement]]
+
+class _Stored(_Part):
+    """A value that the ledger keeps as one JSON text."""
 
     @cached_property
     def text(self) -> str:
-        return self.model_dump_json(by_alias=True, exclude_unset=True)
+        return dumps({"form": FORM} | self.model_dump(mode="json"))
+
+
+# A field without a comment below means what the configuration's key of the same name means. Times are in seconds.
+
+
+class SendKey(_Part):
+    argument: str | None
+    append_to: str | None
+    meta: str | None
+    honoured: float | None
+
+
+class Rule(_Part):
+    when: str
+    outcome: Outcome
+    retry_after: str | None
+
+
+class Retry(_Part):
+    max_attempts: int
+    backoff: Backoff
+    initial_delay: float
+    max_delay: float
+    after_failure: bool
+    """Whether to retry an attempt that had no effect, when a rate limit was not the cause."""
+    after_rate_limit: bool
+    """Whether to retry an attempt that the downstream refused because of its rate limit."""
+    cooldown: float | None
+    """How long the same call is refused once its attempts are spent. None means until a person releases it."""
+
+
+class Approval(_Part):
+    when: str | None
+    role: str | None
+
+
+class Lookup(_Part):
+    tool: str
+    arguments: Json
+    matches: str
+    id: str | None
+    unique: bool
+    before: bool
+    remember: str | None
+    expect: str | None
+    absent_when: str | None
+    inconclusive_when: str | None
+    unsure_when: str | None
+    next_page: str | None
+    max_pages: int
+
+
+class Reconcile(_Part):
+    settle: float | None
+    lookups: list[Lookup]
+    on_absent: Literal["retry", "ask"]
+
+
+class Rollback(_Part):
+    strategy: RollbackStrategy
+    strategy_declared: bool
+    """Whether the configuration names a strategy, which tells a deliberate `none` from an omission."""
+    tool: str | None
+    arguments: Json
+    requires_human_review: bool
+    point_of_no_return: str | None
+    window: float | None
+    past_when: str | None
+    owner: str | None
+
+
+class FollowUp(_Part):
+    tool: str
+    arguments: Json
+
+
+class Delegate(_Part):
+    reason: str | None
+    branches: str | None
+
+
+class Limit(_Part):
+    """One limit on the rate of calls, or on the number in flight."""
+
+    name: str
+    """The key as the user wrote it. It is only quoted in refusals."""
+    per: Literal["tenant", "principal", "run", ""]
+    """Who has an allowance of their own. It is empty when all callers share one."""
+    most: int
+    period: float | None
+    """The length of the sliding window, or None for a limit on calls in flight."""
+    burst: int | None
+
+
+class Fanout(_Part):
+    subagent_count: int | None
+    max_parallel_branches: int | None
+    max_depth: int | None
+    token_budget: int | None
+    context_handoff_size: int | None
+    branch_attempts: int
+    branch_timeout: float
+
+
+class RunLimits(_Stored):
+    """The limits on each run. A run keeps its own copy of those that it began under."""
+
+    max_calls: int | None
+    max_writes: int | None
+    max_cost: float | None
+    max_duration: float | None
+    max_runs: int | None
+    max_repeats: int | None
+    stop_on: list[RunStopCause]
+    fanout: Fanout | None
+
+    @property
+    def window(self) -> float:
+        """The rolling period over which calls that name no run are counted."""
+        return self.max_duration or 3600
+
+
+class ResolvedContract(_Stored):
+    mode: Mode
+    risk: Risk
+    repeat: Repeat
+    identity: list[str]
+    idempotency_key_required: bool
+    validate_arguments: bool
+    send_key: SendKey | None
+    external_id: str | None
+    outcomes: list[Rule]
+    resource: str | None
+    timeout: float
+    deadline: float
+    expires: float | None
+    on_cancel: Literal["finish", "forward"]
+    delivery: Literal["direct", "queued"]
+    retry: Retry
+    reconcile: Reconcile
+    recovery: Literal["agent", "person"]
+    rollback: Rollback
+    follow_up: FollowUp | None
+    delegate: Delegate | None
+    cost: float | str
+    redact: list[str]
+    roles: list[str]
+
+    approval: Approval | None
+    approval_expires: float
+    """This and `approval_via` also apply to an approval that a hook asks for, when `approval` is None."""
+    approval_via: list[Via]
+
+    realm: str
+    """The name within which runs, and the limits on all tools together, are shared."""
+    limits: dict[str, list[Limit]]
+    """The limits that a call counts against, by the block that sets them, such as `limits.risk.high`."""
+    runs: RunLimits | None
+    repeat_window: float
+    max_concurrent_retries: int
+    webhooks: dict[str, list[str]]
+    """The events that each webhook subscribes to, by the webhook's name."""
 
     @cached_property
     def version(self) -> str:
+        """A short hash of the stored text, by which a step names its contract."""
         return digest(self.text)[:12]
 
     @cached_property
     def all_limits(self) -> list[tuple[str, Limit]]:
-        """Each limit that a call counts against, with the block of configuration that sets it."""
-        risk = self.risk
-        blocks = {
-            "rate_limit": self.rate_limit,
-            "limits": self.limits,
-            f"limits.risk.{risk}": self.limits.risk.get(risk) if self.limits else None,
-        }
-        return [(name, limit) for name, block in blocks.items() if block for limit in block.limits]
+        """`limits` as a flat list of each block's name and a limit."""
+        return [(block, limit) for block, limits in self.limits.items() for limit in limits]
 
     @cached_property
     def reads_first(self) -> bool:
+        """Whether one of its lookups must also be made before the write is sent."""
         return any(lookup.before for lookup in self.reconcile.lookups)
 
 
-def resolve(config: Config, realm: str, entries: Sequence[tuple[str, Contract]], hints: Json) -> ResolvedContract:
-    """Combine the contracts that match a tool, least specific first, with its annotations."""
-    contract, own = Contract(), Contract()
-    for pattern, entry in entries:
-        contract = overlaid(contract, entry)
-        own = own if is_glob(pattern) else overlaid(own, entry)
-    named = any(not is_glob(pattern) for pattern, _ in entries)
+NO_RUN_LIMITS = RunLimits.model_construct(
+    max_calls=None,
+    max_writes=None,
+    max_cost=None,
+    max_duration=None,
+    max_runs=None,
+    max_repeats=None,
+    stop_on=[],
+    fanout=None,
+)
+"""What applies to a call that names a run when its own configuration has no `runs`."""
 
-    mode = contract.mode or ("read" if hints.get("readOnlyHint") is True else "write")
-    approval = contract.approval
-    if "approval" not in contract.model_fields_set:
-        approval = config.approval.risk.get(contract.risk)
-    # `wrap --approve` takes away a rule's condition, and leaves its role and the rest.
-    if flagged := [pattern for pattern, _ in entries if config.always_approves(pattern)]:
-        approval = (approval or Approval()).model_copy(update={"when": None})
-    harmless = hints.get("idempotentHint") is True if contract.idempotent is None else contract.idempotent
-    if mode == "read" and (own.approval is not None or not all(map(is_glob, flagged))):
-        # Only a step can wait for approval, and a repeated read must still run.
-        mode, harmless = "write", True
-
-    repeat: Repeat
-    if contract.repeat:
-        repeat = contract.repeat
-    elif harmless and not contract.idempotency_key_required:
-        repeat = "run"
-    else:
-        repeat = "replay_if_latest" if named or hints.get("destructiveHint") is False else "ask"
-
-    needs_person = (
-        approval is not None
-        or contract.risk == "high"
-        or bool(contract.reconcile.lookups)
-        or contract.idempotency_key_required
-        or contract.rollback.strategy == "manual_only"
-        or contract.rollback.reconcile_on_unknown
-    )
-    return ResolvedContract.model_construct(
-        **{
-            name: getattr(contract, name)
-            for name in contract.model_fields_set - {"mode", "repeat", "recovery", "approval"}
-        },
-        mode=mode,
-        repeat=repeat,
-        recovery=contract.recovery or ("person" if needs_person else "agent"),
-        approval=approval,
-        approval_expires=(approval and approval.expires) or config.approval.expires,
-        approval_via=(approval and approval.via) or config.approval.via,
-        realm=realm,
-        repeat_window=config.repeat_window,
-        max_concurrent_retries=config.max_concurrent_retries,
-        limits=config.limits,
-        runs=config.runs,
-        webhooks={name: webhook.events for name, webhook in config.notify.items()},
-    )
+NO_FANOUT_LIMITS = Fanout.model_construct(
+    subagent_count=None,
+    max_parallel_branches=None,
+    max_depth=None,
+    token_budget=None,
+    context_handoff_size=None,
+    branch_attempts=2,
+    branch_timeout=1800,
+)
+"""What applies to the branches of a run that began before `runs.fanout` was configured."""

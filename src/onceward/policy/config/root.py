@@ -1,20 +1,22 @@
-"""The whole configuration, and which contracts apply to a tool."""
+"""The top level of the configuration."""
 
 import base64
-from collections.abc import Iterable
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from onceward.policy.config.auth import Auth, Capacity
-from onceward.policy.config.contracts import ApprovalRule, Contract, Vias, overlaid
-from onceward.policy.config.limits import Limits, Risk, RunLimits
-from onceward.policy.config.patterns import matches, specificity
+from onceward.policy.config.contracts import ApprovalRule, Contract, Vias
+from onceward.policy.config.limits import Limits, RunLimits
+from onceward.policy.config.resolved import Risk
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.config.types import Count, Duration, Model, Names, Url, listed
 
 Announcement = Literal["approval_requested", "escalated", "duplicate_detected", "follow_up"]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+
+# The Standard Webhooks specification asks for a signing key of at least this many bytes.
+_MIN_KEY_BYTES = 24
 
 
 class Webhook(Model):
@@ -31,10 +33,11 @@ class Webhook(Model):
     @model_validator(mode="after")
     def _can_sign(self) -> Self:
         try:
-            usable = len(self.signing_key) >= 24
+            usable = len(self.signing_key) >= _MIN_KEY_BYTES
         except ValueError:
             usable = False
-        if not usable and (self.secret or self.format == "standard"):
+        is_signed = self.secret or self.format == "standard"
+        if is_signed and not usable:
             raise ValueError("`secret` must be 24 or more random bytes in base64; `openssl rand -base64 32` makes one")
         return self
 
@@ -45,6 +48,11 @@ class Approvals(Model):
     risk: dict[Risk, ApprovalRule] = {}
     expires: Duration = 2 * 86400
     via: Vias = ["client", "cli", "console"]
+
+
+def _console_url_of_auth(earlier_fields: dict[str, Any]) -> str | None:
+    auth: Auth | None = earlier_fields.get("auth")
+    return auth.console_url if auth else None
 
 
 class Config(Model):
@@ -58,7 +66,7 @@ class Config(Model):
     tenant: str = "local"
     principal: str | None = None
     auth: Auth | None = None
-    console_url: Url | None = Field(default_factory=lambda known: known.get("auth") and known["auth"].console_url)
+    console_url: Url | None = Field(default_factory=_console_url_of_auth)
     """Where notices and webhooks send a person."""
 
     repeat_window: Duration = 600
@@ -82,7 +90,8 @@ class Config(Model):
     hooks: Names = []
     """Your own hooks, as `package.module:name`."""
     hook_timeout: Annotated[Duration, Field(gt=0)] = 10
-    _flagged: frozenset[str] = frozenset()
+    # The patterns given to `onceward wrap --approve`, which no key of the file can express.
+    _always_approved: frozenset[str] = frozenset()
 
     @model_validator(mode="after")
     def _delegation_has_a_budget(self) -> Self:
@@ -92,30 +101,15 @@ class Config(Model):
         return self
 
     def link_to(self, step_id: str) -> str | None:
-        """A step's page in the console. The link carries no authority."""
+        """The address of a step's page in the console, if there is one. Whoever opens it must still log in."""
         return f"{self.console_url.rstrip('/')}/steps/{step_id}" if self.console_url else None
 
     def always_approves(self, pattern: str) -> bool:
-        return pattern in self._flagged
+        """Whether `onceward wrap --approve` names this entry of `tools`."""
+        return pattern in self._always_approved
 
-    def contracts_for(self, server: str, tool: str) -> list[tuple[str, Contract]]:
-        """The entries that match a tool, from the least specific to the most."""
-        found = [(pattern, contract) for pattern, contract in self.tools.items() if matches(pattern, server, tool)]
-        return sorted(found, key=lambda entry: specificity(entry[0]))
-
-
-def with_flags(
-    config: Config, read: Iterable[str] = (), repeatable: Iterable[str] = (), approve: Iterable[str] = ()
-) -> Config:
-    """Add the contracts that `wrap`'s flags stand for."""
-    tools = dict(config.tools)
-    for patterns, contract in (
-        (read, Contract(mode="read")),
-        (repeatable, Contract(repeat="run")),
-        (flagged := frozenset(approve), Contract()),
-    ):
-        for pattern in patterns:
-            tools[pattern] = overlaid(tools.get(pattern, Contract()), contract)
-    changed = config.model_copy(update={"tools": tools})
-    changed._flagged = flagged
-    return changed
+    def with_approval_of(self, patterns: frozenset[str]) -> Self:
+        """A copy in which every call of the tools that match these entries of `tools` needs an approval."""
+        changed = self.model_copy()
+        changed._always_approved = patterns
+        return changed

@@ -8,8 +8,7 @@ from onceward.lifecycle import dispatch, reconciliation
 from onceward.lifecycle.recovery import ClaimedStep
 from onceward.policy import expressions, lookups
 from onceward.policy.callers import Caller
-from onceward.policy.config.contracts import Lookup, Reconcile
-from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config.resolved import Lookup, Reconcile, ResolvedContract
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.lookups import Finding, Reading
 from onceward.policy.step import Intent, Refusal, Step, call_variables

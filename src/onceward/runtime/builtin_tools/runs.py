@@ -2,7 +2,7 @@
 
 from onceward.common.values import Json, encode, shown
 from onceward.lifecycle import fanout
-from onceward.policy.config.resolved import resolve
+from onceward.policy.config.layering import resolve
 from onceward.policy.replies import Answered
 from onceward.policy.runs import Run
 from onceward.policy.step import Refusal, Step
@@ -22,18 +22,18 @@ class RunTools:
         self._services = services
 
     async def begin(self, call: Call) -> Answered | Refusal:
-        services, caller, limits = self._services, call.peer.caller, self._services.config.runs
+        services, caller = self._services, call.peer.caller
+        contract = resolve(services.config, services.catalog.realm, [], {})
+        limits = contract.runs
         for name, value in call.arguments.items():
             if problem := name_problem(f"`{name}`", value):
                 return problem
         if limits is None:
             return Refusal("denied", "runs are not configured")
         handle, realm = services.token(delegation.HANDLE_LENGTH), services.catalog.realm
-        fresh = Run(
-            handle, handle, realm, caller.tenant, caller.principal, limits.model_dump_json(), 0, 0, **call.arguments
-        )
+        fresh = Run(handle, handle, realm, caller.tenant, caller.principal, limits.text, 0, 0, **call.arguments)
         fresh.token_budget = limits.fanout.token_budget if limits.fanout else None
-        begun = await services.store.write(fanout.begin, fresh, resolve(services.config, realm, [], {}))
+        begun = await services.store.write(fanout.begin, fresh, contract)
         if isinstance(begun, Refusal):
             return begun
         run = begun.run

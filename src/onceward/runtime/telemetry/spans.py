@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opentelemetry import metrics, propagate, trace
 from opentelemetry.context import Context
 
-from onceward.capabilities.catalog import Tool
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, digest
 from onceward.policy import hook_types as records
 from onceward.policy.outcomes import AttemptOutcome

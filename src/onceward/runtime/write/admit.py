@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from onceward.capabilities.catalog import Tool
+from onceward.capabilities.tool import Tool
 from onceward.lifecycle import approvals
 from onceward.lifecycle.admission import Admission, Draft, admit
 from onceward.policy.config.resolved import ResolvedContract

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from typing import NamedTuple
 
-from onceward.capabilities.catalog import Tool
 from onceward.capabilities.interfaces import PROGRESS, CannotAsk
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json
 from onceward.lifecycle import attempts, elicitations
 from onceward.policy import outcomes, send_checks

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from onceward.capabilities.catalog import Tool
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json
 from onceward.policy import expressions
 from onceward.policy.config.resolved import ResolvedContract

@@ -5,8 +5,7 @@ from pydantic import ValidationError
 from onceward.common.values import Json, visible
 from onceward.lifecycle.fanout import Launch
 from onceward.policy import expressions
-from onceward.policy.config.contracts import Delegate
-from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config.resolved import Delegate, ResolvedContract
 from onceward.policy.runs import Branch, Delegation
 from onceward.policy.step import Refusal
 from onceward.policy.tool_schemas import REASON_ARGUMENT
@@ -40,7 +39,7 @@ def from_request(services: Services, tenant: str, request: Json, *, approved: bo
 
 def from_call(services: Services, contract: ResolvedContract, variables: Json) -> Launch | Refusal:
     """Read the delegation in a call to a `mode: delegate` tool, given the call's expression variables."""
-    sources = contract.delegate or Delegate()
+    sources = contract.delegate or Delegate(reason=None, branches=None)
     arguments = variables["args"]
     reason = arguments.get(REASON_ARGUMENT, "")
     branches = arguments["branches"] if "branches" in arguments else [_as_one_branch(arguments)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from onceward.capabilities.catalog import Tool
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, digest, fingerprint, visible
 from onceward.lifecycle.admission import Draft
 from onceward.lifecycle.fanout import Launch

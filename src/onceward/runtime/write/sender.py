@@ -1,6 +1,6 @@
 """Taking a step that this process has claimed through its last checks, and starting its attempt."""
 
-from onceward.capabilities.catalog import Tool
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, visible
 from onceward.lifecycle import dispatch
 from onceward.policy.config.resolved import ResolvedContract

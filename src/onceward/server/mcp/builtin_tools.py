@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json
-from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Config
 from onceward.policy.tool_schemas import RUN_ARGUMENT
 
@@ -29,7 +29,7 @@ _BRANCH = {
 
 class Builtin(NamedTuple):
     definition: Json
-    useful: Callable[[Config, Sequence[ResolvedContract]], bool]
+    useful: Callable[[Config, Sequence[Tool]], bool]
     """Given the terms of the write tools that the caller sees."""
 
 
@@ -39,16 +39,19 @@ def _tool(name: str, description: str, properties: Json, required: Sequence[str]
     return {"name": f"onceward_{name}", "description": description, "inputSchema": schema, "annotations": annotations}
 
 
-def _can_resolve(config: Config, writes: Sequence[ResolvedContract]) -> bool:
-    return any(it.recovery == "agent" or it.approval or it.delivery == "queued" for it in writes)
+def _can_resolve(config: Config, writes: Sequence[Tool]) -> bool:
+    contracts = [tool.contract for tool in writes]
+    return any(it.recovery == "agent" or it.approval or it.delivery == "queued" for it in contracts)
 
 
 def _fans_out(config: Config) -> bool:
     return bool(config.runs and config.runs.fanout)
 
 
-def _can_undo(writes: Sequence[ResolvedContract]) -> bool:
-    return any(part.rollback.strategy == "compensate" for it in writes for part in (it, *it.cases))
+def _can_undo(writes: Sequence[Tool]) -> bool:
+    return any(
+        part.rollback.strategy == "compensate" for tool in writes for part in (tool.settings, *tool.settings.cases)
+    )
 
 
 BUILTINS = [

@@ -35,7 +35,7 @@ class ToolRouter:
 
     def tools(self, caller: Caller) -> list[Json]:
         listed = [tool for tool in self._services.catalog.of(caller.tenant) if tool.open_to(caller)]
-        writes = [tool.contract for tool in listed if tool.contract.mode != "read"]
+        writes = [tool for tool in listed if tool.contract.mode != "read"]
         builtins = [builtin.definition for builtin in BUILTINS if builtin.useful(self._services.config, writes)]
         return [*(tool.definition for tool in listed), *builtins]
 

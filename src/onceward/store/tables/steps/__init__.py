@@ -78,11 +78,10 @@ def keep(tx: Tx, table: Literal["ow_results", "ow_readings"], step: Step, body: 
 
 def contract_of(tx: Tx, step: Step) -> "ResolvedContract":
     if step.contract_version not in _contract:
-        from onceward.policy.config.resolved import ResolvedContract
+        from onceward.policy.config.stored import read_contract
 
         (body,) = tx.execute("SELECT body FROM ow_contracts WHERE version = ?", (step.contract_version,)).fetchone()
-        stored = json.loads(body)
-        _contract[step.contract_version] = ResolvedContract.model_validate(stored.pop("contract", {}) | stored)
+        _contract[step.contract_version] = read_contract(body)
     return _contract[step.contract_version]
 
 

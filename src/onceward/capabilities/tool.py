@@ -1,0 +1,151 @@
+"""One downstream tool, and the contract that applies to each call of it."""
+
+import logging
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from onceward.capabilities.interfaces import Downstream
+from onceward.common.values import Json, visible
+from onceward.policy import expressions, tool_schemas
+from onceward.policy.callers import Caller
+from onceward.policy.config import layering
+from onceward.policy.config.contracts import Case, Contract
+from onceward.policy.config.layering import Layer
+from onceward.policy.config.presets import Applied, loosened
+from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config.root import Config
+from onceward.policy.tool_schemas import Schema
+from onceward.protocol.jsonrpc import member
+
+log = logging.getLogger(__name__)
+
+# The case that applies when arguments are too large for a condition. Otherwise a caller could avoid a stricter case.
+_DENY = Case.model_construct(when="true", mode="deny")
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Where a server's steps and limits belong in the ledger."""
+
+    realm: str
+    """The name within which runs, and the limits on all tools together, are shared."""
+    namespace: str
+    """The name within which calls are compared to find repeats."""
+    route: str
+    """Identifies the server and the system that it writes to. Only a process with this route may send its steps."""
+
+
+class Tool:
+    def __init__(self, config: Config, scope: Scope, server: Downstream, source: Json, preset: Applied | None) -> None:
+        self.server = server
+        self.source = source
+        """The tool's definition as its server lists it."""
+        self.name: str = source["name"]
+        self.listed_name = self.name
+        """The name that callers use. The catalog changes it to add a prefix or to avoid a clash."""
+        self.namespace = scope.namespace
+        self.route = scope.route
+        self.input = Schema(source.get("inputSchema"))
+        self.preset = preset
+        self._config = config
+        self._realm = scope.realm
+        self._user_layers = layering.layers_for(config, server.name, self.name)
+        self._preset_contract = preset.contract_for(self.name) if preset else None
+        self._preset_cases = self._preset_contract.cases if self._preset_contract else []
+        self._user_cases = layering.merged(layer.contract for layer in self._user_layers).cases
+        # Keyed by the `id` of the preset's case and of the user's, since a case cannot be hashed.
+        self._contracts_by_case: dict[tuple[int, int], ResolvedContract] = {}
+
+    @cached_property
+    def contract(self) -> ResolvedContract:
+        """The contract for a call to which no case applies."""
+        return self._resolve(None, None)
+
+    @cached_property
+    def settings(self) -> Contract:
+        """The preset's and the user's settings together, for `cases` and `drill`, which no step needs."""
+        return layering.merged(layer.contract for layer in self._layers(None, None))
+
+    def contract_for(self, arguments: Json) -> ResolvedContract:
+        """The contract for one call. One of the preset's cases and one of the user's may both apply."""
+        if not self._preset_cases and not self._user_cases:
+            return self.contract
+        preset_case = _first_case(self._preset_cases, arguments)
+        user_case = _first_case(self._user_cases, arguments)
+        if preset_case is _DENY:
+            # As the highest layer, the denial cannot be overridden by the user's `mode`.
+            user_case = _DENY
+        chosen = (id(preset_case), id(user_case))
+        if chosen not in self._contracts_by_case:
+            self._contracts_by_case[chosen] = self._resolve(preset_case, user_case)
+        return self._contracts_by_case[chosen]
+
+    def variants(self) -> list[tuple[str | None, ResolvedContract]]:
+        """Its contract where no case applies, and then its contract under each case, with that case's condition."""
+        return [
+            (None, self.contract),
+            *((case.when, self._resolve(case, None)) for case in self._preset_cases),
+            *((case.when, self._resolve(None, case)) for case in self._user_cases),
+        ]
+
+    def loosenings(self) -> list[str]:
+        """Warnings about the user's globs that weaken the preset's contract for this tool."""
+        return loosened(self.name, self._preset_contract, self._user_layers) if self._preset_contract else []
+
+    @cached_property
+    def hidden(self) -> bool:
+        """Whether callers can neither see nor call it. Lookups and compensations may still use it."""
+        config = self.server.config
+        allowed = config.allow is None or any(fnmatchcase(self.name, glob) for glob in config.allow)
+        denied = any(fnmatchcase(self.name, glob) for glob in config.deny)
+        return not allowed or denied or self.contract.mode == "deny"
+
+    def open_to(self, caller: Caller) -> bool:
+        """Whether the caller has one of the roles that the contract asks for, if it asks for any."""
+        roles = self.contract.roles
+        return not roles or not caller.roles.isdisjoint(roles)
+
+    @cached_property
+    def definition(self) -> Json:
+        """The tool's definition as callers see it."""
+        listed = self.source | {
+            "name": self.listed_name,
+            "inputSchema": tool_schemas.listed_input(self.input, self.contract),
+        }
+        if self.contract.mode != "read":
+            output = tool_schemas.listed_output(listed.pop("outputSchema", None))
+            if output:
+                listed["outputSchema"] = output
+        return listed
+
+    def _resolve(self, preset_case: Case | None, user_case: Case | None) -> ResolvedContract:
+        return self._resolve_layers(self._layers(preset_case, user_case))
+
+    def _layers(self, preset_case: Case | None, user_case: Case | None) -> list[Layer]:
+        """Lowest first: the preset with its case, the user's entries, and the user's case."""
+        layers = list(self._user_layers)
+        if user_case:
+            layers.append(Layer(self.name, layering.overlaid(Contract(), user_case)))
+        if self.preset and self._preset_contract:
+            return self.preset.laid_under(self.name, preset_case, layers, self._resolve_layers(layers))
+        return layers
+
+    def _resolve_layers(self, layers: list[Layer]) -> ResolvedContract:
+        return layering.resolve(self._config, self._realm, layers, member(self.source, "annotations"))
+
+
+def _first_case(cases: list[Case], arguments: Json) -> Case | None:
+    """The first case whose condition holds. One whose condition fails to evaluate applies only if it denies."""
+    for case in cases:
+        try:
+            if expressions.typed(case.when, {"args": arguments}, bool):
+                return case
+        except expressions.Unfit:
+            log.warning("a call is refused, since `%s` cannot be evaluated on such arguments", case.when)
+            return _DENY
+        except expressions.ExpressionError as error:
+            if case.mode == "deny":
+                log.warning("a call is refused, since %s", visible(str(error)))
+                return case
+    return None

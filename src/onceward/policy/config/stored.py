@@ -1,0 +1,156 @@
+"""Reads the contracts and run limits that a ledger holds, whichever release wrote them."""
+
+import json
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from onceward.common.values import Json, visible
+from onceward.policy.config import aliases
+from onceward.policy.config.resolved import FORM, ResolvedContract, RunLimits
+from onceward.policy.unreadable import Unreadable
+
+T = TypeVar("T", ResolvedContract, RunLimits)
+
+
+def read_contract(text: str) -> ResolvedContract:
+    """Raises `Unreadable` if the text is damaged or of a later form."""
+    return _read(text, ResolvedContract, _contract_from_form_1, "its stored contract")
+
+
+@lru_cache(maxsize=64)
+def read_run_limits(text: str) -> RunLimits:
+    """Raises `Unreadable` if the text is damaged or of a later form."""
+    return _read(text, RunLimits, _run_limits_from_form_1, "the record of its run's limits")
+
+
+def _read(text: str, model: type[T], from_form_1: Callable[[Json], Json], what: str) -> T:
+    try:
+        stored = json.loads(text)
+        form = stored.get("form", 1)
+        if form > FORM:
+            raise Unreadable(f"{what} was written by a later release (form {form}); upgrade Onceward to handle it")
+        return model.model_validate(from_form_1(stored) if form == 1 else stored)
+    except ValidationError as error:
+        field = ".".join(map(str, error.errors()[0]["loc"]))
+        raise Unreadable(f"{what} has no value for `{visible(field, 100)}` that this release understands") from None
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise Unreadable(f"{what} is damaged") from None
+
+
+# Form 1 has no `form` key, and holds only the keys that the user had set. These are the defaults of the release that
+# wrote it. They are part of that form, and must not follow later changes to the configuration's defaults.
+_CONTRACT_1: Json = {
+    "risk": "medium",
+    "identity": [],
+    "idempotency_key_required": False,
+    "validate": True,
+    "send_key": None,
+    "external_id": None,
+    "outcomes": [],
+    "resource": None,
+    "timeout": 600,
+    "deadline": 900,
+    "expires": None,
+    "on_cancel": "finish",
+    "delivery": "direct",
+    "retry": {},
+    "stop_condition": {},
+    "reconcile": {},
+    "rollback": {},
+    "rate_limit": None,
+    "follow_up": None,
+    "delegate": None,
+    "cost": 0.0,
+    "redact": [],
+    "roles": [],
+}
+_RETRY_1: Json = {
+    "max_attempts": 3,
+    "backoff": "exponential_with_jitter",
+    "initial_delay": 0.25,
+    "max_delay": 30,
+    "retry_on": ["retryable_failure"],
+    "never_retry_on": [],
+    "cooldown": 30,
+}
+_STOP_CONDITION_1: Json = {"on_retry_budget_exhausted": "cooldown"}
+_SEND_KEY_1: Json = {"argument": None, "append_to": None, "meta": None, "honoured": None}
+_RULE_1: Json = {"retry_after": None}
+_APPROVAL_1: Json = {"when": None, "role": None}
+_RECONCILE_1: Json = {"settle": None, "lookups": [], "on_absent": "retry"}
+_LOOKUP_1: Json = {
+    "arguments": {},
+    "id": None,
+    "unique": False,
+    "before": False,
+    "remember": None,
+    "expect": None,
+    "absent_when": None,
+    "inconclusive_when": None,
+    "unsure_when": None,
+    "next_page": None,
+    "max_pages": 20,
+}
+_ROLLBACK_1: Json = {
+    "strategy": "none",
+    "tool": None,
+    "arguments": {},
+    "requires_human_review": False,
+    "point_of_no_return": None,
+    "window": None,
+    "past_when": None,
+    "owner": None,
+}
+_FOLLOW_UP_1: Json = {"arguments": {}}
+_DELEGATE_1: Json = {"reason": None, "branches": None}
+_RUN_LIMITS_1: Json = {
+    "max_calls": None,
+    "max_writes": None,
+    "max_cost": None,
+    "max_duration": None,
+    "max_runs": None,
+    "max_repeats": None,
+    "stop_on": [],
+    "fanout": None,
+}
+_FANOUT_1: Json = {
+    "subagent_count": None,
+    "max_parallel_branches": None,
+    "max_depth": None,
+    "token_budget": None,
+    "context_handoff_size": None,
+    "branch_attempts": 2,
+    "branch_timeout": 1800,
+}
+
+
+def _contract_from_form_1(stored: Json) -> Json:
+    """Form 1 has the user's settings under `contract`, and beside that the values that were worked out from them."""
+    settings = _CONTRACT_1 | stored["contract"]
+    reconcile = _RECONCILE_1 | settings["reconcile"]
+    runs = stored["runs"]
+    upgraded: Json = settings | stored
+    return upgraded | {
+        "validate_arguments": settings["validate"],
+        "send_key": _filled(settings["send_key"], _SEND_KEY_1),
+        "outcomes": [_RULE_1 | rule for rule in settings["outcomes"]],
+        "retry": aliases.retry(_RETRY_1 | settings["retry"], _STOP_CONDITION_1 | settings["stop_condition"]),
+        "reconcile": reconcile | {"lookups": [_LOOKUP_1 | lookup for lookup in reconcile["lookups"]]},
+        "rollback": _ROLLBACK_1 | settings["rollback"] | {"strategy_declared": "strategy" in settings["rollback"]},
+        "follow_up": _filled(settings["follow_up"], _FOLLOW_UP_1),
+        "delegate": _filled(settings["delegate"], _DELEGATE_1),
+        "approval": _filled(stored["approval"], _APPROVAL_1),
+        "limits": aliases.limits(settings["rate_limit"], stored["limits"], settings["risk"]),
+        "runs": None if runs is None else _run_limits_from_form_1(runs),
+    }
+
+
+def _run_limits_from_form_1(stored: Json) -> Json:
+    return _RUN_LIMITS_1 | stored | {"fanout": _filled(stored.get("fanout"), _FANOUT_1)}
+
+
+def _filled(block: Json | None, defaults: Json) -> Json | None:
+    return None if block is None else defaults | block
