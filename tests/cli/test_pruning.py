@@ -4,7 +4,7 @@ import pytest
 
 from onceward.store import retention
 from onceward.store.retention import Scope
-from onceward.store.tables import outbox
+from onceward.store.tables import outbox, pruning
 from support.wire import until
 from support.world import GATEWAY, A, B
 
@@ -21,8 +21,8 @@ async def sizes(world):
 
 
 async def test_old_finished_steps_go_in_batches_with_all_that_stands_beside_them(world, monkeypatch):
-    monkeypatch.setattr(retention, "BATCH", 2)
-    monkeypatch.setattr(retention, "WINDOW", 3)
+    monkeypatch.setattr(pruning, "BATCH", 2)
+    monkeypatch.setattr(pruning, "WINDOW", 3)
     agent = await world.open({"rate_limit": {"per_second": 99}}, runs={"max_calls": 99})
     run = (await agent.call("onceward_begin_run")).value["run"]
     for number in range(7):

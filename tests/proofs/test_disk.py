@@ -13,7 +13,7 @@ import pytest
 from support.wire import Program, StdioClient, until
 from support.world import LOOKED_UP, YES, A, B
 
-NO_SYNC = "from onceward.store.ledger import Store; Store.write = Store.write_unsynced; import onceward.__main__"
+NO_SYNC = "from onceward.store.store import Store; Store.write = Store.write_unsynced; import onceward.__main__"
 TITLES = [f"ticket-{number}-of-the-trace" for number in range(3)]
 needs_strace = pytest.mark.skipif(
     not shutil.which("strace") and os.environ.get("CI") != "true", reason="strace is not installed"
@@ -127,7 +127,7 @@ async def test_a_ledger_that_is_damaged_under_a_proxy_stops_its_writes(world):
     assert (await client.call("create_ticket", A)).ok
     with contextlib.closing(sqlite3.connect(world.ledger)) as other:
         await until(lambda: other.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0)
-        pages = other.execute("SELECT rootpage FROM sqlite_master WHERE name LIKE 'ow_steps%'").fetchall()
+        pages = other.execute("SELECT rootpage FROM sqlite_master WHERE name LIKE 'ow_steps%' AND rootpage").fetchall()
     with Path(world.ledger).open("r+b") as file:
         for (page,) in pages:
             file.seek((page - 1) * 4096)

@@ -7,7 +7,7 @@ from support.wire import Program
 
 ENLIST = """
 import asyncio, sys
-from onceward.store.ledger import open_store
+from onceward.store.store import open_store
 async def main():
     async with open_store(sys.argv[1]) as store:
         await store.enlist()

@@ -12,6 +12,7 @@ from onceward.policy.runs import Run
 from onceward.policy.step import Step
 from onceward.store import migrate
 from onceward.store.store import open_store
+from onceward.store.tables import meta
 from onceward.store.tables.outbox import OUTBOX, OutboxMessage
 from onceward.store.tables.steps import STEPS, latest
 from onceward.store.tables.table import StaleRow
@@ -139,8 +140,8 @@ async def test_a_read_sees_one_snapshot_and_holds_up_no_writer(store, other):
     ids=len,
 )
 async def test_text_comes_back_as_it_went_in(store, text):
-    await store.write(migrate.note, "text", text)
-    assert await store.read(migrate.noted, "text") == text
+    await store.write(meta.put, "text", text)
+    assert await store.read(meta.get, "text") == text
 
 
 async def test_text_with_a_nul_is_found_again_and_is_not_cut_short(store):
@@ -185,7 +186,7 @@ async def test_a_held_step_stands_for_its_row_only_while_that_is_unchanged(store
     ("table", "kind"), [(STEPS, Step), (RUNS, Run), (OUTBOX, OutboxMessage)], ids=["steps", "runs", "outbox"]
 )
 async def test_the_defaults_of_a_dataclass_are_those_of_its_table(store, table, kind):
-    never_default = ("id", "key", "contract", "twin", "args_hash")
+    never_default = ("id", "key", "contract_version", "call_hash", "args_hash")
     given = [field for field in fields(kind) if field.default is MISSING or field.name in never_default]
     item = kind(**{field.name: 1.0 if field.type is float else "x" for field in given})
     await store.write(lambda tx: tx.execute(*table.insertion(item)).rowcount)
@@ -226,7 +227,7 @@ async def test_many_processes_can_create_one_ledger_at_once(world, enlisted):
 
 
 async def test_a_newer_format_is_refused(store, ledger):
-    await store.write(migrate.note, "format", "99")
+    await store.write(meta.put, "format", "99")
     with pytest.raises(StoreError, match=r"has format 99, .* upgrade Onceward"):
         await open_store(ledger).__aenter__()
 
@@ -241,11 +242,11 @@ async def test_migrations_are_applied_in_order_and_once(store, ledger, migration
 
 
 async def test_a_migration_that_fails_leaves_the_ledger_as_it_was(store, ledger, migrations):
-    before = await store.read(migrate.noted, "format")
+    before = await store.read(meta.get, "format")
     migrations("DROP TABLE ow_keys; UPDATE notes SET amount = 9", "UPDATE nothing_here SET amount = 1")
     with pytest.raises(StoreError, match=r"cannot open .*nothing_here"):
         await open_store(ledger).__aenter__()
-    assert (await store.read(count), await store.read(migrate.noted, "format")) == (0, before)
+    assert (await store.read(count), await store.read(meta.get, "format")) == (0, before)
     assert await store.read(ask, "SELECT * FROM ow_keys") == []
 
 

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from onceward.lifecycle import recovery
-from onceward.store.postgres import batching, notify, session
+from onceward.store.postgres import batching, notify, session, settings
 from onceward.store.store import open_store
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, put
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.drivers("postgres")
 
 STALL = """
 import asyncio, signal, sys
-from onceward.store.ledger import open_store
+from onceward.store.store import open_store
 def stall(tx):
     tx.execute("UPDATE notes SET amount = 100").rowcount
     if sys.argv[2] == "reading":
@@ -44,7 +44,7 @@ def round_trips(monkeypatch):
 
     def counted(self):
         if self.connection.info.backend_pid in writers:
-            sent.append(len(self._waiting))
+            sent.append(len(self._queued))
         send(self)
 
     async def watch(store):
@@ -190,7 +190,7 @@ async def test_a_plan_that_was_made_on_an_empty_table_is_not_kept_as_it_grows(st
     await store.write(rows_read)
     columns = "id, key, contract_version, call_hash, args_hash"
     postgres.sql(f"INSERT INTO ow_steps ({columns}) SELECT n, n, n, n, n FROM generate_series(1, 5000) AS n", ledger)
-    monkeypatch.setattr(session, "PLANS_LAST", 0)
+    monkeypatch.setattr(session, "PLAN_LIFETIME", 0)
     assert await store.write(rows_read) == 0
 
 
@@ -245,9 +245,9 @@ def test_psycopg_is_needed_only_for_postgres_and_is_asked_for_by_name(ledger, tm
 async def test_a_ledger_that_is_made_while_a_process_connects_is_found(ledger):
     """Names are looked up in the latest catalog, and its tables are read as of the snapshot."""
     with psycopg.connect(ledger) as connecting:
-        (before, *_) = connecting.execute(session._FACTS).fetchone()
+        (before, *_) = connecting.execute(settings.SERVER_FACTS).fetchone()
         async with open_store(ledger):
             # Taking a new lock makes it catch up with the catalog, as a backend may at any moment.
             connecting.execute("SELECT 1 FROM pg_am")
             assert connecting.execute("SELECT to_regclass('ow_meta')").fetchone() == ("ow_meta",)
-            assert connecting.execute(session._FACTS).fetchone()[0] == before
+            assert connecting.execute(settings.SERVER_FACTS).fetchone()[0] == before

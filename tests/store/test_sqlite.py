@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from onceward.store import migrate, sqlite
+from onceward.store import sqlite
 from onceward.store.file_locks import Lock, is_held
 from onceward.store.store import open_store
+from onceward.store.tables import meta
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, names, put
 from support.wire import until
@@ -49,7 +50,7 @@ async def test_only_its_owner_can_read_any_of_its_files(tmp_path):
             modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
     finally:
         os.umask(earlier)
-    files = ("ledger.db", "ledger.db-wal", "ledger.db-shm", "write", store.process)
+    files = ("ledger.db", "ledger.db-wal", "ledger.db-shm", "write", "upgrade", store.process)
     assert modes == {"state": 0o700, "ledger.db.locks": 0o700} | dict.fromkeys(files, 0o600)
 
 
@@ -144,15 +145,15 @@ async def test_the_log_stays_small_while_two_processes_write(store, other, ledge
         await each.write(ask, f"PRAGMA journal_size_limit = {limit}")
     sizes = []
     for turn in range(200):
-        await (store, other)[turn % 2].write_unsynced(migrate.note, f"bulk{turn}", "x" * 50_000)
-        assert await other.read(migrate.noted, f"bulk{turn}")
+        await (store, other)[turn % 2].write_unsynced(meta.put, f"bulk{turn}", "x" * 50_000)
+        assert await other.read(meta.get, f"bulk{turn}")
         sizes.append(Path(f"{ledger}-wal").stat().st_size)
     assert limit < max(sizes) < 1.5 * limit
 
 
-async def test_a_full_log_is_folded_into_the_file_with_no_further_write(store, ledger, monkeypatch):
+async def test_a_full_log_is_checkpointed_into_the_file_with_no_further_write(store, ledger, monkeypatch):
     monkeypatch.setattr(sqlite, "WAL_LIMIT", limit := 1 << 20)
-    await store.write(migrate.note, "bulk", "x" * 2 * limit)
+    await store.write(meta.put, "bulk", "x" * 2 * limit)
     assert Path(ledger).stat().st_size < limit
     await store.write(bump)
     await until(lambda: Path(ledger).stat().st_size > 2 * limit)
@@ -162,7 +163,7 @@ async def test_a_full_log_is_folded_into_the_file_with_no_further_write(store, l
 FORKING = """
 import os, sys
 from pathlib import Path
-from onceward.store.locks import Lock
+from onceward.store.file_locks import Lock
 lock = Lock(Path(sys.argv[1]))
 assert lock.acquire()
 if os.fork() == 0:

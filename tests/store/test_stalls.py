@@ -54,8 +54,8 @@ class Relay:
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(session.Session, "patience", 1)
+def short_silence_timeout(monkeypatch):
+    monkeypatch.setattr(session.Session, "silence_timeout", 1)
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ async def test_a_frozen_backend_is_given_up_and_another_takes_its_place(store, v
 
 @pytest.mark.parametrize("moment", [b"current_setting", b"set_config", b"BEGIN", b"CREATE TABLE", b"COMMIT"])
 async def test_opening_gives_up_wherever_the_answers_stop(relay, moment, monkeypatch):
-    monkeypatch.setattr(session, "SLOWER", 1)
+    monkeypatch.setattr(session, "SLOW_FACTOR", 1)
     relay.stall_at = moment
     with pytest.raises(StoreError, match=f"cannot open {SILENT}"):
         await open_store(relay.url).__aenter__()
@@ -108,7 +108,7 @@ async def test_those_who_wait_in_line_do_not_each_wait_out_the_stall(store, rela
 
 
 async def test_closing_does_not_wait_for_a_read_whose_caller_has_left(store, relay, monkeypatch):
-    monkeypatch.setattr(session.Session, "patience", 3600)
+    monkeypatch.setattr(session.Session, "silence_timeout", 3600)
     async with open_store(relay.url) as behind:
         relay.stall_at = b""
         reading = asyncio.ensure_future(behind.read(count))
@@ -117,7 +117,7 @@ async def test_closing_does_not_wait_for_a_read_whose_caller_has_left(store, rel
 
 
 async def test_a_read_does_not_wait_for_ever_for_a_locked_table(store, ledger, monkeypatch):
-    monkeypatch.setattr(session.Session, "patience", 3600)
+    monkeypatch.setattr(session.Session, "silence_timeout", 3600)
     monkeypatch.setattr(session, "LOCK_TIMEOUT", 1)
     async with open_store(ledger) as reader:
         with psycopg.connect(ledger) as holder:
@@ -158,7 +158,7 @@ async def recovered_call(agent):
 
 
 async def test_a_move_gives_up_and_can_be_made_again(relay, tmp_path, monkeypatch):
-    monkeypatch.setattr(session, "SLOWER", 1)
+    monkeypatch.setattr(session, "SLOW_FACTOR", 1)
     async with SqliteStore(str(tmp_path / "old.db"), moving=True) as source, open_store(relay.url) as target:
         relay.stall_at = b"COPY ow_steps"
         with pytest.raises(StoreError, match=f"cannot fill {SILENT}\n.* run this command again"):

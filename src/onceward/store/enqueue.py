@@ -7,8 +7,8 @@ import time
 from typing import Any
 
 from onceward.common.system import os_user
-from onceward.store.tables import outbox
-from onceward.store.tx import CHANNEL, WORK, StoreError
+from onceward.store.tables import meta, outbox
+from onceward.store.tx import NOTIFY_CHANNEL, NOTIFY_WORK, StoreError
 
 
 def enqueue(
@@ -27,24 +27,31 @@ def enqueue(
     `connection` is a `sqlite3` or `psycopg` connection to the ledger's database. `key` names the write, as a
     program's idempotency key does. Returns the id of the outbox row.
     """
-    # Its statement would never be awaited, and the call would be lost in silence.
+    # On an async connection the statement would never be awaited, and the call would be lost without an error.
     if inspect.iscoroutinefunction(connection.commit):
         raise TypeError("enqueue needs a synchronous sqlite3 or psycopg connection")
     if not isinstance(arguments, dict):
         raise TypeError(f"arguments must be a dict, not {type(arguments).__name__}")
+    # This raises if the arguments are not JSON, while the application can still do something about it.
     json.dumps(arguments, allow_nan=False)
-    body = {"server": server, "tool": tool, "arguments": arguments, "principal": principal or os_user()}
-    letter = outbox.call_message(
-        outbox.server_address(namespace or server, server), tenant, time.time(), body | {"program_key": key}
-    )
-    sql, values = outbox.OUTBOX.insertion(letter)
+    body = {
+        "server": server,
+        "tool": tool,
+        "arguments": arguments,
+        "principal": principal or os_user(),
+        "program_key": key,
+    }
+    address = outbox.server_address(namespace or server, server)
+    message = outbox.call_message(address, tenant, time.time(), body)
+    sql, values = outbox.OUTBOX.insertion(message)
     if isinstance(connection, sqlite3.Connection):
-        # Checkpoints are left to the proxy, which keeps them from meeting a write.
+        # Checkpoints are left to the proxy, which makes sure that nothing writes during one.
         connection.execute("PRAGMA wal_autocheckpoint = 0")
         connection.execute(sql, values)
-        if connection.execute("SELECT 1 FROM ow_meta WHERE name = 'moved' AND value != ''").fetchone():
+        # This comes after the insert, which took the write lock, so the ledger cannot be moved before the commit.
+        if meta.moved_to(connection):
             raise StoreError("this ledger has been moved to Postgres, so no proxy would make the call")
     else:
         connection.execute(sql.replace("?", "%s"), values)
-        connection.execute(f"NOTIFY {CHANNEL}, '{WORK}'")
-    return letter.id
+        connection.execute(f"NOTIFY {NOTIFY_CHANNEL}, '{NOTIFY_WORK}'")
+    return message.id

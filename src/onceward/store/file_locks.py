@@ -7,49 +7,56 @@ from pathlib import Path
 
 from filelock import lock_descriptor, unlock_descriptor
 
-# Short, because a busy holder frees the lock only for a moment between its batches.
-_POLL = 0.0005
-_open: set["Lock"] = set()
+# The seconds between two tries for a lock. It is short, because a busy process frees the write lock only for a moment
+# between its transactions.
+_RETRY_EVERY = 0.0005
+_open_locks: set["Lock"] = set()
 
 
 class Lock:
-    """Kept open, since opening the file would cost more than the lock does."""
+    """An exclusive lock on a file. The file stays open between uses, since opening it costs more than locking it."""
 
     def __init__(self, path: Path, *, create: bool = True) -> None:
         self.path = path
-        self._descriptor = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
-        _open.add(self)
+        flags = os.O_RDWR | os.O_CREAT if create else os.O_RDWR
+        self._descriptor = os.open(path, flags, 0o600)
+        _open_locks.add(self)
 
     def acquire(self, timeout: float = 0) -> bool:
+        """Returns whether the lock was taken within `timeout` seconds."""
         deadline = time.monotonic() + timeout
         while not lock_descriptor(self._descriptor, blocking=False):
             if time.monotonic() >= deadline:
                 return False
-            time.sleep(_POLL)
+            time.sleep(_RETRY_EVERY)
         return True
 
     def release(self) -> None:
         unlock_descriptor(self._descriptor)
 
     def close(self) -> None:
-        if self in _open:
-            _open.remove(self)
+        """Close the file, which also releases the lock."""
+        if self in _open_locks:
+            _open_locks.remove(self)
             os.close(self._descriptor)
             self._descriptor = -1
 
 
-def _close_inherited() -> None:
-    """A lock lasts until every copy of its descriptor is closed, so a hook's process pool would keep ours."""
-    for lock in list(_open):
+def _close_inherited_locks() -> None:
+    """A lock lasts until every copy of its descriptor is closed.
+
+    A forked child, such as one in a hook's process pool, would otherwise make its dead parent seem alive.
+    """
+    for lock in list(_open_locks):
         lock.close()
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_close_inherited)
+    os.register_at_fork(after_in_child=_close_inherited_locks)
 
 
 def is_held(path: Path) -> bool:
-    """Whether a process's own lock file is still held. One that is not is removed."""
+    """Whether some process holds this lock file. A file that nobody holds is removed."""
     try:
         lock = Lock(path, create=False)
     except FileNotFoundError:

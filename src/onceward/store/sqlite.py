@@ -1,206 +1,40 @@
-"""The SQLite driver: one file, any number of processes."""
+"""The SQLite driver: one file that any number of processes share.
+
+Beside the file is a folder of lock files. `write` is held for each write and checkpoint, `upgrade` is held while the
+tables are created or upgraded, and each enlisted process holds a file named by its id for as long as it lives.
+"""
 
 import asyncio
 import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import aiosqlite
 
 from onceward.store import migrate
+from onceward.store.base import LOCK_TIMEOUT, Store
 from onceward.store.file_locks import Lock, is_held
-from onceward.store.store import LOCK_TIMEOUT, Store
+from onceward.store.tables import meta, processes
 from onceward.store.tx import Function, StoreError, Tx
 
 T = TypeVar("T")
+# Reads have a connection and a thread of their own, so that they never wait for a sync to disk.
+Role = Literal["writer", "reader"]
 
-# SQLite cannot announce another process's commit, so those who wait for one look this often.
+# SQLite cannot announce another process's commit, so a process that waits for one looks this often, in seconds.
 POLL = 0.05
-# The log is folded into the file past this size, and cut back to it. Overwriting a log syncs faster than growing one.
+# The write-ahead log is checkpointed when it has more bytes than this, and is then cut back to this size. It is not
+# cut to nothing, because overwriting a file syncs faster than growing one.
 WAL_LIMIT = 4 << 20
-# Errors of the file or the system, as opposed to those of our own SQL.
-_TROUBLE = (sqlite3.OperationalError, OSError)
 
 
 class _Connection(sqlite3.Connection):
     def insert(self, sql: str, parameters: Sequence[Any], /) -> int:
         return self.execute(sql, parameters).lastrowid or 0
-
-
-class SqliteStore(Store):
-    def __init__(
-        self, location: str, *, create: bool = True, clock: Callable[[], float] = time.time, moving: bool = False
-    ) -> None:
-        """Only with `moving` is a ledger opened that has been moved to Postgres."""
-        super().__init__(clock)
-        # Resolved, so that every name for the file leads to the same locks.
-        self.path = Path(os.path.expanduser(location)).resolve()  # noqa: PTH111 - pathlib raises on `~.name`
-        self._create, self._moving = create, moving
-        self._locks = Path(f"{self.path}.locks")
-        self._names = (str(self.path), f"{self.path}-wal")
-        self._write_lock: Lock | None = None
-        self._own_lock: Lock | None = None
-        self._threads: list[aiosqlite.Connection] = []
-        self._durable = True
-        self._opened: list[int] = []
-        self._fold_next = False
-        self.listeners.append(self._fold_soon)
-
-    async def open(self) -> None:
-        with self._translated("open"):
-            if self.path.is_dir():
-                raise StoreError(f"cannot open the ledger {self.path}: it is a directory")
-            if not self.path.exists():
-                if not self._create:
-                    raise StoreError(f"there is no ledger at {self.path}")
-                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                # SQLite gives its other files this file's mode. Closing a file that it has open would drop its locks.
-                with suppress(FileExistsError):
-                    os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-            self._locks.mkdir(mode=0o700, exist_ok=True)
-            self._write_lock = Lock(self._locks / "write")
-            for _ in ("writer", "reader"):
-                self._threads.append(await aiosqlite.connect(self.path, **_OPTIONS))
-            await self._hop(0, self._prepare)
-        self._opened = [file.st_ino for file in self._files()]
-        if not self._moving:
-            await self.read(migrate.refuse_if_moved, str(self.path))
-
-    async def enlist(self) -> None:
-        with self._translated("write"):
-            self._own_lock = Lock(self._locks / self.process)
-            self._own_lock.acquire()
-        await self.write(self._enlist)
-
-    def _enlist(self, tx: Tx) -> None:
-        migrate.refuse_if_moved(tx, str(self.path))
-        tx.execute("INSERT INTO ow_processes (id, heard) VALUES (?,?)", (tx.process, tx.now))
-
-    def dead(self, tx: Tx) -> list[str]:
-        others = tx.execute("SELECT id FROM ow_processes WHERE id != ?", (self.process,)).fetchall()
-        return [process for (process,) in others if not is_held(self._locks / process)]
-
-    async def changed(self) -> None:
-        await asyncio.sleep(POLL)
-
-    async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
-        def run(connection: _Connection) -> tuple[Tx, list[Any]]:
-            with self._locked():
-                # SQLite would go on writing to a file that has no name, and that no later process can find.
-                files = self._files()
-                if [file.st_ino for file in files] != self._opened:
-                    raise StoreError(f"cannot write the ledger {self.path}: it has been removed or replaced")
-                full = files[1].st_size > WAL_LIMIT
-                if full and self._fold_next:
-                    self._checkpoint(connection)
-                self._fold_next = full and not self._fold_next
-                if durable != self._durable:
-                    connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                    self._durable = durable
-                return self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: tx.run(functions))
-
-        with self._translated("write"):
-            return await self._hop(0, run)
-
-    def _fold_soon(self, _: Tx) -> None:
-        """An empty write does the checkpoint while the server or the client is at work, and no caller is waiting."""
-        if self._fold_next:
-            self.write(lambda _: None).cancel()
-
-    async def _read(self, work: Callable[[Tx], T]) -> T:
-        with self._translated("read"):
-            return await self._hop(1, lambda connection: self._transaction(connection, "BEGIN", work))
-
-    async def _disconnect(self) -> None:
-        threads, self._threads = self._threads, []
-        if self._write_lock:
-            # Closing the last connection checkpoints. If another process keeps the lock, ours is not the last.
-            await asyncio.to_thread(self._write_lock.acquire, 1)
-            for thread in reversed(threads):
-                await thread.close()
-            self._write_lock.close()
-        if self._own_lock:
-            self._own_lock.close()
-            self._own_lock.path.unlink(missing_ok=True)
-        self._write_lock = self._own_lock = None
-
-    async def _hop(self, thread: int, function: Callable[[_Connection], T]) -> T:
-        """Run a whole function on a connection's thread. A hop for each statement would halve the throughput."""
-        if not self._threads:
-            raise StoreError(f"the ledger {self.path} is closed")
-        connection = cast("Any", self._threads[thread])
-        result: T = await connection._execute(function, connection._conn)
-        return result
-
-    def _files(self) -> list[os.stat_result]:
-        try:
-            return list(map(os.stat, self._names))
-        except FileNotFoundError:
-            return []
-
-    def _transaction(self, connection: _Connection, begin: str, work: Callable[[Tx], T]) -> T:
-        connection.execute(begin)
-        try:
-            result = work(Tx(connection, self.clock(), self.process))
-            connection.execute("COMMIT")
-        except BaseException:
-            connection.rollback()
-            raise
-        return result
-
-    def _prepare(self, connection: _Connection) -> None:
-        for setting in _SETTINGS:
-            connection.execute(f"PRAGMA {setting}")
-        made = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'ow_meta'").fetchall() != []
-        current = made and self._transaction(connection, "BEGIN", lambda tx: migrate.is_current(tx, str(self.path)))
-        if current and connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
-            return
-        # Processes that switch a new file to WAL together fail at once, whatever their busy timeout.
-        with self._locked():
-            if connection.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
-                raise StoreError(f"cannot open the ledger {self.path}: its file system cannot hold a write-ahead log")
-            self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: migrate.migrate(tx, _spell, str(self.path)))
-
-    def _checkpoint(self, connection: _Connection) -> None:
-        """SQLite before 3.51.3 can lose pages when a checkpoint meets a write.
-
-        Our lock keeps other proxies out, and SQLite's own write lock an application that shares the file.
-        """
-        connection.execute("BEGIN IMMEDIATE")
-        try:
-            other = sqlite3.connect(self.path, **_OPTIONS)
-            try:
-                other.execute("PRAGMA checkpoint_fullfsync = ON")
-                other.execute("PRAGMA synchronous = FULL")
-                other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-            finally:
-                other.close()
-        finally:
-            connection.rollback()
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        if not self._write_lock or not self._write_lock.acquire(LOCK_TIMEOUT):
-            raise StoreError(f"cannot write the ledger {self.path}: another process has held it for {LOCK_TIMEOUT} s")
-        try:
-            yield
-        finally:
-            self._write_lock.release()
-
-    @contextmanager
-    def _translated(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.DatabaseError, OSError) as error:
-            # A damaged file raises the base class itself.
-            if not isinstance(error, _TROUBLE) and type(error) is not sqlite3.DatabaseError:
-                raise
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise StoreError(f"cannot {verb} the ledger {self.path}: {cause}") from error
 
 
 _OPTIONS: dict[str, Any] = {
@@ -209,12 +43,243 @@ _OPTIONS: dict[str, Any] = {
     "timeout": LOCK_TIMEOUT,
     "cached_statements": 512,
 }
-# NORMAL loses commits in a power cut, and on macOS so does a sync without `fullfsync`.
-_SETTINGS = (
-    *("synchronous = FULL", "fullfsync = ON", "checkpoint_fullfsync = ON"),
-    *("wal_autocheckpoint = 0", f"journal_size_limit = {WAL_LIMIT}", "cache_size = -2048"),
+_PRAGMAS = (
+    # With NORMAL, a power cut loses commits. On macOS, so does a sync without `fullfsync`.
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "checkpoint_fullfsync = ON",
+    # The driver does the checkpoints itself. See `SqliteStore._checkpoint`.
+    "wal_autocheckpoint = 0",
+    f"journal_size_limit = {WAL_LIMIT}",
+    # A negative size is in KiB.
+    "cache_size = -2048",
 )
 
 
-def _spell(script: str) -> str:
-    return script.format(serial="INTEGER PRIMARY KEY", key="INTEGER PRIMARY KEY", clustered="WITHOUT ROWID")
+class SqliteStore(Store):
+    def __init__(
+        self, location: str, *, create: bool = True, clock: Callable[[], float] = time.time, moving: bool = False
+    ) -> None:
+        """A ledger that has been moved to Postgres is refused, unless `moving` says that this is the move itself."""
+        super().__init__(clock)
+        # The path is resolved, so that every name for the file leads to the same locks.
+        self.path = Path(os.path.expanduser(location)).resolve()  # noqa: PTH111 - pathlib raises on `~.name`
+        self._name = str(self.path)
+        self._create = create
+        self._moving = moving
+        self._lock_folder = Path(f"{self.path}.locks")
+        self._write_lock: Lock | None = None
+        self._liveness_lock: Lock | None = None
+        self._connections: dict[Role, aiosqlite.Connection] = {}
+        self._syncs_commits = True
+        self._inodes: list[int] = []
+        """The inodes that the database file and its log had when they were opened."""
+        self._checkpoint_due = False
+        self.listeners.append(self._schedule_checkpoint)
+
+    async def open(self) -> None:
+        with self._as_store_errors("open"):
+            self._find_or_create_file()
+            self._lock_folder.mkdir(mode=0o700, exist_ok=True)
+            self._write_lock = Lock(self._lock_folder / "write")
+            self._connections["writer"] = await aiosqlite.connect(self.path, **_OPTIONS)
+            self._connections["reader"] = await aiosqlite.connect(self.path, **_OPTIONS)
+            await self._run_on("writer", _set_pragmas)
+            if not await self._run_on("writer", self._is_ready):
+                with closing(Lock(self._lock_folder / "upgrade")) as upgrade_lock:
+                    await self._wait_for_upgrade_lock(upgrade_lock)
+                    await self._run_on("writer", self._upgrade)
+        self._inodes = [file.st_ino for file in self._stat_files()]
+        if not self._moving:
+            await self.read(migrate.refuse_if_moved, self._name)
+
+    async def enlist(self) -> None:
+        def register(tx: Tx) -> None:
+            migrate.refuse_if_moved(tx, self._name)
+            processes.add_this_process(tx)
+
+        with self._as_store_errors("write"):
+            self._liveness_lock = Lock(self._lock_folder / self.process)
+            self._liveness_lock.acquire()
+        await self.write(register)
+
+    def dead(self, tx: Tx) -> list[str]:
+        return [process for process in processes.others(tx) if not is_held(self._lock_folder / process)]
+
+    async def changed(self) -> None:
+        await asyncio.sleep(POLL)
+
+    async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
+        def commit(connection: _Connection) -> tuple[Tx, list[Any]]:
+            with self._holding_write_lock():
+                self._check_files(connection)
+                if durable != self._syncs_commits:
+                    connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                    self._syncs_commits = durable
+                return self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: tx.run(functions))
+
+        with self._as_store_errors("write"):
+            return await self._run_on("writer", commit)
+
+    async def _read(self, work: Callable[[Tx], T]) -> T:
+        with self._as_store_errors("read"):
+            return await self._run_on("reader", lambda connection: self._transaction(connection, "BEGIN", work))
+
+    async def _disconnect(self) -> None:
+        connections = list(self._connections.values())
+        self._connections = {}
+        if self._write_lock:
+            # SQLite checkpoints when the file's last connection closes, which needs the write lock. If the lock is
+            # not free within a second, another process has the file open, and so ours are not the last connections.
+            await asyncio.to_thread(self._write_lock.acquire, 1)
+            for connection in reversed(connections):
+                await connection.close()
+            self._write_lock.close()
+            self._write_lock = None
+        if self._liveness_lock:
+            self._liveness_lock.close()
+            self._liveness_lock.path.unlink(missing_ok=True)
+            self._liveness_lock = None
+
+    async def _run_on(self, role: Role, function: Callable[[_Connection], T]) -> T:
+        """Run a whole function on a connection's thread. Switching threads for each statement would halve the rate."""
+        if not self._connections:
+            raise StoreError(f"the ledger {self.path} is closed")
+        connection = cast("Any", self._connections[role])
+        result: T = await connection._execute(function, connection._conn)
+        return result
+
+    def _transaction(self, connection: _Connection, begin: str, work: Callable[[Tx], T]) -> T:
+        with _in_transaction(connection, begin):
+            migrate.refuse_if_upgraded(meta.format_number(connection), self._name)
+            return work(Tx(connection, self.clock(), self.process))
+
+    def _find_or_create_file(self) -> None:
+        if self.path.is_dir():
+            raise StoreError(f"cannot open the ledger {self.path}: it is a directory")
+        if self.path.exists():
+            return
+        if not self._create:
+            raise StoreError(f"there is no ledger at {self.path}")
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The file is made here to choose its mode, which SQLite copies to its other files. An existing file must not
+        # be opened this way: closing it would release the locks that SQLite holds on it in this process.
+        with suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+
+    def _is_ready(self, connection: _Connection) -> bool:
+        """Whether the ledger already has the current format and a write-ahead log."""
+        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'ow_meta'").fetchall():
+            return False
+        if not migrate.is_current(connection, self._name):
+            return False
+        return bool(connection.execute("PRAGMA journal_mode").fetchone() == ("wal",))
+
+    async def _wait_for_upgrade_lock(self, lock: Lock) -> None:
+        """An upgrade can hold the write lock for longer than a write may wait, so others wait for this lock instead."""
+        deadline = time.monotonic() + migrate.UPGRADE_TIMEOUT
+        waiting = migrate.waiting_for_upgrade(self._name)
+        with migrate.showing_progress(lambda: waiting):
+            while not lock.acquire():
+                if time.monotonic() > deadline:
+                    raise StoreError(f"gave up {waiting}")
+                await asyncio.sleep(POLL)
+
+    def _upgrade(self, connection: _Connection) -> None:
+        # Without the write lock, processes that switch a new file to WAL together fail at once, whatever their timeout.
+        with self._holding_write_lock():
+            if connection.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
+                raise StoreError(f"cannot open the ledger {self.path}: its file system cannot hold a write-ahead log")
+            with _in_transaction(connection, "BEGIN IMMEDIATE"):
+                migrate.upgrade(connection, _to_dialect, self._name)
+
+    def _stat_files(self) -> list[os.stat_result]:
+        """The status of the database file and of its log, or an empty list if either is missing."""
+        try:
+            return [os.stat(name) for name in (self._name, f"{self._name}-wal")]  # noqa: PTH116 - faster than Path
+        except FileNotFoundError:
+            return []
+
+    def _check_files(self, connection: _Connection) -> None:
+        """Before a write, make sure that the files are still ours, and keep the log within its limit."""
+        files = self._stat_files()
+        if [file.st_ino for file in files] != self._inodes:
+            # SQLite would go on writing to a deleted file, which no later process could find.
+            raise StoreError(f"cannot write the ledger {self.path}: it has been removed or replaced")
+        log_is_full = files[1].st_size > WAL_LIMIT
+        if log_is_full and self._checkpoint_due:
+            self._checkpoint(connection)
+            self._checkpoint_due = False
+        else:
+            # The write that finds the log full leaves the checkpoint to the next one. See `_schedule_checkpoint`.
+            self._checkpoint_due = log_is_full
+
+    def _schedule_checkpoint(self, _: Tx) -> None:
+        """Queue an empty write to do the checkpoint, so that it happens after the last caller has had its result."""
+        if self._checkpoint_due:
+            self.write(lambda _: None).cancel()
+
+    def _checkpoint(self, connection: _Connection) -> None:
+        """Copy the log into the database file, while nothing else can write.
+
+        SQLite before 3.51.3 can lose pages when one connection checkpoints while another writes. Our lock file keeps
+        other proxies out. The empty transaction keeps out an application that shares the file. A connection cannot
+        checkpoint inside its own transaction, so a second one does it.
+        """
+        connection.execute("BEGIN IMMEDIATE")
+        try:
+            with closing(sqlite3.connect(self.path, **_OPTIONS)) as second:
+                second.execute("PRAGMA checkpoint_fullfsync = ON")
+                second.execute("PRAGMA synchronous = FULL")
+                second.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        finally:
+            connection.rollback()
+
+    @contextmanager
+    def _holding_write_lock(self) -> Iterator[None]:
+        if not self._write_lock or not self._write_lock.acquire(LOCK_TIMEOUT):
+            raise StoreError(f"cannot write the ledger {self.path}: another process has held it for {LOCK_TIMEOUT} s")
+        try:
+            yield
+        finally:
+            self._write_lock.release()
+
+    @contextmanager
+    def _as_store_errors(self, verb: str) -> Iterator[None]:
+        """Raise failures of the file or the system as `StoreError`. Others, such as a broken constraint, are bugs."""
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"cannot {verb} the ledger {self.path}: {error.strerror}") from error
+        except sqlite3.DatabaseError as error:
+            # A damaged file raises the base class itself.
+            if type(error) not in (sqlite3.OperationalError, sqlite3.DatabaseError):
+                raise
+            raise StoreError(f"cannot {verb} the ledger {self.path}: {error}") from error
+
+
+@contextmanager
+def _in_transaction(connection: _Connection, begin: str) -> Iterator[None]:
+    connection.execute(begin)
+    try:
+        yield
+        connection.execute("COMMIT")
+    except BaseException:
+        connection.rollback()
+        raise
+
+
+def _set_pragmas(connection: _Connection) -> None:
+    for pragma in _PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _to_dialect(statement: str) -> str:
+    return statement.format(
+        serial="INTEGER PRIMARY KEY",
+        key="INTEGER PRIMARY KEY",
+        clustered="WITHOUT ROWID",
+        # SQLite quotes a JSON path that it cannot parse. RAISE would not do: it works only in a trigger, and the first
+        # release takes its error for a bug and does not show the message.
+        fail_with_restart_message=f"json_extract('[]', '{migrate.RESTART_MESSAGE}')",
+    )

@@ -1,52 +1,40 @@
-"""What a transaction function is given.
+"""Transaction functions, and the `Tx` that each is given.
 
-A transaction function takes a `Tx`, and any driver can run it. It runs as if it were alone, and may be run again
-after a rollback, so it changes nothing outside the `Tx`. Its SQL is what SQLite and Postgres share, with `?` for
-each parameter. It reports an expected refusal as a value: an exception rolls it back. A run that is thrown away may
-have been given made-up answers to its queries.
+All access to the ledger is through plain functions that take a `Tx`, and either driver can run them. Such a function
+follows these rules:
+
+- It may assume that nothing else is writing the ledger while it runs.
+- It changes nothing outside the `Tx`, because it may be rolled back and run again. A run that is thrown away may even
+  have been given guessed results for its queries (see `postgres/speculation.py`).
+- Its SQL is what SQLite and Postgres have in common, with `?` for each parameter.
+- It returns an expected refusal as a value. An exception rolls back what it did.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from onceward.common.values import InputError, Json, dumps
+from onceward.common.values import InputError
 from onceward.policy.step import Step
+from onceward.store.sql import Connection
+from onceward.store.tables import events, tallies
+from onceward.store.tables.events import Event
+from onceward.store.tables.tallies import HOUR
 
-HOUR = 3600
-# On Postgres a commit is announced on this channel, with this word if it left something for a worker.
-CHANNEL, WORK = "onceward", "work"
-_EVENTS_PER_STATEMENT = 32
+__all__ = ["HOUR", "NOTIFY_CHANNEL", "NOTIFY_WORK", "Buffer", "Event", "Function", "StoreError", "Tx"]
+
+# On Postgres, each commit that other processes may care about is announced on this channel.
+NOTIFY_CHANNEL = "onceward"
+# The announcement ends with this word if the commit left something for a worker to do.
+NOTIFY_WORK = "work"
 
 
 class StoreError(InputError):
     """The ledger cannot be read or written. After a failed write, the commit may or may not have happened."""
 
 
-class Cursor(Protocol):
-    @property
-    def rowcount(self) -> int: ...
-    def fetchone(self) -> Any: ...
-    def fetchall(self) -> list[Any]: ...
-
-
-class Connection(Protocol):
-    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor: ...
-
-    def insert(self, sql: str, parameters: Sequence[Any], /) -> int:
-        """Insert one row into a table that has a `seq`, and return that."""
-
-
-class Event(NamedTuple):
-    step: Step
-    number: int
-    name: str
-    state: str
-    data: Json
-
-
 class Buffer(Protocol):
-    """State that the functions of one batch share, read once and written back once."""
+    """State that the functions of one transaction share, so that it is read once and written back once."""
 
     def flush(self) -> None: ...
 
@@ -55,55 +43,58 @@ B = TypeVar("B", bound=Buffer)
 
 
 class Tx:
+    """One database transaction. All the functions of a batch share it."""
+
     def __init__(self, connection: Connection, now: float, process: str) -> None:
         self.execute = connection.execute
         self.insert = connection.insert
         self.now = now
+        """The ledger's time when the transaction began, in seconds since 1970."""
         self.process = process
+        """The id of the process that is running the transaction."""
         self.changed: list[Step] = []
+        """The steps that the transaction has created or changed, for the store's listeners."""
         self.events: list[Event] = []
+        """The events that will be saved when the transaction commits."""
         self.posted = False
-        """Work became due that `changed` does not show."""
+        """Whether work became due that `changed` does not show, such as a new outbox message."""
         self.freed = False
-        """A slot was released."""
+        """Whether a concurrency slot was released."""
         self._tallies: defaultdict[tuple[str, str], int] = defaultdict(int)
         self._buffers: dict[object, Any] = {}
 
     def buffer(self, kind: Callable[["Tx"], B]) -> B:
+        """The transaction's one instance of a buffer class. It is flushed just before the commit."""
         if kind not in self._buffers:
             self._buffers[kind] = kind(self)
         found: B = self._buffers[kind]
         return found
 
     def tally(self, tenant: str, name: str) -> None:
-        """Count something by the hour. Tallies outlive the steps that they count."""
+        """Add one to a tenant's counter for the current hour."""
         self._tallies[tenant, name] += 1
 
     @property
     def left_work(self) -> bool:
-        """There is something new for a worker, in any process."""
+        """Whether the transaction left something new for a worker to do, in any process."""
         return self.posted or any(step.due is not None and step.owner is None for step in self.changed)
 
     def run(self, functions: Sequence["Function"]) -> tuple["Tx", list[Any]]:
+        """Run a batch of functions in order, and return this transaction with their results."""
         results = [function(self) for function in functions]
         self.flush()
         return self, results
 
     def flush(self) -> None:
-        # A buffer refers back to us, and would keep the whole batch alive until the next collection.
+        """Write the buffers, events and tallies that were kept in memory."""
+        # Buffers are removed as they are flushed. Each refers back to this object, and the cycle would keep the whole
+        # batch in memory until the next garbage collection.
         while self._buffers:
-            self._buffers.popitem()[1].flush()
-        for start in range(0, len(self.events), _EVENTS_PER_STATEMENT):
-            events = self.events[start : start + _EVENTS_PER_STATEMENT]
-            rows = ",".join(["(?,?,?,?,?,?)"] * len(events))
-            values = [v for e in events for v in (e.step.seq, e.number, self.now, e.name, e.state, dumps(e.data))]
-            self.execute(f"INSERT INTO ow_events (step, number, at, name, state, data) VALUES {rows}", values)
+            _, buffer = self._buffers.popitem()
+            buffer.flush()
+        events.append(self, self.events, self.now)
         for (tenant, name), amount in self._tallies.items():
-            self.execute(
-                "INSERT INTO ow_tallies (hour, tenant, name, amount) VALUES (?,?,?,?) "
-                "ON CONFLICT (hour, tenant, name) DO UPDATE SET amount = ow_tallies.amount + excluded.amount",
-                (int(self.now // HOUR), tenant, name, amount),
-            )
+            tallies.add(self, tenant, name, amount, self.now)
 
 
 Function = Callable[[Tx], Any]

@@ -18,15 +18,15 @@ def driver_at(location, clock):
     """The real driver, with its threads' work done on the caller's, since threads would race with virtual time."""
     driver = open_store(location, clock=clock)
 
-    async def hop(thread, function):
-        return function(driver._threads[thread]._conn)
+    async def run_on_sqlite(role, function):
+        return function(driver._connections[role]._conn)
 
-    async def on(session, verb, function):
+    async def run_on_postgres(session, verb, function):
         return function()
 
     with mock.patch.dict(sqlite._OPTIONS, check_same_thread=False):
         asyncio.run(driver.open())
-    driver._hop, driver._on = hop, on
+    driver._run_on = run_on_sqlite if isinstance(driver, sqlite.SqliteStore) else run_on_postgres
     try:
         yield driver
     finally:

@@ -1,3 +1,5 @@
+"""`onceward migrate`."""
+
 import asyncio
 
 import click
@@ -22,20 +24,21 @@ def command(url: str, store: str | None) -> None:
 
 
 async def _move(path: str, url: str) -> None:
-    target = open_store(url)  # First, since it says so if the extra is missing.
+    # This comes before the imports below, because it explains what to install if psycopg is missing.
+    target = open_store(url)
 
     from onceward.store.postgres import PostgresStore
-    from onceward.store.postgres.transfer import transfer
+    from onceward.store.postgres.transfer import namespaces_to_configure, transfer
     from onceward.store.sqlite import SqliteStore
 
     assert isinstance(target, PostgresStore)
     async with SqliteStore(path, create=False, moving=True) as source, target:
         counts = await transfer(source, target)
-        query = "SELECT DISTINCT namespace FROM ow_steps WHERE namespace != server ORDER BY 1"
-        namespaces = await source.read(lambda tx: tx.execute(query).fetchall())
-    steps, rows = operator_text.counted(counts["ow_steps"], "step"), operator_text.counted(sum(counts.values()), "row")
+        namespaces = await source.read(namespaces_to_configure)
+    steps = operator_text.counted(counts["ow_steps"], "step")
+    rows = operator_text.counted(sum(counts.values()), "row")
     click.echo(f"Moved {steps} to {target.address.name}: {rows} in {len(counts)} tables, counted on both sides.")
     if namespaces:
         click.echo("A proxy knows these steps only if its configuration names their namespace:")
-        for (namespace,) in namespaces:
+        for namespace in namespaces:
             click.echo(f"  namespace: {shown(namespace)}")

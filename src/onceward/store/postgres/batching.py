@@ -1,7 +1,8 @@
-"""Statements on their way to Postgres. They wait until a result is asked for, and then all go in one round trip.
+"""Sending several statements to Postgres in one round trip.
 
-They go as one message that executes prepared statements. The protocol's own pipeline would cost a system call and
-a turn of the interpreter's lock for each, and the server puts no time limit on a client that stops halfway through it.
+Statements are queued until a result is asked for. They are then sent as one text message of `EXECUTE` commands for
+prepared statements. libpq's own pipeline mode is not used: it costs a system call and a release of the interpreter's
+lock for each statement, and the server puts no time limit on a client that stops in the middle of a pipeline.
 """
 
 import itertools
@@ -13,22 +14,24 @@ from psycopg.adapt import Buffer, Loader, Transformer
 
 from onceward.store.postgres.connection import Connection
 
+# When a connection has this many prepared statements, all are dropped, so that they cannot fill the server's memory.
 MAX_PREPARED = 1000
 _PREPARABLE = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|WITH)\b", re.IGNORECASE)
-_STRING_OR_MARK = re.compile(r"'[^']*'|\?")
-# Text and NULL take their type from where they stand.
-_TYPES: dict[type, str] = {int: "bigint", bool: "bigint", float: "float8", bytes: "bytea"}
+# String literals are matched too, so that a question mark inside one is not taken for a parameter.
+_STRING_OR_PARAMETER = re.compile(r"'[^']*'|\?")
+# Text and None are not listed. They are declared as `unknown`, and the server infers their type from the statement.
+_PARAMETER_TYPES: dict[type, str] = {int: "bigint", bool: "bigint", float: "float8", bytes: "bytea"}
 
 
 def storable(value: Any) -> Any:
-    """As in SQLite, a flag is a number. Postgres cannot hold NUL in text, so its symbol stands for it."""
+    """A value as it is stored. A bool becomes 0 or 1, as in SQLite. NUL, which Postgres refuses, becomes its symbol."""
     if isinstance(value, str):
         return value.replace("\0", "\N{SYMBOL FOR NULL}")
     return int(value) if isinstance(value, bool) else value
 
 
-class _Number(Loader):
-    """Postgres sums integers into a decimal type, where SQLite gives a plain number."""
+class _NumericLoader(Loader):
+    """Postgres gives the sum of integers as a decimal. This loads it as a plain number, which is what SQLite gives."""
 
     def load(self, data: Buffer) -> int | float:
         text = bytes(data)
@@ -36,6 +39,8 @@ class _Number(Loader):
 
 
 class Result:
+    """The cursor of a queued statement. Reading from it sends the queue."""
+
     __slots__ = ("_count", "_pipeline", "_rows")
 
     def __init__(self, pipeline: "Pipeline") -> None:
@@ -44,42 +49,48 @@ class Result:
         self._count: int | None = None
 
     def fill(self, count: int, rows: list[Any]) -> None:
-        self._count, self._rows = count, iter(rows)
+        self._count = count
+        self._rows = iter(rows)
 
     @property
     def rowcount(self) -> int:
-        self._wait()
+        self._send_if_queued()
         return self._count or 0
 
     def fetchone(self) -> Any:
-        self._wait()
+        self._send_if_queued()
         return next(self._rows, None)
 
     def fetchall(self) -> list[Any]:
-        self._wait()
+        self._send_if_queued()
         return list(self._rows)
 
-    def _wait(self) -> None:
+    def _send_if_queued(self) -> None:
         if self._count is None:
             self._pipeline.send()
 
 
 class Pipeline:
+    """A connection with a queue of statements that have not been sent yet."""
+
     def __init__(self, connection: Connection) -> None:
-        connection.adapters.register_loader("numeric", _Number)
+        connection.adapters.register_loader("numeric", _NumericLoader)
         self.connection = connection
-        self._quoting = Transformer(connection)
+        self._transformer = Transformer(connection)
         self._prepared: dict[tuple[object, ...], bytes] = {}
-        self._waiting: list[tuple[bytes, Result | None]] = []
+        """The `EXECUTE` command for each signature, which is a statement's text and its parameters' types."""
+        self._queued: list[tuple[bytes, Result | None]] = []
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Result:
-        shape = (sql, *map(type, parameters))
-        if shape not in self._prepared and _PREPARABLE.match(sql):
-            self._prepare(shape, sql, parameters)
-        statement = self._prepared.get(shape) or sql.encode()
+        signature = (sql, *map(type, parameters))
+        if signature not in self._prepared and _PREPARABLE.match(sql):
+            self._prepared[signature] = self._prepare(sql, parameters)
+        statement = self._prepared.get(signature) or sql.encode()
         if parameters:
-            statement += b"(%b)" % b",".join([self._quoting.as_literal(storable(it)) for it in parameters])
-        self._waiting.append((statement, result := Result(self)))
+            literals = [self._transformer.as_literal(storable(value)) for value in parameters]
+            statement += b"(%b)" % b",".join(literals)
+        result = Result(self)
+        self._queued.append((statement, result))
         return result
 
     def insert(self, sql: str, parameters: Sequence[Any], /) -> int:
@@ -87,27 +98,36 @@ class Pipeline:
         return seq
 
     def send(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        if not waiting:
+        """Send the queued statements, and fill in their results."""
+        queued, self._queued = self._queued, []
+        if not queued:
             return
-        cursor = self.connection.execute(b"\n;".join([statement for statement, _ in waiting]))
-        for _, result in waiting:
+        cursor = self.connection.execute(b"\n;".join([statement for statement, _ in queued]))
+        for _, result in queued:
             if result:
-                result.fill(cursor.rowcount, cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else [])
+                has_rows = cursor.pgresult and cursor.pgresult.nfields
+                result.fill(cursor.rowcount, cursor.fetchall() if has_rows else [])
             cursor.nextset()
 
     def rollback(self) -> None:
-        """Which statements were prepared before a failure is not known, so all are forgotten."""
-        self._waiting.clear()
+        """This also drops every prepared statement, since it is not known which were prepared before a failure."""
+        self._queued.clear()
         self._prepared.clear()
         self.connection.execute("ROLLBACK; DEALLOCATE ALL")
 
-    def _prepare(self, shape: tuple[object, ...], sql: str, parameters: Sequence[Any]) -> None:
+    def _prepare(self, sql: str, parameters: Sequence[Any]) -> bytes:
+        """Queue a `PREPARE` for a statement, and return the command that executes it."""
         if len(self._prepared) >= MAX_PREPARED:
             self._prepared.clear()
-            self._waiting.append((b"DEALLOCATE ALL", None))
-        name, numbers = f"s{len(self._prepared)}", itertools.count(1)
-        body = _STRING_OR_MARK.sub(lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], sql)
-        types = f"({','.join(_TYPES.get(type(it), 'unknown') for it in parameters)})" if parameters else ""
-        self._waiting.append((f"PREPARE {name}{types} AS {body}".encode(), None))
-        self._prepared[shape] = f"EXECUTE {name}".encode()
+            self._queued.append((b"DEALLOCATE ALL", None))
+        name = f"s{len(self._prepared)}"
+        types = ",".join(_PARAMETER_TYPES.get(type(value), "unknown") for value in parameters)
+        declaration = f"{name}({types})" if parameters else name
+        self._queued.append((f"PREPARE {declaration} AS {_number_parameters(sql)}".encode(), None))
+        return f"EXECUTE {name}".encode()
+
+
+def _number_parameters(sql: str) -> str:
+    """Replace each `?` with `$1`, `$2` and so on."""
+    numbers = itertools.count(1)
+    return _STRING_OR_PARAMETER.sub(lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], sql)

@@ -1,9 +1,4 @@
-"""A Postgres URL: connecting to it, and speaking of it without its password.
-
-A connection that gives up on a silent server.
-
-Keepalives notice only a host that has gone. A frozen server's kernel answers them, and so does a stuck pooler's.
-"""
+"""Connecting to Postgres, and describing its failures without showing a password or a caller's arguments."""
 
 import time
 from collections.abc import Iterator
@@ -17,7 +12,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 from onceward.store.tx import StoreError
 
-# Without these, a server that has vanished from the network is waited for for hours. The URL can overrule them.
+T = TypeVar("T")
+
+# Without these, a server that has vanished from the network is waited for for hours. The URL can override them.
 _DEFAULTS = {
     "application_name": "onceward",
     "connect_timeout": 5,
@@ -26,80 +23,94 @@ _DEFAULTS = {
     "keepalives_count": 5,
     "tcp_user_timeout": 15_000,
 }
-_TROUBLE = (psycopg.OperationalError, psycopg.InternalError, errors.InsufficientPrivilege, errors.UndefinedTable)
+_OUTAGES = (psycopg.OperationalError, psycopg.InternalError, errors.InsufficientPrivilege, errors.UndefinedTable)
+_BAD_URL = (
+    "the store's URL is not of the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE?NAME=VALUE; "
+    "percent-encode any of @ / ? % in its password"
+)
 
 
-def is_trouble(error: psycopg.Error) -> bool:
-    """Whether an error is the server's or the network's, as opposed to that of one statement of ours."""
-    return isinstance(error, _TROUBLE) and not isinstance(error, errors.ProgramLimitExceeded)
+def is_outage(error: psycopg.Error) -> bool:
+    """Whether an error means that the ledger is unavailable, rather than that one statement of ours was wrong."""
+    return isinstance(error, _OUTAGES) and not isinstance(error, errors.ProgramLimitExceeded)
 
 
 def cause(error: psycopg.Error) -> str:
-    """The lines after the first quote statements, and so callers' arguments."""
+    """The first line of an error. The later lines quote the statement, which may hold a caller's arguments."""
     return error.diag.message_primary or str(error).partition("\n")[0]
 
 
+class ServerSilent(psycopg.OperationalError):
+    """The server stopped answering, and the connection has been closed. What was sent on it may still be run."""
+
+
+class Connection(psycopg.Connection[Any]):
+    """A connection that gives up on a silent server.
+
+    TCP keepalives are not enough, because they notice only a host that has gone. The kernel under a frozen server or a
+    stuck connection pooler goes on answering them.
+    """
+
+    silence_timeout: float
+    """How many seconds the server may neither send nor accept a byte. Another thread may lower it during a wait."""
+
+    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+        """psycopg does all of its waiting in this method, both for statements and for `COPY`."""
+        try:
+            return super().wait(self._with_timeout(gen), *args, **kwargs)
+        except ServerSilent:
+            self.close()
+            raise
+
+    def _with_timeout(self, operation: PQGen[T]) -> PQGen[T]:
+        """Wrap one of psycopg's generators, which yields what it is waiting for and is sent what has become ready."""
+        last_activity = time.monotonic()
+        try:
+            wanted = next(operation)
+            while True:
+                # psycopg resumes the generator several times a second. From version 3.3, it sends a false value when
+                # the socket is not ready.
+                ready = yield wanted
+                if ready:
+                    last_activity = time.monotonic()
+                elif time.monotonic() - last_activity > self.silence_timeout:
+                    raise ServerSilent(f"it has not answered for {self.silence_timeout:g} s")
+                wanted = operation.send(ready)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
 class Address:
+    """A Postgres URL that has been checked."""
+
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
-            given = None
-        host, port, database = (str((given or {}).get(part, "")) for part in ("host", "port", "dbname"))
-        # libpq quotes what it cannot parse, and takes the rest of a password with an @ or a / for a host or database.
-        if given is None or "@" in host + port + database or port.strip("0123456789,"):
-            raise StoreError(
-                "the store's URL is not of the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE?NAME=VALUE; "
-                "percent-encode any of @ / ? % in its password"
-            )
-        self.name = f"postgresql://{host}{':' * bool(port)}{port}/{database}"
+            # libpq's own message quotes the URL, password and all.
+            raise StoreError(_BAD_URL) from None
+        host = str(given.get("host", ""))
+        port = str(given.get("port", ""))
+        database = str(given.get("dbname", ""))
+        # If a password has an @ or a / in it, libpq takes part of it for one of these three, which messages show.
+        if "@" in host + port + database or port.strip("0123456789,"):
+            raise StoreError(_BAD_URL)
+        self.name = f"postgresql://{host}:{port}/{database}" if port else f"postgresql://{host}/{database}"
+        """The URL without its user, password and options, for messages."""
         self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
 
-    def connect(self, patience: float) -> "Connection":
+    def connect(self, silence_timeout: float) -> Connection:
         connection = Connection.connect(autocommit=True, prepare_threshold=None, **self._parameters)
-        connection.patience = patience
+        connection.silence_timeout = silence_timeout
         return connection
 
     @contextmanager
-    def translated(self, verb: str) -> Iterator[None]:
+    def as_store_errors(self, verb: str) -> Iterator[None]:
+        """Raise psycopg's errors as `StoreError`, except for a transaction function's wrong SQL, which is a bug."""
         try:
             yield
         except psycopg.Error as error:
-            if verb in ("read", "write") and not is_trouble(error):
+            if verb in ("read", "write") and not is_outage(error):
                 raise
             raise StoreError(f"cannot {verb} the ledger {self.name}: {cause(error)}") from None
-
-
-T = TypeVar("T")
-
-
-class Silence(psycopg.OperationalError):
-    """The connection has been closed. What was sent on it may yet be run."""
-
-
-class Connection(psycopg.Connection[Any]):
-    patience: float
-    """How long the server may neither send nor take a byte. Another thread may lower it during a wait."""
-
-    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
-        """psycopg does all of its waiting here, for statements and for `COPY`."""
-        try:
-            return super().wait(self._bounded(gen), *args, **kwargs)
-        except Silence:
-            self.close()
-            raise
-
-    def _bounded(self, exchange: PQGen[T]) -> PQGen[T]:
-        heard = time.monotonic()
-        try:
-            wanted = next(exchange)
-            while True:
-                # psycopg resumes us several times a second, and from 3.3 says truly whether the socket is ready.
-                if ready := (yield wanted):
-                    heard = time.monotonic()
-                elif time.monotonic() - heard > self.patience:
-                    raise Silence(f"it has not answered for {self.patience:g} s")
-                wanted = exchange.send(ready)
-        except StopIteration as end:
-            result: T = end.value
-            return result

@@ -1,4 +1,4 @@
-"""The store on Postgres: a connection that writes, one that reads, and a lease."""
+"""The store on Postgres. It has one connection that writes, one that reads, and one that listens."""
 
 import asyncio
 import re
@@ -8,127 +8,150 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from onceward.store import migrate
+from onceward.store.base import Store
+from onceward.store.postgres import locks
 from onceward.store.postgres.batching import Pipeline
 from onceward.store.postgres.connection import Address
-from onceward.store.postgres.notify import Listener, announced
-from onceward.store.postgres.session import ADVISORY_LOCKS, NOW, Session, presence_key
+from onceward.store.postgres.notify import Listener, announce
+from onceward.store.postgres.session import Session
 from onceward.store.postgres.session_thread import SessionThread
 from onceward.store.postgres.speculation import Speculation, SpeculationFailed
-from onceward.store.store import Store
-from onceward.store.tx import Connection, Function, StoreError, Tx
+from onceward.store.sql import Connection
+from onceward.store.tables import processes
+from onceward.store.tx import Function, StoreError, Tx
 
 T = TypeVar("T")
 
+# An idle process renews its lease this often, so that a renewal or two can fail without the lease running out.
 RENEWALS_PER_LEASE = 4
-# A restart of the server drops every process's lock, so each has a whole lease from then to come back.
-_PROCESSES = f"""SELECT id, heard > started, GREATEST(heard, started) + lease < {NOW}
-FROM ow_processes, date_part('epoch', pg_postmaster_start_time()) AS started WHERE id != ?"""
-_PRESENT = f"SELECT (classid::bigint << 32) | objid::bigint FROM {ADVISORY_LOCKS} AND objsubid = 1"
 
 
 class PostgresStore(Store):
     def __init__(self, url: str, *, create: bool = True, clock: Callable[[], float] | None = None) -> None:
-        super().__init__(clock or (lambda: time.time() + self.writing.offset))
+        super().__init__(clock or (lambda: time.time() + self.write_session.clock_offset))
         self.address = Address(url)
-        self.writing = Session(self.address, writes=True)
-        self._reading = Session(self.address, writes=False)
-        self._lanes = {session: SessionThread(session) for session in (self.writing, self._reading)}
-        self._create, self._own_clock = create, clock
-        self._rehearsals = Speculation()
-        self._news: Listener | None = None
-        self._renewing: asyncio.Task[None] | None = None
+        self.write_session = Session(self.address, writes=True)
+        self._read_session = Session(self.address, writes=False)
+        self._threads = {session: SessionThread(session) for session in (self.write_session, self._read_session)}
+        self._create = create
+        self._given_clock = clock
+        self._speculation = Speculation()
+        self._listener: Listener | None = None
+        self._lease_renewal: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        def is_current(tx: Tx) -> bool:
-            made = tx.execute("SELECT to_regclass('ow_meta') IS NOT NULL").fetchone()[0]
-            if not (made or self._create):
-                raise StoreError(f"there is no ledger at {self.address.name}")
-            return bool(made) and migrate.is_current(tx, self.address.name)
-
-        if not await self._on(self._reading, "open", lambda: self._look(is_current)):
-            await self._on(self.writing, "open", lambda: self.writing.transaction(self._migrate, slow=True))
-        self.writing.offset = self._reading.offset
+        if not await self._run_on(self._read_session, "open", lambda: self._read_snapshot(self._is_current)):
+            await self._run_on(self.write_session, "open", lambda: self.write_session.upgrade(self._upgrade))
+        self.write_session.clock_offset = self._read_session.clock_offset
+        self.write_session.is_open = self._read_session.is_open = True
 
     async def enlist(self) -> None:
-        self.writing.process = self.process
-        await self.write(_nothing)
-        self._renewing = asyncio.create_task(self._renew())
-        self._listen()
+        self.write_session.process = self.process
+        await self.write(_renew_lease)
+        self._lease_renewal = asyncio.create_task(self._keep_renewing_lease())
+        self._start_listener()
 
     def dead(self, tx: Tx) -> list[str]:
-        """One that is killed drops its lock at once. One that is frozen or cut off keeps it, and its lease runs out."""
-        others = tx.execute(_PROCESSES, (self.process,)).fetchall()
-        present = {key for (key,) in tx.execute(_PRESENT).fetchall()} if others else set()
-        return [name for name, locked, lapsed in others if lapsed or (locked and presence_key(name) not in present)]
+        """A killed process loses its liveness lock at once. A frozen or cut-off one keeps it, but its lease expires."""
+        leases = processes.leases_of_others(tx)
+        if not leases:
+            return []
+        held_keys = locks.held_liveness_keys(tx)
+        dead = []
+        for lease in leases:
+            # A restart of the server releases every lock, so a missing lock counts only if it was taken after that.
+            lost_its_lock = lease.renewed_since_restart and locks.liveness_key(lease.process) not in held_keys
+            if lease.expired or lost_its_lock:
+                dead.append(lease.process)
+        return dead
 
     async def changed(self) -> None:
-        await self._listen().wait()
-
-    async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
-        return await self._on(self.writing, "write", lambda: self._run(functions, durable))
-
-    async def _read(self, work: Callable[[Tx], T]) -> T:
-        return await self._on(self._reading, "read", lambda: self._look(work))
+        await self._start_listener().wait()
 
     async def close(self) -> None:
-        if self._renewing:
-            self._renewing.cancel()
+        if self._lease_renewal:
+            self._lease_renewal.cancel()
         await super().close()
 
+    async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
+        return await self._run_on(self.write_session, "write", lambda: self._commit_batch(functions, durable))
+
+    async def _read(self, work: Callable[[Tx], T]) -> T:
+        return await self._run_on(self._read_session, "read", lambda: self._read_snapshot(work))
+
     async def _disconnect(self) -> None:
-        if self._news:
-            self._news.close()
-        lanes, self._lanes = self._lanes, {}
-        for lane in lanes.values():
-            await lane.close()
+        if self._listener:
+            self._listener.close()
+        threads, self._threads = self._threads, {}
+        for thread in threads.values():
+            await thread.close()
 
-    async def _on(self, session: Session, verb: str, function: Callable[[], T]) -> T:
-        if not self._lanes:
+    async def _run_on(self, session: Session, verb: str, function: Callable[[], T]) -> T:
+        """Run a function on a session's thread. `verb` says what could not be done, if it fails."""
+        if not self._threads:
             raise StoreError(f"the ledger {self.address.name} is closed")
-        with self.address.translated(verb):
-            return await self._lanes[session].run(function)
+        with self.address.as_store_errors(verb):
+            return await self._threads[session].run(function)
 
-    def _run(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
-        def rehearsed(pipeline: Pipeline, now: float) -> tuple[Tx, list[Any]]:
-            tx, results = self._rehearsals.run(pipeline, lambda script: self._tx(script, now), functions)
-            return announced(pipeline, tx), results
+    def _commit_batch(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
+        def speculatively(pipeline: Pipeline, now: float) -> tuple[Tx, list[Any]]:
+            tx, results = self._speculation.run(pipeline, lambda recorder: self._new_tx(recorder, now), functions)
+            announce(pipeline, tx)
+            return tx, results
 
-        def plain(pipeline: Pipeline, now: float) -> tuple[Tx, list[Any]]:
-            tx, results = self._tx(pipeline, now).run(functions)
-            return announced(pipeline, tx), results
+        def plainly(pipeline: Pipeline, now: float) -> tuple[Tx, list[Any]]:
+            tx, results = self._new_tx(pipeline, now).run(functions)
+            announce(pipeline, tx)
+            return tx, results
 
-        if self._rehearsals.suit(functions):
+        if self._speculation.should_try(functions):
             with suppress(SpeculationFailed):
-                return self.writing.transaction(rehearsed, durable=durable)
-        return self.writing.transaction(plain, durable=durable)
+                return self.write_session.transaction(speculatively, durable=durable)
+        return self.write_session.transaction(plainly, durable=durable)
 
-    def _look(self, work: Callable[[Tx], T]) -> T:
-        return self._reading.transaction(lambda pipeline, now: work(self._tx(pipeline, now)))
+    def _read_snapshot(self, work: Callable[[Tx], T]) -> T:
+        return self._read_session.transaction(lambda pipeline, now: work(self._new_tx(pipeline, now)))
 
-    def _tx(self, connection: Connection, now: float) -> Tx:
-        return Tx(connection, self._own_clock() if self._own_clock else now, self.process)
+    def _new_tx(self, connection: Connection, database_time: float) -> Tx:
+        now = self._given_clock() if self._given_clock else database_time
+        return Tx(connection, now, self.process)
 
-    def _migrate(self, pipeline: Pipeline, now: float) -> None:
-        migrate.migrate(self._tx(pipeline, now), _spell, self.address.name)
+    def _is_current(self, tx: Tx) -> bool:
+        (exists,) = tx.execute("SELECT to_regclass('ow_meta') IS NOT NULL").fetchone()
+        if exists:
+            return migrate.is_current(tx, self.address.name)
+        if not self._create:
+            raise StoreError(f"there is no ledger at {self.address.name}")
+        return False
 
-    def _listen(self) -> Listener:
-        self._news = self._news or Listener(self.address, self.writing.patience, self.process, self.on_work)
-        return self._news
+    def _upgrade(self, pipeline: Pipeline) -> None:
+        migrate.upgrade(pipeline, _to_dialect, self.address.name)
 
-    async def _renew(self) -> None:
+    def _start_listener(self) -> Listener:
+        if self._listener is None:
+            self._listener = Listener(self.address, self.write_session.silence_timeout, self.process, self.on_work)
+        return self._listener
+
+    async def _keep_renewing_lease(self) -> None:
         while True:
-            await asyncio.sleep(self.writing.lease / RENEWALS_PER_LEASE)
-            # The worker, which meets the same trouble, reports it.
+            await asyncio.sleep(self.write_session.lease / RENEWALS_PER_LEASE)
+            # The worker meets the same failure, and logs it.
             with suppress(StoreError):
-                await self.write_unsynced(_nothing)
+                await self.write_unsynced(_renew_lease)
 
 
-def _nothing(tx: Tx) -> None:
-    """Beginning a transaction is what renews the lease."""
+def _renew_lease(tx: Tx) -> None:
+    """There is nothing to do here, because the session renews the lease in every write transaction."""
 
 
-def _spell(script: str) -> str:
+def _to_dialect(statement: str) -> str:
     # Text is compared byte by byte, as in SQLite, whatever the database's locale.
-    return re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', script).format(
-        serial="BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY", key="BIGINT PRIMARY KEY", clustered=""
+    statement = re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', statement)
+    return statement.format(
+        serial="BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY",
+        key="BIGINT PRIMARY KEY",
+        clustered="",
+        # Postgres quotes the name of a table that it cannot find. A function with RAISE would give a neater message,
+        # but `pg_dump --table` leaves functions out, so such a backup could not be restored.
+        fail_with_restart_message=f"""'"{migrate.RESTART_MESSAGE}"'::text::regclass::oid::bigint""",
     )

@@ -1,4 +1,7 @@
-"""Hearing of other processes' commits. It is only a hint: whoever waits for news also looks now and then."""
+"""Learning of other processes' commits through LISTEN and NOTIFY.
+
+A notification can be lost, so it is only a hint. Whoever waits for one also reads the ledger now and then.
+"""
 
 import asyncio
 import threading
@@ -8,50 +11,65 @@ from contextlib import suppress
 import psycopg
 
 from onceward.store.postgres.batching import Pipeline
-from onceward.store.postgres.connection import Address
-from onceward.store.tx import CHANNEL, WORK, Tx
+from onceward.store.postgres.connection import Address, Connection
+from onceward.store.tx import NOTIFY_CHANNEL, NOTIFY_WORK, Tx
 
-# However busy the others are, a process acts on their news no more often than this.
+# However busy the other processes are, this one acts on their notifications at most once in this many seconds.
 SHORTEST_PAUSE = 0.02
+# A wait for a notification ends after this many seconds, whether or not one has come.
 LONGEST_WAIT = 0.5
 
 
-def announced(pipeline: Pipeline, tx: Tx) -> Tx:
+def announce(pipeline: Pipeline, tx: Tx) -> None:
+    """Have the transaction notify other processes when it commits, if it did anything that they may be waiting for."""
     if tx.changed or tx.posted:
-        pipeline.execute("SELECT pg_notify(?, ?)", (CHANNEL, f"{tx.process} {WORK if tx.left_work else ''}"))
-    return tx
+        payload = f"{tx.process} {NOTIFY_WORK if tx.left_work else ''}"
+        pipeline.execute("SELECT pg_notify(?, ?)", (NOTIFY_CHANNEL, payload))
 
 
 class Listener:
-    def __init__(self, address: Address, patience: float, process: str, on_work: list[Callable[[], None]]) -> None:
-        self._address, self._patience, self._process, self._on_work = address, patience, process, on_work
+    """A thread with a connection of its own, which passes notifications on to the event loop."""
+
+    def __init__(
+        self, address: Address, silence_timeout: float, process: str, on_work: list[Callable[[], None]]
+    ) -> None:
+        self._address = address
+        self._silence_timeout = silence_timeout
+        self._process = process
+        self._on_work = on_work
         self._loop = asyncio.get_running_loop()
-        self._heard = asyncio.Event()
+        self._notified = asyncio.Event()
         self._closed = threading.Event()
-        threading.Thread(target=self._listen, name="onceward-news", daemon=True).start()
+        threading.Thread(target=self._run, name="onceward-listener", daemon=True).start()
 
     async def wait(self) -> None:
-        """News that came since the last wait ends this one at once."""
+        """Wait for a notification. One that has come since the last wait ends this one at once."""
         with suppress(TimeoutError):
             async with asyncio.timeout(LONGEST_WAIT):
-                await self._heard.wait()
-        self._heard.clear()
+                await self._notified.wait()
+        self._notified.clear()
 
     def close(self) -> None:
         self._closed.set()
 
-    def _listen(self) -> None:
+    def _run(self) -> None:
         while not self._closed.is_set():
-            with suppress(psycopg.Error), self._address.connect(self._patience) as connection:
-                connection.execute(f"LISTEN {CHANNEL}")
-                self._tell(work=True)
-                while not self._closed.wait(SHORTEST_PAUSE):
-                    heard = [notice.payload for notice in connection.notifies(timeout=LONGEST_WAIT, stop_after=1)]
-                    if foreign := [payload for payload in heard if not payload.startswith(self._process)]:
-                        self._tell(work=any(payload.endswith(WORK) for payload in foreign))
+            with suppress(psycopg.Error), self._address.connect(self._silence_timeout) as connection:
+                self._listen(connection)
             self._closed.wait(LONGEST_WAIT)
 
-    def _tell(self, *, work: bool) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            for wake in (self._heard.set, *(self._on_work if work else ())):
-                self._loop.call_soon_threadsafe(wake)
+    def _listen(self, connection: Connection) -> None:
+        connection.execute(f"LISTEN {NOTIFY_CHANNEL}")
+        # Anything may have been committed while there was no connection.
+        self._wake(workers_too=True)
+        while not self._closed.wait(SHORTEST_PAUSE):
+            payloads = [notice.payload for notice in connection.notifies(timeout=LONGEST_WAIT, stop_after=1)]
+            from_others = [payload for payload in payloads if not payload.startswith(self._process)]
+            if from_others:
+                self._wake(workers_too=any(payload.endswith(NOTIFY_WORK) for payload in from_others))
+
+    def _wake(self, *, workers_too: bool) -> None:
+        callbacks = [self._notified.set, *self._on_work] if workers_too else [self._notified.set]
+        with suppress(RuntimeError):  # The event loop has closed.
+            for callback in callbacks:
+                self._loop.call_soon_threadsafe(callback)

@@ -1,115 +1,84 @@
 """One connection to the ledger, made again whenever it is lost, and the transactions on it.
 
-A write transaction holds the ledger's one advisory lock from its start to its commit. That is how each function runs
-as if alone: there is no anomaly to reason about, no deadlock, and nothing to retry under contention.
+A write transaction holds the ledger's write lock from its start to its commit. That is why a transaction function may
+assume that it runs alone. There are no isolation anomalies, no deadlocks between writers, and nothing to retry.
 
-It is also what makes it safe to give up on a silent server. A commit is sent only once the lock has been granted, so
-however late it lands, it does so before whatever is written next to make up for it.
+The lock also makes it safe to give up on a silent server. A commit is sent only after the lock has been granted. So
+however late that commit takes effect, it does so before whatever is written next to make up for it.
 """
 
 import logging
-import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import psycopg
 from psycopg import errors
 
-from onceward.common.values import digest, visible
+from onceward.store import migrate
+from onceward.store.base import LOCK_TIMEOUT
+from onceward.store.postgres import locks, settings
 from onceward.store.postgres.batching import Pipeline
-from onceward.store.postgres.connection import Address, Silence
-from onceward.store.store import LOCK_TIMEOUT
+from onceward.store.postgres.connection import Address, ServerSilent
+from onceward.store.tables import meta, processes
 from onceward.store.tx import StoreError
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-LEASE = 15.0
-LEASES = (1, 3600)
-# How many times the usual patience a statement gets that works through a whole table.
-SLOWER = 24
-# A plan that was made while a table was nearly empty may scan all of it, and is kept until it is next analysed.
-PLANS_LAST = 1.0
-# "once" in ASCII. With the oid of the ledger's schema, it is the key of the write lock.
-LOCK_CLASS = 0x6F6E6365
-NOW = "date_part('epoch', clock_timestamp())"
-ADVISORY_LOCKS = (
-    "pg_locks WHERE locktype = 'advisory' AND granted "
-    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-)
-# Roles can have different search paths, and must agree on the lock all the same.
-_FACTS = """
-SELECT COALESCE(
-        (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('ow_meta')),
-        (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
-    )::int,
-    current_setting('onceward.lease', true), current_setting('fsync'), current_setting('server_encoding'),
-    current_setting('synchronous_commit')
-"""
-_RENEW = f"""
-INSERT INTO ow_processes (id, heard, lease) VALUES (?, {NOW}, ?)
-ON CONFLICT (id) DO UPDATE SET heard = excluded.heard, lease = excluded.lease
-"""
-_EVICT = f"""
-SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-WHERE usename = session_user AND wait_event_type = 'Client' AND date_part('epoch', now() - state_change) > ?
-AND pid IN (SELECT pid FROM {ADVISORY_LOCKS} AND objsubid = 2 AND classid::int = {LOCK_CLASS} AND objid::int = ?)
-"""
-
-
-def presence_key(process: str) -> int:
-    """The advisory lock that a process holds for as long as it is connected."""
-    return int(digest(process)[:15], 16)
+# A statement that works through a whole table may be silent for this many times the usual timeout.
+SLOW_FACTOR = 24
+# Cached plans are discarded after this many seconds. A plan that was made while a table was nearly empty may scan all
+# of it, and the server would keep that plan until the table is next analysed.
+PLAN_LIFETIME = 1.0
 
 
 class Session:
-    """For one thread at a time."""
+    """Only one thread at a time may use a session."""
 
     def __init__(self, address: Address, *, writes: bool) -> None:
-        self._address, self._writes = address, writes
+        self._address = address
+        self._writes = writes
         self._pipeline: Pipeline | None = None
         self._schema = 0
-        self._present = False
-        self._unreplicated = False
-        self._planned = 0.0
-        self.lease = LEASE
+        self._holds_liveness_lock = False
+        self._commit_missed_standby = False
+        self._plans_discarded_at = 0.0
+        self.lease = settings.DEFAULT_LEASE
+        self.is_open = False
+        """Whether the ledger has been opened. From then on, each transaction checks its format."""
         self.process: str | None = None
-        """Once set, each transaction renews this process's lease, or enlists it again if it was taken for dead."""
-        self.offset = 0.0
-        """How far the database's clock is ahead of this machine's."""
+        """The id of this process once it has enlisted. From then on, each transaction renews its lease."""
+        self.clock_offset = 0.0
+        """How many seconds the database's clock is ahead of this machine's."""
 
     @property
-    def _stall(self) -> float:
-        """How long a holder of the write lock may keep the server waiting. Others' leases must outlast that."""
+    def _stall_timeout(self) -> float:
+        """How long the write lock's holder may keep the server waiting. Other processes' leases must outlast this."""
         return self.lease / 3
 
     @property
-    def patience(self) -> float:
-        """How long the server may be silent. It outlasts any wait for a lock, which the server ends by itself."""
+    def silence_timeout(self) -> float:
+        """How long the server may be silent. It is longer than any wait for a lock, which the server ends by itself."""
         return LOCK_TIMEOUT + self.lease
 
     def transaction(self, work: Callable[[Pipeline, float], T], *, durable: bool = True, slow: bool = False) -> T:
-        """`work` is given the database's time."""
+        """Call `work` with the pipeline and the database's time, and commit. `slow` is for work on whole tables."""
         try:
             pipeline, now = self._begin()
             if slow:
-                pipeline.connection.patience *= SLOWER
-            if self._writes and not 0 <= now - self._planned < PLANS_LAST:
-                self._planned = now
+                pipeline.connection.silence_timeout *= SLOW_FACTOR
+            if self._writes and not 0 <= now - self._plans_discarded_at < PLAN_LIFETIME:
+                self._plans_discarded_at = now
                 pipeline.execute("DISCARD PLANS")
             if not durable:
                 pipeline.execute("SET LOCAL synchronous_commit = off")
+            if self.process:
+                processes.renew_lease(pipeline, self.process, self.lease)
             result = work(pipeline, now)
-            # If `work` swallowed a statement's error, COMMIT alone would roll back and report no failure.
-            pipeline.execute("SELECT 1")
-            pipeline.execute("COMMIT")
-            self._unreplicated = False
-            pipeline.send()
-            if self._unreplicated:
-                raise psycopg.OperationalError("the wait for its standby was cancelled")
+            self._commit(pipeline)
         except errors.ReadOnlySqlTransaction:
             # After a failover, a new connection may reach the new primary.
             self.close()
@@ -119,19 +88,94 @@ class Session:
             raise
         return result
 
-    def _noticed(self, notice: errors.Diagnostic) -> None:
-        """A commit whose wait for the standby is cancelled succeeds with a warning, and a failover would lose it."""
-        self._unreplicated |= notice.source_function == "SyncRepWaitForLSN"
+    def upgrade(self, work: Callable[[Pipeline], None]) -> None:
+        """Run the transaction that creates or upgrades the tables. Other processes that are opening wait for it."""
 
-    def cut(self) -> None:
-        """From any thread, fail whatever waits for the server."""
+        def with_upgrade_lock(pipeline: Pipeline, _now: float) -> None:
+            locks.take_upgrade_lock(pipeline, self._schema)
+            settings.configure_upgrade(pipeline, LOCK_TIMEOUT)
+            work(pipeline)
+
+        self.transaction(with_upgrade_lock, slow=True)
+
+    def interrupt(self) -> None:
+        """Make whatever is waiting for the server fail. Any thread may call this."""
         if pipeline := self._pipeline:
-            pipeline.connection.patience = 0
+            pipeline.connection.silence_timeout = 0
 
     def close(self) -> None:
         if self._pipeline:
             self._pipeline.connection.close()
-        self._pipeline, self._present = None, False
+        self._pipeline = None
+        self._holds_liveness_lock = False
+
+    def _begin(self) -> tuple[Pipeline, float]:
+        """Begin a transaction, reconnecting and waiting for the write lock as needed. Returns the database's time."""
+        began = time.monotonic()
+        lock_wait = max(LOCK_TIMEOUT, 2 * self._stall_timeout)
+        deadline = began + lock_wait
+        while True:
+            was_connected = self._pipeline is not None
+            pipeline = self._pipeline or self._connect()
+            pipeline.connection.silence_timeout = self.silence_timeout
+            try:
+                return pipeline, self._begin_on(pipeline)
+            except errors.LockNotAvailable:
+                pipeline.rollback()
+                if not self.is_open and locks.is_being_upgraded(pipeline, self._schema):
+                    self._report_wait_for_upgrade(time.monotonic() - began)
+                    deadline = time.monotonic() + lock_wait
+                if time.monotonic() > deadline:
+                    raise psycopg.OperationalError("another connection has not let go of its write lock") from None
+                self._end_stalled_writer(pipeline)
+            except psycopg.Error as error:
+                # A connection that broke while it was not in use has lost nothing, so it is simply replaced.
+                broke_while_idle = was_connected and pipeline.connection.closed and not isinstance(error, ServerSilent)
+                if not broke_while_idle:
+                    raise
+                self.close()
+
+    def _begin_on(self, pipeline: Pipeline) -> float:
+        """All of these statements go in one round trip."""
+        if self._writes:
+            # Any stricter level would take its snapshot before the lock is granted.
+            pipeline.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            locks.take_write_lock(pipeline, self._schema)
+        else:
+            pipeline.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        if self.process and not self._holds_liveness_lock:
+            locks.take_liveness_lock(pipeline, self.process)
+        asked_at = time.time()
+        clock = pipeline.execute(f"SELECT {processes.POSTGRES_NOW}")
+        found_format = meta.format_number(pipeline) if self.is_open else 0
+        now: float = clock.fetchone()[0]
+        self._holds_liveness_lock = bool(self.process)
+        self._correct_clock_offset(now, asked_at)
+        migrate.refuse_if_upgraded(found_format, self._address.name)
+        return now
+
+    def _correct_clock_offset(self, database_time: float, asked_at: float) -> None:
+        """The server read its clock at some time during the round trip, which gives a range for the true offset.
+
+        A slow round trip gives a wide range, so the offset is moved only if it lies outside the range.
+        """
+        lowest = database_time - time.time()
+        highest = database_time - asked_at
+        self.clock_offset = min(max(self.clock_offset, lowest), highest)
+
+    def _commit(self, pipeline: Pipeline) -> None:
+        # If a function swallowed a statement's error, COMMIT alone would roll back and report success. This fails.
+        pipeline.execute("SELECT 1")
+        pipeline.execute("COMMIT")
+        self._commit_missed_standby = False
+        pipeline.send()
+        if self._commit_missed_standby:
+            raise psycopg.OperationalError("the wait for its standby was cancelled")
+
+    def _on_notice(self, notice: errors.Diagnostic) -> None:
+        """A commit whose wait for the standby is cancelled succeeds with a warning, but a failover would lose it."""
+        if notice.source_function == "SyncRepWaitForLSN":
+            self._commit_missed_standby = True
 
     def _rollback(self) -> None:
         try:
@@ -140,105 +184,31 @@ class Session:
         except psycopg.Error:
             self.close()
 
-    def _begin(self) -> tuple[Pipeline, float]:
-        deadline = time.monotonic() + max(LOCK_TIMEOUT, 2 * self._stall)
-        while True:
-            rested = self._pipeline is not None
-            pipeline = self._pipeline or self._connect()
-            pipeline.connection.patience = self.patience
-            try:
-                return pipeline, self._lock(pipeline) if self._writes else self._snapshot(pipeline)
-            except errors.LockNotAvailable:
-                pipeline.rollback()
-                if time.monotonic() > deadline:
-                    raise psycopg.OperationalError("another connection has not let go of its write lock") from None
-                self._evict(pipeline)
-            except psycopg.Error as error:
-                # A connection that broke while it was not in use has lost nothing.
-                if isinstance(error, Silence) or not (rested and pipeline.connection.closed):
-                    raise
-                self.close()
+    def _report_wait_for_upgrade(self, waited: float) -> None:
+        waiting = migrate.waiting_for_upgrade(self._address.name)
+        if waited > migrate.UPGRADE_TIMEOUT:
+            raise StoreError(f"gave up {waiting}")
+        migrate.report_progress(waiting, waited)
 
-    def _lock(self, pipeline: Pipeline) -> float:
-        # Any stricter level would take its snapshot before the lock is granted.
-        pipeline.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-        pipeline.execute(f"SELECT pg_advisory_xact_lock({LOCK_CLASS}, {self._schema})")
-        if self.process:
-            if not self._present:
-                # Shared, since the server may not yet know that this process's last connection is gone.
-                pipeline.execute("SELECT pg_advisory_lock_shared(?)", (presence_key(self.process),))
-            pipeline.execute(_RENEW, (self.process, self.lease))
-        now = self._now(pipeline)
-        self._present = bool(self.process)
-        return now
-
-    def _snapshot(self, pipeline: Pipeline) -> float:
-        pipeline.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        return self._now(pipeline)
-
-    def _now(self, pipeline: Pipeline) -> float:
-        before = time.time()
-        now: float = pipeline.execute(f"SELECT {NOW}").fetchone()[0]
-        # A slow answer says little, so the offset moves only as far as this one proves it wrong.
-        self.offset = min(max(self.offset, now - time.time()), now - before)
-        return now
-
-    def _evict(self, pipeline: Pipeline) -> None:
-        """The server ends an idle holder by itself, but not one that has stopped reading a long answer."""
+    def _end_stalled_writer(self, pipeline: Pipeline) -> None:
+        """The server ends an idle holder of the lock by itself, but not one that has stopped reading a long result."""
         with suppress(errors.InsufficientPrivilege):
-            if pipeline.execute(_EVICT, (self._stall, self._schema)).fetchall():
+            if locks.end_stalled_writer(pipeline, self._schema, self._stall_timeout):
                 log.warning("ended the connection of a process that stalled while it was writing the ledger")
 
     def _connect(self) -> Pipeline:
-        pipeline = self._pipeline = Pipeline(self._address.connect(self.patience))
-        pipeline.connection.add_notice_handler(self._noticed)
+        pipeline = self._pipeline = Pipeline(self._address.connect(self.silence_timeout))
+        pipeline.connection.add_notice_handler(self._on_notice)
         try:
-            for name, value in self._settings(*pipeline.execute(_FACTS).fetchone()).items():
-                pipeline.execute("SELECT set_config(?, ?, false)", (name, str(value)))
-            pipeline.execute(
-                "SELECT set_config('search_path', ?::int::oid::regnamespace::text, false)", (self._schema,)
-            )
+            server = settings.check_server(pipeline, self._address.name)
+            self._schema = server.schema
+            self.lease = server.lease
+            if self._writes:
+                settings.configure_writer(pipeline, server, self._stall_timeout)
+            else:
+                settings.configure_reader(pipeline, server, LOCK_TIMEOUT)
             pipeline.send()
         except BaseException:
             self.close()
             raise
         return pipeline
-
-    def _settings(
-        self, schema: int | None, lease: str | None, fsync: str, encoding: str, commit: str
-    ) -> dict[str, Any]:
-        """Refuse a server that cannot keep a ledger, and overrule the defaults that would weaken one."""
-        try:
-            seconds = float(lease or LEASE)
-        except ValueError:
-            seconds = math.nan
-        problems = {
-            "no schema of its search_path exists": schema is None,
-            f"its encoding is {encoding}, and must be UTF8": encoding != "UTF8",
-            "its server runs with fsync = off, so a power cut would lose the record of writes": fsync != "on",
-            f"onceward.lease is {visible(lease or '', 40)}, and must be a number of seconds from {LEASES[0]} to "
-            f"{LEASES[1]}": not LEASES[0] <= seconds <= LEASES[1],
-        }
-        for problem in filter(problems.get, problems):
-            raise StoreError(f"cannot open the ledger {self._address.name}: {problem}")
-        self._schema, self.lease = schema or 0, seconds
-        # Fewer digits would round times. Compiling would take longer than any of our queries.
-        settings: dict[str, Any] = {"extra_float_digits": 3, "jit": "off", "standard_conforming_strings": "on"}
-        if self._writes:
-            settings |= {
-                "synchronous_commit": "remote_apply" if commit == "remote_apply" else "on",
-                "client_min_messages": "warning",
-                "idle_in_transaction_session_timeout": int(self._stall * 1000),
-                "lock_timeout": int(self._stall * 500),
-                # Writes find their rows by index. On a large ledger the server would plan some anew for each call.
-                "plan_cache_mode": "force_generic_plan",
-                "enable_seqscan": "off",
-            }
-        else:
-            settings |= {
-                # Giving up on our side alone would leave a backend behind each time, waiting for a locked table.
-                "lock_timeout": LOCK_TIMEOUT * 1000,
-                # A listing that is planned without its bounds and its limit walks the whole ledger.
-                "plan_cache_mode": "force_custom_plan",
-            }
-        return settings

@@ -1,4 +1,4 @@
-"""The thread of one session, and the transactions that wait in line for it."""
+"""The thread on which one session runs its transactions, one after another."""
 
 import asyncio
 import time
@@ -8,39 +8,45 @@ from typing import TypeVar
 
 import psycopg
 
-from onceward.store.postgres.connection import cause, is_trouble
+from onceward.store.postgres.connection import cause, is_outage
 from onceward.store.postgres.session import Session
 
 T = TypeVar("T")
 
-# A failure that took this long to come would take as long again for each one in line.
+# An outage that took this many seconds to show would take as long again for each transaction in the queue.
 SLOW_FAILURE = 1.0
-# So it stands for this long, which is enough to empty the line.
-STANDS = 0.2
+# So for this many seconds after one, transactions fail at once with the same cause. That is enough to empty the queue.
+FAIL_FAST_FOR = 0.2
 
 
 class SessionThread:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._thread = ThreadPoolExecutor(1, "onceward")
-        self._failure, self._until = "", 0.0
+        self._executor = ThreadPoolExecutor(1, "onceward")
+        self._last_failure = ""
+        self._fail_fast_until = 0.0
 
     def run(self, function: Callable[[], T]) -> "asyncio.Future[T]":
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._try, function)
+        return asyncio.get_running_loop().run_in_executor(self._executor, self._run_or_fail_fast, function)
 
     async def close(self) -> None:
-        closing = asyncio.wrap_future(self._thread.submit(self._session.close))
-        # A read whose caller has left may still be running.
-        while not (await asyncio.wait([closing], timeout=1))[0]:
-            self._session.cut()
-        self._thread.shutdown()
+        closing = asyncio.wrap_future(self._executor.submit(self._session.close))
+        await asyncio.wait([closing], timeout=1)
+        while not closing.done():
+            # A read whose caller has left may still be waiting for the server.
+            self._session.interrupt()
+            await asyncio.wait([closing], timeout=1)
+        self._executor.shutdown()
 
-    def _try(self, function: Callable[[], T]) -> T:
-        if (began := time.monotonic()) < self._until:
-            raise psycopg.OperationalError(self._failure)
+    def _run_or_fail_fast(self, function: Callable[[], T]) -> T:
+        began = time.monotonic()
+        if began < self._fail_fast_until:
+            raise psycopg.OperationalError(self._last_failure)
         try:
             return function()
         except psycopg.OperationalError as error:
-            if (now := time.monotonic()) - began >= SLOW_FAILURE and is_trouble(error):
-                self._failure, self._until = cause(error), now + STANDS
+            now = time.monotonic()
+            if now - began >= SLOW_FAILURE and is_outage(error):
+                self._last_failure = cause(error)
+                self._fail_fast_until = now + FAIL_FAST_FOR
             raise

@@ -1,6 +1,6 @@
 """Moving a ledger from SQLite to Postgres, whole or not at all.
 
-The old one is marked as moved before anything is copied, so that there are never two that a proxy would use.
+The source is marked as moved before anything is copied, so that there are never two ledgers that a proxy would use.
 """
 
 from collections.abc import Sequence
@@ -9,68 +9,86 @@ from contextlib import suppress
 from onceward.store import migrate
 from onceward.store.postgres.batching import Pipeline, storable
 from onceward.store.postgres.driver import PostgresStore
+from onceward.store.sql import Executor
 from onceward.store.sqlite import SqliteStore
+from onceward.store.tables import meta, processes
 from onceward.store.tx import StoreError, Tx
 
 
 async def transfer(source: SqliteStore, target: PostgresStore) -> dict[str, int]:
-    """Returns each table's count of rows."""
-    (place,) = await target.read(lambda tx: tx.execute("SELECT current_schema()").fetchone())
-    tables, name = await source.read(_tables), f"{target.address.name} (schema {place})"
-    await target.read(_refuse_unless_empty, tables, name)
-    await source.write(_retire, source, name)
+    """Copy the ledger, and return the number of rows in each table."""
+    (schema,) = await target.read(lambda tx: tx.execute("SELECT current_schema()").fetchone())
+    target_name = f"{target.address.name} (schema {schema})"
+    tables = await source.read(_tables_to_copy)
+    await target.read(_refuse_unless_empty, tables, target_name)
+    await source.write(_mark_as_moved, source, target_name)
 
-    def copy(old: Tx) -> dict[str, int]:
-        def fill(new: Pipeline, now: float) -> dict[str, int]:
-            _refuse_unless_empty(Tx(new, now, target.process), tables, name)
-            return {table: _copy(old, new, table) for table in tables}
+    def copy_from(source_tx: Tx) -> dict[str, int]:
+        def copy_into(pipeline: Pipeline, _now: float) -> dict[str, int]:
+            _refuse_unless_empty(pipeline, tables, target_name)
+            return {table: _copy_table(source_tx, pipeline, table) for table in tables}
 
-        with target.address.translated("fill"):
-            return target.writing.transaction(fill, slow=True)
+        with target.address.as_store_errors("fill"):
+            return target.write_session.transaction(copy_into, slow=True)
 
     try:
-        # As a write, so that nothing changes it meanwhile.
-        return await source.write(copy)
+        # This is a write, so that nothing else can change the source during the copy.
+        return await source.write(copy_from)
     except StoreError as error:
+        # The mark is taken off only if the target is known to be empty. That check is a write too, so that it waits
+        # for a commit whose answer was lost.
         with suppress(StoreError):
-            # As a write too, so that it comes after a commit whose answer was lost.
-            await target.write(_refuse_unless_empty, tables, name)
-            await source.write(lambda tx: migrate.note(tx, "moved", ""))
-        if await source.read(migrate.noted, "moved"):
+            await target.write(_refuse_unless_empty, tables, target_name)
+            await source.write(meta.set_moved_to, None)
+        if await source.read(meta.moved_to):
             raise StoreError(f"{error}\n{source.path} stays closed to proxies; run this command again") from None
         raise StoreError(f"{error}\nnothing was moved, and {source.path} can still be used") from None
 
 
-def _tables(tx: Tx) -> list[str]:
-    """An application's own tables stay where they are, and each ledger keeps its own record of its format."""
+def namespaces_to_configure(tx: Tx) -> list[str]:
+    """The steps' namespaces that a proxy on Postgres would not choose by itself. Its default is the server's name."""
+    rows = tx.execute("SELECT DISTINCT namespace FROM ow_steps WHERE namespace != server ORDER BY 1").fetchall()
+    return [namespace for (namespace,) in rows]
+
+
+def _tables_to_copy(tx: Tx) -> list[str]:
+    """An application's own tables stay where they are, and each ledger keeps its own `ow_meta`."""
     query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'ow_*' AND name != 'ow_meta' ORDER BY 1"
     return [name for (name,) in tx.execute(query).fetchall()]
 
 
-def _refuse_unless_empty(tx: Tx, tables: Sequence[str], name: str) -> None:
+def _refuse_unless_empty(tx: Executor, tables: Sequence[str], ledger: str) -> None:
     for table in tables:
         if tx.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
-            raise StoreError(f"the ledger {name} is not empty: its table {table} has rows")
+            raise StoreError(f"the ledger {ledger} is not empty: its table {table} has rows")
 
 
-def _retire(tx: Tx, source: SqliteStore, name: str) -> None:
-    if migrate.noted(tx, "moved") != name:
+def _mark_as_moved(tx: Tx, source: SqliteStore, target_name: str) -> None:
+    # A move to the same target may be tried again, after one that was interrupted.
+    if meta.moved_to(tx) != target_name:
         migrate.refuse_if_moved(tx, str(source.path))
-    if tx.execute("SELECT COUNT(*) FROM ow_processes").fetchone()[0] > len(source.dead(tx)):
+    if processes.count(tx) > len(source.dead(tx)):
         raise StoreError(f"the ledger {source.path} is in use; stop every proxy that has it open")
-    migrate.note(tx, "moved", name)
+    meta.set_moved_to(tx, target_name)
 
 
-def _copy(old: Tx, new: Pipeline, table: str) -> int:
-    names = [name for (name,) in old.execute("SELECT name FROM pragma_table_info(?)", (table,)).fetchall()]
+def _copy_table(source: Tx, target: Pipeline, table: str) -> int:
+    names = [name for (name,) in source.execute("SELECT name FROM pragma_table_info(?)", (table,)).fetchall()]
     columns = ", ".join(names)
-    with new.connection.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as stream:
-        for row in iter(old.execute(f"SELECT {columns} FROM {table}").fetchone, None):
+    rows = source.execute(f"SELECT {columns} FROM {table}")
+    with target.connection.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as stream:
+        while row := rows.fetchone():
             stream.write_row([storable(value) for value in row])
     if "seq" in names:
-        new.execute(f"SELECT setval(pg_get_serial_sequence(?, 'seq'), MAX(seq)) FROM {table}", (table,))
-    had, has = (side.execute(f"SELECT COUNT(*) FROM {table}").fetchone()[0] for side in (old, new))
-    if had != has:
-        raise StoreError(f"{table} has {had} rows, and its copy has {has}")
-    new.execute(f"ANALYZE {table}").fetchall()
-    return int(has)
+        # New rows must be numbered after those that were copied.
+        target.execute(f"SELECT setval(pg_get_serial_sequence(?, 'seq'), MAX(seq)) FROM {table}", (table,))
+    in_source = _count_rows(source, table)
+    in_target = _count_rows(target, table)
+    if in_source != in_target:
+        raise StoreError(f"{table} has {in_source} rows, and its copy has {in_target}")
+    target.execute(f"ANALYZE {table}").fetchall()
+    return in_target
+
+
+def _count_rows(tx: Executor, table: str) -> int:
+    return int(tx.execute(f"SELECT COUNT(*) FROM {table}").fetchone()[0])

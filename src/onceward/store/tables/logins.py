@@ -1,4 +1,7 @@
-"""Console logins, kept in the ledger so that any replica knows them and logging out ends them everywhere."""
+"""The table `ow_logins`: the console's logins.
+
+They are kept in the ledger so that every replica knows them, and so that logging out ends them everywhere.
+"""
 
 from onceward.store.tx import Tx
 
@@ -8,6 +11,7 @@ def put(tx: Tx, login_id: str, body: str, lifetime: float) -> None:
 
 
 def get(tx: Tx, login_id: str) -> str | None:
+    """The body that was stored, unless the login has expired or ended."""
     row = tx.execute("SELECT body FROM ow_logins WHERE id = ? AND until > ?", (login_id, tx.now)).fetchone()
     return row[0] if row else None
 

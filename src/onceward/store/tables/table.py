@@ -1,4 +1,4 @@
-"""Dataclasses as rows. Only the columns that differ are written, so untouched indexes cost nothing."""
+"""Reading and writing dataclasses as the rows of a table."""
 
 from collections.abc import Sized
 from dataclasses import MISSING, fields
@@ -12,25 +12,34 @@ from onceward.store.tx import Tx
 R = TypeVar("R")
 Row = tuple[Any, ...]
 
+# Stands for the default of a field that has none. It equals no value, so that column is always inserted.
+_NO_DEFAULT = object()
+
 
 class StaleRow(Exception):
-    """A conditional update found that its row had changed: a driver let two transactions overlap."""
+    """A row changed between being read and being updated. That is a bug: a driver let two transactions overlap."""
 
 
 class Table(Generic[R]):
-    """The dataclass's fields are the columns, in any order, and its defaults are theirs."""
+    """A table whose columns are the fields of a dataclass, in any order, with the same defaults.
+
+    An insert names only the columns that differ from their defaults, and an update only those that have changed. The
+    database then has no work to do for the indexes on the others.
+    """
 
     def __init__(self, name: str, kind: type[R]) -> None:
         columns = fields(kind)  # type: ignore[arg-type]
         self.name = name
         self._kind = kind
         self._names = tuple(column.name for column in columns)
-        self._defaults = tuple(object() if column.default is MISSING else column.default for column in columns)
+        self._defaults = tuple(_NO_DEFAULT if column.default is MISSING else column.default for column in columns)
+        self._positions = {name: position for position, name in enumerate(self._names)}
         self._select = f"SELECT {', '.join(self._names)} FROM {name} "
-        self._id, self._version = (self._names.index(n) if n in self._names else 0 for n in ("id", "version"))
         self.row = attrgetter(*self._names)
+        """Returns an item's values as a tuple. Take one before changing an item, to pass to `update`."""
 
     def select(self, tx: Tx, clause: str, *parameters: object) -> list[R]:
+        """`clause` is the part of the query that follows the table's name."""
         return [self._kind(*row) for row in tx.execute(self._select + clause, parameters).fetchall()]
 
     def first(self, tx: Tx, clause: str, *parameters: object) -> R | None:
@@ -41,31 +50,36 @@ class Table(Generic[R]):
         return self._kind(*self.row(item))
 
     def insertion(self, item: R) -> tuple[str, Row]:
-        names, values = self._changes(self._defaults, item)
-        return _insert(self.name, names), values
+        """The statement that inserts an item, and its parameters."""
+        names, values = self._differences(self._defaults, item)
+        return _insert_statement(self.name, names), values
 
     def update(self, tx: Tx, old: Row, item: R) -> None:
-        """Write what differs from `old`, on condition that the row still has `old`'s version."""
-        names, values = self._changes(old, item)
-        if tx.execute(_update(self.name, names), (*values, old[self._id], old[self._version])).rowcount != 1:
-            raise StaleRow(f"{self.name} {old[self._id]}")
+        """Write the fields that differ from `old`. The table must have the columns `id` and `version`."""
+        names, values = self._differences(old, item)
+        row_id = old[self._positions["id"]]
+        version = old[self._positions["version"]]
+        if tx.execute(_update_statement(self.name, names), (*values, row_id, version)).rowcount != 1:
+            raise StaleRow(f"{self.name} {row_id}")
 
-    def _changes(self, old: Row, item: R) -> tuple[tuple[str, ...], Row]:
+    def _differences(self, old: Row, item: R) -> tuple[tuple[str, ...], Row]:
+        """The names and the new values of the fields that differ. This runs for every write, so it avoids a loop."""
         new = self.row(item)
         differs = tuple(map(ne, old, new))
         return tuple(compress(self._names, differs)), tuple(compress(new, differs))
 
 
 def marks(values: Sized) -> str:
-    """A `?` for each value."""
+    """A `?` for each value, with commas between them."""
     return ",".join("?" * len(values))
 
 
 @cache
-def _insert(table: str, names: tuple[str, ...]) -> str:
+def _insert_statement(table: str, names: tuple[str, ...]) -> str:
     return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks(names)})"
 
 
 @cache
-def _update(table: str, names: tuple[str, ...]) -> str:
-    return f"UPDATE {table} SET {', '.join(f'{name} = ?' for name in names)} WHERE id = ? AND version = ?"
+def _update_statement(table: str, names: tuple[str, ...]) -> str:
+    assignments = ", ".join(f"{name} = ?" for name in names)
+    return f"UPDATE {table} SET {assignments} WHERE id = ? AND version = ?"

@@ -1,4 +1,4 @@
-"""The bearer tokens that `onceward token` makes. Only their hashes are kept."""
+"""The table `ow_tokens`: the bearer tokens that `onceward token` makes. Only their hashes are kept."""
 
 import json
 from dataclasses import dataclass
@@ -9,17 +9,21 @@ from onceward.policy.config.auth import Credential
 from onceward.store.tables.table import Table
 from onceward.store.tx import Tx
 
+# Every token begins with this, which tells it apart from the other credentials that a caller may present.
 PREFIX = "owt_"
 
 
 @dataclass(slots=True)
 class StoredToken:
     id: str
+    """A name for the token that is safe to show."""
     hash: str
     tenant: str
     principal: str
     roles: str
+    """A JSON list."""
     operator: int
+    """1 if its holder may act as an operator, and otherwise 0."""
     created: float
     expires: float | None = None
     revoked: float | None = None
@@ -30,35 +34,55 @@ class StoredToken:
         return "expired" if self.expires is not None and self.expires <= now else "active"
 
     def record(self, now: float) -> Json:
-        who = {"tenant": self.tenant, "principal": self.principal, "roles": json.loads(self.roles)}
-        times = {"created": self.created, "expires": self.expires, "revoked": self.revoked}
-        return {"id": self.id, **who, "operator": bool(self.operator), "status": self.status(now), **times}
+        """The token as commands show it."""
+        return {
+            "id": self.id,
+            "tenant": self.tenant,
+            "principal": self.principal,
+            "roles": json.loads(self.roles),
+            "operator": bool(self.operator),
+            "status": self.status(now),
+            "created": self.created,
+            "expires": self.expires,
+            "revoked": self.revoked,
+        }
 
 
 _TOKENS = Table("ow_tokens", StoredToken)
 
 
 def add(tx: Tx, token_id: str, hashed: str, caller: Caller, *, operator: bool, lifetime: float | None) -> StoredToken:
-    roles, expires = encode(sorted(caller.roles)), None if lifetime is None else tx.now + lifetime
-    token = StoredToken(token_id, hashed, caller.tenant, caller.principal, roles, int(operator), tx.now, expires)
+    token = StoredToken(
+        id=token_id,
+        hash=hashed,
+        tenant=caller.tenant,
+        principal=caller.principal,
+        roles=encode(sorted(caller.roles)),
+        operator=int(operator),
+        created=tx.now,
+        expires=None if lifetime is None else tx.now + lifetime,
+    )
     tx.execute(*_TOKENS.insertion(token))
     return token
 
 
 def identify(tx: Tx, hashed: str) -> Credential | None:
+    """Whom the token with this hash stands for, or None if it is unknown, expired or revoked."""
     token = _TOKENS.first(tx, "WHERE hash = ?", hashed)
     if token is None or token.status(tx.now) != "active":
         return None
-    return Credential(Caller(token.tenant, token.principal, frozenset(json.loads(token.roles))), bool(token.operator))
+    caller = Caller(token.tenant, token.principal, frozenset(json.loads(token.roles)))
+    return Credential(caller, bool(token.operator))
 
 
 def records(tx: Tx, tenant: str | None) -> list[Json]:
+    """The tokens of one tenant, or of all, oldest first."""
     found = _TOKENS.select(tx, "ORDER BY created, id")
     return [token.record(tx.now) for token in found if tenant in (None, token.tenant)]
 
 
 def revoke(tx: Tx, token_id: str, hashed: str) -> StoredToken | None:
-    """By its id, or by the token itself, which is all that the finder of a leaked one has."""
+    """Find a token by its id or its hash, and revoke it. Someone who finds a leaked token does not know its id."""
     if token := _TOKENS.first(tx, "WHERE id = ? OR hash = ?", token_id, hashed):
         tx.execute("UPDATE ow_tokens SET revoked = ? WHERE id = ? AND revoked IS NULL", (tx.now, token.id))
     return token

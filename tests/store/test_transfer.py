@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from onceward.store import migrate
 from onceward.store.enqueue import enqueue
 from onceward.store.store import open_store
+from onceward.store.tables import meta
 from onceward.store.tx import StoreError
 from support.notes import ask
 from support.postgres import PASSWORD
@@ -87,5 +87,5 @@ async def test_a_move_that_fails_halfway_leaves_the_file_in_use_and_the_target_e
         postgres.sql("ALTER TABLE ow_steps ADD CHECK (attempts = 0)", target)
     assert "nothing was moved" in await world.cli("migrate", target, check=False)
     assert postgres.sql("SELECT COUNT(*) FROM ow_events", target) == [(0,)]
-    assert not await (await world.store()).read(migrate.noted, "moved")
+    assert not await (await world.store()).read(meta.moved_to)
     assert (await (await world.open()).create()).code == "replayed"

@@ -1,0 +1,157 @@
+"""What both drivers share: the `Store` interface, and group commit.
+
+Writes that arrive while a commit is under way wait, and then all go into the next transaction. One sync to disk
+therefore serves many callers.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+
+import anyio
+
+from onceward.store.tx import Function, StoreError, Tx
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# The most functions in one transaction. This bounds how long other processes wait for the write lock.
+MAX_BATCH = 256
+# How many seconds a write waits for the write lock before it fails.
+LOCK_TIMEOUT = 10
+
+
+class _QueuedWrite(NamedTuple):
+    function: Function
+    durable: bool
+    future: "asyncio.Future[Any]"
+
+
+class Store(ABC):
+    """One process's access to a ledger. Use it with `async with`."""
+
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self.clock = clock
+        """The ledger's time, as nearly as this process knows it outside a transaction."""
+        self.process = secrets.token_hex(6)
+        """The id that stands for this process in the ledger."""
+        self.listeners: list[Callable[[Tx], None]] = []
+        """Called after each commit of this process, before the callers get their results."""
+        self.on_work: list[Callable[[], None]] = []
+        """Called when another process has left work for a worker. Only the Postgres driver can tell."""
+        self._queue: list[_QueuedWrite] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.open()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.close()
+
+    def write(
+        self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> "asyncio.Future[T]":
+        """Run a transaction function after all earlier writes of this process, and sync the commit to disk.
+
+        The function runs even if the future is cancelled.
+        """
+        return self._submit(lambda tx: function(tx, *args, **kwargs), durable=True)
+
+    def write_unsynced(
+        self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> "asyncio.Future[T]":
+        """Like `write`, but for a change that it is acceptable to lose in a power cut."""
+        return self._submit(lambda tx: function(tx, *args, **kwargs), durable=False)
+
+    async def read(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a transaction function on one snapshot of the ledger, without holding up writers."""
+        return await self._read(lambda tx: function(tx, *args, **kwargs))
+
+    async def close(self) -> None:
+        """Finish the queued writes, and then disconnect."""
+        if self._writer:
+            await asyncio.shield(self._writer)
+        await self._disconnect()
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Connect, and create the tables or upgrade them to this release's format."""
+
+    @abstractmethod
+    async def enlist(self) -> None:
+        """Register this process as one that may own steps. Other processes will then notice if it dies."""
+
+    @abstractmethod
+    def dead(self, tx: Tx) -> list[str]:
+        """The ids of the enlisted processes that have died."""
+
+    @abstractmethod
+    async def changed(self) -> None:
+        """Wait until another process may have written. This can return although none has."""
+
+    @abstractmethod
+    async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
+        """Run the functions in one transaction. A failure of the database itself is raised as `StoreError`."""
+
+    @abstractmethod
+    async def _read(self, work: Callable[[Tx], T]) -> T: ...
+
+    @abstractmethod
+    async def _disconnect(self) -> None: ...
+
+    def _submit(self, function: Callable[[Tx], T], *, durable: bool) -> "asyncio.Future[T]":
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[T] = loop.create_future()
+        self._queue.append(_QueuedWrite(function, durable, future))
+        if self._writer is None:
+            self._writer = loop.create_task(self._write_all())
+        return future
+
+    async def _write_all(self) -> None:
+        """Empty the queue. Only one such task runs, and it is never cancelled, so no transaction is left open."""
+        try:
+            while self._queue:
+                batch = self._queue[:MAX_BATCH]
+                del self._queue[:MAX_BATCH]
+                await self._write_batch(batch)
+        finally:
+            self._writer = None
+
+    async def _write_batch(self, batch: list[_QueuedWrite]) -> None:
+        functions = [write.function for write in batch]
+        durable = any(write.durable for write in batch)
+        try:
+            tx, results = await self._commit(functions, durable)
+        except Exception as error:
+            await self._handle_failure(batch, error)
+            return
+        for listener in self.listeners:
+            try:
+                listener(tx)
+            except Exception:
+                log.exception("a listener to the ledger failed")
+        for write, result in zip(batch, results, strict=True):
+            if not write.future.done():
+                write.future.set_result(result)
+
+    async def _handle_failure(self, batch: list[_QueuedWrite], error: Exception) -> None:
+        if len(batch) > 1 and not isinstance(error, StoreError):
+            # One function raised, and the whole batch was rolled back. Run each by itself, so that only that one fails.
+            for write in batch:
+                await self._write_batch([write])
+            return
+        for write in batch:
+            if not write.future.done():
+                write.future.set_exception(error)
