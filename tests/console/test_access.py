@@ -14,11 +14,11 @@ from starlette.responses import JSONResponse, RedirectResponse
 from starlette.routing import Mount, Route, Router
 
 from onceward.policy.config.auth import Auth
+from onceward.server.auth.credentials import Credentials
+from onceward.server.auth.oidc import Provider
 from onceward.server.console import app, logins, pages
 from onceward.server.console.app import Console
 from onceward.server.console.logins import LoginMethods
-from onceward.server.console.oidc import Provider
-from onceward.server.hosting.credentials import Credentials
 from onceward.store.tables import outbox
 from support.sites import hosted
 from support.world import GATEWAY, A, B
@@ -101,7 +101,7 @@ async def test_a_login_holds_on_another_replica_until_it_is_ended_or_its_token_i
     assert not await replica.inside()
 
     await ann.log_in("ann")
-    credentials.use(Auth(tokens=TOKENS[1:]), "local")
+    credentials.reconfigure(Auth(tokens=TOKENS[1:]), "local")
     assert not await ann.inside()
 
 
@@ -301,7 +301,9 @@ class Issuer:
 async def test_single_sign_on_takes_only_an_id_token_made_for_this_login_and_this_console(world, visitor, credentials):
     issuer = Issuer()
     issuer.origin = await world.enter(hosted(issuer.app))
-    credentials.use(Auth(jwt={"issuer": issuer.origin, "audience": "mcp", "console_audience": "console"}), "local")
+    credentials.reconfigure(
+        Auth(jwt={"issuer": issuer.origin, "audience": "mcp", "console_audience": "console"}), "local"
+    )
     provider = Provider(issuer.origin, "console", "hush")
     browser = await visitor(provider=lambda: provider)
     outside = await world.enter(httpx2.AsyncClient(trust_env=False))

@@ -13,7 +13,7 @@ from onceward.common.values import InputError
 from onceward.policy.callers import Operator
 from onceward.policy.config import yaml_loader
 from onceward.policy.config.root import Config
-from onceward.server.hosting import issuer as issuer_module
+from onceward.server.auth import jwt_verifier
 from support import sites
 from support.hosted import auth, bearer, token
 from support.wire import until
@@ -158,7 +158,7 @@ async def test_a_jwt_that_is_wrong_in_any_way_is_refused_with_the_reason(hosts, 
 
 
 async def test_keys_rotate_without_a_restart_and_outlast_an_outage_of_the_issuer(hosts, issuer, monkeypatch):
-    monkeypatch.setattr(issuer_module, "_FETCH_EVERY", 0)
+    monkeypatch.setattr(jwt_verifier, "_MIN_FETCH_INTERVAL", 0)
     host = await hosts.open(auth=issuer.auth())
 
     async def status(key):
@@ -170,7 +170,7 @@ async def test_keys_rotate_without_a_restart_and_outlast_an_outage_of_the_issuer
     assert (await status("old"), await status("new")) == (200, 401)
     issuer.published = ["new", "old"]
     assert await status("new") == 200
-    monkeypatch.setattr(issuer_module, "_FRESH_FOR", 0)
+    monkeypatch.setattr(jwt_verifier, "_REFRESH_AFTER", 0)
     issuer.down = True
     assert (await status("old"), await status("old")) == (200, 200)
     issuer.published, issuer.down = ["new"], False

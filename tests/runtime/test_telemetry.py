@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from onceward.server.hosting import metrics
+from onceward.server.http import metrics
 from support.wire import until
 from support.world import GATEWAY, LOOKED_UP, A, B
 

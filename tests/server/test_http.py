@@ -7,7 +7,7 @@ import pytest
 
 from onceward.policy.callers import Caller
 from onceward.policy.config.root import Config
-from onceward.server.hosting.auth import HttpAuth
+from onceward.server.http.access import HttpAuth
 from onceward.server.proxy import Proxy
 from support.puppet import Puppet
 from support.wire import Answer, HttpClient, Program, RpcError, SseClient, StdioClient, events, until
@@ -25,10 +25,10 @@ def puppet(tmp_path):
 async def url(tmp_path, puppet, monkeypatch):
     """A proxy on HTTP whose callers say who they are in a header."""
 
-    async def enter(self, request, task):
+    async def begin_request(self, request, task):
         return Caller("acme", request.headers.get("who", "alice"))
 
-    monkeypatch.setattr(HttpAuth, "enter", enter)
+    monkeypatch.setattr(HttpAuth, "begin_request", begin_request)
     async with Proxy(Config(servers={"puppet": puppet.config}), store=tmp_path / "ledger.db") as proxy:
         listening = asyncio.Queue()
         serving = asyncio.create_task(proxy.serve_http("127.0.0.1", 0, listening.put_nowait))
@@ -103,7 +103,7 @@ async def test_a_handshake_client_resumes_a_read_whose_stream_broke(url, puppet)
     assert puppet.received("notifications/cancelled") == []
 
 
-async def test_one_principal_cannot_use_anothers_session_or_parked_request(url):
+async def test_one_principal_cannot_use_anothers_session_or_suspended_request(url):
     asking = {"name": "look", "arguments": {"do": "elicit"}}
     async with HttpClient(url) as alice:
         assert (await alice.http.post(url, content=call(1, "look", ""), headers={"Who": "bob"})).status_code == 404

@@ -1,9 +1,4 @@
-"""Where the ledger is.
-
-The name under which whoever can open the ledger acts in it.
-
-Reading a file that the user names, which may be of any size.
-"""
+"""What Onceward takes from the operating system: its state folder, the user's name and the user's files."""
 
 import getpass
 import os
@@ -19,6 +14,7 @@ def state_folder() -> Path:
 
 
 def default_store() -> str:
+    """Return the location of the ledger to use when neither the command nor the configuration names one."""
     return os.environ.get("ONCEWARD_STORE") or str(state_folder() / "ledger.db")
 
 
@@ -27,14 +23,15 @@ def is_postgres(location: str) -> bool:
 
 
 def os_user() -> str:
+    """Return the login name of this process's user, which the ledger records for whoever acts without a token."""
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under a number that has no name.
+    except (KeyError, OSError):  # A container may run under a user id that has no name.
         return "user"
 
 
 def read_bounded(path: Path, limit: int) -> bytes:
-    """At most one byte past the limit, which tells the caller that there is too much."""
+    """Read a file that may be of any size. A result longer than `limit`, by one byte, means that it is too large."""
     try:
         with path.open("rb") as file:
             return file.read(limit + 1)

@@ -1,6 +1,7 @@
-"""JSON values: how they are compared, stored and shown.
+"""Encoding, hashing and displaying JSON values, and the error for bad input.
 
-JSON for what may be large: messages, arguments and results.
+There are three encoders. `encode` gives compact ASCII. `dump` and `dumps` give UTF-8 and are faster, so they suit
+messages, arguments and results, which may be large. `shown` is for people and models to read.
 """
 
 import hashlib
@@ -11,16 +12,17 @@ from pydantic_core import PydanticSerializationError, to_json
 
 Json = dict[str, Any]
 
-# ASCII output, because NUL and lone surrogates are legal JSON that neither database holds as text.
+# These escape all but ASCII, because JSON may contain NUL and lone surrogates, which neither database stores as text.
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _encode_sorted = json.JSONEncoder(separators=(",", ":"), check_circular=False, sort_keys=True).encode
 
 
 class InputError(Exception):
-    """Something that the user gave or set up is wrong. The message is whole, and is shown with no traceback."""
+    """Something that the user gave or set up is wrong. Its message is shown as it is, with no traceback."""
 
 
 def digest(text: str) -> str:
+    """Return the first 128 bits of the text's SHA-256, in hexadecimal."""
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -29,19 +31,23 @@ def fingerprint(*values: object) -> str:
 
     Ledgers hold these hashes, so changing this function changes the ledger's format.
     """
-    return digest(_encode_sorted(_whole_numbers(values)))
+    return digest(_encode_sorted(_normalize_numbers(values)))
 
 
-def _whole_numbers(value: object) -> object:
+def _normalize_numbers(value: object) -> object:
+    """Turn floats such as 1.0 into integers, at any depth. Strings are common, so they skip the recursive call."""
     if isinstance(value, dict):
-        return {name: item if type(item) is str else _whole_numbers(item) for name, item in value.items()}
+        return {name: item if type(item) is str else _normalize_numbers(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [item if type(item) is str else _whole_numbers(item) for item in value]
+        return [item if type(item) is str else _normalize_numbers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def visible(text: str, limit: int | None = None) -> str:
-    """Spell out control, invisible and direction-changing characters, line breaks included."""
+    """Make untrusted text safe to display, and cut it after `limit` characters.
+
+    Line breaks and control, invisible and direction-changing characters are replaced with their JSON escapes.
+    """
     if limit is not None and len(text) > limit:
         text = text[:limit] + "…"
     if text.isprintable():
@@ -50,17 +56,19 @@ def visible(text: str, limit: int | None = None) -> str:
 
 
 def shown(value: object, limit: int | None = None, *, indent: int | None = None) -> str:
-    """JSON for a person or a model to read: letters stay letters, and nothing can hide."""
+    """Return JSON for a person or a model to read. Only unprintable characters are escaped. `limit` is per line."""
     lines = json.dumps(value, ensure_ascii=False, indent=indent).split("\n")
     return "\n".join(visible(line, limit) for line in lines)
 
 
 def dump(value: object) -> bytes:
+    """Encode a value quickly as UTF-8 JSON."""
     try:
         return to_json(value)
-    except PydanticSerializationError:  # A lone surrogate, which only the slower encoder can escape.
+    except PydanticSerializationError:  # The value has a lone surrogate, which only the slower encoder can escape.
         return encode(value).encode()
 
 
 def dumps(value: object) -> str:
+    """Return what `dump` does, as text."""
     return dump(value).decode()

@@ -1,1 +1,1 @@
-"""The MCP front: transports, who the caller is, and what is relayed."""
+"""The side of the proxy that clients and operators reach: transports, authentication, MCP methods and the console."""

@@ -1,4 +1,4 @@
-"""Serving an SDK client that runs in this process."""
+"""Serves an SDK client that runs in this process, through in-memory streams."""
 
 import asyncio
 import contextlib
@@ -12,12 +12,11 @@ from mcp.shared.message import SessionMessage
 from onceward.capabilities.transports.inprocess import from_sdk, to_sdk
 from onceward.common.values import Json
 from onceward.policy.callers import Caller
-from onceward.server.mcp.dispatcher import Dispatcher
-from onceward.server.mcp.session import Session
+from onceward.server.mcp.session import MessageHandler, Session
 
 
 @contextlib.asynccontextmanager
-async def transport(front: Dispatcher, caller: Caller) -> AsyncIterator[TransportStreams]:
+async def transport(handler: MessageHandler, caller: Caller) -> AsyncIterator[TransportStreams]:
     to_client, client_reads = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
     client_writes, from_client = anyio.create_memory_object_stream[SessionMessage]()
 
@@ -29,7 +28,7 @@ async def transport(front: Dispatcher, caller: Caller) -> AsyncIterator[Transpor
         async for message in from_client:
             session.receive(from_sdk(message))
 
-    session = Session(front, caller, send)
+    session = Session(handler, caller, send)
     with to_client, client_reads, client_writes, from_client:
         reading = asyncio.create_task(read())
         try:

@@ -1,19 +1,17 @@
-"""Puts the servers, the ledger, the guards and a front together. This is the Python API."""
+"""`Proxy`, the Python API. It puts together the servers, the ledger, the engine and a transport for clients."""
 
 import asyncio
 import contextlib
 import functools
 import gc
-import importlib
 import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
-from pydantic import BaseModel
 
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.client_profile import ClientProfile
@@ -24,8 +22,8 @@ from onceward.common.values import InputError
 from onceward.policy.callers import Caller
 from onceward.policy.config.root import Config
 from onceward.runtime.engine import Engine
-from onceward.server import reloading, stdio
-from onceward.server.hosting.credentials import Credentials
+from onceward.server import stdio
+from onceward.server.auth.credentials import Credentials
 from onceward.server.readiness import Readiness
 from onceward.store.store import Store, open_store
 
@@ -37,16 +35,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_COLLECT_AFTER = 50_000
-_REUSED_UP_TO = 8 << 20
+# A reload cannot change these, because they decide which steps are this proxy's or name code that is already imported.
+_KEYS_THAT_NEED_A_RESTART = ("store", "namespace", "tenant", "principal", "hooks", "hook_timeout")
 
 
 class Proxy:
-    """`run` it on stdio or HTTP, or enter it with `async with` and use `connect`, `serve_http` or `guard`."""
+    """Call `run` to serve on stdio or HTTP. Or enter it with `async with`, and then use `connect` or `serve_http`."""
 
+    # These exist once the proxy has been entered.
     store: Store
     catalog: Catalog
-    guard: Engine
+    engine: Engine
     credentials: Credentials
 
     def __init__(
@@ -59,168 +58,181 @@ class Proxy:
         servers: "Mapping[str, Server[Any] | MCPServer] | None" = None,
         wrap: Callable[[Downstream], Downstream] = lambda server: server,
     ) -> None:
-        """`servers` run in this process, beside those of `config`. `wrap` may put something in front of each server.
+        """Build a proxy, without starting anything.
 
-        `home` keeps this proxy's steps apart from others' in the default store, and is unused with any other.
+        `store` is the ledger's path or URL, and overrides the one in `config`.
+        `home` keeps this proxy's steps apart from other proxies' in the default ledger. Any other ledger ignores it.
+        `servers` are SDK servers that run in this process, in addition to the servers in `config`.
+        `wrap` is given each server, and returns what the proxy should call in its place.
         """
         self.config = config or Config()
-        location = os.fspath(store) if store else self.config.store
-        self._location = location or default_store()
-        self._home = None if location else home
-        self._hooks = hooks
-        self._in_process = servers or {}
-        self._wrap = wrap
-        self._audience = ClientProfile()
-        self._front: Dispatcher | None = None
-        self._stop = asyncio.Event()
-        self._leave = asyncio.Event()
         self.caller = Caller(self.config.tenant, self.config.principal or os_user())
-        """Whoever calls without a credential."""
-        self._reloading = asyncio.Lock()
-        self._reloads: set[asyncio.Task[None]] = set()
-        if not self.config.servers and not self._in_process:
+        """The caller of every request that comes without a credential."""
+        chosen_store = os.fspath(store) if store else self.config.store
+        self._store_location = chosen_store or default_store()
+        self._home = None if chosen_store else home
+        self._hooks = hooks
+        self._in_process_servers = servers or {}
+        self._wrap = wrap
+        self._client_profile = ClientProfile()
+        self._dispatcher: Dispatcher | None = None
+        self._stop_serving = asyncio.Event()
+        self._shut_down = asyncio.Event()
+        """Set when the `async with` block ends. The servers and the ledger stay open until then."""
+        self._reload_lock = asyncio.Lock()
+        self._reload_tasks: set[asyncio.Task[None]] = set()
+        if not self.config.servers and not self._in_process_servers:
             raise InputError("there is no server to stand in front of; add one under `servers`")
 
     async def __aenter__(self) -> Self:
-        # The parts live in a task of their own, so that no cancellation of the caller cuts their shutdown short.
+        # The parts are opened and closed in a task of their own, so that cancelling the caller cannot cut the
+        # shutdown short.
         opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._life = asyncio.create_task(self._live(opened))
-        self._life.add_done_callback(lambda _: self.stop())
+        self._lifespan_task = asyncio.create_task(self._lifespan(opened))
+        self._lifespan_task.add_done_callback(lambda _: self.stop())
         try:
-            await asyncio.wait([opened, self._life], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([opened, self._lifespan_task], return_when=asyncio.FIRST_COMPLETED)
         finally:
             if not opened.done():
                 await self.__aexit__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._leave.set()
+        self._shut_down.set()
         with anyio.CancelScope(shield=True):
-            await asyncio.shield(self._life)
+            await asyncio.shield(self._lifespan_task)
 
-    async def _live(self, opened: asyncio.Future[None]) -> None:
-        fleet = ServerSet(self.config.servers, self._in_process, self._audience)
-        async with fleet, open_store(self._location) as self.store:
-            self.catalog = self._catalog(self.config, fleet)
+    async def _lifespan(self, opened: asyncio.Future[None]) -> None:
+        """Open the servers, the ledger and the engine, and keep them open until the shutdown."""
+        servers = ServerSet(self.config.servers, self._in_process_servers, self._client_profile)
+        async with servers, open_store(self._store_location) as self.store:
+            self.catalog = self._build_catalog(self.config, servers)
             self.credentials = Credentials(self.config.auth, self.store, self.config.tenant)
-            self._readiness = Readiness(fleet, self.catalog, sole=self._audience.sole)
+            self._readiness = Readiness(servers, self.catalog, single_client=self._client_profile.sole)
             async with Engine(self.config, self.store, self.catalog, self._hooks) as self.engine:
-                checking = asyncio.create_task(self._readiness.run(self.stop))
+                startup_check = asyncio.create_task(self._readiness.check_startup(self.stop))
                 opened.set_result(None)
-                await self._leave.wait()
-                checking.cancel()
-                for reload in self._reloads:
-                    reload.cancel()
-                if self._front:
-                    self._front.close()
-                await asyncio.sleep(0.01)  # Calls that were cancelled say so before the guard drains.
-        if self._readiness.fatal:
-            raise self._readiness.fatal
+                await self._shut_down.wait()
+                startup_check.cancel()
+                for task in self._reload_tasks:
+                    task.cancel()
+                if self._dispatcher:
+                    self._dispatcher.close()
+                # Let the calls that were just cancelled record that their callers have left, before the engine stops.
+                await asyncio.sleep(0.01)
+        if self._readiness.fatal_error:
+            raise self._readiness.fatal_error
 
-    def _catalog(self, config: Config, fleet: ServerSet) -> Catalog:
+    def _build_catalog(self, config: Config, servers: ServerSet) -> Catalog:
+        # A server that several tenants share must be wrapped only once.
         wrap = functools.cache(self._wrap)
-        tenants = {tenant: [*map(wrap, fleet.of(tenant).values())] for tenant in fleet.tenants}
-        return Catalog(config, [*map(wrap, fleet.servers)], home=self._home, tenants=tenants)
+        servers_by_tenant = {}
+        for tenant in servers.tenants:
+            servers_by_tenant[tenant] = [wrap(server) for server in servers.of(tenant).values()]
+        return Catalog(config, [wrap(server) for server in servers.servers], home=self._home, tenants=servers_by_tenant)
 
     async def reload(self, config: Config) -> None:
-        """Serve another configuration, or raise `InputError` and change nothing. Calls in flight finish as begun."""
-        async with self._reloading:
+        """Switch to another configuration, or raise `InputError` and change nothing.
+
+        Calls that are in flight finish under the configuration that they began with.
+        """
+        async with self._reload_lock:
             await self.ready()
-            reloading.check(self.config, config, has_servers=bool(config.servers or self._in_process))
-            earlier = self._readiness.fleet
-            async with earlier.succession(config.servers) as fleet:
-                catalog = self._catalog(config, fleet)
+            self._check_reloadable(config)
+            async with self._readiness.servers.succession(config.servers) as servers:
+                catalog = self._build_catalog(config, servers)
                 try:
                     catalog.check()
                 except InputError:
                     catalog.close()
                     raise
                 self.catalog.close()
-                self.config, self.catalog = config, catalog
+                self.config = config
+                self.catalog = catalog
                 self.engine.reconfigure(config, catalog)
-                self.credentials.use(config.auth, config.tenant)
-                self._readiness.use(fleet, catalog)
-                if self._front:
-                    self._front.reloaded()
+                self.credentials.reconfigure(config.auth, config.tenant)
+                self._readiness.reconfigure(servers, catalog)
+                if self._dispatcher:
+                    self._dispatcher.config_reloaded()
+
+    def _check_reloadable(self, config: Config) -> None:
+        for key in _KEYS_THAT_NEED_A_RESTART:
+            if getattr(self.config, key) != getattr(config, key):
+                raise InputError(f"a change of `{key}` needs a restart")
+        # Otherwise a file that is read while half written could turn authentication off.
+        if self.config.auth and not config.auth:
+            raise InputError("taking `auth` away needs a restart")
+        if not config.servers and not self._in_process_servers:
+            raise InputError("it has no `servers`")
 
     async def ready(self) -> None:
-        """Wait until the servers have listed their tools, or as long as is worth waiting for one that has not."""
+        """Wait until every server has listed its tools, has failed, or has taken too long to start."""
         await self._readiness.wait()
 
     @property
-    def settled(self) -> bool:
+    def is_ready(self) -> bool:
         """Whether `ready` would return at once."""
-        return self._readiness.settled.is_set() and not self._readiness.fatal
+        return self._readiness.settled.is_set() and not self._readiness.fatal_error
 
-    @property
-    def front(self) -> "Dispatcher":
-        if self._front is None:
-            # The SDK takes longer to import than most servers take to start, so they are started first.
+    def dispatcher(self) -> "Dispatcher":
+        """Return the dispatcher that all transports share, and create it on the first call."""
+        if self._dispatcher is None:
+            # This imports the SDK, which is slow. Doing it late lets the servers' processes start in the meantime.
             from onceward.server.mcp.dispatcher import Dispatcher
 
-            self._front = Dispatcher(self.engine, self._readiness, self._audience)
-        return self._front
+            self._dispatcher = Dispatcher(self.engine, self._readiness, self._client_profile)
+        return self._dispatcher
 
     def connect(self, caller: Caller | None = None) -> "Transport":
-        """For an SDK client in this process: `async with Client(proxy.connect()) as client`."""
+        """Return a transport for an SDK client in this process: `async with Client(proxy.connect()) as client`."""
         from onceward.server.inprocess import transport
 
-        return transport(self.front, caller or self.caller)
+        return transport(self.dispatcher(), caller or self.caller)
 
     async def serve_http(self, host: str, port: int, on_listening: Callable[[str], None] = lambda url: None) -> None:
-        """Serve until `stop`. Port 0 takes a free one; `on_listening` gets the URL of the MCP endpoint."""
+        """Serve until `stop` is called. Port 0 picks a free port. `on_listening` gets the URL of the MCP endpoint."""
         from onceward.server.http import app
 
-        await app.serve(self, host, port, self._stop, on_listening)
+        await app.serve(self, self.dispatcher(), host, port, self._stop_serving, on_listening)
 
     def stop(self) -> None:
-        self._stop.set()
+        self._stop_serving.set()
 
     def run(self, http: tuple[str, int] | None = None, reread: Callable[[], Config] | None = None) -> None:
-        """Be the program: serve on stdio, or on HTTP at a host and port, until the client leaves or a signal comes.
+        """Serve as the main program until the client leaves or a signal arrives.
 
-        On HTTP, SIGHUP reloads what `reread` returns.
+        It serves on stdio, unless `http` gives a host and a port. On HTTP, SIGHUP reloads the configuration that
+        `reread` returns.
         """
         if http:
             self._run(lambda: self.serve_http(*http, lambda url: log.info("serving MCP at %s", url)), reread)
             return
-        self._audience = ClientProfile(sole=True)
+        self._client_profile = ClientProfile(sole=True)
         with stdio.private_streams() as streams:
-            self._run(lambda: stdio.serve(self.front, self.caller, streams, self._stop))
+            self._run(lambda: stdio.serve(self.dispatcher(), self.caller, streams, self._stop_serving))
 
     def _run(self, serve: Callable[[], Coroutine[Any, Any, None]], reread: Callable[[], Config] | None = None) -> None:
-        def signalled(number: int) -> None:
-            if reread is None or signal.Signals(number).name != "SIGHUP":
-                self.stop()
-            elif not self._stop.is_set():
-                self._reloads.add(task := asyncio.create_task(reloading.attempt(reread, self.reload, started)))
-                task.add_done_callback(self._reloads.discard)
-
         started = asyncio.Event()
 
+        def on_signal(received: signal.Signals) -> None:
+            if reread is None or received.name != "SIGHUP":
+                self.stop()
+            elif not self._stop_serving.is_set():
+                task = asyncio.create_task(self._reload_and_log(reread, started))
+                self._reload_tasks.add(task)
+                task.add_done_callback(self._reload_tasks.discard)
+
         async def main() -> None:
-            loop = asyncio.get_running_loop()
-            with contextlib.ExitStack() as stack:
-                for name in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
-                    earlier = signal.signal(
-                        signal.Signals[name], lambda it, _: loop.call_soon_threadsafe(signalled, it)
-                    )
-                    stack.callback(signal.signal, signal.Signals[name], earlier)
-                # The link to a URL needs the SDK at once. Commands start while it is being imported.
-                if any(server.url for server in self.config.servers.values()):
-                    _import_sdk()
+            with _handling_signals(on_signal):
                 async with self:
-                    _import_sdk()
-                    _ = self.front
+                    self.dispatcher()
+                    # All that has been imported lives until the process ends, so collections need not examine it.
                     gc.freeze()
                     started.set()
-                    if not self._stop.is_set():
+                    if not self._stop_serving.is_set():
                         await serve()
 
-        # By default, collections take a tenth of the time: they come every few calls, and walk all that is imported.
-        gc.set_threshold(_COLLECT_AFTER)
-        # Once glibc has freed a block this large, it reuses smaller ones instead of mapping fresh pages for each.
-        bytes(_REUSED_UP_TO)
+        _tune_memory_for_speed()
         if sys.platform == "win32":
             asyncio.run(main())
         else:
@@ -228,11 +240,36 @@ class Proxy:
 
             uvloop.run(main())
 
+    async def _reload_and_log(self, reread: Callable[[], Config], started: asyncio.Event) -> None:
+        await started.wait()
+        try:
+            await self.reload(reread())
+        except InputError as error:
+            log.error("the configuration was not reloaded, and the old one stays: %s", error)
+        else:
+            log.info("reloaded the configuration")
 
-def _import_sdk() -> None:
-    """It defines 500 models, of which a proxy uses a dozen. Building each at its first use saves 6 MB and 70 ms."""
-    BaseModel.model_config["defer_build"] = True
-    try:
-        importlib.import_module("mcp")
-    finally:
-        del BaseModel.model_config["defer_build"]
+
+@contextlib.contextmanager
+def _handling_signals(on_signal: Callable[[signal.Signals], None]) -> Iterator[None]:
+    """Call `on_signal` on the event loop for SIGINT, SIGTERM and, on systems that have it, SIGHUP."""
+    loop = asyncio.get_running_loop()
+
+    def handle(number: int, frame: object) -> None:
+        loop.call_soon_threadsafe(on_signal, signal.Signals(number))
+
+    handled = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    with contextlib.ExitStack() as restore:
+        for number in handled:
+            previous_handler = signal.signal(number, handle)
+            restore.callback(signal.signal, number, previous_handler)
+        yield
+
+
+def _tune_memory_for_speed() -> None:
+    """These settings affect the whole process, so they are made only when the proxy is the main program."""
+    # With Python's default threshold, a collection comes every few calls and takes a tenth of the proxy's time.
+    gc.set_threshold(50_000)
+    # glibc maps fresh pages for every large block, until it has seen a larger one freed. Allocating and freeing 8 MiB
+    # once makes it reuse memory for messages up to that size.
+    bytes(8 * 2**20)

@@ -1,4 +1,8 @@
-"""When tools may be listed and called: once the servers have listed theirs and the contracts are seen to fit."""
+"""Decides when tools may be listed and called.
+
+At startup, that is once the servers have listed their tools and the contracts have been checked against those. Later,
+a call may wait for a fresh list, because a stale one could let a tool that has become a write pass as a read.
+"""
 
 import asyncio
 import logging
@@ -12,76 +16,94 @@ from onceward.common.values import InputError
 
 log = logging.getLogger(__name__)
 
-# Seconds that a call waits for the listing after an announced change.
-_RELIST_WITHIN = 60
-# And for a routine one. A read waits longer, since it goes unguarded if it has become a write.
-_READ_WAITS = 10
-_WRITE_WAITS = 1
+# How many seconds a call waits for the new list after a server has announced that its tools changed.
+_ANNOUNCED_CHANGE_TIMEOUT = 60
+# How many seconds a call waits for the routine refresh of an old list. A read waits longer, because it would be sent
+# with no protection if the tool had become a write.
+_READ_REFRESH_TIMEOUT = 10
+_WRITE_REFRESH_TIMEOUT = 1
 
 
 class Readiness:
-    def __init__(self, fleet: ServerSet, catalog: Catalog, *, sole: bool) -> None:
+    def __init__(self, servers: ServerSet, catalog: Catalog, *, single_client: bool) -> None:
         self.settled = asyncio.Event()
-        self.fatal: InputError | None = None
-        """Why the proxy must stop."""
-        self._sole = sole
-        self.use(fleet, catalog)
+        """Set once startup has either succeeded or failed."""
+        self.fatal_error: InputError | None = None
+        """Why the proxy must stop, if it must."""
+        self._single_client = single_client
+        self.reconfigure(servers, catalog)
 
-    def use(self, fleet: ServerSet, catalog: Catalog) -> None:
-        self.fleet, self._catalog = fleet, catalog
+    def reconfigure(self, servers: ServerSet, catalog: Catalog) -> None:
+        self.servers = servers
+        self._catalog = catalog
 
-    async def run(self, stop: Callable[[], None]) -> None:
-        servers = self.fleet.running
+    async def check_startup(self, stop_proxy: Callable[[], None]) -> None:
+        """Follow the servers as they start. Stop the proxy if none can work, or if a contract does not fit its tool."""
+        running = self.servers.running
         try:
-            await self.fleet.listed()
-            if servers and all(map(self._hopeless, servers)):
-                raise InputError("\n".join(server.problem or "" for server in servers))
+            await self.servers.listed()
+            if running and all(self._has_failed_for_good(server) for server in running):
+                raise InputError("\n".join(server.problem or "" for server in running))
             self._catalog.check()
             self.settled.set()
-            await asyncio.gather(*[self._follow(server) for server in servers if server.problem])
+            await asyncio.gather(*[self._check_once_up(server) for server in running if server.problem])
         except InputError as error:
-            self.fatal = error
+            self.fatal_error = error
             self.settled.set()
-            await asyncio.sleep(0.05)  # The requests that waited are answered with the reason.
-            stop()
+            # Let the requests that were waiting be answered with the reason first.
+            await asyncio.sleep(0.05)
+            stop_proxy()
 
-    def _hopeless(self, server: Supervisor) -> bool:
-        """A client on stdio would have seen a command fail without us. A URL may be down only for now."""
-        return server.failure is not None and (server.failure.lasting or bool(self._sole and server.config.command))
+    def _has_failed_for_good(self, server: Supervisor) -> bool:
+        """A URL may be down only for now. But on stdio a command that fails is final, as it is without a proxy."""
+        if server.failure is None:
+            return False
+        return server.failure.lasting or bool(self._single_client and server.config.command)
 
-    async def _follow(self, server: Supervisor) -> None:
-        log.warning("%s; its tools will be listed when it is up", first := server.problem)
+    async def _check_once_up(self, server: Supervisor) -> None:
+        """Wait for a server that was not up at startup, and then check the contracts against its tools."""
+        first_problem = server.problem
+        log.warning("%s; its tools will be listed when it is up", first_problem)
         await server.listed.wait()
-        if server.problem not in (first, None):
+        if server.problem not in (first_problem, None):
             log.warning("%s", server.problem)
         while not await server.ready(3600):
             await asyncio.sleep(0)
         self._catalog.check()
 
     async def wait(self) -> None:
+        """Wait for startup, and raise `InputError` if it failed."""
         await self.settled.wait()
-        if self.fatal:
-            raise self.fatal
+        if self.fatal_error:
+            raise self.fatal_error
 
-    async def greeted(self) -> None:
-        await self.fleet.greeted()
-        if not any(server.info for server in self.fleet.running):
+    async def wait_for_handshakes(self) -> None:
+        """Wait until the servers have described themselves. If none has, wait for startup to fail or succeed."""
+        await self.servers.greeted()
+        if not any(server.info for server in self.servers.running):
             await self.wait()
 
-    async def tool(self, name: str, tenant: str) -> Tool | None:
-        """A tool as its server would list it now, since a stale listing could pass a write off as a read."""
+    async def find_tool(self, name: str, tenant: str) -> Tool | None:
+        """Return a tool as its server would list it now."""
         await self.wait()
-        if (listed := self._catalog.of(tenant).find(name)) is None:
-            if not name.startswith(RESERVED):
-                await self.fleet.refresh(tenant)
-                await asyncio.gather(*[each.ready(1) for each in self.fleet.of(tenant).values() if not each.problem])
-            return self._catalog.of(tenant).find(name)
-        server = self.fleet.of(tenant)[listed.server.name]
-        # Not every server announces a change, and one at a URL that keeps no session can be replaced without a sign.
-        await server.refresh(_READ_WAITS if listed.contract.mode == "read" else _WRITE_WAITS, old_only=True)
-        if server.problem is None:
-            if not await server.ready(_RELIST_WITHIN) and server.problem is None:
-                raise InputError(f"{server.name} has changed its tools and does not list them. Nothing was run.")
-        elif listed.contract.mode == "read" and not server.failure:
-            await server.ready(_READ_WAITS)
+        if tool := self._catalog.of(tenant).find(name):
+            await self._refresh_server_of(tool, tenant)
+        elif not name.startswith(RESERVED):
+            # A server may have added this tool without announcing it.
+            await self.servers.refresh(tenant)
+            working = [server for server in self.servers.of(tenant).values() if not server.problem]
+            await asyncio.gather(*[server.ready(1) for server in working])
         return self._catalog.of(tenant).find(name)
+
+    async def _refresh_server_of(self, tool: Tool, tenant: str) -> None:
+        server = self.servers.of(tenant)[tool.server.name]
+        is_read = tool.contract.mode == "read"
+        # Not every server announces changes, and one at a URL that keeps no session can be replaced unnoticed.
+        await server.refresh(_READ_REFRESH_TIMEOUT if is_read else _WRITE_REFRESH_TIMEOUT, old_only=True)
+        if server.problem is None:
+            list_is_current = await server.ready(_ANNOUNCED_CHANGE_TIMEOUT)
+            if not list_is_current and server.problem is None:
+                raise InputError(f"{server.name} has changed its tools and does not list them. Nothing was run.")
+        elif is_read and not server.failure:
+            # The server is restarting, and may come back with different tools.
+            await server.ready(_READ_REFRESH_TIMEOUT)

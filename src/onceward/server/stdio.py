@@ -1,4 +1,4 @@
-"""Serving one client on our standard streams."""
+"""Serves one client on the standard input and output of this process."""
 
 import asyncio
 import contextlib
@@ -6,77 +6,78 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from onceward.common.values import InputError, Json
 from onceward.common.waits import happens
 from onceward.policy.callers import Caller
 from onceward.protocol.pipes import Reader, Writer
-from onceward.server.mcp.session import Session
+from onceward.server.mcp.session import MessageHandler, Session
 
-if TYPE_CHECKING:
-    from onceward.server.mcp.dispatcher import Dispatcher
-
-# Seconds, for a script's requests to be answered and for the last lines to be read.
-_SCRIPT_WITHIN = 120
-_FLUSH_WITHIN = 5
-# Lines that a client may leave unread before it misses notifications.
+# How many seconds the requests of a script get to finish after its input has ended.
+_SCRIPT_TIMEOUT = 120
+# How many seconds the client gets to read the last output when the proxy stops.
+_FLUSH_TIMEOUT = 5
+# Once this many messages are unread, notifications are dropped. Requests and responses never are.
 _MAX_BACKLOG = 10_000
 
 
 @contextlib.contextmanager
 def private_streams() -> Iterator[tuple[int, int]]:
-    """Move the client's streams to descriptors of their own, where no hook's `print` or `input` can reach them."""
+    """Move the client's streams to descriptors of their own, where no hook's `print` or `input` can reach them.
+
+    Yields the descriptors for input and output. Meanwhile standard input is empty, and standard output goes to the log.
+    """
     try:
-        kept = os.dup(0), os.dup(1)
+        private = os.dup(0), os.dup(1)
     except OSError:
         raise InputError("standard input and output must be open, since the client speaks through them") from None
-    with Path(os.devnull).open("rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
+    with Path(os.devnull).open("rb") as empty:
+        os.dup2(empty.fileno(), 0)
     os.dup2(2, 1)
     try:
-        yield kept
+        yield private
     finally:
         sys.stdout.flush()
-        for standard, descriptor in enumerate(kept):
+        for standard, descriptor in enumerate(private):
             os.dup2(descriptor, standard)
             os.close(descriptor)
 
 
-async def serve(front: "Dispatcher", caller: Caller, streams: tuple[int, int], stop: asyncio.Event) -> None:
-    """Serve until the client leaves or `stop` is set, and then set it."""
-    spoken = False
-    script: asyncio.Task[None] | None = None
+async def serve(handler: MessageHandler, caller: Caller, streams: tuple[int, int], stop: asyncio.Event) -> None:
+    """Serve until `stop` is set. This function sets it too, when the client leaves."""
+    input_descriptor, output_descriptor = streams
+    has_sent_anything = False
+    drain_task: asyncio.Task[None] | None = None
 
     def send(message: Json) -> None:
-        nonlocal spoken
-        spoken = True
+        nonlocal has_sent_anything
+        has_sent_anything = True
         if "id" in message or writer.backlog < _MAX_BACKLOG:
             writer.send(message)
 
     def receive(message: object) -> None:
-        for each in session.unbatched(message):
-            session.receive(each)
+        for part in session.split_batch(message):
+            session.receive(part)
 
     def input_ended() -> None:
-        nonlocal script
-        if spoken and reader.polled:
-            # The client has left, and the ledger must not take its writes for answered.
+        nonlocal drain_task
+        if has_sent_anything and reader.polled:
+            # An interactive client has left. Stop at once, so that the ledger does not record its writes as answered.
             stop.set()
         else:
-            # A file, or a script that sent everything without waiting for a word, still wants its answers.
-            script = asyncio.create_task(session.finish(_SCRIPT_WITHIN))
-            script.add_done_callback(lambda _: stop.set())
+            # The input was a file, or a script that sent everything before any response. It still wants its answers.
+            drain_task = asyncio.create_task(session.drain(_SCRIPT_TIMEOUT))
+            drain_task.add_done_callback(lambda _: stop.set())
 
-    writer = Writer(os.dup(streams[1]), stop.set)
-    session = Session(front, caller, send)
-    reader = Reader(os.dup(streams[0]), receive, input_ended, strict=True)
+    writer = Writer(os.dup(output_descriptor), stop.set)
+    session = Session(handler, caller, send)
+    reader = Reader(os.dup(input_descriptor), receive, input_ended, strict=True)
     try:
         await stop.wait()
     finally:
         reader.close()
         session.close()
-        if script:
-            script.cancel()
-        await happens(writer.idle, _FLUSH_WITHIN)
+        if drain_task:
+            drain_task.cancel()
+        await happens(writer.idle, _FLUSH_TIMEOUT)
         writer.close()

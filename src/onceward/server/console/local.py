@@ -1,23 +1,26 @@
-"""The console in a process of its own, on loopback, for whoever can open the ledger."""
+"""Runs the console without a proxy, on a loopback address, for a user who can open the ledger."""
 
 import asyncio
 import signal
 from collections.abc import Callable
 
+from onceward.server import listening
 from onceward.server.console.app import Console
 from onceward.server.console.logins import LoginMethods
-from onceward.server.http import listening
 from onceward.store.store import Store
 
-GRACE = 2
+# How many seconds open responses get to finish when the console stops.
+_SHUTDOWN_GRACE = 2
 
 
 async def serve(store: Store, host: str = "127.0.0.1", port: int = 0, *, on_link: Callable[[str], None]) -> None:
     """Serve until cancelled or signalled. `on_link` gets each one-time link that logs in."""
     listener = listening.listen(host, port)
     console = Console(store, listening.origin(host, listener), LoginMethods(on_link=on_link))
-    server = listening.server_for(console, GRACE)
-    earlier = {it: signal.signal(it, server.handle_exit) for it in (signal.SIGINT, signal.SIGTERM)}
+    server = listening.server_for(console, _SHUTDOWN_GRACE)
+    previous_handlers = {
+        number: signal.signal(number, server.handle_exit) for number in (signal.SIGINT, signal.SIGTERM)
+    }
     serving = asyncio.create_task(server.serve([listener]))
     try:
         console.offer_link()
@@ -25,5 +28,5 @@ async def serve(store: Store, host: str = "127.0.0.1", port: int = 0, *, on_link
     finally:
         server.should_exit = True
         await serving
-        for number, handler in earlier.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

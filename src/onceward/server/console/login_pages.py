@@ -6,7 +6,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from onceward.common.values import InputError
-from onceward.server.console import logins, oidc
+from onceward.server.auth import oidc
+from onceward.server.console import logins
 from onceward.server.console.request import Site, form
 
 # For a person to get through the identity provider's pages.
@@ -40,7 +41,7 @@ async def to_provider(site: Site, request: Request) -> Response:
     after, verifier = request.query_params.get("next", "/")[:500], secrets.token_urlsafe(48)
     if (provider := site.ways.provider()) is None:
         return site.redirect("/login")
-    response = RedirectResponse(await oidc.start(provider, f"{site.url}/login/callback", verifier), 303)
+    response = RedirectResponse(await oidc.authorization_url(provider, f"{site.url}/login/callback", verifier), 303)
     return site.set_cookie(response, "trip", f"{verifier} {after}", ROUND_TRIP)
 
 
@@ -54,7 +55,7 @@ async def from_provider(site: Site, request: Request) -> Response:
             site, after, f"The identity provider refused: {given.get('error', 'it gave no code')[:100]}."
         )
     try:
-        token = await oidc.finish(provider, f"{site.url}/login/callback", verifier, given["code"])
+        token = await oidc.exchange_code(provider, f"{site.url}/login/callback", verifier, given["code"])
     except InputError as error:
         return await _page(site, after, f"The login failed: {error}.")
     response = await _enter(site, await site.logins.by_provider(token), after, "That account is not an operator's.")

@@ -11,7 +11,7 @@ from cryptography.fernet import Fernet
 from onceward.common.system import os_user
 from onceward.common.values import Json, digest, encode
 from onceward.policy.callers import Operator
-from onceward.server.console.oidc import Provider
+from onceward.server.auth.oidc import Provider
 from onceward.store.store import Store
 from onceward.store.tables import logins
 

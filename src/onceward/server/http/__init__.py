@@ -1,1 +1,1 @@
-"""The HTTP front: Streamable HTTP in both eras, and the older HTTP+SSE."""
+"""Serving MCP over HTTP: Streamable HTTP, the older HTTP+SSE transport, and the routes for operating the proxy."""

@@ -1,8 +1,8 @@
-"""The HTTP application: its routes, who may reach them, and the server that runs it."""
+"""The HTTP application: its routes, and how it starts and stops."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Mount, Route, Router
@@ -11,92 +11,110 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from onceward.policy.callers import Caller
 from onceward.policy.config.auth import CONSOLE_PATH
 from onceward.policy.config.root import Config
-from onceward.server.hosting.auth import METADATA_PATH, HttpAuth
-from onceward.server.hosting.operators import Operators
-from onceward.server.hosting.probes import Probes
-from onceward.server.hosting.refusals import Refused
-from onceward.server.hosting.tenant_limiter import TenantLimiter
-from onceward.server.hosting.uploads import Uploads
-from onceward.server.http import listening, sse, streamable
+from onceward.server import listening
+from onceward.server.http import sse, streamable
+from onceward.server.http.access import METADATA_PATH, HttpAuth
+from onceward.server.http.bodies import BodyReader
+from onceward.server.http.errors import HttpError
+from onceward.server.http.ops import OperatorRoutes, Probes, RunningProxy
 from onceward.server.http.sessions import Sessions
+from onceward.server.mcp.dispatcher import Dispatcher
+from onceward.server.mcp.tenant_limiter import TenantLimiter
 
-if TYPE_CHECKING:
-    from onceward.server.proxy import Proxy
+_Handler = Callable[[Sessions, Caller, Request, Send], Awaitable[None]]
 
-Handler = Callable[[Sessions, Caller, Request, Send], Awaitable[None]]
-
-_PROBES = ("/healthz", "/readyz")
+# An orchestrator calls these under whatever address it knows, so their Host header is not checked.
+_PROBE_PATHS = ("/healthz", "/readyz")
 
 
-class _Endpoint:
-    def __init__(self, handler: Handler, sessions: Sessions, gate: HttpAuth) -> None:
+class _McpEndpoint:
+    """An ASGI application that authenticates each request before it calls a transport's handler."""
+
+    def __init__(self, handler: _Handler, sessions: Sessions, auth: HttpAuth) -> None:
         self._handler = handler
         self._sessions = sessions
-        self._gate = gate
+        self._auth = auth
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, task = Request(scope, receive), cast("asyncio.Task[None]", asyncio.current_task())
+        request = Request(scope, receive)
+        task = cast("asyncio.Task[None]", asyncio.current_task())
         try:
-            await self._handler(self._sessions, await self._gate.enter(request, task), request, send)
+            caller = await self._auth.begin_request(request, task)
+            await self._handler(self._sessions, caller, request, send)
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:
-            if not self._gate.was_cut(task) or task.uncancel():
+            # A revoked token only ends this response. Any other cancellation must go on to the web server.
+            if not self._auth.was_revoked(task) or task.uncancel() > 0:
                 raise
         finally:
-            self._gate.leave(task)
+            self._auth.end_request(task)
 
 
-def _build(sessions: Sessions, gate: HttpAuth, probes: Probes, operators: Operators) -> ASGIApp:
-    mcp = _Endpoint(streamable.handle, sessions, gate)
+def _build_app(sessions: Sessions, auth: HttpAuth, probes: Probes, operator_routes: OperatorRoutes) -> ASGIApp:
+    mcp = _McpEndpoint(streamable.handle, sessions, auth)
     router = Router(
         [
             Route("/mcp", mcp),
             Route("/mcp/", mcp),
-            Route("/sse", _Endpoint(sse.connect, sessions, gate), methods=["GET"]),
-            Route(sse.MESSAGES_PATH, _Endpoint(sse.post, sessions, gate), methods=["POST"]),
+            Route("/sse", _McpEndpoint(sse.connect, sessions, auth), methods=["GET"]),
+            Route(sse.MESSAGES_PATH, _McpEndpoint(sse.post, sessions, auth), methods=["POST"]),
             Route("/healthz", probes.alive),
             Route("/readyz", probes.ready),
-            Route("/metrics", operators.metrics),
-            Route(CONSOLE_PATH, operators.entrance),
-            Mount(CONSOLE_PATH, operators.console),
-            Route(METADATA_PATH, gate.metadata),
-            Route(METADATA_PATH + "/{resource:path}", gate.metadata),
+            Route("/metrics", operator_routes.metrics),
+            Route(CONSOLE_PATH, operator_routes.add_console_slash),
+            Mount(CONSOLE_PATH, operator_routes.console),
+            Route(METADATA_PATH, auth.resource_metadata),
+            Route(METADATA_PATH + "/{resource:path}", auth.resource_metadata),
         ]
     )
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            if scope["path"] not in _PROBES:
-                gate.check_site(Request(scope))
+            if scope["path"] not in _PROBE_PATHS:
+                auth.check_host_and_origin(Request(scope))
             await router(scope, receive, send)
-        except Refused as refused:
-            await refused.response(scope, receive, send)
+        except HttpError as error:
+            await error.response(scope, receive, send)
 
     return app
 
 
-async def serve(proxy: "Proxy", host: str, port: int, stop: asyncio.Event, on_listening: Callable[[str], None]) -> None:
-    def config() -> Config:
+async def serve(
+    proxy: RunningProxy,
+    dispatcher: Dispatcher,
+    host: str,
+    port: int,
+    stop: asyncio.Event,
+    on_listening: Callable[[str], None],
+) -> None:
+    """Serve until `stop` is set, and then give the running requests the configured `drain` time to finish."""
+
+    def current_config() -> Config:
         return proxy.config
 
     listener = listening.listen(host, port, authenticated=proxy.config.auth is not None)
-    listening.allow_many_connections()
-    origin, sessions = listening.origin(host, listener), Sessions(proxy.front, Uploads(config))
-    shares = proxy.front.shares = TenantLimiter(config)
-    gate = HttpAuth(config, proxy.credentials, proxy.caller, host)
-    operators = Operators(proxy, gate, origin)
-    server = listening.server_for(_build(sessions, gate, Probes(proxy, shares), operators), proxy.config.drain + 2)
+    listening.raise_open_file_limit()
+    origin = listening.origin(host, listener)
+
+    limiter = TenantLimiter(current_config)
+    dispatcher.limiter = limiter
+    sessions = Sessions(dispatcher, BodyReader(current_config))
+    auth = HttpAuth(current_config, proxy.credentials, proxy.caller, host)
+    operator_routes = OperatorRoutes(proxy, auth, origin)
+    app = _build_app(sessions, auth, Probes(proxy, limiter), operator_routes)
+
+    server = listening.server_for(app, grace=proxy.config.drain + 2)
     serving = asyncio.create_task(server.serve([listener]))
-    watching = asyncio.create_task(gate.watch())
     serving.add_done_callback(lambda _: stop.set())
+    watching = asyncio.create_task(auth.watch_for_revocations())
     try:
         on_listening(f"{origin}/mcp")
-        operators.greet()
+        operator_routes.log_login_link()
         await stop.wait()
-        # The callers are still there for their answers, and may have a question to answer first, so we go on listening.
-        shares.close()
-        await asyncio.gather(*[session.finish(proxy.config.drain) for session in sessions.all()])
+        # New work is refused, but the socket stays open, since a running request may need an answer from its client.
+        limiter.close()
+        await asyncio.gather(*[session.drain(proxy.config.drain) for session in sessions.all()])
     finally:
         server.should_exit = True
         watching.cancel()

@@ -1,54 +1,57 @@
-"""The HTTP clients of the handshake era, each known by an unguessable id and bound to its caller."""
+"""Keeps track of the sessions of HTTP clients."""
 
 import secrets
 import time
 
 from onceward.policy.callers import Caller
-from onceward.server.hosting.refusals import Refused
-from onceward.server.hosting.uploads import Uploads
+from onceward.server.http.bodies import BodyReader
+from onceward.server.http.errors import HttpError
 from onceward.server.http.streams import Stream
-from onceward.server.mcp.dispatcher import Dispatcher
-from onceward.server.mcp.request import ClientRequest
-from onceward.server.mcp.session import Session
+from onceward.server.mcp.session import ClientRequest, MessageHandler, Session
 
-# Clients often leave without saying so, and few recover from an expired session, so one ends only to make room.
-MAX_SESSIONS_BY_CALLER = 1000
+# Clients often leave without ending their session, and few can recover from one that has expired. So sessions have
+# no time limit. When a caller has this many, the one that has been idle for longest is ended to make room.
+_MAX_SESSIONS_PER_CALLER = 1000
 
 
 class HttpSession(Session):
-    def __init__(self, front: Dispatcher, caller: Caller) -> None:
+    """A session of the handshake era. It has an unguessable id, which works only for the caller that opened it."""
+
+    def __init__(self, handler: MessageHandler, caller: Caller) -> None:
         self.stream = Stream()
-        """What belongs to no request."""
-        super().__init__(front, caller, self.stream.put)
+        """Holds the messages that belong to no request."""
+        super().__init__(handler, caller, self.stream.put)
         self.id = secrets.token_urlsafe(24)
         self.resumable: dict[str, tuple[ClientRequest, Stream]] = {}
+        """The requests whose streams the client can resume, by the stream's id."""
         self.used_at = time.monotonic()
 
 
 class Sessions:
-    def __init__(self, front: Dispatcher, uploads: Uploads) -> None:
-        self.front = front
-        self.uploads = uploads
-        self.unnamed: set[Session] = set()
-        """One for each stateless request in flight."""
+    def __init__(self, handler: MessageHandler, body_reader: BodyReader) -> None:
+        self.handler = handler
+        self.body_reader = body_reader
+        self.stateless: set[Session] = set()
+        """Each stateless request has a session of its own for as long as it is in flight."""
         self._by_caller: dict[Caller, dict[str, HttpSession]] = {}
 
     def open(self, caller: Caller) -> HttpSession:
         own = self._by_caller.setdefault(caller, {})
-        if len(own) >= MAX_SESSIONS_BY_CALLER:
-            idle = [session for session in own.values() if not session.running and not session.stream.carried]
+        if len(own) >= _MAX_SESSIONS_PER_CALLER:
+            idle = [session for session in own.values() if not session.running and not session.stream.connected]
             if not idle:
-                raise Refused(503, f"You have {MAX_SESSIONS_BY_CALLER} sessions in use.", {"Retry-After": "5"})
+                raise HttpError(503, f"You have {_MAX_SESSIONS_PER_CALLER} sessions in use.", {"Retry-After": "5"})
             self.end(min(idle, key=lambda session: session.used_at))
-        session = HttpSession(self.front, caller)
+        session = HttpSession(self.handler, caller)
         own[session.id] = session
         return session
 
     def find(self, caller: Caller, session_id: str | None) -> HttpSession:
         if not session_id:
-            raise Refused(400, "The session's id is missing. Send `initialize` first.")
-        if (session := self._by_caller.get(caller, {}).get(session_id)) is None:
-            raise Refused(404, "The session has ended. Send `initialize` again.")
+            raise HttpError(400, "The session's id is missing. Send `initialize` first.")
+        session = self._by_caller.get(caller, {}).get(session_id)
+        if session is None:
+            raise HttpError(404, "The session has ended. Send `initialize` again.")
         session.used_at = time.monotonic()
         return session
 
@@ -58,7 +61,10 @@ class Sessions:
         session.stream.end()
 
     def all(self) -> list[Session]:
-        return [*self.unnamed, *(session for own in self._by_caller.values() for session in own.values())]
+        sessions = list(self.stateless)
+        for own in self._by_caller.values():
+            sessions.extend(own.values())
+        return sessions
 
     def close(self) -> None:
         for session in self.all():

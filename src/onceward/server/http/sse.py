@@ -1,30 +1,33 @@
-"""HTTP+SSE, the transport of 2024-11-05: one stream for all that we say, and a POST for each thing the client says."""
+"""The HTTP+SSE transport of MCP 2024-11-05.
+
+The client opens one stream, on which it gets all our messages, and POSTs part of its own.
+"""
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
 from onceward.policy.callers import Caller
-from onceward.server.http.bodies import read_message
 from onceward.server.http.sessions import Sessions
 
 MESSAGES_PATH = "/messages"
 
 
 async def connect(sessions: Sessions, caller: Caller, request: Request, send: Send) -> None:
+    """Open a session that lasts as long as this response. Its first event tells the client where to POST."""
     session = sessions.open(caller)
-    gone = session.stream.attach(request.receive)
+    disconnect = session.stream.attach(request.receive)
     endpoint = f"{request.scope.get('root_path', '')}{MESSAGES_PATH}?session_id={session.id}"
     try:
-        await session.stream.carry(send, gone, f"event: endpoint\ndata: {endpoint}\n\n".encode())
+        await session.stream.send_events(send, disconnect, f"event: endpoint\ndata: {endpoint}\n\n".encode())
     finally:
-        gone.cancel()
+        disconnect.cancel()
         sessions.end(session)
 
 
 async def post(sessions: Sessions, caller: Caller, request: Request, send: Send) -> None:
-    message = await read_message(request, sessions.uploads, caller.tenant)
+    message = await sessions.body_reader.read_message(request, caller.tenant)
     session = sessions.find(caller, request.query_params.get("session_id"))
-    for each in session.unbatched(message):
-        session.receive(each, headers=request.headers)
+    for part in session.split_batch(message):
+        session.receive(part, headers=request.headers)
     await Response(status_code=202)(request.scope, request.receive, send)

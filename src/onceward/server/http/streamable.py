@@ -1,4 +1,8 @@
-"""Streamable HTTP, in both eras."""
+"""The Streamable HTTP transport, in both eras.
+
+A client POSTs each message. A request is answered with one JSON body, or with a stream of events if notifications or
+questions come before its response. In the handshake era, GET opens or resumes a stream and DELETE ends the session.
+"""
 
 import asyncio
 import secrets
@@ -15,193 +19,230 @@ from onceward.common.values import Json
 from onceward.policy.callers import Caller
 from onceward.protocol import versions
 from onceward.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, failure, member
-from onceward.server.hosting.refusals import Refused
-from onceward.server.http.bodies import read_message
+from onceward.server.http.errors import HttpError
 from onceward.server.http.sessions import HttpSession, Sessions
-from onceward.server.http.streams import Headers, Stream, send_whole
-from onceward.server.mcp.request import ClientRequest
-from onceward.server.mcp.session import Session, refusal
+from onceward.server.http.streams import Disconnect, Headers, Stream, send_single_message
+from onceward.server.mcp.errors import error_if_malformed
+from onceward.server.mcp.session import ClientRequest, Session
 
-_SESSION = "mcp-session-id"
-# Seconds that a client has to come back for a stream that it has lost.
-_RESUME_WITHIN = 60
+_SESSION_HEADER = "mcp-session-id"
+# How many seconds a client has to come back for a stream that it has lost.
+_RESUME_TIMEOUT = 60
 
 
-async def handle(sessions: Sessions, caller: Caller, request: Request, send: Send) -> None:
-    headers = request.headers
-    version = headers.get("mcp-protocol-version")
+async def handle(sessions: Sessions, caller: Caller, http: Request, send: Send) -> None:
+    version = http.headers.get("mcp-protocol-version")
     stateless = version is not None and version not in HANDSHAKE_PROTOCOL_VERSIONS
-    if request.method == "POST":
-        message = await read_message(request, sessions.uploads, caller.tenant)
-        if isinstance(message, list):
-            if stateless or _SESSION not in headers:
-                raise Refused(400, cast(Json, refusal(message)))
-            await _batch(sessions.find(caller, headers[_SESSION]), message, request, send)
-            return
-        opening = message.get("method") == "initialize" and "id" in message
-        if stateless or (not opening and versions.enveloped(member(message, "params"))):
-            await _stateless(sessions, caller, message, request, send)
-        elif opening:
-            await _initialize(sessions, caller, message, request, send)
-        else:
-            await _post(sessions.find(caller, headers.get(_SESSION)), message, request, send)
-    elif stateless or request.method not in ("GET", "DELETE"):
-        raise Refused(405, "This method is not allowed.", {"Allow": "POST" if stateless else "GET, POST, DELETE"})
-    elif request.method == "GET":
-        await _get(sessions.find(caller, headers.get(_SESSION)), request, send)
+    if http.method == "POST":
+        await _post(sessions, caller, http, send, stateless=stateless)
+        return
+    if stateless or http.method not in ("GET", "DELETE"):
+        raise HttpError(405, "This method is not allowed.", {"Allow": "POST" if stateless else "GET, POST, DELETE"})
+    session = sessions.find(caller, http.headers.get(_SESSION_HEADER))
+    if http.method == "GET":
+        await _get(session, http, send)
     else:
-        sessions.end(sessions.find(caller, headers.get(_SESSION)))
-        await Response()(request.scope, request.receive, send)
+        sessions.end(session)
+        await Response()(http.scope, http.receive, send)
 
 
-async def _stateless(sessions: Sessions, caller: Caller, message: Json, request: Request, send: Send) -> None:
-    if twice := find_duplicated_routing_header(request.headers.items()):
-        raise Refused(400, failure(message.get("id"), HEADER_MISMATCH, f"The {twice} header appears more than once."))
-    sessions.unnamed.add(session := Session(sessions.front, caller, lambda _: None, stateless=True))
+async def _post(sessions: Sessions, caller: Caller, http: Request, send: Send, *, stateless: bool) -> None:
+    """Read the message, and find or open the session that it is for."""
+    message = await sessions.body_reader.read_message(http, caller.tenant)
+    session_id = http.headers.get(_SESSION_HEADER)
+    if isinstance(message, list):
+        if stateless or session_id is None:
+            raise HttpError(400, cast(Json, error_if_malformed(message)))
+        await _answer_batch(sessions.find(caller, session_id), message, http, send)
+        return
+    is_initialize = message.get("method") == "initialize" and "id" in message
+    if stateless or (not is_initialize and versions.enveloped(member(message, "params"))):
+        await _answer_stateless(sessions, caller, message, http, send)
+    elif is_initialize:
+        await _answer_initialize(sessions, caller, message, http, send)
+    else:
+        await _answer(sessions.find(caller, session_id), message, http, send)
+
+
+async def _answer_stateless(sessions: Sessions, caller: Caller, message: Json, http: Request, send: Send) -> None:
+    if header := find_duplicated_routing_header(http.headers.items()):
+        problem = f"The {header} header appears more than once."
+        raise HttpError(400, failure(message.get("id"), HEADER_MISMATCH, problem))
+    # A stateless client can receive only the messages that belong to its request, so any others are discarded.
+    session = Session(sessions.handler, caller, lambda _: None, stateless=True)
+    sessions.stateless.add(session)
     try:
-        await _post(session, message, request, send)
+        await _answer(session, message, http, send)
     finally:
-        sessions.unnamed.discard(session)
+        sessions.stateless.discard(session)
 
 
-async def _initialize(sessions: Sessions, caller: Caller, message: Json, request: Request, send: Send) -> None:
+async def _answer_initialize(sessions: Sessions, caller: Caller, message: Json, http: Request, send: Send) -> None:
     session = sessions.open(caller)
     try:
-        await _post(session, message, request, send, [(_SESSION.encode(), session.id.encode())])
+        await _answer(session, message, http, send, [(_SESSION_HEADER.encode(), session.id.encode())])
     finally:
-        if session.version is None:
+        if session.version is None:  # The handshake was invalid.
             sessions.end(session)
 
 
-async def _post(session: Session, message: Json, request: Request, send: Send, headers: Headers = ()) -> None:
-    accept = request.headers.get("accept", "*/*")
-    streaming = "text/event-stream" in accept or "*/*" in accept
+async def _answer(session: Session, message: Json, http: Request, send: Send, headers: Headers = ()) -> None:
+    """Hand one message to its session, and send what comes of it as the HTTP response."""
+    accept = http.headers.get("accept", "*/*")
+    can_stream = "text/event-stream" in accept or "*/*" in accept
+    if not can_stream and message.get("method") == "subscriptions/listen":
+        raise HttpError(406, "This request needs an Accept header with text/event-stream.")
     stream = Stream()
 
-    def response_only(outgoing: Json) -> None:
-        (session.send if "method" in outgoing else stream.put_until_response)(outgoing)
+    def send_to_client(outgoing: Json) -> None:
+        if can_stream or "method" not in outgoing:
+            stream.put_until_response(outgoing)
+        else:
+            # A JSON body has room only for the response, so the rest goes on the session's own stream.
+            session.send(outgoing)
 
-    if not streaming and message.get("method") == "subscriptions/listen":
-        raise Refused(406, "This request needs an Accept header with text/event-stream.")
-    running = session.receive(message, stream.put_until_response if streaming else response_only, request.headers)
+    running = session.receive(message, send_to_client, http.headers)
     if running is None:
-        await _nothing_runs(stream, request, send)
+        await _accept_or_reject(stream, http, send)
         return
-    exchange, task = running
-    task.add_done_callback(stream.end)
-    resumable = streaming and session.version == versions.HANDSHAKE_VERSION
-    exchange.release = stream.release if resumable else None
-    gone = stream.attach(request.receive)
+    request = running.request
+    running.task.add_done_callback(lambda _: stream.end())
+    # Only the latest version with a handshake lets a server give a client an id to resume from at the start.
+    resumable = can_stream and session.version == versions.HANDSHAKE_VERSION
+    request.pause_stream = stream.pause if resumable else None
+    disconnect = stream.attach(http.receive)
     try:
+        # The first message decides the form of the response. A client that cannot stream waits for the last.
         await stream.wait()
-        while not (streaming or stream.ended or gone.done()):
+        while not (can_stream or stream.ended or disconnect.done()):
             await stream.wait()
-        if gone.done():
+        if disconnect.done():
             return
-        if len(stream.queue) == 1 and "method" not in stream.queue[0]:
+        has_only_the_response = len(stream.queue) == 1 and "method" not in stream.queue[0]
+        if has_only_the_response:
             response = stream.queue.pop()
             # Each era is answered in the form that the SDKs' own servers use by default.
-            as_event = "text/event-stream" in accept and not exchange.stateless
-            await send_whole(send, _status(exchange, response), response, headers, as_event=as_event)
+            as_event = "text/event-stream" in accept and not request.stateless
+            await send_single_message(send, _http_status(request, response), response, headers, as_event=as_event)
         elif resumable and isinstance(session, HttpSession):
-            stream.name = secrets.token_hex(8)
-            session.resumable[stream.name] = exchange, stream
-            await _carry(session, stream.name, send, gone, stream.priming(), headers)
+            stream.id = secrets.token_hex(8)
+            session.resumable[stream.id] = request, stream
+            await _send_resumable(session, stream.id, send, disconnect, stream.priming_event(), headers)
         else:
-            await stream.carry(send, gone, headers=headers)
+            await stream.send_events(send, disconnect, headers=headers)
     finally:
-        if not stream.name:
-            _abandon(exchange, stream)
-        gone.cancel()
+        if not stream.id:
+            _end_unresumable(request, stream)
+        disconnect.cancel()
 
 
-async def _batch(session: Session, batch: list[Any], request: Request, send: Send) -> None:
+async def _answer_batch(session: Session, batch: list[Any], http: Request, send: Send) -> None:
     stream = Stream()
-    running = [it for each in session.unbatched(batch) if (it := session.receive(each, stream.put, request.headers))]
-    if not running:
-        await _nothing_runs(stream, request, send)
+    started = []
+    for message in session.split_batch(batch):
+        if running := session.receive(message, stream.put, http.headers):
+            started.append(running)
+    if not started:
+        await _accept_or_reject(stream, http, send)
         return
-    asyncio.gather(*[task for _, task in running], return_exceptions=True).add_done_callback(stream.end)
-    gone = stream.attach(request.receive)
+    all_done = asyncio.gather(*[running.task for running in started], return_exceptions=True)
+    all_done.add_done_callback(lambda _: stream.end())
+    disconnect = stream.attach(http.receive)
     try:
-        await stream.carry(send, gone)
+        await stream.send_events(send, disconnect)
     finally:
-        for exchange, _ in running:
-            _abandon(exchange, stream)
-        gone.cancel()
+        for running in started:
+            _end_unresumable(running.request, stream)
+        disconnect.cancel()
 
 
-async def _nothing_runs(stream: Stream, request: Request, send: Send) -> None:
+async def _accept_or_reject(stream: Stream, http: Request, send: Send) -> None:
+    """Answer a POST that started no request. Anything that the session has queued for it is an error."""
     if stream.queue:
-        raise Refused(400, stream.queue[0])
-    await Response(status_code=202)(request.scope, request.receive, send)
+        raise HttpError(400, stream.queue[0])
+    await Response(status_code=202)(http.scope, http.receive, send)
 
 
-def _abandon(exchange: ClientRequest, stream: Stream) -> None:
-    """Its response is over, and cannot be resumed."""
-    if exchange.open:
-        _lost(exchange, stream)
-        _expire_later(exchange, stream, {})
-
-
-def _status(exchange: ClientRequest, response: Json) -> int:
+def _http_status(request: ClientRequest, response: Json) -> int:
+    """In the stateless era, some JSON-RPC errors have an HTTP status of their own."""
     code = member(response, "error").get("code")
-    if not exchange.stateless or type(code) is not int:
+    if not request.stateless or type(code) is not int:
         return 200
-    # From a server, these speak of the tool or resource and not of the HTTP request.
-    if exchange.admitted and code in (PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS):
+    # After validation, these codes are about the tool or the resource, and not about the HTTP request.
+    if request.validated and code in (PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS):
         return 200
     return ERROR_CODE_HTTP_STATUS.get(code, 200)
 
 
-def _lost(exchange: ClientRequest, stream: Stream) -> None:
-    """The client hung up. In the handshake era that cancels nothing, but a write's caller must count as gone."""
-    if exchange.open and (exchange.stateless or exchange.guarded):
-        exchange.session.cancel(exchange.id, tell=stream.name is not None)
-
-
-def _expire_later(exchange: ClientRequest, stream: Stream, resumable: dict[str, Any]) -> None:
-    def expire() -> None:
-        if not stream.carried:
-            resumable.pop(stream.name or "", None)
-            if exchange.open:
-                exchange.session.cancel(exchange.id)
-
-    def forget(_: object = None) -> None:
-        """Its stream is kept for a minute, and needs none of its arguments, which may be large."""
-        exchange.params = exchange.meta = {}
-
-    if exchange.open:
-        exchange.session.running[exchange.id][1].add_done_callback(forget)
-    else:
-        forget()
-    asyncio.get_running_loop().call_later(_RESUME_WITHIN, expire)
-
-
-async def _carry(
-    session: HttpSession, name: str, send: Send, gone: asyncio.Future[Any], first: bytes, headers: Headers = ()
-) -> None:
-    """Carry a stream that the client can resume."""
-    exchange, stream = session.resumable[name]
-    in_order = await stream.carry(send, gone, first, headers)
-    if not in_order and not gone.cancelled():
-        _lost(exchange, stream)
-    if stream.delivered and in_order:
-        session.resumable.pop(name, None)
-    else:
-        _expire_later(exchange, stream, session.resumable)
-
-
-async def _get(session: HttpSession, request: Request, send: Send) -> None:
-    name, _, count = request.headers.get("last-event-id", "").partition("-")
-    if name and not (name in session.resumable and count.isdecimal() and len(count) < 10):
-        raise Refused(400, "The stream that Last-Event-ID names has ended.")
-    stream = session.resumable[name][1] if name else session.stream
-    gone = stream.attach(request.receive)
+async def _get(session: HttpSession, http: Request, send: Send) -> None:
+    """Resume the stream that Last-Event-ID names. Without that header, send the session's own stream."""
+    stream_id, _, last_seen = http.headers.get("last-event-id", "").partition("-")
+    stream = session.stream
+    if stream_id:
+        is_event_number = last_seen.isdecimal() and len(last_seen) < 10
+        if stream_id not in session.resumable or not is_event_number:
+            raise HttpError(400, "The stream that Last-Event-ID names has ended.")
+        _, stream = session.resumable[stream_id]
+    disconnect = stream.attach(http.receive)
     try:
-        if name:
-            await _carry(session, name, send, gone, stream.missed_since(int(count)))
+        if stream_id:
+            await _send_resumable(session, stream_id, send, disconnect, stream.events_after(int(last_seen)))
         else:
-            await stream.carry(send, gone)
+            await stream.send_events(send, disconnect)
     finally:
-        gone.cancel()
+        disconnect.cancel()
+
+
+async def _send_resumable(
+    session: HttpSession, stream_id: str, send: Send, disconnect: Disconnect, preamble: bytes, headers: Headers = ()
+) -> None:
+    """Send a resumable stream, and keep it for a while if the client has not had all of it."""
+    request, stream = session.resumable[stream_id]
+    ended_cleanly = await stream.send_events(send, disconnect, preamble, headers)
+    taken_over = disconnect.cancelled()
+    if not ended_cleanly and not taken_over:
+        _on_disconnect(request, stream)
+    if ended_cleanly and stream.fully_sent:
+        session.resumable.pop(stream_id, None)
+    else:
+        _expire_later(request, stream)
+
+
+def _end_unresumable(request: ClientRequest, stream: Stream) -> None:
+    """Deal with a request whose HTTP response is over and cannot be resumed."""
+    if request.pending:
+        _on_disconnect(request, stream)
+        _expire_later(request, stream)
+
+
+def _on_disconnect(request: ClientRequest, stream: Stream) -> None:
+    """Cancel a request whose client has disconnected, if that is what disconnecting means.
+
+    It does in the stateless era. In the handshake era a read goes on, since the client may resume its stream. A write
+    is cancelled in both, so that the ledger records that its caller did not get the outcome.
+    """
+    if request.pending and (request.stateless or request.may_write):
+        request.session.cancel(request.id, respond=stream.id is not None)
+
+
+def _expire_later(request: ClientRequest, stream: Stream) -> None:
+    """Forget the stream and cancel its request after a while, unless the client has come back by then."""
+    session = request.session
+
+    def expire() -> None:
+        if stream.connected:
+            return
+        if stream.id and isinstance(session, HttpSession):
+            session.resumable.pop(stream.id, None)
+        if request.pending:
+            session.cancel(request.id)
+
+    def drop_arguments() -> None:
+        """The timer keeps the request in memory, and its arguments may be large."""
+        request.params = request.meta = {}
+
+    if request.pending:
+        session.running[request.id].task.add_done_callback(lambda _: drop_arguments())
+    else:
+        drop_arguments()
+    asyncio.get_running_loop().call_later(_RESUME_TIMEOUT, expire)

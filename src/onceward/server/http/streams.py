@@ -1,23 +1,25 @@
-"""Messages on their way to an HTTP client, as one JSON body or as server-sent events."""
+"""Sends messages to an HTTP client, as one JSON body or as a stream of server-sent events."""
 
 import asyncio
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
 from starlette.types import Receive, Send
 
 from onceward.common.values import Json, dump
 
 Headers = Sequence[tuple[bytes, bytes]]
+Disconnect = asyncio.Future[None]
+"""Completes when a response's client disconnects. It is cancelled if another response takes its stream over."""
 
-# Seconds. Clients and reverse proxies give up on a response that stays silent for about a minute.
-_PING_EVERY = 15
-# Messages that a client may leave unread before it misses notifications, and that are kept for it to resume.
+# Clients and reverse proxies give up on a response that stays silent for about a minute.
+_PING_INTERVAL_SECONDS = 15
+# Once this many messages are unread, notifications are dropped. Requests and responses never are.
 _MAX_BACKLOG = 1000
-_MAX_KEPT = 64
-# The Python SDK's client refuses an event of 1 MiB, and takes JSON of any size.
-_MAX_EVENT = 2**19
+# This many of the latest events are kept, to be sent again to a client that resumes the stream.
+_MAX_REPLAYED = 64
+# The Python SDK's client refuses an event of 1 MiB but accepts a JSON body of any size.
+_MAX_EVENT_BYTES = 2**19
 _EVENT = b"event: message\ndata: %s\n\n"
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -26,34 +28,39 @@ _EVENT_HEADERS = [
 ]
 
 
-async def send_whole(send: Send, status: int, message: Json, headers: Headers, *, as_event: bool) -> None:
-    body, kind = dump(message), b"application/json"
-    if as_event and len(body) < _MAX_EVENT:
-        body, kind = _EVENT % body, b"text/event-stream"
-    fields = [(b"content-type", kind), (b"content-length", b"%d" % len(body)), *headers]
-    await send({"type": "http.response.start", "status": status, "headers": fields})
+async def send_single_message(send: Send, status: int, message: Json, headers: Headers, *, as_event: bool) -> None:
+    """Send a whole HTTP response that holds one message. A large one goes as JSON even if `as_event` is set."""
+    body = dump(message)
+    content_type = b"application/json"
+    if as_event and len(body) < _MAX_EVENT_BYTES:
+        body = _EVENT % body
+        content_type = b"text/event-stream"
+    all_headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *headers]
+    await send({"type": "http.response.start", "status": status, "headers": all_headers})
     await send({"type": "http.response.body", "body": body})
 
 
 class Stream:
-    """One response at a time carries it. If it has a `name`, its events have ids and a later one can resume it."""
+    """A queue of messages for a client. It can outlive an HTTP response, but only one is attached to it at a time."""
 
     def __init__(self) -> None:
-        self.name: str | None = None
+        self.id: str | None = None
+        """Set if the client can resume the stream. Its events then have ids of the form `STREAM-NUMBER`."""
         self.queue: deque[Json] = deque()
         self.ended = False
-        self._sent: deque[tuple[int, bytes]] = deque(maxlen=_MAX_KEPT)
-        self._count = 0
-        self._released = False
-        self._carrier: asyncio.Future[Any] | None = None
-        self._changed: asyncio.Future[None] | None = None
+        """Whether its last message has been queued."""
+        self._recent_events: deque[tuple[int, bytes]] = deque(maxlen=_MAX_REPLAYED)
+        self._event_count = 0
+        self._pause_requested = False
+        self._disconnect: Disconnect | None = None
+        self._wakeup: asyncio.Future[None] | None = None
 
     @property
-    def carried(self) -> bool:
-        return self._carrier is not None and not self._carrier.done()
+    def connected(self) -> bool:
+        return self._disconnect is not None and not self._disconnect.done()
 
     @property
-    def delivered(self) -> bool:
+    def fully_sent(self) -> bool:
         return self.ended and not self.queue
 
     def put(self, message: Json) -> None:
@@ -62,69 +69,84 @@ class Stream:
             self._wake()
 
     def put_until_response(self, message: Json) -> None:
-        self.ended = self.ended or "method" not in message
+        """Queue a message of one request. The request's response ends the stream."""
+        if "method" not in message:
+            self.ended = True
         self.put(message)
 
-    def end(self, _: object = None) -> None:
+    def end(self) -> None:
         self.ended = True
         self._wake()
 
-    def release(self) -> None:
-        self._released = True
+    def pause(self) -> None:
+        """End the attached response but not the stream, so that the client reconnects for the rest."""
+        self._pause_requested = True
         self._wake()
 
-    def _wake(self, _: object = None) -> None:
-        if self._changed and not self._changed.done():
-            self._changed.set_result(None)
+    def _wake(self) -> None:
+        if self._wakeup and not self._wakeup.done():
+            self._wakeup.set_result(None)
 
-    def attach(self, receive: Receive) -> asyncio.Future[Any]:
-        """Take over from any earlier response. The future is done once this one's client has gone."""
-        if self._carrier:
-            self._carrier.cancel()
+    def attach(self, receive: Receive) -> Disconnect:
+        """Attach an HTTP response in place of any earlier one. The caller cancels the returned future when it ends."""
+        if self._disconnect:
+            self._disconnect.cancel()
             self._wake()
 
-        async def disconnected() -> None:
+        async def wait_for_disconnect() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        self._carrier = asyncio.create_task(disconnected())
-        self._carrier.add_done_callback(self._wake)
-        return self._carrier
+        self._disconnect = asyncio.create_task(wait_for_disconnect())
+        self._disconnect.add_done_callback(lambda _: self._wake())
+        return self._disconnect
 
     async def wait(self) -> None:
-        """Wait until there is something to do, even if only to show that we are still here."""
-        if not (self.queue or self.ended or self._released):
-            loop = asyncio.get_running_loop()
-            self._changed = loop.create_future()
-            timer = loop.call_later(_PING_EVERY, self._wake)
-            try:
-                await self._changed
-            finally:
-                timer.cancel()
+        """Wait until there is something to send, the client disconnects, or it is time for a keep-alive ping."""
+        if self.queue or self.ended or self._pause_requested:
+            return
+        loop = asyncio.get_running_loop()
+        self._wakeup = loop.create_future()
+        timer = loop.call_later(_PING_INTERVAL_SECONDS, self._wake)
+        try:
+            await self._wakeup
+        finally:
+            timer.cancel()
 
-    def missed_since(self, count: int) -> bytes:
-        return b"".join(event for number, event in self._sent if number > count)
+    def events_after(self, last_seen: int) -> bytes:
+        return b"".join(event for number, event in self._recent_events if number > last_seen)
 
-    def priming(self) -> bytes:
-        """An event that gives the client an id to resume from, and the milliseconds to wait before it does."""
-        return f"id: {self.name}-0\nretry: 500\ndata: \n\n".encode()
+    def priming_event(self) -> bytes:
+        """Return an empty event that gives the client an id to resume from, and the milliseconds to wait first."""
+        return f"id: {self.id}-0\nretry: 500\ndata: \n\n".encode()
 
-    def _event(self, message: Json) -> bytes:
-        event = _EVENT % dump(message)
-        if self.name:
-            self._count += 1
-            event = f"id: {self.name}-{self._count}\n".encode() + event
-            self._sent.append((self._count, event))
-        return event
+    def _take_events(self) -> bytes:
+        """Empty the queue, and return its messages as events."""
+        events = []
+        while self.queue:
+            event = _EVENT % dump(self.queue.popleft())
+            if self.id:
+                self._event_count += 1
+                event = f"id: {self.id}-{self._event_count}\n".encode() + event
+                self._recent_events.append((self._event_count, event))
+            events.append(event)
+        return b"".join(events)
 
-    async def carry(self, send: Send, gone: asyncio.Future[Any], first: bytes = b"", headers: Headers = ()) -> bool:
-        """Send events until the stream ends or is released, or else return False when the client has gone."""
+    async def send_events(
+        self, send: Send, disconnect: Disconnect, preamble: bytes = b"", headers: Headers = ()
+    ) -> bool:
+        """Send the stream as an HTTP response that begins with `preamble`.
+
+        Return True once the stream has ended or been paused, and False if the response lost its client before that.
+        """
         await send({"type": "http.response.start", "status": 200, "headers": [*_EVENT_HEADERS, *headers]})
-        while not gone.done():
-            body = first + b"".join(self._event(self.queue.popleft()) for _ in range(len(self.queue)))
-            last, first, self._released = self.ended or self._released, b"", False
-            await send({"type": "http.response.body", "body": body or b": ping\n\n", "more_body": not last})
-            if last:
+        while not disconnect.done():
+            body = preamble + self._take_events()
+            preamble = b""
+            is_last = self.ended or self._pause_requested
+            self._pause_requested = False
+            await send({"type": "http.response.body", "body": body or b": ping\n\n", "more_body": not is_last})
+            if is_last:
                 return True
             await self.wait()
         await send({"type": "http.response.body"})

@@ -1,4 +1,7 @@
-"""The built-in tools as callers see them. Each is listed only where it can be of use, and none approves anything."""
+"""The definitions of the proxy's own tools, and when each is listed.
+
+A tool is listed only if the configuration gives it a use. None of them lets an agent approve anything.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,7 +12,8 @@ from onceward.policy.config.root import Config
 from onceward.policy.tool_schemas import RUN_ARGUMENT
 
 MAX_WAIT = 600
-_UNDO = "Undo one of your writes with its compensation."
+"""The most seconds that one call of `onceward_status` waits for an outcome."""
+_UNDO_DESCRIPTION = "Undo one of your writes with its compensation."
 _TEXT = {"type": "string"}
 _NAME = {"type": "string", "minLength": 1, "maxLength": 255}
 _TEXTS = {"type": "array", "items": _TEXT}
@@ -29,8 +33,8 @@ _BRANCH = {
 
 class Builtin(NamedTuple):
     definition: Json
-    useful: Callable[[Config, Sequence[Tool]], bool]
-    """Given the terms of the write tools that the caller sees."""
+    is_listed: Callable[[Config, Sequence[Tool]], bool]
+    """Decides from the configuration, and from the write tools that the caller may use."""
 
 
 def _tool(name: str, description: str, properties: Json, required: Sequence[str] = (), **hints: bool) -> Json:
@@ -40,18 +44,21 @@ def _tool(name: str, description: str, properties: Json, required: Sequence[str]
 
 
 def _can_resolve(config: Config, writes: Sequence[Tool]) -> bool:
+    """Whether an agent may have an unknown outcome to report on, or an unsent write to withdraw."""
     contracts = [tool.contract for tool in writes]
-    return any(it.recovery == "agent" or it.approval or it.delivery == "queued" for it in contracts)
+    return any(
+        contract.recovery == "agent" or contract.approval or contract.delivery == "queued" for contract in contracts
+    )
 
 
-def _fans_out(config: Config) -> bool:
+def _has_fanout(config: Config) -> bool:
     return bool(config.runs and config.runs.fanout)
 
 
 def _can_undo(writes: Sequence[Tool]) -> bool:
-    return any(
-        part.rollback.strategy == "compensate" for tool in writes for part in (tool.settings, *tool.settings.cases)
-    )
+    contracts = [tool.settings for tool in writes]
+    cases = [case for contract in contracts for case in contract.cases]
+    return any(contract.rollback.strategy == "compensate" for contract in (*contracts, *cases))
 
 
 BUILTINS = [
@@ -79,12 +86,13 @@ BUILTINS = [
         _can_resolve,
     ),
     Builtin(
-        _tool("undo", _UNDO, {"step": _NAME}, ["step"], destructiveHint=True),
-        lambda config, writes: _can_undo(writes) and not _fans_out(config),
+        _tool("undo", _UNDO_DESCRIPTION, {"step": _NAME}, ["step"], destructiveHint=True),
+        lambda config, writes: _can_undo(writes) and not _has_fanout(config),
     ),
+    # With fan-out, the same tool also takes the handle of the branch that is calling.
     Builtin(
-        _tool("undo", _UNDO, {"step": _NAME, RUN_ARGUMENT: _NAME}, ["step"], destructiveHint=True),
-        lambda config, writes: _can_undo(writes) and _fans_out(config),
+        _tool("undo", _UNDO_DESCRIPTION, {"step": _NAME, RUN_ARGUMENT: _NAME}, ["step"], destructiveHint=True),
+        lambda config, writes: _can_undo(writes) and _has_fanout(config),
     ),
     Builtin(
         _tool(
@@ -108,7 +116,7 @@ BUILTINS = [
             },
             ["run", "delegation_reason", "branches"],
         ),
-        lambda config, writes: _fans_out(config),
+        lambda config, writes: _has_fanout(config),
     ),
     Builtin(
         _tool(

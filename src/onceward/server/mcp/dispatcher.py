@@ -1,23 +1,16 @@
-"""The MCP server that clients see: the SDK's low-level `Server`, with one middleware that relays plain dicts.
+"""The MCP server that clients see. It validates each request and hands it to the handler for its method.
 
-The SDK negotiates versions and knows which methods and parameters each has. Its handlers would drop unknown fields,
-so the middleware answers in their place.
+The SDK knows which methods and parameters each protocol version has, so it does the validation. Its server classes
+are not used, because their typed models drop unknown fields and a proxy must pass those on.
 """
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
-from mcp import MCPError
-from mcp.server import Server, ServerRequestContext
-from mcp.server.connection import Connection
-from mcp.server.context import CallNext
-from mcp.server.runner import ServerRunner
 from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request, validate_mcp_param_headers
-from mcp.shared.message import ServerMessageMetadata
 from mcp_types.methods import INPUT_REQUIRED_METHODS, SPEC_CLIENT_METHODS, validate_client_request
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, KNOWN_PROTOCOL_VERSIONS
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from onceward.capabilities.catalog import Catalog
@@ -26,224 +19,266 @@ from onceward.capabilities.connection import OMITTED
 from onceward.capabilities.interfaces import PROGRESS, Downstream, Peer
 from onceward.common.values import InputError, Json
 from onceward.protocol import versions
-from onceward.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, member
+from onceward.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, member
 from onceward.runtime import answers
 from onceward.runtime.calls import KEY_META, RUN_META, STEP_META, Call
 from onceward.runtime.engine import Engine
-from onceward.server.hosting.tenant_limiter import OVERLOADED, TenantLimiter
 from onceward.server.mcp import version_compat
-from onceward.server.mcp.request import ClientRequest, RpcError, result_of
+from onceward.server.mcp.errors import RpcError, method_not_found, result_of
 from onceward.server.mcp.resources import LISTINGS, ResourceRouter
+from onceward.server.mcp.session import ClientRequest, Session
 from onceward.server.mcp.subscriptions import Subscriptions
-from onceward.server.mcp.suspended_requests import SuspendedRequests, Work
-from onceward.server.mcp.tasks import Tasks, wants_tasks
+from onceward.server.mcp.suspended_requests import Handler, SuspendedRequests
+from onceward.server.mcp.tasks import Tasks, supports_tasks
+from onceward.server.mcp.tenant_limiter import TenantLimiter
 from onceward.server.mcp.tools import ToolRouter
 from onceward.server.readiness import Readiness
 
-_NO_WORK = ("initialize", "ping", "server/discover", "subscriptions/listen")
+# These cost almost nothing or stay open for ever, so they do not count against a tenant's limit.
+_UNLIMITED_METHODS = ("initialize", "ping", "server/discover", "subscriptions/listen")
+# The JSON-RPC code for a request that is over that limit. A tool call gets an error result instead.
+_OVERLOADED = 429
 
 
 class Dispatcher:
-    def __init__(self, guard: Engine, readiness: Readiness, audience: ClientProfile) -> None:
-        self._guard = guard
-        self._toolbox = ToolRouter(guard)
-        self._libraries: dict[Catalog, ResourceRouter] = {}
-        self.shares: TenantLimiter | None = None
-        """Set where callers compete."""
+    """One dispatcher serves all the sessions of a proxy."""
+
+    def __init__(self, engine: Engine, readiness: Readiness, client_profile: ClientProfile) -> None:
+        self._engine = engine
         self._readiness = readiness
-        self._audience = audience
-        self._initialized = asyncio.Event()
-        self._parking = SuspendedRequests()
-        self._tasks = Tasks(guard)
-        self.subscriptions = Subscriptions(guard.services.catalog, self._library, readiness.settled, sole=audience.sole)
-        self._other = self._by_library(ResourceRouter.other)
-        self._handlers: dict[str, Work] = {
+        self._client_profile = client_profile
+        self.limiter: TenantLimiter | None = None
+        """Set when serving HTTP, where callers compete for the process."""
+        self._client_initialized = asyncio.Event()
+        self._tools = ToolRouter(engine)
+        self._resource_routers: dict[Catalog, ResourceRouter] = {}
+        self._suspended = SuspendedRequests()
+        self._tasks = Tasks(engine)
+        self._subscriptions = Subscriptions(
+            engine.services.catalog, self._resource_router, readiness.settled, single_client=client_profile.sole
+        )
+        self._handlers: dict[str, Handler] = {
+            "initialize": self._initialize,
+            "server/discover": self._discover,
+            "ping": self._ping,
             "tools/list": self._list_tools,
             "tools/call": self._call_tool,
-            "logging/setLevel": self._set_level,
-            **dict.fromkeys(LISTINGS, self._by_library(ResourceRouter.listing)),
-            "prompts/get": self._by_library(ResourceRouter.get_prompt),
-            "resources/read": self._by_library(ResourceRouter.read),
-            "completion/complete": self._by_library(ResourceRouter.complete),
-            "resources/subscribe": self.subscriptions.subscribe,
-            "resources/unsubscribe": self.subscriptions.unsubscribe,
-            "subscriptions/listen": self.subscriptions.listen,
+            "logging/setLevel": self._set_log_level,
+            **dict.fromkeys(LISTINGS, self._on_tenants_router(ResourceRouter.list_items)),
+            "prompts/get": self._on_tenants_router(ResourceRouter.get_prompt),
+            "resources/read": self._on_tenants_router(ResourceRouter.read),
+            "completion/complete": self._on_tenants_router(ResourceRouter.complete),
+            "resources/subscribe": self._subscriptions.subscribe,
+            "resources/unsubscribe": self._subscriptions.unsubscribe,
+            "subscriptions/listen": self._subscriptions.listen,
         }
-        self._server: Server[None] = Server("onceward")
-        self._server.middleware = [self._relay]
-        # What the SDK would keep of a client is in `Session`, so one runner serves all the clients of a version.
-        self._runners = {version: self._runner(version) for version in KNOWN_PROTOCOL_VERSIONS}
 
-    def reloaded(self) -> None:
-        self._toolbox = ToolRouter(self._guard)
-        self._libraries.clear()
-        self.subscriptions.use(self._guard.services.catalog)
-
-    def _library(self, tenant: str) -> ResourceRouter:
-        catalog = self._guard.services.catalog.of(tenant)
-        return self._libraries.get(catalog) or self._libraries.setdefault(catalog, ResourceRouter(catalog))
-
-    def _by_library(self, method: Callable[[ResourceRouter, ClientRequest, Peer], Coroutine[Any, Any, Json]]) -> Work:
-        return lambda exchange, peer: method(self._library(exchange.caller.tenant), exchange, peer)
-
-    def _servers(self, exchange: ClientRequest) -> list[Downstream]:
-        return list(self._guard.services.catalog.of(exchange.caller.tenant).servers.values())
-
-    def _runner(self, version: str) -> ServerRunner[None]:
-        return ServerRunner(self._server, Connection.from_envelope(version, None, None), None)
-
-    async def answer(self, exchange: ClientRequest) -> Json:
-        """Return the result, or raise `RpcError`."""
+    async def answer(self, request: ClientRequest) -> Json:
+        """Return the result in the form of the client's protocol version, or raise `RpcError`."""
         try:
-            version = self._admit(exchange)
-            # The handshake changes its runner's version.
-            runner = self._runner(version) if exchange.method == "initialize" else self._runners[version]
-            # All that the SDK reads of a dispatch context when no handler of its own talks to the client.
-            context = SimpleNamespace(
-                request_id=exchange.id, message_metadata=ServerMessageMetadata(request_context=exchange)
-            )
-            result = await runner.on_request(cast(Any, context), exchange.method, exchange.params)
-        except MCPError as error:
-            raise RpcError(**error.error.model_dump(exclude_none=True)) from None
+            version = _validate(request)
+            request.validated = True
+            self._record_client(request, version)
+            result = await self._run_within_limit(request)
         except InputError as error:
             raise RpcError(INTERNAL_ERROR, str(error)) from None
         except RpcError as problem:
-            problem.error = version_compat.error_for(exchange, problem.error)
+            problem.error = version_compat.error_for(request, problem.error)
             raise
-        return version_compat.result_for(exchange, result, self._servers(exchange))
+        return version_compat.result_for(request, result, self._servers(request))
 
-    def _admit(self, exchange: ClientRequest) -> str:
-        """Check a request against its protocol version, and return that."""
-        method, params, session = exchange.method, exchange.params, exchange.session
-        if exchange.stateless:
-            route = classify_inbound_request({"method": method, "params": params}, headers=exchange.headers)
-            if isinstance(route, InboundLadderRejection):
-                raise _rejected(route)
-            version = route.protocol_version
-        elif method == "initialize":
-            asked = params.get("protocolVersion")
-            version = asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else versions.HANDSHAKE_VERSION
-        elif session.version or method == "ping":
-            version = session.version or versions.HANDSHAKE_VERSION
-        else:
-            raise RpcError(INVALID_PARAMS, "Send `initialize` first, or give the protocol version in `_meta`.")
-        try:
-            if method in SPEC_CLIENT_METHODS:
-                validate_client_request(method, version, params)
-        except KeyError:
-            raise RpcError(METHOD_NOT_FOUND, "Method not found", data=method) from None
-        except ValidationError as error:
-            first = error.errors(include_input=False, include_url=False)[0]
-            raise RpcError(INVALID_PARAMS, f"Invalid {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-        exchange.admitted = True
-        self._meet(exchange, version)
-        return version
-
-    def _meet(self, exchange: ClientRequest, version: str) -> None:
-        """Note who the client is before anything is awaited, since its next request may not wait for this one."""
-        session, audience = exchange.session, self._audience
-
-        async def ask(requests: Json) -> Json:
-            if exchange.stateless:
-                check_askable(requests, exchange.capabilities)
-                return await self._parking.ask_with_next_request(requests)
-            await self._initialized.wait()
-            return await session.ask(requests, session.send)
-
-        if exchange.method == "initialize":
-            session.version, session.capabilities = version, exchange.params["capabilities"]
-            if audience.sole:
-                audience.introduce(version, exchange.params["clientInfo"], session.capabilities, ask)
-        elif exchange.stateless:
-            if audience.sole and audience.ask is None:
-                audience.introduce(version, member(exchange.meta, versions.CLIENT_INFO), exchange.capabilities, ask)
-            if exchange.meta.get(versions.LOG_LEVEL) in versions.LOG_LEVELS:
-                audience.want_logs(exchange.meta[versions.LOG_LEVEL])
-
-    def notified(self, method: str, params: Json) -> None:
+    def handle_notification(self, method: str, params: Json) -> None:
         if method == "notifications/initialized":
-            self._initialized.set()
-        elif self._audience.sole and method != PROGRESS and method.startswith("notifications/"):
-            self._audience.notify(method, params)
+            self._client_initialized.set()
+        elif self._client_profile.sole and method != PROGRESS and method.startswith("notifications/"):
+            # Servers that several clients share are not told of one client's changes, such as new roots.
+            self._client_profile.notify(method, params)
 
-    async def _relay(self, ctx: ServerRequestContext[None, Any], call_next: CallNext) -> Json:
-        exchange = cast(ClientRequest, ctx.request)
-        if (shares := self.shares) is None or exchange.method in _NO_WORK:
-            return await self._handle(exchange, ctx, call_next)
-        # A write that waits in line is dropped, like any unsent one, if its caller hangs up.
-        exchange.guarded = exchange.method == "tools/call"
-        if refusal := await shares.enter(tenant := exchange.caller.tenant):
-            if exchange.method == "tools/call":
-                return result_of(answers.refused(refusal))
-            raise RpcError(OVERLOADED, f"Not run: {refusal.reason}.", data={"retry_after": refusal.retry_after})
-        try:
-            return await self._handle(exchange, ctx, call_next)
-        finally:
-            shares.leave(tenant)
+    def session_closed(self, session: Session) -> None:
+        self._subscriptions.remove(session)
 
-    async def _handle(self, exchange: ClientRequest, ctx: ServerRequestContext[None, Any], call_next: CallNext) -> Json:
-        method = exchange.method
-        if handler := self._handlers.get(method):
-            if exchange.stateless and method in INPUT_REQUIRED_METHODS:
-                return await self._parking.run(exchange, handler)
-            return await handler(exchange, exchange)
-        if method.startswith("tasks/"):
-            await self._readiness.wait()
-            return await self._tasks.answer(exchange)
-        if method not in SPEC_CLIENT_METHODS:
-            return await self._other(exchange, exchange)
-        result = cast(Json, await call_next(ctx))
-        if method == "ping":
-            return result
-        await self._readiness.greeted()
-        if method == "initialize":
-            result["serverInfo"] = version_compat.server_info(self._servers(exchange))
-            self.subscriptions.add(exchange.session)
-        return result | version_compat.description(self._servers(exchange), stateless=exchange.stateless)
-
-    async def _set_level(self, exchange: ClientRequest, peer: Peer) -> Json:
-        exchange.session.log_level = exchange.params["level"]
-        self._audience.want_logs(exchange.session.log_level)
-        return {}
-
-    async def _list_tools(self, exchange: ClientRequest, peer: Peer) -> Json:
-        await self._readiness.wait()
-        await self._readiness.fleet.refresh(exchange.caller.tenant)
-        return {"tools": self._toolbox.tools(exchange.caller)}
-
-    async def _call_tool(self, exchange: ClientRequest, peer: Peer) -> Json:
-        name, arguments, headers = exchange.params["name"], member(exchange.params, "arguments"), exchange.headers
-        exchange.guarded = True
-        listed = await self._readiness.tool(name, exchange.caller.tenant)
-        exchange.guarded = listed is None or listed.contract_for(arguments).mode != "read"
-        schema = listed.definition["inputSchema"] if listed and exchange.stateless else None
-        if schema and headers and (rejection := validate_mcp_param_headers(schema, arguments, headers)):
-            raise _rejected(rejection)
-        call = Call(name, arguments, peer, exchange.onward("name", "arguments"), session=exchange.session.name)
-        call.key = _either(exchange, KEY_META, "idempotency-key")
-        call.run = _either(exchange, RUN_META, "onceward-run")
-        call.detach = wants_tasks(exchange)
-        result = result_of(await self._toolbox.call(call))
-        if OMITTED in (meta := member(result, "_meta")) and STEP_META not in meta:
-            return {**result, "isError": True}  # A write without its result is still done. A read is nothing.
-        return await self._tasks.instead_of(result, exchange) if call.detach and listed else result
+    def config_reloaded(self) -> None:
+        self._tools = ToolRouter(self._engine)
+        self._resource_routers.clear()
+        self._subscriptions.switch_catalog(self._engine.services.catalog)
 
     def close(self) -> None:
-        self._parking.close()
-        self.subscriptions.close()
+        self._suspended.close()
+        self._subscriptions.close()
+
+    def _record_client(self, request: ClientRequest, version: str) -> None:
+        """Note what a request says about its client.
+
+        This happens before anything is awaited, because the client may send its next request without waiting.
+        """
+        session = request.session
+        profile = self._client_profile
+
+        async def ask_outside_request(questions: Json) -> Json:
+            if request.stateless:
+                check_askable(questions, request.capabilities)
+                return await self._suspended.ask_with_next_request(questions)
+            await self._client_initialized.wait()
+            return await session.ask(questions, session.send)
+
+        if request.method == "initialize":
+            session.version = version
+            session.capabilities = request.params["capabilities"]
+            if profile.sole:
+                profile.introduce(version, request.params["clientInfo"], session.capabilities, ask_outside_request)
+        elif request.stateless:
+            if profile.sole and profile.ask is None:
+                client_info = member(request.meta, versions.CLIENT_INFO)
+                profile.introduce(version, client_info, request.capabilities, ask_outside_request)
+            if request.meta.get(versions.LOG_LEVEL) in versions.LOG_LEVELS:
+                profile.want_logs(request.meta[versions.LOG_LEVEL])
+
+    async def _run_within_limit(self, request: ClientRequest) -> Json:
+        limiter = self.limiter
+        if limiter is None or request.method in _UNLIMITED_METHODS:
+            return await self._run(request)
+        is_tool_call = request.method == "tools/call"
+        # A write that is waiting for a slot is dropped if its caller disconnects, like any other unsent write.
+        request.may_write = is_tool_call
+        if refusal := await limiter.acquire(request.caller.tenant):
+            if is_tool_call:
+                return result_of(answers.refused(refusal))
+            raise RpcError(_OVERLOADED, f"Not run: {refusal.reason}.", data={"retry_after": refusal.retry_after})
+        try:
+            return await self._run(request)
+        finally:
+            limiter.release(request.caller.tenant)
+
+    async def _run(self, request: ClientRequest) -> Json:
+        if handler := self._handlers.get(request.method):
+            if request.stateless and request.method in INPUT_REQUIRED_METHODS:
+                return await self._suspended.run(request, handler)
+            return await handler(request, request)
+        if request.method.startswith("tasks/"):
+            await self._readiness.wait()
+            return await self._tasks.answer(request)
+        return await self._resource_router(request.caller.tenant).forward_unknown_method(request)
+
+    def _resource_router(self, tenant: str) -> ResourceRouter:
+        catalog = self._engine.services.catalog.of(tenant)
+        if catalog not in self._resource_routers:
+            self._resource_routers[catalog] = ResourceRouter(catalog)
+        return self._resource_routers[catalog]
+
+    def _on_tenants_router(
+        self, method: Callable[[ResourceRouter, ClientRequest, Peer], Coroutine[Any, Any, Json]]
+    ) -> Handler:
+        """Make a handler that calls this method on the `ResourceRouter` of the caller's tenant."""
+        return lambda request, peer: method(self._resource_router(request.caller.tenant), request, peer)
+
+    def _servers(self, request: ClientRequest) -> list[Downstream]:
+        return list(self._engine.services.catalog.of(request.caller.tenant).servers.values())
+
+    async def _initialize(self, request: ClientRequest, peer: Peer) -> Json:
+        await self._readiness.wait_for_handshakes()
+        servers = self._servers(request)
+        self._subscriptions.add_session(request.session)
+        return {
+            "protocolVersion": _negotiate_version(request),
+            "serverInfo": version_compat.server_info(servers),
+            **version_compat.description(servers, stateless=request.stateless),
+        }
+
+    async def _discover(self, request: ClientRequest, peer: Peer) -> Json:
+        await self._readiness.wait_for_handshakes()
+        description = version_compat.description(self._servers(request), stateless=request.stateless)
+        return {"supportedVersions": list(MODERN_PROTOCOL_VERSIONS), **description}
+
+    async def _ping(self, request: ClientRequest, peer: Peer) -> Json:
+        return {}
+
+    async def _set_log_level(self, request: ClientRequest, peer: Peer) -> Json:
+        request.session.log_level = request.params["level"]
+        self._client_profile.want_logs(request.session.log_level)
+        return {}
+
+    async def _list_tools(self, request: ClientRequest, peer: Peer) -> Json:
+        await self._readiness.wait()
+        await self._readiness.servers.refresh(request.caller.tenant)
+        return {"tools": self._tools.tools(request.caller)}
+
+    async def _call_tool(self, request: ClientRequest, peer: Peer) -> Json:
+        name = request.params["name"]
+        arguments = member(request.params, "arguments")
+        # Looking the tool up may wait for its server. Until then, assume that the call is a write.
+        request.may_write = True
+        tool = await self._readiness.find_tool(name, request.caller.tenant)
+        request.may_write = tool is None or tool.contract_for(arguments).mode != "read"
+        if tool and request.stateless and request.headers:
+            rejection = validate_mcp_param_headers(tool.definition["inputSchema"], arguments, request.headers)
+            if rejection:
+                raise _rpc_error(rejection)
+
+        call = Call(name, arguments, peer, request.forwarded_params("name", "arguments"), session=request.session.name)
+        call.key = _from_meta_or_header(request, KEY_META, "idempotency-key")
+        call.run = _from_meta_or_header(request, RUN_META, "onceward-run")
+        call.detach = supports_tasks(request)
+        result = result_of(await self._tools.call(call))
+
+        meta = member(result, "_meta")
+        if OMITTED in meta and STEP_META not in meta:
+            # The result was past the size limits. A write has still taken effect, but a read has achieved nothing.
+            return {**result, "isError": True}
+        if call.detach and tool:
+            return await self._tasks.task_if_waiting(result, request)
+        return result
 
 
-def _either(exchange: ClientRequest, meta_key: str, header: str) -> object:
-    """A value that a program may give in `_meta` or in a header."""
-    value, text = exchange.meta.get(meta_key), exchange.headers.get(header) if exchange.headers else None
-    if text is None:
-        return value
-    # The header's draft standard writes it in quotes, and most programs do not.
-    text = text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
-    if value is not None and value != text:
+def _validate(request: ClientRequest) -> str:
+    """Check a request's method and parameters against its protocol version, and return that version."""
+    version = _protocol_version(request)
+    if request.method not in SPEC_CLIENT_METHODS:
+        return version
+    try:
+        validate_client_request(request.method, version, request.params)
+    except KeyError:  # Some version has this method, but this version does not.
+        raise method_not_found(request.method) from None
+    except ValidationError as error:
+        first = error.errors(include_input=False, include_url=False)[0]
+        field = ".".join(map(str, first["loc"]))
+        raise RpcError(INVALID_PARAMS, f"Invalid {field}: {first['msg']}") from None
+    return version
+
+
+def _protocol_version(request: ClientRequest) -> str:
+    if request.stateless:
+        route = classify_inbound_request({"method": request.method, "params": request.params}, headers=request.headers)
+        if isinstance(route, InboundLadderRejection):
+            raise _rpc_error(route)
+        return route.protocol_version
+    if request.method == "initialize":
+        return _negotiate_version(request)
+    if request.session.version:
+        return request.session.version
+    if request.method == "ping":  # The only request that may come before the handshake.
+        return versions.HANDSHAKE_VERSION
+    raise RpcError(INVALID_PARAMS, "Send `initialize` first, or give the protocol version in `_meta`.")
+
+
+def _negotiate_version(initialize: ClientRequest) -> str:
+    """Return the version that the client asked for if we speak it, and otherwise our latest with a handshake."""
+    requested = initialize.params.get("protocolVersion")
+    return requested if requested in HANDSHAKE_PROTOCOL_VERSIONS else versions.HANDSHAKE_VERSION
+
+
+def _from_meta_or_header(request: ClientRequest, meta_key: str, header: str) -> object:
+    """Return a value that a client may give in `_meta`, in an HTTP header, or in both if they agree."""
+    in_meta = request.meta.get(meta_key)
+    in_header = request.headers.get(header) if request.headers else None
+    if in_header is None:
+        return in_meta
+    # The draft standard for Idempotency-Key puts the value in quotes, but most programs do not.
+    if len(in_header) > 1 and in_header.startswith('"') and in_header.endswith('"'):
+        in_header = in_header[1:-1]
+    if in_meta is not None and in_meta != in_header:
         raise RpcError(INVALID_PARAMS, f"The {header.title()} header and `{meta_key}` differ. Nothing was run.")
-    return text
+    return in_header
 
 
-def _rejected(rejection: InboundLadderRejection) -> RpcError:
-    return RpcError(rejection.code, rejection.message, **({} if rejection.data is None else {"data": rejection.data}))
+def _rpc_error(rejection: InboundLadderRejection) -> RpcError:
+    return RpcError(rejection.code, rejection.message, rejection.data)

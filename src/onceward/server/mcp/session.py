@@ -1,14 +1,15 @@
-"""JSON-RPC with one client, whatever carries it. The SDK's server runs behind it, and messages stay plain dicts."""
+"""The JSON-RPC conversation with one client, whatever transport carries it. Messages are plain dicts."""
 
 import asyncio
 import itertools
 import logging
 import secrets
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from onceward.capabilities.client_profile import Declined, check_askable
-from onceward.capabilities.interfaces import CannotAsk
+from onceward.capabilities.connection import RELEASED
+from onceward.capabilities.interfaces import PROGRESS, CannotAsk
 from onceward.common.values import Json
 from onceward.policy.callers import Caller
 from onceward.protocol import versions
@@ -16,173 +17,244 @@ from onceward.protocol.jsonrpc import (
     CANCELLED,
     INTERNAL_ERROR,
     INVALID_REQUEST,
-    PARSE_ERROR,
     RequestId,
-    Unreadable,
     failure,
     is_id,
     member,
     notification,
+    without,
 )
 from onceward.runtime import memory_lease
-from onceward.server.mcp.request import ClientRequest, Outlet, RpcError
-
-if TYPE_CHECKING:
-    from onceward.server.mcp.dispatcher import Dispatcher
+from onceward.server.mcp.errors import BATCHING_VERSION, MAX_BATCH, RpcError, error_if_malformed, is_unreadable_response
 
 log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 10_000
-MAX_BATCH = 100
-_BATCHING_VERSION = "2025-03-26"
-CUT_OFF = (
+"""How many requests one session may have running."""
+_CONNECTION_ENDED = (
     "The connection ended before the answer. A write that was sent is recorded: make the same call for its outcome"
 )
 
+SendMessage = Callable[[Json], None]
+"""Queues a message for the client, without waiting for it to be delivered."""
 
-def refusal(message: Any) -> Json | None:
-    """The error for anything that is not one well-formed JSON-RPC message."""
-    if isinstance(message, Unreadable):
-        code = INVALID_REQUEST if message.past_limit else PARSE_ERROR
-        request_id = None if message.body in ("result", "error") else message.id
-        return failure(request_id, code, f"The message {message.problem}. Nothing was run.")
-    if type(message) is not dict:
-        batches = f"batches, of up to {MAX_BATCH}, are for MCP {_BATCHING_VERSION} only"
-        return failure(None, INVALID_REQUEST, f"A message must be one JSON object; {batches}.")
-    if "method" not in message and ("result" in message or "error" in message):
-        return None
-    if message.get("jsonrpc") != "2.0":
-        problem = '`jsonrpc` must be "2.0"'
-    elif type(message.get("method")) is not str:
-        problem = "`method` must be a string"
-    elif "id" in message and not is_id(message["id"]):
-        problem = "`id` must be a string or an integer"
-    elif message.get("params") is not None and type(message["params"]) is not dict:
-        problem = "`params` must be an object"
-    else:
-        return None
-    return failure(message["id"] if is_id(message.get("id")) else None, INVALID_REQUEST, f"Invalid request: {problem}.")
+
+class ClientRequest:
+    """One request from a client.
+
+    It is also the `Peer` through which the rest of the proxy sends that client notifications and questions.
+    """
+
+    def __init__(self, session: "Session", message: Json, send: SendMessage, headers: Mapping[str, str] | None) -> None:
+        self.session = session
+        self.caller = session.caller
+        self.id: RequestId = message["id"]
+        self.method: str = message["method"]
+        self.params = member(message, "params")
+        self.meta = member(self.params, "_meta")
+        self.send = send
+        """Sends the response, and any other message that belongs to this request."""
+        self.headers = headers
+        """The HTTP headers, or None on any other transport."""
+        self.stateless = session.stateless or (versions.VERSION in self.meta and self.method != "initialize")
+        self.capabilities = member(self.meta, versions.CAPABILITIES) if self.stateless else session.capabilities
+        self.wants_progress = is_id(self.meta.get("progressToken"))
+        self.validated = False
+        """Whether it has passed the checks of its protocol version."""
+        self.may_write = False
+        """Whether it may be a write. If so, the ledger must learn at once when the client disconnects."""
+        self.pending = True
+        """True until it is answered or cancelled."""
+        self.pause_stream: Callable[[], None] | None = None
+        """Ends the HTTP response so that the client reconnects for the rest. None if the client cannot resume."""
+
+    def forwarded_params(self, *dropped: str) -> Json:
+        """Return the parameters to send to a server, without those in `dropped` and those meant for the proxy.
+
+        The protocol version stays in `_meta`, because it decides in which era the request is sent on.
+        """
+        params = without(self.params, "_meta", "task", *dropped)
+        meta = {name: value for name, value in self.meta.items() if not name.startswith(("progressToken", "onceward/"))}
+        return {**params, "_meta": meta} if meta else params
+
+    async def ask(self, requests: Json) -> Json:
+        return await self.session.ask(requests, self.send if self.pending else self.session.send)
+
+    def notify(self, method: str, params: Json) -> None:
+        if not self.pending:
+            return
+        if method == PROGRESS:
+            if self.wants_progress:
+                self.send(notification(method, {**params, "progressToken": self.meta["progressToken"]}))
+        elif method == RELEASED:
+            if self.pause_stream:
+                self.pause_stream()
+        elif method != versions.LOG or self._wants_log(params):
+            self.send(notification(method, params))
+
+    def _wants_log(self, params: Json) -> bool:
+        level = self.meta.get(versions.LOG_LEVEL) if self.stateless else self.session.log_level
+        return versions.loud_enough(params, level)
+
+
+class RunningRequest(NamedTuple):
+    request: ClientRequest
+    task: asyncio.Task[None]
+
+
+class MessageHandler(Protocol):
+    """What a session hands its client's messages to. `Dispatcher` implements it."""
+
+    async def answer(self, request: ClientRequest) -> Json:
+        """Return the request's result, or raise `RpcError`."""
+
+    def handle_notification(self, method: str, params: Json) -> None: ...
+
+    def session_closed(self, session: "Session") -> None: ...
 
 
 class Session:
-    def __init__(self, front: "Dispatcher", caller: Caller, send: Outlet, *, stateless: bool = False) -> None:
-        """`send` takes what belongs to no request. A `stateless` session refuses the handshake era."""
-        self.front = front
+    """Runs each of a client's requests in a task, and matches the client's responses to our own requests."""
+
+    def __init__(self, handler: MessageHandler, caller: Caller, send: SendMessage, *, stateless: bool = False) -> None:
+        self._handler = handler
         self.caller = caller
         self.send = send
+        """Sends a message that belongs to no request."""
         self.stateless = stateless
+        """Whether it takes only requests of the stateless era. Otherwise it takes those of both eras."""
         self.name = None if stateless else secrets.token_hex(6)
-        """What the ledger calls it."""
+        """The name under which the ledger records this session."""
         self.version: str | None = None
-        """Set by the handshake."""
+        """The protocol version agreed in the handshake, or None before it."""
         self.capabilities: Json = {}
         self.log_level = "debug"
-        self.running: dict[RequestId, tuple[ClientRequest, asyncio.Task[None]]] = {}
-        self._ids = itertools.count(1)
-        self._asked: dict[RequestId, asyncio.Future[Json]] = {}
+        self.running: dict[RequestId, RunningRequest] = {}
+        self._question_ids = itertools.count(1)
+        self._awaited_responses: dict[RequestId, asyncio.Future[Json]] = {}
         self._closed = False
 
-    def unbatched(self, message: Any) -> list[Any]:
-        """A batch's messages, each to be answered by itself, in the one revision that has batches."""
-        allowed = type(message) is list and self.version == _BATCHING_VERSION and 0 < len(message) <= MAX_BATCH
-        return list(message) if allowed else [message]
+    def split_batch(self, message: Any) -> list[Any]:
+        """Return the messages of a batch that this session may send. Anything else comes back as a list of one."""
+        is_allowed_batch = type(message) is list and self.version == BATCHING_VERSION and 0 < len(message) <= MAX_BATCH
+        return list(message) if is_allowed_batch else [message]
 
     def receive(
-        self, message: Any, outlet: Outlet | None = None, headers: Mapping[str, str] | None = None
-    ) -> tuple[ClientRequest, asyncio.Task[None]] | None:
-        """Take what `messages.parse` gave. Whatever answers or belongs to it goes to `outlet`."""
-        outlet = outlet or self.send
-        if error := refusal(message):
-            if isinstance(message, Unreadable) and message.body in ("result", "error"):
-                self._answered(failure(message.id, INTERNAL_ERROR, f"The client's answer {message.problem}"))
-            outlet(error)
+        self, message: Any, send: SendMessage | None = None, headers: Mapping[str, str] | None = None
+    ) -> RunningRequest | None:
+        """Handle one message as the parser gave it, and return the request that it started, if any.
+
+        The response, and anything else that belongs to this message, goes to `send`.
+        """
+        send = send or self.send
+        if error := error_if_malformed(message):
+            if is_unreadable_response(message):
+                self._handle_response(failure(message.id, INTERNAL_ERROR, f"The client's answer {message.problem}"))
+            send(error)
         elif "method" not in message:
-            self._answered(message)
+            self._handle_response(message)
         elif "id" not in message:
-            self._notified(message["method"], member(message, "params"))
+            self._handle_notification(message["method"], member(message, "params"))
         elif message["id"] in self.running:
-            outlet(failure(message["id"], INVALID_REQUEST, "A request with this `id` is still running."))
+            send(failure(message["id"], INVALID_REQUEST, "A request with this `id` is still running."))
         elif len(self.running) >= MAX_IN_FLIGHT:
-            outlet(failure(message["id"], INTERNAL_ERROR, f"{MAX_IN_FLIGHT} requests are running. Nothing was run."))
+            send(failure(message["id"], INTERNAL_ERROR, f"{MAX_IN_FLIGHT} requests are running. Nothing was run."))
         else:
-            exchange = ClientRequest(self, message, outlet, headers)
-            running = self.running[exchange.id] = exchange, asyncio.create_task(self._serve(exchange))
-            memory_lease.share(running[1])
-            return running
+            return self._start(ClientRequest(self, message, send, headers))
         return None
 
-    async def _serve(self, exchange: ClientRequest) -> None:
+    def _start(self, request: ClientRequest) -> RunningRequest:
+        running = RunningRequest(request, asyncio.create_task(self._respond(request)))
+        self.running[request.id] = running
+        memory_lease.share(running.task)
+        return running
+
+    async def _respond(self, request: ClientRequest) -> None:
         try:
-            response = {"jsonrpc": "2.0", "id": exchange.id, "result": await self.front.answer(exchange)}
+            response = {"jsonrpc": "2.0", "id": request.id, "result": await self._handler.answer(request)}
         except RpcError as problem:
-            response = {"jsonrpc": "2.0", "id": exchange.id, "error": problem.error}
+            response = {"jsonrpc": "2.0", "id": request.id, "error": problem.error}
+        except asyncio.CancelledError:
+            # A task that ends as cancelled keeps its traceback. That can form a reference cycle, which would keep
+            # the arguments in memory until the next garbage collection, however large they are.
+            return
         except Exception:
             log.exception("Could not answer a request")
-            response = failure(exchange.id, INTERNAL_ERROR, "Onceward failed on this request; its log says why.")
-        if exchange.open:
-            exchange.open = False
-            del self.running[exchange.id]
-            exchange.outlet(response)
+            response = failure(request.id, INTERNAL_ERROR, "Onceward failed on this request; its log says why.")
+        if request.pending:
+            request.pending = False
+            del self.running[request.id]
+            request.send(response)
 
-    def cancel(self, request_id: RequestId, *, tell: bool = False) -> None:
-        """Stop waiting for a request. A client that did not ask for this may be told."""
-        if running := self.running.pop(request_id, None):
-            exchange, task = running
-            exchange.open = False
-            task.cancel()
-            if tell and exchange.method == "subscriptions/listen":
-                ending = {"resultType": "complete", "_meta": {versions.SUBSCRIPTION: request_id}}
-                exchange.outlet({"jsonrpc": "2.0", "id": request_id, "result": ending})
-            elif tell:
-                exchange.outlet(failure(request_id, INTERNAL_ERROR, CUT_OFF))
-
-    def _notified(self, method: str, params: Json) -> None:
-        if method == CANCELLED:
-            if is_id(params.get("requestId")):
-                self.cancel(params["requestId"])
+    def cancel(self, request_id: RequestId, *, respond: bool = False) -> None:
+        """Stop working on a request. Set `respond` if the client did not ask for this and still expects a response."""
+        running = self.running.pop(request_id, None)
+        if running is None:
+            return
+        request = running.request
+        request.pending = False
+        running.task.cancel()
+        if not respond:
+            return
+        if request.method == "subscriptions/listen":
+            # A subscription that the server ends has a result, not an error.
+            result = {"resultType": "complete", "_meta": {versions.SUBSCRIPTION: request_id}}
+            request.send({"jsonrpc": "2.0", "id": request_id, "result": result})
         else:
-            self.front.notified(method, params)
+            request.send(failure(request_id, INTERNAL_ERROR, _CONNECTION_ENDED))
 
-    def _answered(self, response: Json) -> None:
-        if is_id(response.get("id")) and (answer := self._asked.get(response["id"])) and not answer.done():
-            answer.set_result(response)
+    def _handle_notification(self, method: str, params: Json) -> None:
+        if method != CANCELLED:
+            self._handler.handle_notification(method, params)
+        elif is_id(params.get("requestId")):
+            self.cancel(params["requestId"])
 
-    async def ask(self, requests: Json, outlet: Outlet) -> Json:
-        """Put `inputRequests` to a client of the handshake era, one at a time."""
+    def _handle_response(self, response: Json) -> None:
+        if not is_id(response.get("id")):
+            return
+        awaited = self._awaited_responses.get(response["id"])
+        if awaited and not awaited.done():
+            awaited.set_result(response)
+
+    async def ask(self, requests: Json, send: SendMessage) -> Json:
+        """Send named requests to a client of the handshake era, one at a time, and return its results by name."""
         if self.version is None:
             raise CannotAsk("The client cannot be asked now")
         check_askable(requests, self.capabilities)
-        return {name: await self._ask(request, outlet) for name, request in requests.items()}
+        return {name: await self._ask_one(question, send) for name, question in requests.items()}
 
-    async def _ask(self, request: Json, outlet: Outlet) -> Json:
+    async def _ask_one(self, question: Json, send: SendMessage) -> Json:
         if self._closed:
             raise CannotAsk("The client has left")
-        question_id = next(self._ids)
-        if (params := member(request, "params")).get("mode") == "url":
-            # Only the handshake era names these.
-            request = {**request, "params": {"elicitationId": secrets.token_hex(8), **params}}
-        answer = self._asked[question_id] = asyncio.get_running_loop().create_future()
-        outlet({**request, "jsonrpc": "2.0", "id": question_id})
+        params = member(question, "params")
+        if params.get("mode") == "url":
+            # The handshake era requires an id on a URL elicitation, and a stateless server gives none.
+            question = {**question, "params": {"elicitationId": secrets.token_hex(8), **params}}
+        question_id = next(self._question_ids)
+        awaited = self._awaited_responses[question_id] = asyncio.get_running_loop().create_future()
+        send({**question, "jsonrpc": "2.0", "id": question_id})
         try:
-            response = await answer
+            response = await awaited
         except asyncio.CancelledError:
             self.send(notification(CANCELLED, {"requestId": question_id}))
             raise
         finally:
-            del self._asked[question_id]
-        if type(result := response.get("result")) is not dict:
+            del self._awaited_responses[question_id]
+        result = response.get("result")
+        if type(result) is not dict:
             raise Declined({"code": INTERNAL_ERROR, "message": "The client gave no answer"} | member(response, "error"))
         return result
 
-    async def finish(self, timeout: float) -> None:
-        """Give the requests that will end by themselves some time to do so."""
-        if tasks := [task for exchange, task in self.running.values() if exchange.method != "subscriptions/listen"]:
+    async def drain(self, timeout: float) -> None:
+        """Wait for the running requests to finish, except for subscriptions, which never end by themselves."""
+        tasks = [task for request, task in self.running.values() if request.method != "subscriptions/listen"]
+        if tasks:
             await asyncio.wait(tasks, timeout=timeout)
 
     def close(self) -> None:
         self._closed = True
         for request_id in list(self.running):
-            self.cancel(request_id, tell=True)
-        for question_id in self._asked:
-            self._answered(failure(question_id, INTERNAL_ERROR, "The client has left"))
-        self.front.subscriptions.forget(self)
+            self.cancel(request_id, respond=True)
+        for question_id in self._awaited_responses:
+            self._handle_response(failure(question_id, INTERNAL_ERROR, "The client has left"))
+        self._handler.session_closed(self)

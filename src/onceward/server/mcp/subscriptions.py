@@ -1,4 +1,7 @@
-"""Notifications that belong to no request: who has asked for which, in either era."""
+"""Delivers the servers' notifications that belong to no request, such as list changes and resource updates.
+
+In the handshake era the subscriber is a session. In the stateless era it is an open `subscriptions/listen` request.
+"""
 
 import asyncio
 import contextlib
@@ -12,122 +15,142 @@ from onceward.common.values import Json
 from onceward.policy.replies import Reply
 from onceward.protocol import versions
 from onceward.protocol.jsonrpc import member, notification
-from onceward.server.mcp.request import ClientRequest, Outlet, RpcError
+from onceward.server.mcp.errors import RpcError
 from onceward.server.mcp.resources import ResourceRouter
-from onceward.server.mcp.session import Session
+from onceward.server.mcp.session import ClientRequest, SendMessage, Session
 
 
 @dataclass(slots=True)
-class _Listener:
-    session: Session
-    send: Outlet
-    changes: set[str]
+class _Subscriber:
+    tenant: str
+    send: SendMessage
+    list_changes: set[str]
+    """The methods of the list change notifications that it wants."""
     resources: dict[str, Downstream] = field(default_factory=dict)
+    """The URIs that it has subscribed to, and the server of each."""
 
     def watches(self, server: Downstream, uri: str) -> bool:
-        """An update may name something inside what was subscribed to."""
-        return self.resources.get(uri) is server or any(
-            holder is server and uri.startswith(watched.removesuffix("/") + "/")
-            for watched, holder in self.resources.items()
+        """Whether it has subscribed to this resource, or to one that contains it."""
+        if self.resources.get(uri) is server:
+            return True
+        return any(
+            owner is server and uri.startswith(watched.removesuffix("/") + "/")
+            for watched, owner in self.resources.items()
         )
 
 
 class Subscriptions:
     def __init__(
-        self, catalog: Catalog, library: Callable[[str], ResourceRouter], started: asyncio.Event, *, sole: bool
+        self,
+        catalog: Catalog,
+        router_of_tenant: Callable[[str], ResourceRouter],
+        proxy_started: asyncio.Event,
+        *,
+        single_client: bool,
     ) -> None:
-        """`library` gives each tenant's."""
         self._catalog = catalog
-        self._library = library
-        self._started = started
-        self._sole = sole
-        self._listeners: dict[Session | ClientRequest, _Listener] = {}
-        self._errands: set[asyncio.Task[Reply]] = set()
+        self._router_of_tenant = router_of_tenant
+        self._proxy_started = proxy_started
+        self._single_client = single_client
+        self._subscribers: dict[Session | ClientRequest, _Subscriber] = {}
+        self._background_requests: set[asyncio.Task[Reply]] = set()
         for server in catalog.routes.values():
             server.listeners.append(self._publish)
 
-    def use(self, catalog: Catalog) -> None:
-        """After a reload. A server that was replaced is asked for what its predecessor was."""
+    def switch_catalog(self, catalog: Catalog) -> None:
+        """Move to the servers of a reloaded configuration, and tell clients that every list may have changed."""
         for server in self._catalog.routes.values():
             server.listeners.remove(self._publish)
         self._catalog = catalog
         for server in catalog.routes.values():
             server.listeners.append(self._publish)
-        for listener in self._listeners.values():
-            tenant = listener.session.caller.tenant
-            for uri, earlier in list(listener.resources.items()):
-                if (successor := catalog.of(tenant).servers.get(earlier.name)) and successor is not earlier:
-                    listener.resources[uri] = successor
-                    self._errand(successor, "resources/subscribe", uri, tenant)
-            for method in listener.changes:
-                listener.send(notification(method, {}))
+        for subscriber in self._subscribers.values():
+            self._resubscribe_on_replaced_servers(subscriber)
+            for method in subscriber.list_changes:
+                subscriber.send(notification(method, {}))
 
-    def _publish(self, server: Downstream, method: str, params: Json) -> None:
-        for owner, listener in self._listeners.items():
-            if self._catalog.of(listener.session.caller.tenant).servers.get(server.name) is not server:
-                continue
-            if method in versions.LIST_CHANGES:
-                wanted = method in listener.changes and self._started.is_set()
-            elif self._sole and isinstance(owner, Session):
-                wanted = method != versions.LOG or versions.loud_enough(params, owner.log_level)
-            else:
-                wanted = method == versions.UPDATED and listener.watches(server, str(params.get("uri")))
-            if wanted:
-                listener.send(notification(method, params))
+    def add_session(self, session: Session) -> _Subscriber:
+        """Subscribe a session to every list change, as the handshake era expects, unless it is subscribed already."""
+        subscriber = _Subscriber(session.caller.tenant, session.send, set(versions.LIST_CHANGES))
+        return self._subscribers.setdefault(session, subscriber)
 
-    def add(self, session: Session) -> _Listener:
-        """In the handshake era every client hears of every list change."""
-        return self._listeners.setdefault(session, _Listener(session, session.send, set(versions.LIST_CHANGES)))
+    def remove(self, owner: Session | ClientRequest) -> None:
+        if subscriber := self._subscribers.pop(owner, None):
+            for uri in list(subscriber.resources):
+                self._unwatch(subscriber, uri)
 
-    def forget(self, owner: Session | ClientRequest) -> None:
-        if listener := self._listeners.pop(owner, None):
-            for uri in list(listener.resources):
-                self._drop(listener, uri)
+    async def subscribe(self, request: ClientRequest, peer: Peer) -> Json:
+        return await self._watch(self.add_session(request.session), request.params["uri"], request)
 
-    def _drop(self, listener: _Listener, uri: str) -> None:
-        server, tenant = listener.resources.pop(uri, None), listener.session.caller.tenant
-        if server and not any(other.resources.get(uri) is server for other in self._listeners.values()):
-            self._errand(server, "resources/unsubscribe", uri, tenant)
-
-    def _errand(self, server: Downstream, method: str, uri: str, tenant: str) -> None:
-        self._errands.add(errand := asyncio.create_task(server.request(method, {"uri": uri}, tenant=tenant)))
-        errand.add_done_callback(self._errands.discard)
-
-    async def _watch(self, listener: _Listener, uri: str, exchange: ClientRequest) -> Json:
-        method, params, library = "resources/subscribe", {"uri": uri}, self._library(exchange.caller.tenant)
-        listener.resources[uri], result = await library.first_holder(uri, method, params, exchange, exchange)
-        return result
-
-    async def subscribe(self, exchange: ClientRequest, peer: Peer) -> Json:
-        return await self._watch(self.add(exchange.session), exchange.params["uri"], exchange)
-
-    async def unsubscribe(self, exchange: ClientRequest, peer: Peer) -> Json:
-        self._drop(self.add(exchange.session), exchange.params["uri"])
+    async def unsubscribe(self, request: ClientRequest, peer: Peer) -> Json:
+        self._unwatch(self.add_session(request.session), request.params["uri"])
         return {}
 
-    async def listen(self, exchange: ClientRequest, peer: Peer) -> Json:
-        asked, meta = member(exchange.params, "notifications"), {versions.SUBSCRIPTION: exchange.id}
-        changes = {method: name for method, name in versions.LIST_CHANGES.items() if asked.get(name)}
+    async def listen(self, request: ClientRequest, peer: Peer) -> Json:
+        """Send the notifications that a `subscriptions/listen` request asks for, until it is cancelled."""
+        wanted = member(request.params, "notifications")
+        list_changes = {method: flag for method, flag in versions.LIST_CHANGES.items() if wanted.get(flag)}
 
         def send(message: Json) -> None:
             params = member(message, "params")
-            exchange.notify(message["method"], {**params, "_meta": member(params, "_meta") | meta})
+            meta = member(params, "_meta") | {versions.SUBSCRIPTION: request.id}
+            request.notify(message["method"], {**params, "_meta": meta})
 
-        # Nothing may come before the acknowledgement.
-        listener = self._listeners[exchange] = _Listener(exchange.session, lambda _: None, set(changes))
+        # The acknowledgement must be the first message, so notifications are discarded until it has been sent.
+        subscriber = _Subscriber(request.caller.tenant, lambda _: None, set(list_changes))
+        self._subscribers[request] = subscriber
         try:
-            for uri in asked.get("resourceSubscriptions") or []:
+            for uri in wanted.get("resourceSubscriptions") or []:
                 with contextlib.suppress(RpcError):
-                    await self._watch(listener, uri, exchange)
-            granted: Json = dict.fromkeys(changes.values(), True)
-            if listener.resources:
-                granted["resourceSubscriptions"] = list(listener.resources)
+                    await self._watch(subscriber, uri, request)
+            granted: Json = dict.fromkeys(list_changes.values(), True)
+            if subscriber.resources:
+                granted["resourceSubscriptions"] = list(subscriber.resources)
             send(notification(ACKNOWLEDGED, {"notifications": granted}))
-            listener.send = send
-            return await asyncio.Future()
+            subscriber.send = send
+            return await asyncio.Future()  # Nothing ever completes this.
         finally:
-            self.forget(exchange)
+            self.remove(request)
 
     def close(self) -> None:
-        for errand in self._errands:
-            errand.cancel()
+        for task in self._background_requests:
+            task.cancel()
+
+    def _publish(self, server: Downstream, method: str, params: Json) -> None:
+        for owner, subscriber in self._subscribers.items():
+            if self._catalog.of(subscriber.tenant).servers.get(server.name) is not server:
+                continue  # This connection to the server is another tenant's.
+            if method in versions.LIST_CHANGES:
+                wanted = method in subscriber.list_changes and self._proxy_started.is_set()
+            elif self._single_client and isinstance(owner, Session):
+                # With only one client, whatever a server sends must be meant for it.
+                wanted = method != versions.LOG or versions.loud_enough(params, owner.log_level)
+            else:
+                wanted = method == versions.UPDATED and subscriber.watches(server, str(params.get("uri")))
+            if wanted:
+                subscriber.send(notification(method, params))
+
+    async def _watch(self, subscriber: _Subscriber, uri: str, request: ClientRequest) -> Json:
+        router = self._router_of_tenant(subscriber.tenant)
+        server, result = await router.send_to_owner(uri, "resources/subscribe", {"uri": uri}, request, request)
+        subscriber.resources[uri] = server
+        return result
+
+    def _unwatch(self, subscriber: _Subscriber, uri: str) -> None:
+        """Subscribers share the subscription at the server, so it ends only when the last of them leaves."""
+        server = subscriber.resources.pop(uri, None)
+        if server and not any(other.resources.get(uri) is server for other in self._subscribers.values()):
+            self._send_in_background(server, "resources/unsubscribe", uri, subscriber.tenant)
+
+    def _resubscribe_on_replaced_servers(self, subscriber: _Subscriber) -> None:
+        servers = self._catalog.of(subscriber.tenant).servers
+        for uri, old_server in list(subscriber.resources.items()):
+            new_server = servers.get(old_server.name)
+            if new_server and new_server is not old_server:
+                subscriber.resources[uri] = new_server
+                self._send_in_background(new_server, "resources/subscribe", uri, subscriber.tenant)
+
+    def _send_in_background(self, server: Downstream, method: str, uri: str, tenant: str) -> None:
+        task = asyncio.create_task(server.request(method, {"uri": uri}, tenant=tenant))
+        self._background_requests.add(task)
+        task.add_done_callback(self._background_requests.discard)

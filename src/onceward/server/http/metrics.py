@@ -1,6 +1,5 @@
-"""The Prometheus page. Its figures come from the ledger, so every replica gives the same ones."""
+"""The Prometheus page. All but `onceward_server_up` come from the ledger, so every replica gives the same figures."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import get_args
 
@@ -11,10 +10,11 @@ from prometheus_client.registry import Collector
 from onceward.policy.step import Inbox
 from onceward.reports import search, stats
 from onceward.runtime.services import Services
+from onceward.store.tables import monitoring
 from onceward.store.tx import Tx
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_TALLIES = {
+_COUNTER_DESCRIPTIONS = {
     "confirmed": "Steps that took effect.",
     "failed": "Steps that ended with no effect.",
     "doubted": "Times that a step's effect became unknown.",
@@ -23,7 +23,9 @@ _TALLIES = {
 }
 
 
-class _Page(Collector):
+class _Snapshot(Collector):
+    """Hands the Prometheus library figures that have already been read."""
+
     def __init__(self, families: list[Metric]) -> None:
         self._families = families
 
@@ -32,20 +34,19 @@ class _Page(Collector):
 
 
 async def page(services: Services, tenant: str | None) -> bytes:
-    """The figures of one tenant, or with None of all."""
+    """Return the page for one tenant or, with None, for all of them."""
     families = await services.store.read(_from_ledger, tenant)
     up = GaugeMetricFamily("onceward_server_up", "Whether this process can reach the server.", labels=["server"])
     for name, server in services.catalog.of(tenant or services.config.tenant).servers.items():
         up.add_metric([name], int(server.problem is None))
     registry = CollectorRegistry()
-    registry.register(_Page([*families, up]))
+    registry.register(_Snapshot([*families, up]))
     return generate_latest(registry)
 
 
 def _from_ledger(tx: Tx, tenant: str | None) -> list[Metric]:
-    scope, within = search.scoped(tenant)
-    rows = tx.execute(f"SELECT name, SUM(amount) FROM ow_tallies WHERE {scope} GROUP BY name", within).fetchall()
-    totals, sizes = Counter({name: int(amount) for name, amount in rows}), search.queue_sizes(tx, tenant)
+    totals = monitoring.tally_totals(tx, tenant)
+    sizes = search.queue_sizes(tx, tenant)
     doubts, oldest = stats.unresolved(tx, tenant)
     settled = CounterMetricFamily("onceward_settled", "Doubts that were settled.", labels=["by"])
     for who in ("proxy", "agent", "person"):
@@ -54,7 +55,10 @@ def _from_ledger(tx: Tx, tenant: str | None) -> list[Metric]:
     for name in get_args(Inbox):
         queue.add_metric([name], sizes[name])
     return [
-        *(CounterMetricFamily(f"onceward_{name}", about, totals[name]) for name, about in _TALLIES.items()),
+        *(
+            CounterMetricFamily(f"onceward_{name}", description, totals[name])
+            for name, description in _COUNTER_DESCRIPTIONS.items()
+        ),
         settled,
         queue,
         GaugeMetricFamily("onceward_unresolved", "Steps whose effect is in doubt.", doubts.total()),

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 
+from onceward.protocol import jsonrpc
 from onceward.protocol.jsonrpc import MAX_BYTES
-from onceward.server.hosting import uploads
 from onceward.server.http import bodies
 from support.hosted import WAYS, bearer
 from support.wire import until
@@ -59,12 +59,12 @@ async def test_by_default_a_flood_is_refused_unread_and_keeps_out_no_small_reque
 
 @pytest.fixture
 async def tight(hosts, monkeypatch):
-    monkeypatch.setattr(uploads, "_ASSURED", MIB)
+    monkeypatch.setattr(bodies, "_GUARANTEED_BYTES", MIB)
     return await hosts.open(capacity={"request_mib": 1})
 
 
 async def test_an_upload_that_goes_silent_gives_its_room_back(hosts, monkeypatch):
-    monkeypatch.setattr(bodies, "_SILENT_UPLOAD", 0.2)
+    monkeypatch.setattr(bodies, "_STALL_TIMEOUT", 0.2)
     host = await hosts.open(capacity={"request_mib": 1})
     status, writer = await begin_upload(host, "alice")
     try:
@@ -123,8 +123,8 @@ async def test_a_read_counts_until_it_is_answered(world, tight, way):
 
 
 @pytest.mark.parametrize(("way", "tool"), [("stateless", "find_tickets"), ("handshake", "create_ticket")])
-async def test_what_no_longer_counts_is_no_longer_in_memory(world, tight, monkeypatch, way, tool):
-    monkeypatch.setattr(uploads, "_COLLECT_AFTER", MIB)
+async def test_what_no_longer_counts_is_no_longer_in_memory(world, tight, way, tool):
+    """The collector is off, so this fails if a reference cycle keeps the arguments of a cancelled request."""
     agent = await tight.client("alice", way)
     script = world.desk.next_read if tool == "find_tickets" else world.desk.next_write
     gc.disable()
@@ -139,7 +139,7 @@ async def test_what_no_longer_counts_is_no_longer_in_memory(world, tight, monkey
                 await world.step(waiters="")
                 world.desk.open(str(count))
             await until(lambda: has_room(tight, "alice"))
-        parsed = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/capabilities/messages.py")])
+        parsed = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, jsonrpc.__file__)])
     finally:
         tracemalloc.stop()
         gc.enable()

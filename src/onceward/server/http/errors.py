@@ -1,4 +1,4 @@
-"""The answer to an HTTP request that is not let in."""
+"""The error with which an HTTP request is rejected before it reaches a session."""
 
 from starlette.responses import Response
 
@@ -6,8 +6,8 @@ from onceward.common.values import Json, dump
 from onceward.protocol.jsonrpc import INVALID_REQUEST, failure
 
 
-class Refused(Exception):
-    """Turns an HTTP request away before any session has seen it."""
+class HttpError(Exception):
+    """Answers an HTTP request with this status. `problem` is a JSON-RPC error response, or the message for one."""
 
     def __init__(self, status: int, problem: str | Json, headers: dict[str, str] | None = None) -> None:
         error = failure(None, INVALID_REQUEST, problem) if isinstance(problem, str) else problem

@@ -83,7 +83,7 @@ async def test_no_call_pays_for_a_listing_until_that_is_a_minute_old(hosts, cloc
 
 
 async def test_a_read_waits_for_a_listing_that_a_write_would_not_wait_for(hosts, clock, monkeypatch):
-    monkeypatch.setattr(readiness, "_WRITE_WAITS", 0)
+    monkeypatch.setattr(readiness, "_WRITE_REFRESH_TIMEOUT", 0)
     _, client = await behind(hosts, site := Turncoat(), "stateless")
     clock.now, site.delay = clock.now + 61, 0.2
     assert await site.effects_of_a_retry(client) == 1
@@ -116,8 +116,8 @@ async def test_it_is_guarded_on_stdio_once_the_listing_is_a_minute_old(hosts, cl
 
 
 async def test_no_call_is_refused_because_a_busy_server_cannot_list(hosts, clock, monkeypatch):
-    monkeypatch.setattr(readiness, "_READ_WAITS", 3600)
-    monkeypatch.setattr(readiness, "_WRITE_WAITS", 3600)
+    monkeypatch.setattr(readiness, "_READ_REFRESH_TIMEOUT", 3600)
+    monkeypatch.setattr(readiness, "_WRITE_REFRESH_TIMEOUT", 3600)
     puppet = Puppet(hosts.world.folder, "serial")
     client = await (await hosts.open(servers={"puppet": puppet.config})).client()
     monkeypatch.setattr(tool_list, "LIST_WITHIN", 0.1)

@@ -1,4 +1,4 @@
-"""A listening socket and the web server on it, whatever the application."""
+"""Opens a listening socket and runs a web server on it, for the proxy or for the console alone."""
 
 import contextlib
 import socket
@@ -11,32 +11,34 @@ from starlette.types import ASGIApp
 from onceward.common.values import InputError
 from onceward.policy.config.types import is_loopback
 
-# Seconds. Longer than clients keep an idle connection, so that none sends a write just as we close it.
-_KEEP_ALIVE = 120
-_MANY_FILES = 65_536
+# This is longer than clients keep an idle connection, so that none sends a write just as we close it.
+_KEEP_ALIVE_SECONDS = 120
+_WANTED_OPEN_FILES = 65_536
 
 
 def listen(host: str, port: int, *, authenticated: bool = False) -> socket.socket:
+    """Listen on a host's address, preferring IPv4. Without authentication, only a loopback address is allowed."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+        ipv4 = [entry for entry in found if entry[0] == socket.AF_INET]
+        family, _, _, _, address = (ipv4 or found)[0]
         if not authenticated and not is_loopback(str(address[0])):
             raise InputError(f"{host} is not a loopback address; add `auth` to the configuration, or use 127.0.0.1")
         listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None
-    # Connections inherit this. The standard loop would not set it on a socket that it was handed.
+    # Accepted connections inherit this option. asyncio's own loop does not set it on a socket that it did not create.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
-def allow_many_connections() -> None:
-    """A call in flight takes up to two descriptors, and the usual limit is 1,024, or 256 on macOS."""
+def raise_open_file_limit() -> None:
+    """Raise the limit on open files. It is usually 1,024, or 256 on macOS, and each call in flight takes up to two."""
     if sys.platform != "win32":
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _MANY_FILES if hard == resource.RLIM_INFINITY else min(hard, _MANY_FILES)
+        wanted = _WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _WANTED_OPEN_FILES)
         if 0 <= soft < wanted:
             with contextlib.suppress(OSError, ValueError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
@@ -45,15 +47,19 @@ def allow_many_connections() -> None:
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # They are the program's.
+        """Leave signals to the program that runs this server."""
+        yield
 
 
 def origin(host: str, listener: socket.socket) -> str:
-    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    """Return the URL of a listening socket, with no path."""
+    host_in_url = f"[{host}]" if ":" in host else host
+    port = listener.getsockname()[1]
+    return f"http://{host_in_url}:{port}"
 
 
 def server_for(app: ASGIApp, grace: float) -> uvicorn.Server:
-    """Once told to exit, it waits `grace` seconds for its responses to end."""
+    """Return a web server that, once told to exit, gives its open responses `grace` seconds to end."""
     return _Server(
         uvicorn.Config(
             app,
@@ -64,7 +70,7 @@ def server_for(app: ASGIApp, grace: float) -> uvicorn.Server:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=int(grace),
         )
     )

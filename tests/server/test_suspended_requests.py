@@ -14,7 +14,7 @@ def answers(puppet):
     return [message.get("result") for message in puppet.received() if "method" not in message]
 
 
-async def test_a_parked_request_resumes_once_and_only_as_itself(tmp_path, wrap):
+async def test_a_suspended_request_resumes_once_and_only_as_itself(tmp_path, wrap):
     puppet = Puppet(tmp_path)
     async with StdioClient(wrap(puppet), stateless=True, capabilities={"elicitation": {}}) as client:
         paused = await client.request("tools/call", ASKING)
