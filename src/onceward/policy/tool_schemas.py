@@ -11,12 +11,18 @@ KEY_ARGUMENT = "idempotency_key"
 RUN_ARGUMENT = "onceward_run"
 REASON_ARGUMENT = "delegation_reason"
 
+# These are added to every write's schema, and so to the model's prompt. Keep them short.
 _KEY = {"type": "string", "description": "Reuse it when retrying this write; use a new one for a new write."}
 _RUN = {"type": "string", "description": "Your run or branch handle."}
 _REASON = {"type": "string", "description": "Why this work needs a subagent."}
 
+# Keywords other than `required` by which a schema can refuse an empty object.
+_MAY_REFUSE_EMPTY = {"$ref", "allOf", "anyOf", "oneOf", "not", "if", "minProperties", "enum", "const"}
+
 
 class Schema:
+    """A JSON Schema from a server. One that is malformed accepts everything."""
+
     def __init__(self, schema: object) -> None:
         self.schema: Json = schema if isinstance(schema, dict) else {}
         properties = self.schema.get("properties")
@@ -33,6 +39,7 @@ class Schema:
             return None
 
     def problem(self, value: object) -> str | None:
+        """Describe the first way in which a value does not fit, or return None if it fits."""
         try:
             if self._validator is None or self._validator.is_valid(value):
                 return None
@@ -42,12 +49,13 @@ class Schema:
             plain = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
             return None if plain == value else self.problem(plain)
         where = ".".join(map(str, error.instance_path))
+        # The message quotes the value, which may be long. What is wrong with it comes at the end.
         message = error.message if len(error.message) <= 300 else f"{error.message[:100]}…{error.message[-200:]}"
         return visible(f"{where}: {message}" if where else message)
 
 
 def listed_input(schema: Schema, contract: ResolvedContract) -> Json:
-    """The input schema that callers see."""
+    """The input schema that callers see: with the proxy's own arguments, and without the one that carries the key."""
     added: Json = {}
     hidden = contract.send_key.argument if contract.send_key and contract.mode != "read" else None
     if contract.mode != "read":
@@ -58,22 +66,28 @@ def listed_input(schema: Schema, contract: ResolvedContract) -> Json:
         added[RUN_ARGUMENT] = _RUN
     if not added:
         return schema.schema
-    kept = {name: value for name, value in schema.properties.items() if name != hidden}
-    listed = schema.schema | {"properties": kept | {name: value for name, value in added.items() if name not in kept}}
-    if isinstance(required := listed.get("required"), list):
+    properties = {name: value for name, value in schema.properties.items() if name != hidden}
+    for name, value in added.items():
+        properties.setdefault(name, value)
+    listed = schema.schema | {"properties": properties}
+    required = listed.get("required")
+    if isinstance(required, list):
         listed["required"] = [name for name in required if name != hidden]
     return listed
 
 
 def listed_output(schema: object) -> Json | None:
-    """A write's output schema, relaxed to admit an answer whose result was lost, or None if it cannot be.
+    """A write's output schema, relaxed so that an empty object fits it, or None if that cannot be done.
 
-    Clients refuse a success without `structuredContent` that fits, and inventing the missing fields would be a lie.
+    A write may be known to have succeeded although its result was lost. Clients refuse a success whose
+    `structuredContent` does not fit the schema, and the proxy must not invent the missing fields.
     """
     if not isinstance(schema, dict):
         return None
     relaxed = {name: value for name, value in schema.items() if name != "required"}
-    constrained = relaxed.keys() & {"$ref", "allOf", "anyOf", "oneOf", "not", "if", "minProperties", "enum", "const"}
-    if relaxed.get("type", "object") != "object" or (constrained and Schema(relaxed).problem({})):
+    if relaxed.get("type", "object") != "object":
+        return None
+    # Compiling a schema is slow, so it is done only when the answer is not obvious.
+    if relaxed.keys() & _MAY_REFUSE_EMPTY and Schema(relaxed).problem({}):
         return None
     return relaxed

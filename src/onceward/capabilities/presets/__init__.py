@@ -11,7 +11,8 @@ from onceward.policy.config.presets import Applied, Preset
 from onceward.policy.tool_schemas import Schema
 from onceward.protocol.jsonrpc import member
 
-# By the name in `serverInfo`. Kept apart from the files, so that none is read for a server that is not listed here.
+# The preset for each name that a server gives in `serverInfo`. This is not kept in the presets' files, so that no file
+# has to be read for an unknown server.
 KNOWN = {
     "secure-filesystem-server": "filesystem",
     "memory-server": "memory",
@@ -24,40 +25,52 @@ KNOWN = {
     "Notion API": "notion",
 }
 NONE = "none"
-# What chooses the system that one of those servers writes to. A target is fixed before its server says which it is.
+# The environment variables that choose which system one of those servers writes to. They count for every server,
+# because a server's target must be known before it starts and says its name.
 TARGET_ENV = (
-    *("GITEA_URL", "GITHUB_HOST", "JIRA_URL", "MEMORY_FILE_PATH"),
-    *("MCP_EMAIL_SERVER_SMTP_HOST", "MCP_EMAIL_SERVER_EMAIL_ADDRESS", "MCP_EMAIL_SERVER_CONFIG_PATH"),
+    "GITEA_URL",
+    "GITHUB_HOST",
+    "JIRA_URL",
+    "MEMORY_FILE_PATH",
+    "MCP_EMAIL_SERVER_SMTP_HOST",
+    "MCP_EMAIL_SERVER_EMAIL_ADDRESS",
+    "MCP_EMAIL_SERVER_CONFIG_PATH",
 )
 
 
 @cache
 def load(name: str) -> Preset:
     path = Path(__file__).with_name(f"{name}.yaml")
+    # A file's `anchors` section only holds YAML anchors for the rest of it to refer to.
     return yaml_loader.parse(path.read_bytes(), Preset, str(path), {}, skip=("anchors",))
 
 
 def applied(server: Downstream) -> Applied | None:
-    """The preset that the server is given, or else the one that it is recognised for."""
+    """The preset that the user named for a server, or else the one that its name suggests, if that preset fits."""
     info = member(server.info, "serverInfo")
     name = server.config.preset or KNOWN.get(str(info.get("name")))
     if name is None or name == NONE or not server.tools:
         return None
     offered = {str(tool.get("name")): Schema(tool.get("inputSchema")) for tool in server.tools}
-    if not load(name).fits(offered, named=server.config.preset is not None):
+    named_by_user = server.config.preset is not None
+    if not load(name).fits(offered, named=named_by_user):
         return None
     version = tuple(map(int, re.findall(r"\d{1,9}", str(info.get("version")))))
-    return Applied(name, load(name), offered, version, marks=server.config.preset is not None)
+    return Applied(name, load(name), offered, version, marks=named_by_user)
 
 
 def check_name(server: Downstream) -> None:
-    if (name := server.config.preset) not in (None, NONE, *KNOWN.values()):
+    """Refuse a `preset` that does not exist."""
+    name = server.config.preset
+    if name not in (None, NONE, *KNOWN.values()):
         raise InputError(
             f"{server.name}: there is no preset `{name}`; valid: {', '.join(sorted(KNOWN.values()))}, none"
         )
 
 
 def check_fit(server: Downstream) -> None:
-    if (name := server.config.preset or NONE) != NONE and server.tools and not applied(server):
+    """Refuse a `preset` that does not fit the tools which the server lists."""
+    name = server.config.preset or NONE
+    if name != NONE and server.tools and not applied(server):
         expected = ", ".join(f"{tool}({', '.join(takes)})" for tool, takes in load(name).signature.items())
         raise InputError(f"{server.name}: the preset `{name}` is for another server, one that offers {expected}")

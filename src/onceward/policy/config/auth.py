@@ -1,4 +1,4 @@
-"""Who may call a hosted proxy, and who a credential says that its holder is."""
+"""How a hosted proxy authenticates its callers, and how many requests it takes on."""
 
 import hashlib
 import re
@@ -12,21 +12,23 @@ from onceward.common.values import Json
 from onceward.policy.callers import Caller
 from onceward.policy.config.types import Count, Model, Names, Url, checked_url, is_loopback, listed
 
-# Only signatures that a public key checks. With a shared secret, whoever can check a token can make one.
+# Only public-key signatures are allowed. With a shared secret, whoever can check a token can also make one.
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 CONSOLE_PATH = "/console"
 MAX_NAME = 256
 MIN_TOKEN = 16
-_WEB = ("https://", "http://")
+_URL_SCHEMES = ("https://", "http://")
 # The claims that say which client a token was issued to.
-_CLIENT = ("azp", "client_id")
+_CLIENT_CLAIMS = ("azp", "client_id")
 
 
 @dataclass(frozen=True, slots=True)
 class Credential:
+    """Who holds a token that has been accepted."""
+
     caller: Caller
     operator: bool = False
-    """It opens the console and cannot call tools. An agent's credential does the reverse."""
+    """An operator's credential opens the console and cannot call tools. An agent's does the reverse."""
 
 
 def token_hash(token: str) -> str:
@@ -40,39 +42,42 @@ def checked_name(name: str) -> str:
     return name
 
 
-def _token(token: str) -> str:
-    if not re.fullmatch(rf"[!-~]{{{MIN_TOKEN},}}", token := token.strip()):
+def _checked_token(token: str) -> str:
+    token = token.strip()
+    if len(token) < MIN_TOKEN or not re.fullmatch(r"[!-~]+", token):
         raise ValueError(f"a token has {MIN_TOKEN} or more characters and no spaces; `openssl rand -hex 32` makes one")
     return token
 
 
 def is_private(url: str) -> bool:
-    """Whether nobody on the way can change what is fetched from it."""
+    """Whether a URL is safe from tampering on the network, because it uses TLS or stays on this machine."""
     parts = urlsplit(url)
     return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
 
 
-def _private(url: str) -> str:
+def _checked_private(url: str) -> str:
     if not is_private(url):
         raise ValueError("expected an https:// URL, since whoever can change the keys can be anyone")
     return url
 
 
-def _audience(name: str) -> str:
-    """One that is a web address is also the server's public URL."""
-    return checked_url(name) if name.startswith(_WEB) else name
+def _checked_audience(name: str) -> str:
+    """An audience that looks like a URL must be a valid one, since it also serves as the proxy's public URL."""
+    return checked_url(name) if name.startswith(_URL_SCHEMES) else name
 
 
-Who = Annotated[str, AfterValidator(checked_name)]
-PrivateUrl = Annotated[Url, AfterValidator(_private)]
+PrintableName = Annotated[str, AfterValidator(checked_name)]
+PrivateUrl = Annotated[Url, AfterValidator(_checked_private)]
 
 
 class Token(Model):
+    """A fixed bearer token, and who holds it."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    token: Annotated[str, AfterValidator(_token), Field(repr=False)]
-    tenant: Who
-    principal: Who
+    token: Annotated[str, AfterValidator(_checked_token), Field(repr=False)]
+    tenant: PrintableName
+    principal: PrintableName
     roles: Names = []
     operator: bool = False
 
@@ -82,10 +87,12 @@ class Token(Model):
 
 
 class Jwt(Model):
+    """Accepts the tokens that an identity provider signs."""
+
     issuer: PrivateUrl
-    audience: Annotated[Who, AfterValidator(_audience)]
-    console_audience: Who | None = None
-    """Roles cannot mark an operator, since the token that a person hands their agent has the same ones."""
+    audience: Annotated[PrintableName, AfterValidator(_checked_audience)]
+    console_audience: PrintableName | None = None
+    """The audience of operators' tokens. A role could not mark an operator, since a person's agent has their roles."""
     console_secret: str | None = Field(None, repr=False)
     jwks_url: PrivateUrl | None = None
     algorithms: Annotated[list[Algorithm], BeforeValidator(listed), Field(min_length=1)] = list(get_args(Algorithm))
@@ -106,17 +113,20 @@ class Jwt(Model):
         return [self.audience, self.console_audience] if self.console_audience else [self.audience]
 
     def identity(self, claims: Json, default_tenant: str) -> Credential | str:
-        """Who the verified claims name, or what is wrong with them."""
+        """Return the credential that a verified token's claims describe, or else a clause that says what is wrong."""
         tenant = _name(_claim(claims, self.tenant_claim)) if self.tenant_claim else default_tenant
         principal = _name(_claim(claims, self.principal_claim))
         if tenant is None or principal is None:
-            return f"its claim {self.principal_claim if tenant else self.tenant_claim} is missing or is not one name"
+            faulty_claim = self.tenant_claim if tenant is None else self.principal_claim
+            return f"its claim {faulty_claim} is missing or is not one name"
         audiences = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
         operator = self.audience not in audiences
         # Some issuers add every client in which a person has roles to `aud`, even in the token of that person's agent.
-        if operator and any(claims.get(name, self.console_audience) != self.console_audience for name in _CLIENT):
+        clients = [claims[name] for name in _CLIENT_CLAIMS if name in claims]
+        if operator and any(client != self.console_audience for client in clients):
             return "it was issued to another client than the console"
-        if not operator and not _words(claims.get("scope", claims.get("scp"))).issuperset(self.scopes):
+        granted_scopes = _words(claims.get("scope", claims.get("scp")))
+        if not operator and not granted_scopes.issuperset(self.scopes):
             return f"it lacks one of the scopes {' '.join(self.scopes)}"
         roles = _words(_claim(claims, self.roles_claim)) if self.roles_claim else frozenset()
         return Credential(Caller(tenant, principal, roles), operator)
@@ -133,6 +143,7 @@ def _claim(claims: Json, name: str) -> object:
 
 
 def _name(value: object) -> str | None:
+    """A claim's value as the name of a tenant or a principal, or None if it cannot be one."""
     try:
         return checked_name(str(value)) if type(value) in (str, int) else None
     except ValueError:
@@ -140,12 +151,16 @@ def _name(value: object) -> str | None:
 
 
 def _words(value: object) -> frozenset[str]:
-    items = value.split() if isinstance(value, str) else value if isinstance(value, list) else []
-    return frozenset(item for item in items if isinstance(item, str))
+    """Issuers give scopes and roles either as one string with spaces or as a list."""
+    if isinstance(value, str):
+        return frozenset(value.split())
+    if isinstance(value, list):
+        return frozenset(item for item in value if isinstance(item, str))
+    return frozenset()
 
 
 class Auth(Model):
-    """Even when empty it turns authentication on, for the tokens that the ledger holds."""
+    """Turns authentication on. If it is empty, only the tokens made with `onceward token` are accepted."""
 
     tokens: list[Token] = []
     jwt: Jwt | None = None
@@ -161,15 +176,18 @@ class Auth(Model):
     @property
     def public_url(self) -> str | None:
         audience = self.jwt.audience if self.jwt else ""
-        return self.url or (audience if audience.startswith(_WEB) else None)
+        return self.url or (audience if audience.startswith(_URL_SCHEMES) else None)
 
     @property
     def console_url(self) -> str | None:
-        return urljoin(url.rstrip("/"), CONSOLE_PATH[1:]) if (url := self.public_url) else None
+        """The console is beside the MCP endpoint: `https://host/a/mcp` gives `https://host/a/console`."""
+        if self.public_url is None:
+            return None
+        return urljoin(self.public_url.rstrip("/"), CONSOLE_PATH.removeprefix("/"))
 
 
 class Capacity(Model):
-    """Requests that one process takes on over HTTP."""
+    """How many HTTP requests one process takes on at once."""
 
     running: Count = 4096
     running_per_tenant: Count | None = None
@@ -177,4 +195,4 @@ class Capacity(Model):
     waiting_per_tenant: Annotated[int, Field(ge=0, strict=True)] = 1024
     connections_per_tenant: Count = 8192
     request_mib: Count = 256
-    """MiB of large requests that it holds at once."""
+    """How many MiB of large request bodies it holds at once."""

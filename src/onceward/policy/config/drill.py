@@ -6,13 +6,14 @@ from pydantic import Field, JsonValue, model_validator
 
 from onceward.policy.config.types import ANSWER, Count, Model, expression, template
 
-# `token` is lower-case letters and digits, and new for each intent. `server` has `args`, `env`, `cwd` and `url`.
-_BEFORE = frozenset({"token", "vars", "server"})
-_AFTER = _BEFORE | {"args"}
+# The variables that expressions have before the sample's arguments are worked out, and after. `token` is a random word
+# of lower-case letters and digits, new for each sample write. `server` has `args`, `env`, `cwd` and `url`.
+_BEFORE_ARGUMENTS = frozenset({"token", "vars", "server"})
+_WITH_ARGUMENTS = _BEFORE_ARGUMENTS | {"args"}
 
-_Text = Annotated[str, template(_BEFORE)]
-_Arguments = Annotated[dict[str, JsonValue], template(_BEFORE)]
-_Reading = Annotated[str, expression(_AFTER | ANSWER | {"page"})]
+_Text = Annotated[str, template(_BEFORE_ARGUMENTS)]
+_Arguments = Annotated[dict[str, JsonValue], template(_BEFORE_ARGUMENTS)]
+_AnswerExpression = Annotated[str, expression(_WITH_ARGUMENTS | ANSWER | {"page"})]
 
 
 class Variable(Model):
@@ -20,15 +21,15 @@ class Variable(Model):
 
     about: str
     default: _Text | None = None
-    """With none, or one that cannot be worked out, the tool is drilled only if the user gives a value."""
+    """If there is no default, or it cannot be worked out, the tool is drilled only when the user gives a value."""
 
 
 class SetUp(Model):
-    """What one intent needs beforehand: a call, or a new file for a server that works on this machine's disk."""
+    """What a sample write needs beforehand: a call, or a new file for a server that works on this machine's disk."""
 
     tool: str | None = None
     arguments: _Arguments = {}
-    keep: dict[str, Annotated[str, expression(_BEFORE | ANSWER)]] = {}
+    keep: dict[str, Annotated[str, expression(_BEFORE_ARGUMENTS | ANSWER)]] = {}
     """Values to take from the call's reply into `vars`."""
     file: _Text | None = None
     text: _Text = ""
@@ -41,16 +42,16 @@ class SetUp(Model):
 
 
 class Counting(Model):
-    """Asks a read tool, or else a URL, how many effects one intent has had."""
+    """Asks a read tool, or else a URL, how many effects a sample write has had."""
 
     tool: str | None = None
-    arguments: Annotated[dict[str, JsonValue], template(_AFTER)] = {}
-    url: Annotated[str, template(_AFTER)] | None = None
-    effects: _Reading
-    """A list of them, or their number."""
-    absent_when: _Reading | None = None
-    """An error that means that there are none."""
-    next_page: _Reading | None = None
+    arguments: Annotated[dict[str, JsonValue], template(_WITH_ARGUMENTS)] = {}
+    url: Annotated[str, template(_WITH_ARGUMENTS)] | None = None
+    effects: _AnswerExpression
+    """An expression for the list of effects in the answer, or for their number."""
+    absent_when: _AnswerExpression | None = None
+    """A condition for an error reply that only means that there are no effects."""
+    next_page: _AnswerExpression | None = None
     """The arguments that change for the next page, or an empty map after the last."""
 
     @model_validator(mode="after")
@@ -62,12 +63,13 @@ class Counting(Model):
 
 class Drill(Model):
     arguments: _Arguments
+    """The arguments of the sample write. They should contain `{{ token }}`, so that its effects can be counted."""
     count: Counting
     expect: Count = 1
     """How many effects one write has."""
-    partial: Annotated[dict[str, JsonValue], template(_AFTER), Field(min_length=1)] | None = None
+    partial: Annotated[dict[str, JsonValue], template(_WITH_ARGUMENTS), Field(min_length=1)] | None = None
     """For a batch: the arguments to replace so that only a part of it arrives."""
     setup: list[SetUp] = []
     variables: dict[str, Variable] = {}
     exclusive: bool = False
-    """Its intents share state between calls, such as a staging area, so each has the server to itself."""
+    """The writes share state between calls, such as a staging area, so only one is drilled at a time."""

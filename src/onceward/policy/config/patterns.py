@@ -12,5 +12,10 @@ def matches(pattern: str, server: str, tool: str) -> bool:
 
 
 def specificity(pattern: str) -> tuple[bool, int, bool, bool]:
+    """A sort key that is higher for a narrower pattern. The tool's part counts for more than the server's."""
     server, _, name = pattern.rpartition("/")
-    return not is_glob(name), len(name.replace("*", "")), bool(server) and not is_glob(server), bool(server)
+    names_one_tool = not is_glob(name)
+    fixed_characters = len(name.replace("*", ""))
+    has_server = bool(server)
+    names_one_server = has_server and not is_glob(server)
+    return names_one_tool, fixed_characters, names_one_server, has_server

@@ -2,32 +2,34 @@
 
 import re
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from onceward.policy.config.types import Model, Names, Url
 
-_FIELD_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_OURS = re.compile(
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+# The transport sets these itself, and another value would break the protocol.
+_RESERVED_HEADERS = re.compile(
     r"accept|accept-encoding|connection|content-(?:length|type)|transfer-encoding|upgrade|expect|last-event-id"
     r"|mcp-(?:session-id|protocol-version|method|name|param-.*)"
 )
 
 
-def _sendable(headers: dict[str, str]) -> dict[str, str]:
+def _checked_headers(headers: dict[str, str]) -> dict[str, str]:
     # A secret that was read from a file often ends in a line break.
     trimmed = {name: value.strip() for name, value in headers.items()}
     for name, value in trimmed.items():
-        if not _FIELD_NAME.fullmatch(name):
+        if not _HEADER_NAME.fullmatch(name):
             raise ValueError("a header's name has only letters, digits and `-`")
-        if _OURS.fullmatch(name.lower()):
+        if _RESERVED_HEADERS.fullmatch(name.lower()):
             raise ValueError(f"Onceward sets the header {name} itself")
         if not value.replace("\t", " ").isprintable():
             raise ValueError(f"the value of {name} holds a line break or another control character")
     return trimmed
 
 
-Headers = Annotated[dict[str, str], AfterValidator(_sendable)]
+Headers = Annotated[dict[str, str], AfterValidator(_checked_headers)]
 
 
 class OAuth(Model):
@@ -43,10 +45,11 @@ class OAuth(Model):
 
     @property
     def machine(self) -> bool:
+        """Whether tokens are fetched with the client's own secret, so that no person has to log in."""
         return self.grant == "client_credentials"
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_complete(self) -> Self:
         if self.machine and not (self.client_id and self.client_secret):
             raise ValueError("`grant: client_credentials` needs `client_id` and `client_secret`")
         if self.client_secret and not self.client_id:
@@ -75,11 +78,11 @@ class ServerConfig(Model):
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
-    """Set beside a short allowlist of our own environment. `${VAR}` expands."""
+    """Variables for the command, which otherwise gets only a few such as `PATH` and `HOME`. `${VAR}` expands."""
     cwd: str | None = None
     """Relative to the configuration file, whose folder is the default."""
     inherit_env: bool = False
-    """Hand the child our whole environment less `ONCEWARD_*`, as `wrap` does, and not the short allowlist."""
+    """Give the command the proxy's whole environment except `ONCEWARD_*`, as `wrap` does."""
     target_env: Names = []
     """Variables that choose which system the command writes to."""
 
@@ -88,7 +91,7 @@ class ServerConfig(Model):
     oauth: OAuth | None = None
 
     era: Literal["auto", "handshake", "stateless"] = "auto"
-    """Which of MCP's two eras to speak to it in."""
+    """Whether to speak the MCP revisions that begin with a handshake, or the stateless ones."""
 
     preset: str | None = None
     """A bundled preset's name, which also turns on its parts that alter what is sent; `none` for no preset."""
@@ -102,36 +105,51 @@ class ServerConfig(Model):
     """The downstream account that writes are made as, for the record."""
 
     tenants: dict[str, Access] | None = None
-    """Each has a connection of its own, and nobody else has any."""
+    """Gives each of these tenants a connection of its own. Other tenants cannot use the server."""
 
     def for_tenant(self, tenant: str) -> "ServerConfig":
+        """The configuration of one tenant's connection to this server."""
         access = (self.tenants or {})[tenant]
-        own = {name: value for name, value in access if value is not None}
-        names = {name.lower() for name in access.headers} | ({"authorization"} if access.oauth else set())
-        headers = {name: value for name, value in self.headers.items() if name.lower() not in names} | access.headers
-        oauth = access.oauth or (None if "authorization" in names else self.oauth)
-        changes = {"env": self.env | access.env, "headers": headers, "oauth": oauth, "tenants": None}
-        return self.model_copy(update=own | changes)
+        replaced_headers = {name.lower() for name in access.headers}
+        # A tenant's own credential replaces the server's, even if one is OAuth and the other is a header.
+        if access.oauth:
+            replaced_headers.add("authorization")
+        inherited_oauth = None if "authorization" in replaced_headers else self.oauth
+        inherited_headers = {
+            name: value for name, value in self.headers.items() if name.lower() not in replaced_headers
+        }
+        replaced = {name: value for name, value in access if value is not None}
+        combined = {
+            "env": self.env | access.env,
+            "headers": inherited_headers | access.headers,
+            "oauth": access.oauth or inherited_oauth,
+            "tenants": None,
+        }
+        return self.model_copy(update=replaced | combined)
 
     @property
     def has_credential(self) -> bool:
         """Whether its `Authorization` header is given, by `headers` or by a user name in the URL."""
-        return "authorization" in map(str.lower, self.headers) or "@" in (self.url or "//").split("/")[2]
+        in_headers = any(name.lower() == "authorization" for name in self.headers)
+        return in_headers or "@" in urlsplit(self.url or "").netloc
 
-    def _clash(self) -> str | None:
+    def _conflict(self) -> str | None:
+        """Describe the first pair of settings that cannot be used together, if there is one."""
         if self.command and self.url:
             return "give `command` or `url`, not both"
         if self.command and (self.headers or self.oauth):
             return "`headers` and `oauth` are for a `url`; a command takes `env`"
         if self.url and (self.env or self.args):
             return "`env` and `args` are for a `command`; a URL takes `headers`"
-        return "give `oauth` or an Authorization header, not both" if self.oauth and self.has_credential else None
+        if self.oauth and self.has_credential:
+            return "give `oauth` or an Authorization header, not both"
+        return None
 
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:
-        if clash := self._clash():
-            raise ValueError(clash)
+        if conflict := self._conflict():
+            raise ValueError(conflict)
         for tenant in self.tenants or {}:
-            if clash := self.for_tenant(tenant)._clash():
-                raise ValueError(f"for the tenant {tenant}, {clash}")
+            if conflict := self.for_tenant(tenant)._conflict():
+                raise ValueError(f"for the tenant {tenant}, {conflict}")
         return self

@@ -15,17 +15,22 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from onceward.common.values import InputError
 
 M = TypeVar("M", bound=BaseModel)
-Path = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
+"""The keys and list positions that lead from the top of a document to one value."""
 
 MAX_BYTES = 1 << 20
-# Aliases multiply a file's size, so values are counted as well as bytes.
+# YAML's aliases multiply a file's size, so values are counted as well as bytes.
 MAX_VALUES = 200_000
 MAX_DEPTH = 50
-EXPANDED = ("servers", "store", "auth", "notify")
+# The top-level keys under which `${VAR}` is replaced. Elsewhere it could be part of an expression or a template.
+_EXPANDED = ("servers", "store", "auth", "notify")
+# Matches the `$$` of an escaped `$${`, or else `${NAME}` or `${NAME:-DEFAULT}`.
 _VARIABLE = re.compile(r"\$\$(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _TAG = "tag:yaml.org,2002:"
+_TYPED_SCALARS = (_TAG + "null", _TAG + "bool", _TAG + "int", _TAG + "float")
+_MAX_ERRORS_SHOWN = 10
 _NEGATION = "quote an expression that begins with `!`, as in '!is_error'"
-# By what the parser says, the slip that usually makes it say so.
+# For a phrase in the parser's error, advice about the mistake that usually causes it.
 _HINTS = {
     "'\\t'": "YAML is indented with spaces, not tabs",
     "mapping values are not allowed": "quote a value that has `: ` in it, and put a plain space after each key's colon",
@@ -45,18 +50,22 @@ def parse(text: bytes | str, model: type[M], source: str, environ: Mapping[str, 
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        errors = [e for e in error.errors() if e["type"] != "default_factory_not_called"]
-        raise InputError("\n".join(dict.fromkeys(reader.explain(model, e) for e in errors[:10]))) from None
+        # A default that depends on a faulty field is reported as well, which would only confuse.
+        causes = [cause for cause in error.errors() if cause["type"] != "default_factory_not_called"]
+        messages = [reader.explain(model, cause) for cause in causes[:_MAX_ERRORS_SHOWN]]
+        raise InputError("\n".join(dict.fromkeys(messages))) from None
 
 
 class _Reader:
     """Turns YAML nodes into plain values, keeping each one's line."""
 
     def __init__(self, source: str, environ: Mapping[str, str], skip: Sequence[str]) -> None:
-        self.source, self.environ, self.skip = source, environ, skip
+        self.source = source
+        self.environ = environ
+        self.skip = skip
         self.yaml = YAML(typ="safe", pure=True)
-        self.lines: dict[Path, int] = {(): 1}
-        self.count = 0
+        self.lines: dict[KeyPath, int] = {(): 1}
+        self.values_read = 0
 
     def document(self, text: bytes | str) -> object:
         try:
@@ -65,7 +74,7 @@ class _Reader:
         except MarkedYAMLError as error:
             line = (error.problem_mark or error.context_mark).line + 1
             problem = " ".join(filter(None, (error.context, error.problem)))
-            hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in problem), "")
+            hint = next((f" ({hint})" for phrase, hint in _HINTS.items() if phrase in problem), "")
             raise InputError(f"{self.source}:{line}: {problem}{hint}") from None
         except (YAMLError, ValueError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
@@ -73,63 +82,77 @@ class _Reader:
         except RecursionError:
             raise InputError(f"{self.source}: nested more than {MAX_DEPTH} levels deep") from None
 
-    def value(self, node: Node, path: Path) -> object:
-        self.count += 1
+    def value(self, node: Node, path: KeyPath) -> object:
+        self.values_read += 1
         self.lines.setdefault(path, node.start_mark.line + 1)
-        if len(path) > MAX_DEPTH or self.count > MAX_VALUES:
+        if len(path) > MAX_DEPTH or self.values_read > MAX_VALUES:
             raise InputError(f"{self.source}: more than {MAX_DEPTH} levels or {MAX_VALUES} values, aliases included")
         # In `!is_error && x` YAML sees a tag, an anchor and the value `x`. The node keeps no trace of a lone `!`.
-        if str(node.tag).startswith("!") or node.start_mark.buffer.startswith("! ", node.start_mark.pointer):
+        has_lone_tag = node.start_mark.buffer.startswith("! ", node.start_mark.pointer)
+        if has_lone_tag or str(node.tag).startswith("!"):
             raise self.problem(path, f"YAML takes `!` for a tag; {_NEGATION}")
         if isinstance(node, SequenceNode):
             return [self.value(item, (*path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, MappingNode):
             return self.mapping(node, path)
+        return self.scalar(node, path)
+
+    def scalar(self, node: Node, path: KeyPath) -> object:
         text = self.text(node, path)
-        expands = bool(path) and path[0] in EXPANDED
         # `args: [--port, 010]` and `env: {DEBUG: true}` mean the text that was typed.
         verbatim = len(path) > 3 and path[0] == "servers" and path[-2] in ("args", "env", "headers")
-        if not verbatim and node.tag in (_TAG + "null", _TAG + "bool", _TAG + "int", _TAG + "float"):
+        if not verbatim and node.tag in _TYPED_SCALARS:
             try:
                 return self.yaml.constructor.construct_object(node)
             except (KeyError, IndexError, ValueError):
                 raise self.problem(path, "not a value of the type that its tag names") from None
-        return _VARIABLE.sub(lambda match: self.variable(match, path), text) if expands else text
+        if path and path[0] in _EXPANDED:
+            return _VARIABLE.sub(lambda match: self.variable(match, path), text)
+        return text
 
-    def text(self, node: Node, path: Path) -> str:
-        """JSON writes an emoji as two escapes, which YAML leaves as two halves."""
+    def text(self, node: Node, path: KeyPath) -> str:
+        """A scalar's text. JSON writes an emoji as a pair of surrogate escapes, which YAML does not join by itself."""
         try:
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeError:
             raise self.problem(path, "a `\\u` escape names half of a character") from None
 
-    def mapping(self, node: MappingNode, path: Path) -> dict[str, object]:
+    def mapping(self, node: MappingNode, path: KeyPath) -> dict[str, object]:
         found: dict[str, object] = {}
         merged: dict[str, object] = {}
         for key, item in node.value:
             if not isinstance(key, ScalarNode):
                 raise self.problem(path, 'a template needs quotes, as in "{{ key }}"')
             if key.tag == _TAG + "merge":
-                for part in reversed(item.value) if isinstance(item, SequenceNode) else [item]:
-                    if not isinstance(part, MappingNode):
-                        raise self.problem(path, "`<<` merges mappings only")
-                    merged |= typing.cast("dict[str, object]", self.value(part, path))
+                merged |= self.merged_mappings(item, path)
                 continue
             key.value = self.text(key, path)
             here = (*path, key.value)
             self.lines[here] = key.start_mark.line + 1
             if key.value in found:
                 raise self.problem(here, "given twice")
-            if path or key.value not in self.skip:
+            is_skipped = not path and key.value in self.skip
+            if not is_skipped:
                 found[key.value] = self.value(item, here)
-            # `tools:` with all below it commented out is an empty section.
+            # A key with nothing after it, such as `tools:` with all below it commented out, counts as left out.
             if item.tag == _TAG + "null" and item.value == "" and found.get(key.value) is None:
                 found.pop(key.value, None)
-                if here == ("auth",):  # Left out, it would let everyone in.
+                # Leaving `auth` out would let everyone in, so it stays as an empty section.
+                if here == ("auth",):
                     found["auth"] = {}
         return merged | found
 
-    def variable(self, match: re.Match[str], path: Path) -> str:
+    def merged_mappings(self, node: Node, path: KeyPath) -> dict[str, object]:
+        """The value of a `<<` key: one mapping, or a list of them in which an earlier one overrides a later one."""
+        merged: dict[str, object] = {}
+        for part in reversed(node.value) if isinstance(node, SequenceNode) else [node]:
+            if not isinstance(part, MappingNode):
+                raise self.problem(path, "`<<` merges mappings only")
+            merged |= typing.cast("dict[str, object]", self.value(part, path))
+        return merged
+
+    def variable(self, match: re.Match[str], path: KeyPath) -> str:
+        """The replacement for one match of `_VARIABLE`."""
         name, default = match.groups()
         if name is None:
             return "$"
@@ -140,13 +163,18 @@ class _Reader:
             raise self.problem(path, f"the environment variable {name} is not set; {way_out}")
         return self.environ[name]
 
-    def problem(self, path: Path, message: str) -> InputError:
-        known = max((path[:end] for end in range(len(path) + 1) if path[:end] in self.lines), key=len)
+    def problem(self, path: KeyPath, message: str) -> InputError:
+        """An error that names the file, the line, and as much of the path as the document has."""
+        known = path
+        while known not in self.lines:
+            known = known[:-1]
         where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in known).lstrip(".")
         return InputError(f"{self.source}:{self.lines[known]}: {where + ': ' if where else ''}{message}")
 
     def explain(self, model: type[BaseModel], error: ErrorDetails) -> str:
-        path, message = error["loc"], error["msg"].removeprefix("Value error, ")
+        """Reword one of pydantic's errors for a person who is editing the file."""
+        path = error["loc"]
+        message = error["msg"].removeprefix("Value error, ")
         if error["type"] == "extra_forbidden":
             valid = sorted(_keys(model, path[:-1]))
             nearest = difflib.get_close_matches(str(path[-1]), valid, n=1, cutoff=0.5)
@@ -162,13 +190,17 @@ class _Reader:
         return str(self.problem(path, message))
 
 
-def _keys(annotation: Any, path: Path) -> Iterator[str]:
+def _keys(annotation: Any, path: KeyPath) -> Iterator[str]:
     """The keys that are valid at a path below a type."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         fields = {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
-        yield from _keys(fields.get(str(path[0])), path[1:]) if path else fields
+        if path:
+            yield from _keys(fields.get(str(path[0])), path[1:])
+        else:
+            yield from fields
     elif typing.get_origin(annotation) in (dict, list):
         yield from _keys(typing.get_args(annotation)[-1], path[1:])
     else:
+        # A union, or a type with annotations.
         for member in typing.get_args(annotation):
             yield from _keys(member, path)

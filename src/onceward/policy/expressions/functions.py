@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from onceward.common.values import fingerprint
-from onceward.policy.expressions import work_limits
+from onceward.policy.expressions.work_limits import time_left, use_up
 
 
 def squash(text: str) -> str:
@@ -15,13 +15,13 @@ def squash(text: str) -> str:
 
 
 def find_all(text: str, pattern: str) -> list[Any]:
-    """Each match, or its group, or the list of its groups."""
+    """For each match: its text if the pattern has no group, its one group, or a list of its groups."""
     import regex  # A pattern may backtrack, and `re` cannot be given a time limit.
 
     try:
-        matches = regex.findall(pattern, text, timeout=max(work_limits.time_left(), 0.001))
+        matches = regex.findall(pattern, text, timeout=max(time_left(), 0.001))
     except TimeoutError:
-        work_limits.use_up()
+        use_up()
         raise
     return [list(found) if isinstance(found, tuple) else found for found in matches]
 
@@ -29,15 +29,16 @@ def find_all(text: str, pattern: str) -> list[Any]:
 def replace_each(text: str, pairs: list[list[str]]) -> str | None:
     """Replace the first occurrence for each pair in turn. None if one does not occur."""
     for old, new in pairs:
-        if old not in text or work_limits.time_left() <= 0:
+        if old not in text or time_left() <= 0:
             return None
         text = text.replace(old, new, 1)
     return text
 
 
-# Each with the CEL types of its parameters.
+# By its name in CEL, each function and the CEL types of its parameters.
 FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
-    "timeIsUp": (lambda: work_limits.time_left() <= 0, ()),
+    # Used by the loops that `work_limits.with_time_checks` rewrites.
+    "timeIsUp": (lambda: time_left() <= 0, ()),
     "json": (json.loads, ("STRING",)),
     "digest": (fingerprint, ("STRING",)),
     "squash": (squash, ("STRING",)),

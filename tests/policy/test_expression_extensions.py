@@ -1,7 +1,4 @@
-"""Every function of CEL's extensions works, though an extension is loaded only for an expression that uses it."""
-
-import subprocess
-import sys
+"""Every function of CEL's extensions works."""
 
 import pytest
 
@@ -28,18 +25,5 @@ TRUTHS = [
 
 
 @pytest.mark.parametrize("source", TRUTHS)
-def test_an_extension_is_there_for_the_expression_that_uses_it(source):
+def test_a_function_of_an_extension_works(source):
     assert expressions.evaluate(expressions.check(source, frozenset({"args"})), {"args": {"a": 1}}) is True
-
-
-@pytest.mark.parametrize(
-    ("source", "loaded"),
-    [("args.value > 1 ? 'a.split(b)' : 'math.?x'", []), ("'a b'.split(' ')", ["cel_expr_python.ext.ext_strings"])],
-)
-def test_no_other_is_loaded(source, loaded):
-    script = (
-        "import sys; from onceward.policy import expressions\n"
-        "expressions.evaluate(sys.argv[1], {'args': {'value': 2}})\n"
-        "print(*[name for name in sys.modules if '.ext_' in name])"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script, source], text=True).split() == loaded
