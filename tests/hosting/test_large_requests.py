@@ -1,6 +1,7 @@
 """The bytes of the large requests that one process holds."""
 
 import asyncio
+import contextlib
 import gc
 import json
 import tracemalloc
@@ -13,7 +14,7 @@ from onceward.protocol import jsonrpc
 from onceward.protocol.jsonrpc import MAX_BYTES
 from onceward.server.http import bodies
 from support.hosted import WAYS, bearer
-from support.wire import until
+from support.wire import RpcError, until
 from support.world import A
 
 MIB = 2**20
@@ -122,14 +123,31 @@ async def test_a_read_counts_until_it_is_answered(world, tight, way):
     await until(lambda: has_room(tight, "alice"))
 
 
-@pytest.mark.parametrize(("way", "tool"), [("stateless", "find_tickets"), ("handshake", "create_ticket")])
-async def test_what_no_longer_counts_is_no_longer_in_memory(world, tight, way, tool):
-    """The collector is off, so this fails if a reference cycle keeps the arguments of a cancelled request."""
-    agent = await tight.client("alice", way)
-    script = world.desk.next_read if tool == "find_tickets" else world.desk.next_write
+@contextlib.contextmanager
+def nothing_left_in_memory():
+    """Fail if a reference cycle keeps the large messages that the proxy received or parsed inside the block.
+
+    Python schedules its collections by the number of objects and not by their size, so they are off meanwhile.
+    """
     gc.disable()
     tracemalloc.start()
     try:
+        yield
+        sources = [tracemalloc.Filter(True, jsonrpc.__file__), tracemalloc.Filter(True, "*/uvicorn/*")]
+        left = tracemalloc.take_snapshot().filter_traces(sources)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert sum(trace.size for trace in left.traces) < 3 * MIB
+
+
+@pytest.mark.parametrize(
+    ("way", "tool"), [("stateless", "find_tickets"), ("stateless", "create_ticket"), ("handshake", "create_ticket")]
+)
+async def test_a_cancelled_request_is_no_longer_in_memory(world, tight, way, tool):
+    agent = await tight.client("alice", way)
+    script = world.desk.next_read if tool == "find_tickets" else world.desk.next_write
+    with nothing_left_in_memory():
         for count in range(1, 7):
             script(("wait", str(count)), "reply")
             leaving = asyncio.create_task(agent.call(tool, large(str(count)), key=str(count)))
@@ -139,8 +157,28 @@ async def test_what_no_longer_counts_is_no_longer_in_memory(world, tight, way, t
                 await world.step(waiters="")
                 world.desk.open(str(count))
             await until(lambda: has_room(tight, "alice"))
-        parsed = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, jsonrpc.__file__)])
-    finally:
-        tracemalloc.stop()
-        gc.enable()
-    assert sum(trace.size for trace in parsed.traces) < 3 * MIB
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("tool", ["find_tickets", "create_ticket"])
+async def test_a_request_that_failed_is_no_longer_in_memory(world, tight, way, tool):
+    agent = await tight.client("alice", way)
+    script = world.desk.next_read if tool == "find_tickets" else world.desk.next_write
+    with nothing_left_in_memory():
+        for count in range(1, 7):
+            script(("rpc", -32602, "No such project"))
+            with contextlib.suppress(RpcError):
+                await agent.call(tool, large(str(count)), key=str(count))
+            await until(lambda: has_room(tight, "alice"))
+    assert len(world.desk.reads if tool == "find_tickets" else world.desk.writes) == 6
+
+
+async def test_an_upload_that_was_refused_halfway_is_no_longer_in_memory(tight):
+    async def pieces():
+        for _ in range(20):
+            yield b" " * (MIB // 10)
+
+    with nothing_left_in_memory():
+        for _ in range(6):
+            assert (await post(tight, "alice", pieces())).status_code == 429
+            await until(lambda: has_room(tight, "alice"))

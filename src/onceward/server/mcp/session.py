@@ -113,6 +113,17 @@ class MessageHandler(Protocol):
     def session_closed(self, session: "Session") -> None: ...
 
 
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """Let go of the frames that an exception has passed through, which hold a request's arguments.
+
+    A frame often leads back to the exception, through a task or a local variable. Such a cycle stays in memory until
+    the next garbage collection, and Python schedules those by the number of objects, however large they are.
+    """
+    while error:
+        error.__traceback__ = None
+        error = error.__context__
+
+
 class Session:
     """Runs each of a client's requests in a task, and matches the client's responses to our own requests."""
 
@@ -174,12 +185,13 @@ class Session:
             response = {"jsonrpc": "2.0", "id": request.id, "result": await self._handler.answer(request)}
         except RpcError as problem:
             response = {"jsonrpc": "2.0", "id": request.id, "error": problem.error}
-        except asyncio.CancelledError:
-            # A task that ends as cancelled keeps its traceback. That can form a reference cycle, which would keep
-            # the arguments in memory until the next garbage collection, however large they are.
-            return
-        except Exception:
+            _drop_tracebacks(problem)
+        except asyncio.CancelledError as cancellation:
+            _drop_tracebacks(cancellation)
+            raise
+        except Exception as error:
             log.exception("Could not answer a request")
+            _drop_tracebacks(error)
             response = failure(request.id, INTERNAL_ERROR, "Onceward failed on this request; its log says why.")
         if request.pending:
             request.pending = False
