@@ -64,10 +64,10 @@ async def credentials(world):
 
 @pytest.fixture
 async def visitor(world, credentials):
-    async def visitor(name=None, **ways):
+    async def visitor(name=None, **methods):
         """Each has a console of its own, as each replica does."""
         browser = await world.enter(
-            Browser(Console(await world.store(), URL, LoginMethods(credentials.operator, **ways)))
+            Browser(Console(await world.store(), URL, LoginMethods(credentials.operator, **methods)))
         )
         if name:
             await browser.log_in(name)
@@ -80,7 +80,7 @@ async def test_without_a_login_every_page_leads_to_the_login_and_every_form_is_r
     step = (await (await world.open({"approval": "required"})).create()).step["id"]
     stranger = await visitor()
     assert (await stranger.log_in("bot")).status_code == (await stranger.log_in("nobody")).status_code == 403
-    for route in app._GUARDED:
+    for route in app._OPERATOR_ROUTES:
         method, path = route.replace("{id}", step).split()
         response = await stranger.request(method, path)
         assert response.url.path == "/console/login" if method == "GET" else response.status_code == 403
@@ -206,8 +206,8 @@ async def test_an_operator_sees_and_changes_nothing_of_another_tenant(world, vis
 
 
 async def test_the_inbox_and_the_runs_go_on_past_their_first_page(world, visitor, monkeypatch):
-    monkeypatch.setattr(pages, "CARDS", 2)
-    monkeypatch.setattr(pages, "TREES", 2)
+    monkeypatch.setattr(pages, "CARDS_PER_PAGE", 2)
+    monkeypatch.setattr(pages, "RUNS_PER_PAGE", 2)
     agent, ann = await world.open({"approval": "required"}, runs={"max_calls": 99}), await visitor("ann")
     made = [(await agent.create({"title": str(number)})).step["id"] for number in range(5)]
     runs = [(await agent.call("onceward_begin_run")).value["run"] for _ in range(5)]

@@ -1,3 +1,5 @@
+"""Tokens from the configuration, from the ledger and from an issuer of JWTs."""
+
 import asyncio
 import base64
 import json

@@ -1,4 +1,4 @@
-"""What an authenticated caller gets, by each way in and on each ledger."""
+"""An authenticated caller's writes, on each transport and ledger, and the limits on each tenant."""
 
 import asyncio
 
@@ -54,7 +54,7 @@ async def test_a_flood_is_refused_with_a_retry_time_and_starves_no_other_tenant(
     assert len(world.desk.effects) == 4
 
 
-async def test_a_call_that_leaves_the_line_or_waits_too_long_is_never_run_and_frees_its_place(world, hosts):
+async def test_a_call_that_leaves_the_queue_or_waits_too_long_is_never_run_and_frees_its_place(world, hosts):
     host = await hosts.open(capacity={"running_per_tenant": 1}, reply_within=0.3)
     agent = await host.client()
     world.desk.next_write(("wait", "gate"), "apply", "reply")

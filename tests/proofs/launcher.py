@@ -22,11 +22,12 @@ from onceward.store.postgres import PostgresStore
 from onceward.store.sqlite import SqliteStore
 from onceward.store.tx import Tx
 
-# What a line of the proxy's is known by.
+# The text by which each kind of line that the proxy writes is recognised.
 LINES = {b'"name":"create_ticket"': "send", b'"name":"find_tickets"': "lookup", b"onceward/step": "answer"}
 
 
 def arm(fatal, listing):
+    """Patch in the fault points. Each writes its name to `listing`, and the one named `fatal` kills the process."""
     passed = Counter()
 
     def point(name):
@@ -50,7 +51,8 @@ def arm(fatal, listing):
         return commit
 
     def write(writer, data, real=Writer._write):
-        if (kind := next((kind for mark, kind in LINES.items() if mark in bytes(data)), None)) is None:
+        kind = next((kind for marker, kind in LINES.items() if marker in bytes(data)), None)
+        if kind is None:
             return real(writer, data)
         point(f"before {kind}")
         count = real(writer, data)

@@ -1,3 +1,5 @@
+"""Serving over HTTP, in both eras and on the older HTTP+SSE transport."""
+
 import asyncio
 import contextlib
 import json

@@ -1,3 +1,5 @@
+"""MCP's tasks extension, through which a client polls for a write's outcome."""
+
 import uuid
 
 import pytest

@@ -1,1 +1,1 @@
-"""The web console: server-rendered pages over the same queries and transactions as the commands."""
+"""The web console. Its pages are rendered on the server, from the same queries and transactions as the commands."""

@@ -1,4 +1,4 @@
-"""What the forms do. Each is one of the ledger's transactions, which checks tenant and role itself."""
+"""Handles the console's forms. Each runs a ledger transaction, which itself checks the operator's tenant and role."""
 
 import logging
 from collections.abc import Collection
@@ -16,93 +16,108 @@ from onceward.store.tables import pauses
 
 log = logging.getLogger(__name__)
 
-S = TypeVar("S", bound=str)
+_Option = TypeVar("_Option", bound=str)
 _CHOICES: tuple[resolution.Choice, ...] = get_args(resolution.Choice)
 
 
-def _one_of(visit: OperatorRequest, name: str, options: Collection[S]) -> S:
+def _one_of(request: OperatorRequest, name: str, options: Collection[_Option]) -> _Option:
+    """Return a field of the form that must be one of the options, or answer with HTTP 400."""
     for option in options:
-        if option == visit.get(name):
+        if option == request.get(name):
             return option
     raise HTTPException(400, f"Nothing was changed: the {name} must be one of {', '.join(options)}.")
 
 
-def _refused(visit: OperatorRequest, path: str, refusal: Refusal) -> Response:
-    return visit.then(path, f"Nothing was changed: {refusal.reason}.", "bad")
+def _refused(request: OperatorRequest, path: str, refusal: Refusal) -> Response:
+    return request.redirect_with_banner(path, f"Nothing was changed: {refusal.reason}.", "bad")
 
 
-def _after(visit: OperatorRequest, outcome: object, said: str) -> Response:
-    """A refusal leads to the step as it stands now."""
-    page = f"/steps/{visit.subject}"
-    return (
-        _refused(visit, page, outcome) if isinstance(outcome, Refusal) else visit.then(visit.get("back") or page, said)
+def _after_step_action(request: OperatorRequest, outcome: object, banner: str) -> Response:
+    """Go back to the page that the form was on. After a refusal, go to the step, to show its current state."""
+    step_page = f"/steps/{request.path_id}"
+    if isinstance(outcome, Refusal):
+        return _refused(request, step_page, outcome)
+    return request.redirect_with_banner(request.get("back") or step_page, banner)
+
+
+async def decide(request: OperatorRequest) -> Response:
+    approve = _one_of(request, "answer", ("approve", "deny")) == "approve"
+    outcome = await request.store.write(
+        approvals.decide,
+        request.path_id,
+        request.get("approval"),
+        request.operator,
+        approve=approve,
+        note=request.get("note"),
     )
+    sender = operator_text.who_sends(await request.store.read(search.proxies))
+    banner = f"Approved step {request.path_id}. {sender}" if approve else f"Denied step {request.path_id}."
+    return _after_step_action(request, outcome, banner)
 
 
-async def decide(visit: OperatorRequest) -> Response:
-    approve = _one_of(visit, "answer", ("approve", "deny")) == "approve"
-    outcome = await visit.store.write(
-        approvals.decide, visit.subject, visit.get("approval"), visit.operator, approve=approve, note=visit.get("note")
-    )
-    sender = operator_text.who_sends(await visit.store.read(search.proxies))
-    return _after(
-        visit, outcome, f"Approved step {visit.subject}. {sender}" if approve else f"Denied step {visit.subject}."
-    )
-
-
-async def resolve(visit: OperatorRequest) -> Response:
-    seen = Step(id=visit.subject, attempts=visit.number("attempts", -1), reason=visit.get("reason") or None)
-    choice, note = _one_of(visit, "choice", _CHOICES), visit.get("note")
-    outcome = await visit.store.write(
-        resolution.resolve, seen, visit.operator, choice, note=note, external_id=visit.get("external_id") or None
+async def resolve(request: OperatorRequest) -> Response:
+    # The form says what the operator saw, so that the decision is refused if the step has changed since.
+    seen = Step(id=request.path_id, attempts=request.number("attempts", -1), reason=request.get("reason") or None)
+    choice = _one_of(request, "choice", _CHOICES)
+    note = request.get("note")
+    outcome = await request.store.write(
+        resolution.resolve, seen, request.operator, choice, note=note, external_id=request.get("external_id") or None
     )
     status = "" if isinstance(outcome, Refusal) else operator_text.status(outcome)
-    return _after(visit, outcome, f"Recorded your decision. Step {seen.id}: {status}.")
+    return _after_step_action(request, outcome, f"Recorded your decision. Step {seen.id}: {status}.")
 
 
-async def look(visit: OperatorRequest) -> Response:
-    outcome = await visit.store.write(resolution.look_again, visit.subject, visit.operator)
-    return _after(visit, outcome, "A proxy that has its server will look again, and add what it finds here.")
+async def look_again(request: OperatorRequest) -> Response:
+    outcome = await request.store.write(resolution.look_again, request.path_id, request.operator)
+    return _after_step_action(
+        request, outcome, "A proxy that has its server will look again, and add what it finds here."
+    )
 
 
-async def undo(visit: OperatorRequest) -> Response:
-    outcome = await visit.store.write(resolution.request_undo, visit.subject, visit.operator)
-    return _after(visit, outcome, f"Undo requested. {operator_text.who_sends(await visit.store.read(search.proxies))}")
+async def undo(request: OperatorRequest) -> Response:
+    outcome = await request.store.write(resolution.request_undo, request.path_id, request.operator)
+    sender = operator_text.who_sends(await request.store.read(search.proxies))
+    return _after_step_action(request, outcome, f"Undo requested. {sender}")
 
 
-async def halt(visit: OperatorRequest) -> Response:
-    outcome = await visit.store.write(fanout.stop_by_operator, visit.subject, visit.operator, visit.get("note"))
+async def stop_run(request: OperatorRequest) -> Response:
+    outcome = await request.store.write(fanout.stop_by_operator, request.path_id, request.operator, request.get("note"))
     if isinstance(outcome, Refusal):
-        return _refused(visit, "/runs", outcome)
-    return visit.then(f"/runs/{outcome.id}", "Stopped. What it has not sent will never be sent.")
+        return _refused(request, "/runs", outcome)
+    return request.redirect_with_banner(f"/runs/{outcome.id}", "Stopped. What it has not sent will never be sent.")
 
 
-async def pause(visit: OperatorRequest) -> Response:
-    kind, name = _one_of(visit, "kind", search.PAUSABLE), visit.get("name")
+async def pause(request: OperatorRequest) -> Response:
+    kind = _one_of(request, "kind", search.PAUSABLE)
+    name = request.get("name")
     if not name:
         raise HTTPException(400, f"Nothing was changed: name the {kind} to pause.")
-    await visit.store.write(pauses.pause, kind, name, visit.operator, visit.get("note"))
-    remark = await visit.store.read(stats.unmatched, kind, name, visit.tenant)
-    return visit.then("/servers", remark or f"Paused the {kind} {name}.", "doubt" if remark else "good")
+    await request.store.write(pauses.pause, kind, name, request.operator, request.get("note"))
+    # The pause holds even if the name matches nothing yet, but then it may be a typing mistake.
+    warning = await request.store.read(stats.unmatched, kind, name, request.tenant)
+    if warning:
+        return request.redirect_with_banner("/servers", warning, "doubt")
+    return request.redirect_with_banner("/servers", f"Paused the {kind} {name}.")
 
 
-async def resume(visit: OperatorRequest) -> Response:
-    kind, name = _one_of(visit, "kind", search.PAUSABLE), visit.get("name")
-    if await visit.store.write(pauses.resume, kind, name, visit.operator):
-        # The ledger has no place for a pause that is over.
-        who = f"{shown(visit.operator.name)} of {shown(visit.tenant) if visit.tenant else 'every tenant'}"
-        log.info("%s resumed the %s %s", who, kind, shown(name, 200))
-        return visit.then("/servers", f"Resumed the {kind} {name}.")
-    return _refused(visit, "/servers", Refusal("denied", "there is no such pause that you may lift"))
+async def resume(request: OperatorRequest) -> Response:
+    kind = _one_of(request, "kind", search.PAUSABLE)
+    name = request.get("name")
+    if await request.store.write(pauses.resume, kind, name, request.operator):
+        # The ledger deletes a pause that is lifted, so the log is the only record of who lifted it.
+        tenant = shown(request.tenant) if request.tenant else "every tenant"
+        log.info("%s of %s resumed the %s %s", shown(request.operator.name), tenant, kind, shown(name, 200))
+        return request.redirect_with_banner("/servers", f"Resumed the {kind} {name}.")
+    return _refused(request, "/servers", Refusal("denied", "there is no such pause that you may lift"))
 
 
-async def redeliver(visit: OperatorRequest) -> Response:
-    if await visit.store.write(resolution.redeliver, visit.subject, visit.operator):
-        return visit.then("/outbox", "It will be delivered again, under the same id.")
-    return _refused(visit, "/outbox", Refusal("denied", "there is no such dead letter"))
+async def redeliver(request: OperatorRequest) -> Response:
+    if await request.store.write(resolution.redeliver, request.path_id, request.operator):
+        return request.redirect_with_banner("/outbox", "It will be delivered again, under the same id.")
+    return _refused(request, "/outbox", Refusal("denied", "there is no such dead letter"))
 
 
-async def log_out(visit: OperatorRequest) -> Response:
-    site = visit.site
-    await site.logins.end(site.cookie(visit.request, "login"))
-    return site.set_cookie(site.redirect("/login"), "login", "", 0)
+async def log_out(request: OperatorRequest) -> Response:
+    site = request.site
+    await site.logins.end(site.cookie(request.http, "login"))
+    return site.clear_cookie(site.redirect("/login"), "login")

@@ -16,43 +16,43 @@ from onceward.common.values import InputError, encode
 from onceward.lifecycle import takeover
 from onceward.server.console import actions, login_pages, pages
 from onceward.server.console.logins import LoginMethods
-from onceward.server.console.request import OperatorRequest, Servers, Site, csrf_token, form
+from onceward.server.console.request import LiveServers, OperatorRequest, Site, csrf_token, read_form
 from onceward.store.store import Store
 
 log = logging.getLogger(__name__)
 
-Handler = Callable[[OperatorRequest], Awaitable[Response]]
-Entrance = Callable[[Site, Request], Awaitable[Response]]
+OperatorHandler = Callable[[OperatorRequest], Awaitable[Response]]
+PublicHandler = Callable[[Site, Request], Awaitable[Response]]
 
-_OPEN: dict[str, Entrance] = {
+_PUBLIC_ROUTES: dict[str, PublicHandler] = {
     "GET /login": login_pages.login,
     "POST /login/token": login_pages.by_token,
     "POST /login/link": login_pages.print_link,
     "GET /login/provider": login_pages.to_provider,
     "GET /login/callback": login_pages.from_provider,
 }
-_GUARDED: dict[str, Handler] = {
+_OPERATOR_ROUTES: dict[str, OperatorHandler] = {
     "GET /": pages.inbox,
     "GET /pulse": pages.pulse,
     "GET /overview": pages.overview,
     "GET /steps": pages.steps,
     "GET /steps/{id}": pages.step,
-    "GET /steps/{id}/packet": pages.packet,
+    "GET /steps/{id}/packet": pages.export_step,
     "GET /runs": pages.runs,
     "GET /runs/{id}": pages.run,
     "GET /servers": pages.servers,
     "GET /outbox": pages.outbox,
     "POST /steps/{id}/decide": actions.decide,
     "POST /steps/{id}/resolve": actions.resolve,
-    "POST /steps/{id}/look": actions.look,
+    "POST /steps/{id}/look": actions.look_again,
     "POST /steps/{id}/undo": actions.undo,
-    "POST /runs/{id}/stop": actions.halt,
+    "POST /runs/{id}/stop": actions.stop_run,
     "POST /pause": actions.pause,
     "POST /resume": actions.resume,
     "POST /outbox/{id}/retry": actions.redeliver,
     "POST /logout": actions.log_out,
 }
-_HEADERS = [
+_SECURITY_HEADERS = [
     (
         b"content-security-policy",
         b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -66,18 +66,22 @@ _HEADERS = [
 
 
 class Console:
-    def __init__(self, store: Store, url: str, ways: LoginMethods, servers: Servers = lambda tenant: {}) -> None:
-        """`url` is where browsers reach it."""
-        self._site = Site(store, url, ways, servers)
+    def __init__(
+        self, store: Store, url: str, login_methods: LoginMethods, live_servers: LiveServers = lambda tenant: {}
+    ) -> None:
+        """`url` is where browsers reach the console."""
+        self._site = Site(store, url, login_methods, live_servers)
         self.offer_link = self._site.logins.offer_link
-        handlers = _OPEN | {route: _guarded(handler) for route, handler in _GUARDED.items()}
+        handlers = _PUBLIC_ROUTES | {route: _require_login(handler) for route, handler in _OPERATOR_ROUTES.items()}
         routes = [self._route(route, handler) for route, handler in handlers.items()]
         static = Mount("/static", StaticFiles(packages=[("onceward.server.console", "static")]))
-        self._router = Router([*routes, static], redirect_slashes=False, default=_unknown)
-        if door := self._site.door:
-            self._router.mount(door, Router([*routes, static], redirect_slashes=False, default=_unknown))
+        self._router = Router([*routes, static], redirect_slashes=False, default=_not_found)
+        if self._site.secret_path:
+            # The same routes answer under the secret path, which is the only place where a login's cookie is sent.
+            private_router = Router([*routes, static], redirect_slashes=False, default=_not_found)
+            self._router.mount(self._site.secret_path, private_router)
 
-    def _route(self, route: str, handler: Entrance) -> Route:
+    def _route(self, route: str, handler: PublicHandler) -> Route:
         async def endpoint(request: Request) -> Response:
             return await handler(self._site, request)
 
@@ -85,42 +89,50 @@ class Console:
         return Route(path, endpoint, methods=[method])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_HEADERS]
+                message["headers"] = [*message["headers"], *_SECURITY_HEADERS]
             await send(message)
 
         try:
-            await self._router(scope, receive, guarded)
+            await self._router(scope, receive, send_with_headers)
             return
         except ClientDisconnect:
             return
         except HTTPException as error:
-            status, problem = error.status_code, error.detail
+            status = error.status_code
+            problem = error.detail
         except InputError as error:
-            # Whoever asks may not be logged in, and the cause can name a path or a host.
+            # The cause goes only to the log, because it can name a path or a host and the visitor may not be logged in.
             log.warning("the console cannot answer: %s", error)
-            status, problem = 503, "The ledger or the identity provider cannot be reached. The server's log says why."
-        await (await self._site.render("problem", status, code=status, problem=problem))(scope, receive, guarded)
+            status = 503
+            problem = "The ledger or the identity provider cannot be reached. The server's log says why."
+        response = await self._site.render("problem", status, code=status, problem=problem)
+        await response(scope, receive, send_with_headers)
 
 
-async def _unknown(scope: Scope, receive: Receive, send: Send) -> None:
+async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
     raise HTTPException(404, "There is no such page.")
 
 
-def _guarded(handler: Handler) -> Entrance:
-    async def guarded(site: Site, request: Request) -> Response:
-        secret, posted = site.cookie(request, "login"), request.method == "POST"
-        if (operator := await site.logins.operator(secret)) is None:
-            if posted:
+def _require_login(handler: OperatorHandler) -> PublicHandler:
+    """Wrap a handler so that it runs only for someone who is logged in, and only for forms from that login."""
+
+    async def checked(site: Site, request: Request) -> Response:
+        is_post = request.method == "POST"
+        secret = site.cookie(request, "login")
+        operator = await site.logins.operator(secret)
+        if operator is None:
+            if is_post:
                 raise HTTPException(403, "Your login has ended, so nothing was changed. Log in and try again.")
             path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
             return site.redirect(f"/login?next={quote(path, safe='')}")
-        given = await form(request) if posted else request.query_params
+        fields = await read_form(request) if is_post else request.query_params
         token = csrf_token(secret)
-        if posted and not secrets.compare_digest(encode(given.get("csrf")), encode(token)):
+        if is_post and not secrets.compare_digest(encode(fields.get("csrf")), encode(token)):
             raise HTTPException(403, "This form is from another login, so nothing was changed. Reload and try again.")
+        # Pages should not show a step as in flight when the process that was sending it has died.
         await takeover.recover_if_needed(site.store)
-        return await handler(OperatorRequest(site, request, operator, token, given))
+        return await handler(OperatorRequest(site, request, operator, token, fields))
 
-    return guarded
+    return checked

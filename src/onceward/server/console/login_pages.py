@@ -1,4 +1,4 @@
-"""The pages that need no login, because they give one."""
+"""The pages for logging in: by a one-time link, with an operator's token, or through an identity provider."""
 
 import secrets
 
@@ -8,68 +8,85 @@ from starlette.responses import RedirectResponse, Response
 from onceward.common.values import InputError
 from onceward.server.auth import oidc
 from onceward.server.console import logins
-from onceward.server.console.request import Site, form
+from onceward.server.console.request import Site, read_form
 
-# For a person to get through the identity provider's pages.
-ROUND_TRIP = 600
+# How many seconds a person has to get through the identity provider's pages.
+_SSO_TIMEOUT = 600
+# The path of the page that was wanted goes into a cookie, and browsers limit a cookie's size.
+_MAX_PATH_LENGTH = 500
 
 
 async def login(site: Site, request: Request) -> Response:
-    after = request.query_params.get("next", "/")
-    if code := request.query_params.get("code"):
-        after = site.cookie(request, "next") or after
-        secret = await site.logins.by_link(code)
-        if secret is None and await site.logins.operator(site.cookie(request, "login")):
-            return site.redirect(after)
-        return await _enter(site, secret, after, "This link has been used or has expired.")
-    return await _page(site, after)
+    """Show the login page or, if the URL is a one-time link, log in by it."""
+    next_path = request.query_params.get("next", "/")
+    code = request.query_params.get("code")
+    if not code:
+        return await _login_page(site, next_path)
+    next_path = site.cookie(request, "next") or next_path
+    secret = await site.logins.by_link(code)
+    if secret is None and await site.logins.operator(site.cookie(request, "login")):
+        # The link is used up, but this browser is logged in already.
+        return site.redirect(next_path)
+    return await _finish_login(site, secret, next_path, "This link has been used or has expired.")
 
 
 async def by_token(site: Site, request: Request) -> Response:
-    given = await form(request)
-    secret = await site.logins.by_token(given.get("token", "").strip())
-    return await _enter(site, secret, given.get("next", "/"), "That is not a valid operator's token.")
+    form = await read_form(request)
+    secret = await site.logins.by_token(form.get("token", "").strip())
+    return await _finish_login(site, secret, form.get("next", "/"), "That is not a valid operator's token.")
 
 
 async def print_link(site: Site, request: Request) -> Response:
-    after = (await form(request)).get("next", "/")
+    """Print a one-time link in the terminal, and remember in a cookie which page it should lead to."""
+    form = await read_form(request)
+    next_path = form.get("next", "/")
     site.logins.offer_link()
-    return site.set_cookie(await _page(site, after, printed=True), "next", after[:500], logins.LINK_LIFETIME)
+    response = await _login_page(site, next_path, printed=True)
+    return site.set_cookie(response, "next", next_path[:_MAX_PATH_LENGTH], logins.LINK_LIFETIME)
 
 
 async def to_provider(site: Site, request: Request) -> Response:
-    after, verifier = request.query_params.get("next", "/")[:500], secrets.token_urlsafe(48)
-    if (provider := site.ways.provider()) is None:
+    provider = site.login_methods.provider()
+    if provider is None:
         return site.redirect("/login")
-    response = RedirectResponse(await oidc.authorization_url(provider, f"{site.url}/login/callback", verifier), 303)
-    return site.set_cookie(response, "trip", f"{verifier} {after}", ROUND_TRIP)
+    next_path = request.query_params.get("next", "/")[:_MAX_PATH_LENGTH]
+    verifier = secrets.token_urlsafe(48)
+    response = RedirectResponse(await oidc.authorization_url(provider, _callback_url(site), verifier), 303)
+    return site.set_cookie(response, "sso", f"{verifier} {next_path}", _SSO_TIMEOUT)
 
 
 async def from_provider(site: Site, request: Request) -> Response:
-    verifier, _, after = site.cookie(request, "trip").partition(" ")
-    given, provider = request.query_params, site.ways.provider()
-    if not (provider and verifier and given.get("state") == oidc.state(verifier)):
-        return await _page(site, "/", "This login was not begun in this browser, or took too long. Try again.")
-    if "code" not in given:
-        return await _page(
-            site, after, f"The identity provider refused: {given.get('error', 'it gave no code')[:100]}."
-        )
+    verifier, _, next_path = site.cookie(request, "sso").partition(" ")
+    query = request.query_params
+    provider = site.login_methods.provider()
+    if not (provider and verifier and query.get("state") == oidc.state(verifier)):
+        return await _login_page(site, "/", "This login was not begun in this browser, or took too long. Try again.")
+    if "code" not in query:
+        reason = query.get("error", "it gave no code")[:100]
+        return await _login_page(site, next_path, f"The identity provider refused: {reason}.")
     try:
-        token = await oidc.exchange_code(provider, f"{site.url}/login/callback", verifier, given["code"])
+        id_token = await oidc.exchange_code(provider, _callback_url(site), verifier, query["code"])
     except InputError as error:
-        return await _page(site, after, f"The login failed: {error}.")
-    response = await _enter(site, await site.logins.by_provider(token), after, "That account is not an operator's.")
-    return site.set_cookie(response, "trip", "", 0)
+        return await _login_page(site, next_path, f"The login failed: {error}.")
+    secret = await site.logins.by_provider(id_token)
+    response = await _finish_login(site, secret, next_path, "That account is not an operator's.")
+    return site.clear_cookie(response, "sso")
 
 
-async def _enter(site: Site, secret: str | None, after: str, otherwise: str) -> Response:
+def _callback_url(site: Site) -> str:
+    return f"{site.url}/login/callback"
+
+
+async def _finish_login(site: Site, secret: str | None, next_path: str, problem: str) -> Response:
+    """Give the browser its login's secret and go to the page that was wanted. With no secret, show the problem."""
     if secret is None:
-        return await _page(site, after, otherwise)
-    response = site.set_cookie(site.redirect(after), "login", secret, logins.LIFETIME)
-    return site.set_cookie(response, "next", "", 0)
+        return await _login_page(site, next_path, problem)
+    response = site.set_cookie(site.redirect(next_path), "login", secret, logins.LOGIN_LIFETIME)
+    return site.clear_cookie(response, "next")
 
 
-async def _page(site: Site, after: str, problem: str = "", *, printed: bool = False) -> Response:
+async def _login_page(site: Site, next_path: str, problem: str = "", *, printed: bool = False) -> Response:
+    status = 403 if problem else 200
     return await site.render(
-        "login", 403 if problem else 200, ways=site.ways, next=after, problem=problem, printed=printed
+        "login", status, methods=site.login_methods, next=next_path, problem=problem, printed=printed
     )

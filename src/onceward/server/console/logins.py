@@ -1,6 +1,11 @@
-"""Who is at the browser. This module knows nothing of pages or cookies, only of the secret that a cookie holds."""
+"""Begins, checks and ends the console's logins.
+
+A login is a random secret that the browser keeps in a cookie. The ledger stores who is logged in under a hash of that
+secret, and encrypted with it. So a copy of the ledger gives away neither a login nor the token behind one.
+"""
 
 import json
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -15,11 +20,11 @@ from onceward.server.auth.oidc import Provider
 from onceward.store.store import Store
 from onceward.store.tables import logins
 
-# One shift on call.
-LIFETIME = 12 * 3600
+# All of these are in seconds. A login lasts for one shift on call.
+LOGIN_LIFETIME = 12 * 3600
 LINK_LIFETIME = 15 * 60
-# Anyone who reaches the login page can have the link printed again, so this keeps the terminal readable.
-REPRINT = 2.0
+# Anyone who reaches the login page can have the link printed again, and this keeps them from flooding the terminal.
+_MIN_PRINT_INTERVAL = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,77 +32,94 @@ class LoginMethods:
     """The ways to log in that a console offers."""
 
     verify: Callable[[str], Awaitable[Operator | None]] | None = None
-    """The operator whom a token or an ID token stands for."""
+    """Returns the operator who holds a token or an ID token. Without it, there is no login by token."""
     provider: Callable[[], Provider | None] = lambda: None
+    """Returns the identity provider for single sign-on, if the current configuration has one."""
     on_link: Callable[[str], None] | None = None
-    """Prints a one-time link where only the user of this process can read it."""
+    """Prints a one-time link where only the user of this process can read it. Without it, there is no login by link."""
 
 
 class Logins:
-    def __init__(self, store: Store, url: str, ways: LoginMethods) -> None:
-        self._store, self._url, self._ways = store, url, ways
-        # A login by link has the authority of this process, and ends with it. The others hold on every replica.
-        self._realm = store.process if ways.on_link else url
-        self._code, self._made, self._printed = "", 0.0, -REPRINT
+    """Each `by_` method returns the secret of a new login, or None if the proof is not accepted."""
+
+    def __init__(self, store: Store, url: str, methods: LoginMethods) -> None:
+        self._store = store
+        self._url = url
+        self._methods = methods
+        # A login by link has the authority of this process, and ends with it. Other logins work on every replica.
+        self._scope = store.process if methods.on_link else url
+        self._link_code = ""
+        self._link_created_at = 0.0
+        self._link_printed_at = -math.inf
 
     def offer_link(self) -> None:
+        """Print the one-time link. A new one is made if the last is used or past half its lifetime."""
         now = time.monotonic()
-        if not self._code or now > self._made + LINK_LIFETIME / 2:
-            self._code, self._made = secrets.token_urlsafe(24), now
-        elif now < self._printed + REPRINT:
+        if not self._link_code or now > self._link_created_at + LINK_LIFETIME / 2:
+            self._link_code = secrets.token_urlsafe(24)
+            self._link_created_at = now
+        elif now < self._link_printed_at + _MIN_PRINT_INTERVAL:
             return
-        self._printed = now
-        if self._ways.on_link:
-            self._ways.on_link(f"{self._url}/login?code={self._code}")
+        self._link_printed_at = now
+        if self._methods.on_link:
+            self._methods.on_link(f"{self._url}/login?code={self._link_code}")
 
     async def by_link(self, code: str) -> str | None:
-        fresh = self._code and time.monotonic() < self._made + LINK_LIFETIME
-        if not (fresh and secrets.compare_digest(encode(code), encode(self._code))):
+        if not self._link_code or time.monotonic() >= self._link_created_at + LINK_LIFETIME:
             return None
-        self._code = ""
+        # `compare_digest` raises on text that is not ASCII, so both sides are escaped first.
+        if not secrets.compare_digest(encode(code), encode(self._link_code)):
+            return None
+        self._link_code = ""
         return await self._begin({"name": os_user(), "tenant": None, "roles": None})
 
     async def by_token(self, token: str) -> str | None:
-        """The token is checked again on every request, so that revoking it ends the login."""
-        return await self._begin({"token": token}) if await self._verify(token) else None
+        """The token is stored and checked again on every request, so revoking it ends the login."""
+        if await self._verify(token) is None:
+            return None
+        return await self._begin({"token": token})
 
     async def by_provider(self, id_token: str) -> str | None:
-        """An ID token lasts minutes and only says who logged in, so the login outlives it."""
-        if (operator := await self._verify(id_token)) is None:
+        """An ID token expires within minutes, so the login stores who the operator is instead of the token."""
+        operator = await self._verify(id_token)
+        if operator is None:
             return None
         roles = None if operator.roles is None else sorted(operator.roles)
-        who = {"name": operator.name, "tenant": operator.tenant, "roles": roles}
-        return await self._begin(who | {"client": self._client()})
+        client = self._oidc_client()
+        return await self._begin({"name": operator.name, "tenant": operator.tenant, "roles": roles, "client": client})
 
     async def operator(self, secret: str) -> Operator | None:
-        if not secret or (sealed := await self._store.read(logins.get, self._id(secret))) is None:
+        """Return who is logged in with this secret, if anyone is."""
+        if not secret:
             return None
-        body = json.loads(Fernet(f"{secret}=").decrypt(sealed))
-        if "token" in body:
-            return await self._verify(body["token"])
-        if "client" in body and body["client"] != self._client():
+        encrypted = await self._store.read(logins.get, self._login_id(secret))
+        if encrypted is None:
             return None
-        return Operator(
-            body["name"], "console", body["tenant"], None if body["roles"] is None else frozenset(body["roles"])
-        )
+        login = json.loads(Fernet(f"{secret}=").decrypt(encrypted))
+        if "token" in login:
+            return await self._verify(login["token"])
+        if "client" in login and login["client"] != self._oidc_client():
+            return None  # The configuration no longer trusts the provider or client through which it was made.
+        roles = None if login["roles"] is None else frozenset(login["roles"])
+        return Operator(login["name"], "console", login["tenant"], roles)
 
     async def end(self, secret: str) -> None:
-        await self._store.write(logins.end, self._id(secret))
+        await self._store.write(logins.end, self._login_id(secret))
 
-    def _client(self) -> list[str] | None:
-        """A login through a provider ends when the configuration stops trusting that client."""
-        provider = self._ways.provider()
+    def _oidc_client(self) -> list[str] | None:
+        provider = self._methods.provider()
         return [provider.issuer, provider.client_id] if provider else None
 
     async def _verify(self, token: str) -> Operator | None:
-        return await self._ways.verify(token) if self._ways.verify and token else None
+        return await self._methods.verify(token) if self._methods.verify and token else None
 
-    async def _begin(self, body: Json) -> str:
-        """Only the browser has the key, so a copy of the ledger yields neither a login nor a token."""
+    async def _begin(self, login: Json) -> str:
+        """Store a login and return its secret, which is its encryption key without the base64 padding."""
         key = Fernet.generate_key()
-        secret, sealed = key.decode().removesuffix("="), Fernet(key).encrypt(encode(body).encode()).decode()
-        await self._store.write(logins.put, self._id(secret), sealed, LIFETIME)
+        secret = key.decode().removesuffix("=")
+        encrypted = Fernet(key).encrypt(encode(login).encode()).decode()
+        await self._store.write(logins.put, self._login_id(secret), encrypted, LOGIN_LIFETIME)
         return secret
 
-    def _id(self, secret: str) -> str:
-        return digest(encode([self._realm, secret]))
+    def _login_id(self, secret: str) -> str:
+        return digest(encode([self._scope, secret]))

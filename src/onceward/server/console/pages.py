@@ -1,4 +1,4 @@
-"""The pages that show the ledger."""
+"""The console's pages. They only read the ledger, and show only what the operator's tenant may see."""
 
 from urllib.parse import urlencode
 
@@ -9,24 +9,25 @@ from onceward.common.values import Json, digest, encode
 from onceward.lifecycle import resolution
 from onceward.policy.callers import Operator
 from onceward.policy.step import Refusal, Step
-from onceward.reports import approval_view, exports, run_trees, search, step_detail
-from onceward.reports import stats as figures
+from onceward.reports import approval_view, exports, run_trees, search, stats, step_detail
 from onceward.server.console import chart
 from onceward.server.console.request import OperatorRequest
 from onceward.store.tx import Tx
 
-CARDS = 25
-ROWS = 50
-TREES = 20
+# How many items one page shows: of the inbox, of a table, and of the runs.
+CARDS_PER_PAGE = 25
+ROWS_PER_PAGE = 50
+RUNS_PER_PAGE = 20
 
 
 def _inbox_version(tx: Tx, tenant: str | None, after: int) -> str:
-    """Changes when the inbox would look different."""
-    cards = [(step.id, step.version) for step in search.queued(tx, search.FOR_A_PERSON, tenant, CARDS, after)]
-    return digest(encode([cards, search.queue_sizes(tx, tenant), _beside_the_queue(tx, tenant)]))
+    """Return a hash that changes whenever this page of the inbox would look different."""
+    cards = [(step.id, step.version) for step in search.queued(tx, search.FOR_A_PERSON, tenant, CARDS_PER_PAGE, after)]
+    return digest(encode([cards, search.queue_sizes(tx, tenant), _inbox_warnings(tx, tenant)]))
 
 
-def _beside_the_queue(tx: Tx, tenant: str | None) -> Json:
+def _inbox_warnings(tx: Tx, tenant: str | None) -> Json:
+    """Return the counts for the warnings at the top of the inbox."""
     return {
         "dead": search.letter_count(tx, "dead", tenant),
         "paused": len(search.pauses(tx, tenant)),
@@ -34,114 +35,146 @@ def _beside_the_queue(tx: Tx, tenant: str | None) -> Json:
     }
 
 
-def _inbox(tx: Tx, operator: Operator, after: int) -> Json:
+def _inbox_values(tx: Tx, operator: Operator, after: int) -> Json:
     tenant = operator.tenant
-    waiting = search.queued(tx, search.FOR_A_PERSON, tenant, CARDS + 1, after)
-    return _beside_the_queue(tx, tenant) | {
-        "reviews": [approval_view.review(tx, step.id, operator) for step in waiting[:CARDS]],
+    # One more than fits is read, to learn whether there is a next page.
+    waiting = search.queued(tx, search.FOR_A_PERSON, tenant, CARDS_PER_PAGE + 1, after)
+    return _inbox_warnings(tx, tenant) | {
+        "reviews": [approval_view.review(tx, step.id, operator) for step in waiting[:CARDS_PER_PAGE]],
         "after": after,
-        "newer": waiting[CARDS - 1].seq if len(waiting) > CARDS else None,
-        "recovering": search.queued(tx, ["recovering"], tenant, CARDS),
-        "ordinary": search.queued(tx, ["agent"], tenant, CARDS),
+        "newer": waiting[CARDS_PER_PAGE - 1].seq if len(waiting) > CARDS_PER_PAGE else None,
+        "recovering": search.queued(tx, ["recovering"], tenant, CARDS_PER_PAGE),
+        "ordinary": search.queued(tx, ["agent"], tenant, CARDS_PER_PAGE),
         "version": _inbox_version(tx, tenant, after),
     }
 
 
-async def inbox(visit: OperatorRequest) -> Response:
-    return await visit.page("inbox", **await visit.store.read(_inbox, visit.operator, visit.number("after", 0)))
+async def inbox(request: OperatorRequest) -> Response:
+    values = await request.store.read(_inbox_values, request.operator, request.number("after", 0))
+    return await request.page("inbox", **values)
 
 
-async def pulse(visit: OperatorRequest) -> Response:
-    """What an open page asks every few seconds, to learn whether to fetch itself again."""
-    store, watched, version = visit.store, visit.get("watch"), ""
+async def pulse(request: OperatorRequest) -> Response:
+    """Answer the poll of an open page, which fetches itself again when the version changes.
+
+    The page says in `watch` what it shows: the inbox, the id of a step, or nothing that changes.
+    """
+    store = request.store
+    watched = request.get("watch")
+    version = ""
     if watched == "inbox":
-        version = await store.read(_inbox_version, visit.tenant, visit.number("after", 0))
+        version = await store.read(_inbox_version, request.tenant, request.number("after", 0))
     elif watched:
-        version = "".join(str(step.version) for step in await store.read(search.named, watched, visit.tenant))
-    waiting = search.waiting(await store.read(search.queue_sizes, visit.tenant))
+        version = "".join(str(step.version) for step in await store.read(search.named, watched, request.tenant))
+    waiting = search.waiting(await store.read(search.queue_sizes, request.tenant))
     return JSONResponse({"waiting": waiting, "version": version})
 
 
-async def _step(visit: OperatorRequest) -> Step:
-    found = await visit.store.read(search.named, visit.subject, visit.tenant)
+async def _find_step(request: OperatorRequest) -> Step:
+    found = await request.store.read(search.named, request.path_id, request.tenant)
     if len(found) != 1:
         raise HTTPException(404, "No one step has this id. It may have been pruned, or be another tenant's.")
     return found[0]
 
 
-async def step(visit: OperatorRequest) -> Response:
-    store, found = visit.store, await _step(visit)
-    if (review := await store.read(approval_view.review, found.id, visit.operator)) is None:
+async def step(request: OperatorRequest) -> Response:
+    store = request.store
+    found = await _find_step(request)
+    review = await store.read(approval_view.review, found.id, request.operator)
+    if review is None:
         raise HTTPException(404, "This step has just been pruned.")
     call = await store.read(approval_view.compensation, review.packet.step)
     undo = None if isinstance(call, Refusal) else call
-    return await visit.page("step", review=review, undo=undo, undos=await store.read(resolution.compensations, found))
+    earlier_undos = await store.read(resolution.compensations, found)
+    return await request.page("step", review=review, undo=undo, undos=earlier_undos)
 
 
-async def packet(visit: OperatorRequest) -> Response:
-    found, markdown = await _step(visit), visit.get("format") == "markdown"
-    if (whole := await visit.store.read(step_detail.step_detail, found.id, whole=True)) is None:
+async def export_step(request: OperatorRequest) -> Response:
+    """Download all that the ledger knows of a step, as JSON or as Markdown."""
+    found = await _find_step(request)
+    detail = await request.store.read(step_detail.step_detail, found.id, whole=True)
+    if detail is None:
         raise HTTPException(404, "This step has just been pruned.")
-    text, kind, suffix = (
-        (exports.markdown(whole), "text/markdown", "md")
-        if markdown
-        else (encode(whole.record()), "application/json", "json")
-    )
-    return Response(text, 200, {"Content-Disposition": f'attachment; filename="step-{found.id}.{suffix}"'}, kind)
+    if request.get("format") == "markdown":
+        return _download(exports.markdown(detail), f"step-{found.id}.md", "text/markdown")
+    return _download(encode(detail.record()), f"step-{found.id}.json", "application/json")
 
 
-async def steps(visit: OperatorRequest) -> Response:
-    store, filters = visit.store, {name: visit.get(name) for name in search.FILTERS if visit.get(name)}
-    if words := visit.get("q"):
-        found = await store.read(search.anything, words, visit.tenant, ROWS)
+def _download(text: str, filename: str, media_type: str) -> Response:
+    return Response(text, 200, {"Content-Disposition": f'attachment; filename="{filename}"'}, media_type)
+
+
+async def steps(request: OperatorRequest) -> Response:
+    """List the steps that match the search box, or else the filters."""
+    store = request.store
+    if words := request.get("q"):
+        found = await store.read(search.anything, words, request.tenant, ROWS_PER_PAGE)
         if len(found) == 1:
-            return visit.site.redirect(f"/steps/{found[0].id}")
-        return await visit.page("steps", steps=found, filters={}, words=words, older=None, states=search.STATES)
-    if "run" in filters and len(handles := await store.read(run_trees.named, filters["run"], visit.tenant)) == 1:
-        filters["run"] = handles[0]
-    found, before = await store.read(search.search, filters, visit.tenant, ROWS, visit.number("before", search.NEWEST))
+            return request.site.redirect(f"/steps/{found[0].id}")
+        return await request.page("steps", steps=found, filters={}, words=words, older=None, states=search.STATES)
+    filters = {name: request.get(name) for name in search.FILTERS if request.get(name)}
+    if "run" in filters:
+        # The filter may be only the beginning of a run's handle.
+        handles = await store.read(run_trees.named, filters["run"], request.tenant)
+        if len(handles) == 1:
+            filters["run"] = handles[0]
+    found, before = await store.read(
+        search.search, filters, request.tenant, ROWS_PER_PAGE, request.number("before", search.NEWEST)
+    )
     older = before and urlencode(filters | {"before": before})
-    return await visit.page("steps", steps=found, filters=filters, words="", older=older, states=search.STATES)
+    return await request.page("steps", steps=found, filters=filters, words="", older=older, states=search.STATES)
 
 
-async def overview(visit: OperatorRequest) -> Response:
-    days = days if (days := visit.number("days", 1)) in chart.WIDTHS else 1
-    stats = await visit.store.read(figures.stats, visit.tenant, days)
-    periods = await visit.store.read(figures.tallies, visit.tenant, days * 24, chart.WIDTHS[days])
-    return await visit.page("overview", stats=stats, chart=chart.drawn(periods), days=days, ranges=chart.WIDTHS)
-
-
-async def runs(visit: OperatorRequest) -> Response:
-    skip = visit.number("skip", 0)
-    found = await visit.store.read(run_trees.latest, visit.tenant, TREES + 1, skip)
-    older = skip + TREES if len(found) > TREES else None
-    return await visit.page("runs", trees=found[:TREES], older=older, whole=False)
-
-
-async def run(visit: OperatorRequest) -> Response:
-    if len(found := await visit.store.read(run_trees.named, visit.subject, visit.tenant)) != 1:
-        raise HTTPException(404, "No one run has this handle. It may have been pruned, or be another tenant's.")
-    return await visit.page("runs", trees=[await visit.store.read(run_trees.tree, found[0])], older=None, whole=True)
-
-
-async def servers(visit: OperatorRequest) -> Response:
-    """A server's health is known only to a console that shares a process with the proxy."""
-    store, live = visit.store, visit.site.servers(visit.tenant)
-    seen = {each["name"]: each for each in await store.read(figures.servers, visit.tenant)}
-    return await visit.page(
-        "servers",
-        servers=[(name, live.get(name), seen.get(name)) for name in sorted({*live, *seen})],
-        proxies=await store.read(search.proxies),
-        pauses=await store.read(search.pauses, visit.tenant),
-        kinds=search.PAUSABLE,
-        recent=figures.RECENT,
+async def overview(request: OperatorRequest) -> Response:
+    days = request.number("days", 1)
+    if days not in chart.HOURS_PER_BAR:
+        days = 1
+    summary = await request.store.read(stats.stats, request.tenant, days)
+    periods = await request.store.read(stats.tallies, request.tenant, days * 24, chart.HOURS_PER_BAR[days])
+    return await request.page(
+        "overview", stats=summary, chart=chart.lay_out(periods), days=days, ranges=chart.HOURS_PER_BAR
     )
 
 
-async def outbox(visit: OperatorRequest) -> Response:
-    store, states, skip = visit.store, ("dead", "pending"), visit.number("skip", 0)
-    letters = {state: await store.read(search.letters, state, visit.tenant, ROWS, skip) for state in states}
-    counts = {state: await store.read(search.letter_count, state, visit.tenant) for state in states}
-    records = {state: [search.letter_record(letter) for letter in found] for state, found in letters.items()}
-    older = skip + ROWS if max(counts.values()) > skip + ROWS else None
-    return await visit.page("outbox", letters=records, counts=counts, older=older)
+async def runs(request: OperatorRequest) -> Response:
+    skip = request.number("skip", 0)
+    found = await request.store.read(run_trees.latest, request.tenant, RUNS_PER_PAGE + 1, skip)
+    older = skip + RUNS_PER_PAGE if len(found) > RUNS_PER_PAGE else None
+    return await request.page("runs", trees=found[:RUNS_PER_PAGE], older=older, whole=False)
+
+
+async def run(request: OperatorRequest) -> Response:
+    handles = await request.store.read(run_trees.named, request.path_id, request.tenant)
+    if len(handles) != 1:
+        raise HTTPException(404, "No one run has this handle. It may have been pruned, or be another tenant's.")
+    tree = await request.store.read(run_trees.tree, handles[0])
+    return await request.page("runs", trees=[tree], older=None, whole=True)
+
+
+async def servers(request: OperatorRequest) -> Response:
+    """List the servers and pauses. A server's health is shown only if the console runs in the proxy's process."""
+    store = request.store
+    live = request.site.live_servers(request.tenant)
+    in_ledger = {server["name"]: server for server in await store.read(stats.servers, request.tenant)}
+    return await request.page(
+        "servers",
+        servers=[(name, live.get(name), in_ledger.get(name)) for name in sorted({*live, *in_ledger})],
+        proxies=await store.read(search.proxies),
+        pauses=await store.read(search.pauses, request.tenant),
+        kinds=search.PAUSABLE,
+        recent=stats.RECENT,
+    )
+
+
+async def outbox(request: OperatorRequest) -> Response:
+    store = request.store
+    states = ("dead", "pending")
+    skip = request.number("skip", 0)
+    records = {}
+    counts = {}
+    for state in states:
+        messages = await store.read(search.letters, state, request.tenant, ROWS_PER_PAGE, skip)
+        records[state] = [search.letter_record(message) for message in messages]
+        counts[state] = await store.read(search.letter_count, state, request.tenant)
+    older = skip + ROWS_PER_PAGE if max(counts.values()) > skip + ROWS_PER_PAGE else None
+    return await request.page("outbox", messages=records, counts=counts, older=older)

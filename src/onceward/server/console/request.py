@@ -1,10 +1,11 @@
-"""What every handler is given: the site, and one request to it."""
+"""What the console's handlers work with: the `Site` that they all share, and one `OperatorRequest` to it."""
 
 import asyncio
 import re
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Literal
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from starlette.exceptions import HTTPException
@@ -18,45 +19,68 @@ from onceward.reports import search
 from onceward.server.console.logins import LoginMethods, Logins
 from onceward.store.store import Store
 
-Servers = Callable[[str | None], Mapping[str, Downstream]]
-"""The servers that a proxy in this process has for a tenant."""
+LiveServers = Callable[[str | None], Mapping[str, Downstream]]
+"""Returns a tenant's servers by name, if a proxy runs in the console's process."""
 
-MAX_FORM = 64_000
+Cookie = Literal["login", "banner", "next", "sso"]
+"""`login` is the secret of a login, and `banner` a message for the next page. While someone is logging in, `next` is
+the page that they wanted, and `sso` the state of their visit to the identity provider."""
+
+_MAX_FORM_BYTES = 64_000
+# The form of a console page's path, such as `/`, `/steps?q=x` or `/steps/ID`. No URL of another site has this form.
+_PAGE_PATH = re.compile(r"/(?:[a-z]+(?:/[\w-]+)?)?(?:\?[\w=&%.+~-]*)?", re.ASCII)
 
 
 class Site:
-    def __init__(self, store: Store, url: str, ways: LoginMethods, servers: Servers) -> None:
-        self.store, self.url, self.ways, self.servers = store, url.rstrip("/"), ways, servers
-        self.base = urlsplit(self.url).path
-        # Browsers share cookies between the ports of a host. So on loopback the login's cookie is for a secret path,
-        # which another local web server cannot have the browser ask it for.
-        self.door = f"/{secrets.token_hex(12)}" if ways.on_link else ""
-        self.inside = self.base + self.door
-        self.logins = Logins(store, self.url + self.door, ways)
-        self._prefix = f"onceward-{digest(self.url)[:8]}-"
+    """The console at one URL, with its cookies and redirects."""
 
-    def cookie(self, request: Request, name: str) -> str:
-        return unquote(request.cookies.get(self._prefix + name, ""))
+    def __init__(self, store: Store, url: str, login_methods: LoginMethods, live_servers: LiveServers) -> None:
+        self.store = store
+        self.url = url.rstrip("/")
+        self.login_methods = login_methods
+        self.live_servers = live_servers
+        # Browsers send a host's cookies to all its ports, so on loopback any other local web server could get ours.
+        # The cookie of a login by link is therefore limited to a secret path, which that server does not know.
+        self.secret_path = f"/{secrets.token_hex(12)}" if login_methods.on_link else ""
+        self.public_base = urlsplit(self.url).path
+        """The path under which the login pages are."""
+        self.private_base = self.public_base + self.secret_path
+        """The path under which the pages are for someone who is logged in."""
+        self.logins = Logins(store, self.url + self.secret_path, login_methods)
+        # Two consoles on one host must not overwrite each other's cookies.
+        self._cookie_prefix = f"onceward-{digest(self.url)[:8]}-"
 
-    def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> Response:
-        """Lax, so that a link in a chat message opens the step for someone who is logged in."""
-        secure, path = self.url.startswith("https:"), self.inside if name in ("login", "said") else self.base
+    def cookie(self, request: Request, name: Cookie) -> str:
+        return unquote(request.cookies.get(self._cookie_prefix + name, ""))
+
+    def set_cookie(self, response: Response, name: Cookie, value: str, seconds: int) -> Response:
+        path = self.private_base if name in ("login", "banner") else self.public_base
         response.set_cookie(
-            self._prefix + name, quote(value, safe=""), seconds, path=path or "/", secure=secure, httponly=True
+            self._cookie_prefix + name,
+            quote(value, safe=""),
+            max_age=seconds,
+            path=path or "/",
+            secure=self.url.startswith("https:"),
+            httponly=True,
+            # With "strict", a link in a chat message would not open its step for someone who is logged in.
+            samesite="lax",
         )
         return response
 
+    def clear_cookie(self, response: Response, name: Cookie) -> Response:
+        return self.set_cookie(response, name, "", 0)
+
     def redirect(self, path: str) -> Response:
-        """Only ever to a page of this console. Whoever is sent to log in does not learn the secret path."""
-        own = re.fullmatch(r"/(?:[a-z]+(?:/[\w-]+)?)?(?:\?[\w=&%.+~-]*)?", path, re.ASCII)
-        base = self.base if path.startswith("/login") else self.inside
-        return RedirectResponse(base + (path if own else "/"), 303)
+        """Redirect to a page of this console. The path may come from a user, and any other leads to the first page."""
+        # Someone who is sent to log in must not learn the secret path.
+        base = self.public_base if path.startswith("/login") else self.private_base
+        return RedirectResponse(base + (path if _PAGE_PATH.fullmatch(path) else "/"), 303)
 
     async def render(self, template: str, status: int = 200, **values: object) -> Response:
-        """On a thread, since arguments can be megabytes and a proxy may share this loop."""
+        """Render on a thread, because a step's arguments can be megabytes and a proxy may share this event loop."""
         from onceward.server.console import templating
 
-        values = {"base": self.base, "now": self.store.clock()} | values
+        values = {"base": self.public_base, "now": self.store.clock()} | values
         return HTMLResponse(await asyncio.to_thread(templating.render, template, values), status)
 
 
@@ -65,11 +89,12 @@ class OperatorRequest:
     """A request from someone who is logged in."""
 
     site: Site
-    request: Request
+    http: Request
     operator: Operator
     csrf: str
-    given: Mapping[str, str]
-    """The form, or else the query."""
+    """The token that this login's forms must send back."""
+    fields: Mapping[str, str]
+    """The form of a POST, or else the query."""
 
     @property
     def store(self) -> Store:
@@ -77,42 +102,53 @@ class OperatorRequest:
 
     @property
     def tenant(self) -> str | None:
+        """The tenant that the operator may see, or None if they may see all."""
         return self.operator.tenant
 
     @property
-    def subject(self) -> str:
-        """The step, run or letter that the path names."""
-        return visible(self.request.path_params["id"])
+    def path_id(self) -> str:
+        """The id of the step, run or outbox message that the path names."""
+        return visible(self.http.path_params["id"])
 
     def get(self, name: str) -> str:
-        return self.given.get(name, "").strip()
+        return self.fields.get(name, "").strip()
 
     def number(self, name: str, default: int) -> int:
-        return int(text) if re.fullmatch(r"[0-9]{1,18}", text := self.get(name)) else default
+        """Return a field as a whole number that fits the database's 64 bits, or the default if it is not one."""
+        text = self.get(name)
+        return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else default
 
     async def page(self, template: str, **values: object) -> Response:
+        """Render a page with the navigation, and with the banner that the last action left, which shows only once."""
         sizes = await self.store.read(search.queue_sizes, self.tenant)
-        kind, _, said = self.site.cookie(self.request, "said").partition(":")
-        frame = {"operator": self.operator, "csrf": self.csrf, "sizes": sizes, "waiting": search.waiting(sizes)}
-        response = await self.site.render(
-            template, 200, **frame, base=self.site.inside, said=said, said_kind=kind, **values
-        )
-        return self.site.set_cookie(response, "said", "", 0) if said else response
+        banner_tone, _, banner = self.site.cookie(self.http, "banner").partition(":")
+        shared_values = {
+            "base": self.site.private_base,
+            "operator": self.operator,
+            "csrf": self.csrf,
+            "sizes": sizes,
+            "waiting": search.waiting(sizes),
+            "banner": banner,
+            "banner_tone": banner_tone,
+        }
+        response = await self.site.render(template, 200, **shared_values, **values)
+        return self.site.clear_cookie(response, "banner") if banner else response
 
-    def then(self, path: str, said: str, kind: str = "good") -> Response:
-        """Go to a page, and say there what was done."""
-        return self.site.set_cookie(self.site.redirect(path), "said", f"{kind}:{visible(said, 300)}", 60)
+    def redirect_with_banner(self, path: str, text: str, tone: Literal["good", "doubt", "bad"] = "good") -> Response:
+        return self.site.set_cookie(self.site.redirect(path), "banner", f"{tone}:{visible(text, 300)}", 60)
 
 
-def csrf_token(secret: str) -> str:
-    return digest(encode(["csrf", secret]))
+def csrf_token(login_secret: str) -> str:
+    return digest(encode(["csrf", login_secret]))
 
 
-async def form(request: Request) -> dict[str, str]:
+async def read_form(request: Request) -> dict[str, str]:
+    """Return the fields of a posted form, unless it is too large or the browser says that another site sent it."""
     if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
         raise HTTPException(403, "This form was sent from another site, so nothing was changed.")
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_FORM:
-            raise HTTPException(413, f"A form may have at most {MAX_FORM:,} bytes, so nothing was changed.")
+        body += chunk
+        if len(body) > _MAX_FORM_BYTES:
+            raise HTTPException(413, f"A form may have at most {_MAX_FORM_BYTES:,} bytes, so nothing was changed.")
     return dict(parse_qsl(body.decode(errors="replace")))

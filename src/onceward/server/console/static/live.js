@@ -1,25 +1,28 @@
 // Keeps an open page current. Everything else works without a script.
 
-const EVERY = 2000;
-// Nothing moves under someone who was reading or pointing this recently, so no click lands on another step.
-const STILL = 4000;
+const POLL_INTERVAL_MS = 2000;
+// For this long after any activity the page is not rearranged, so that a click cannot land on another step.
+const IDLE_AFTER_MS = 4000;
 
 const main = document.querySelector("main");
 const title = document.title;
+// How many seconds the browser's clock is ahead of the ledger's.
 const skew = Date.now() / 1000 - main.dataset.now;
-let touched = 0;
-let merged;
+let lastActivity = 0;
+let mergedVersion;
 
 for (const kind of ["pointermove", "pointerdown", "keydown", "scroll"]) {
-  addEventListener(kind, () => (touched = Date.now()), { passive: true });
+  addEventListener(kind, () => (lastActivity = Date.now()), { passive: true });
 }
 
+// Whether the person is pointing at a form, was active a moment ago, or has begun to fill something in.
 function inUse() {
   const begun = (input) => (input.type === "radio" ? input.checked : input.type !== "hidden" && input.value);
-  const aimed = main.querySelector("#cards form:hover");
-  return aimed || Date.now() - touched < STILL || [...main.querySelectorAll("input")].some(begun);
+  const hoveredForm = main.querySelector("#cards form:hover");
+  return hoveredForm || Date.now() - lastActivity < IDLE_AFTER_MS || [...main.querySelectorAll("input")].some(begun);
 }
 
+// Replaces the page's content, and keeps the open sections and the focus.
 function replace(fresh) {
   for (const open of main.querySelectorAll("details[id][open]")) {
     fresh.querySelector(`#${open.id}`)?.setAttribute("open", "");
@@ -30,7 +33,7 @@ function replace(fresh) {
   document.getElementById(card)?.focus({ preventScroll: true });
 }
 
-// New cards go to the end, and those decided elsewhere keep their place.
+// Updates a page that is in use. New cards go to the end, and those decided elsewhere stay in place but are disabled.
 function merge(fresh) {
   const cards = new Map([...fresh.querySelectorAll("#cards > article")].map((card) => [card.id, card]));
   for (const card of main.querySelectorAll("#cards > article")) {
@@ -56,13 +59,13 @@ async function refresh() {
   const { waiting, version } = await (await get(`${base}/pulse?watch=${watch}&after=${after}`)).json();
   Object.assign(document.querySelector("#waiting"), { textContent: waiting, hidden: !waiting });
   document.title = waiting ? `(${waiting}) ${title}` : title;
-  if (!version || version === main.dataset.version || (inUse() && version === merged)) return;
+  if (!version || version === main.dataset.version || (inUse() && version === mergedVersion)) return;
   const page = new DOMParser().parseFromString(await (await get(location.href)).text(), "text/html");
   (inUse() ? merge : replace)(page.querySelector("main"));
-  merged = version;
+  mergedVersion = version;
 }
 
-function age() {
+function updateAges() {
   for (const time of document.querySelectorAll("time[data-at]")) {
     const seconds = Math.max(Date.now() / 1000 - skew - time.dataset.at, 0);
     const [unit, size] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
@@ -70,12 +73,12 @@ function age() {
   }
 }
 
-async function beat() {
+async function poll() {
   document.querySelector("#offline").hidden = await refresh().then(() => true, () => false);
-  age();
-  setTimeout(beat, EVERY);
+  updateAges();
+  setTimeout(poll, POLL_INTERVAL_MS);
 }
-setTimeout(beat, EVERY);
+setTimeout(poll, POLL_INTERVAL_MS);
 
 // The second half of a double click would land on the next step's button.
 addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
@@ -92,5 +95,5 @@ addEventListener("keydown", (event) => {
   }
 });
 
-// For return.js.
+// The login page reads this in return.js.
 localStorage.setItem("inside", main.dataset.base);

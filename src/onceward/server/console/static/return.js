@@ -1,4 +1,6 @@
-// A link from a notice does not know the secret path of a login by link. Unlike a cookie, storage belongs to one port.
+// A link in a notification lacks the secret path of a login by link, so it leads to the login page. This script sends
+// someone who is logged in on to the page that they wanted. The path is kept in local storage, which, unlike a cookie,
+// no server on another port can read.
 
 const inside = localStorage.getItem("inside");
 const wanted = document.querySelector("[name=next]").value;
