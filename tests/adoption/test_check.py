@@ -50,7 +50,7 @@ def test_a_whole_contract_has_no_fault_and_an_empty_one_lacks_five_things():
         ({"approval": "required", "recovery": "agent"}, "recovery", "remove `recovery: agent`"),
     ],
 )
-def test_each_slip_is_named(change, item, words):
+def test_each_mistake_is_named(change, item, words):
     assert words in faults(WHOLE | change)[item]
 
 

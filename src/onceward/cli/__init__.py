@@ -1,4 +1,8 @@
-"""The `onceward` command. Each subcommand is a module of `commands`, imported only when it is used."""
+"""The `onceward` command. Each subcommand is a module in `commands/`, which is imported only when it is used.
+
+Commands that only read the ledger must start quickly. For that reason, code in this folder imports pydantic, rich and
+the proxy inside the functions that need them.
+"""
 
 import importlib
 import pkgutil
@@ -10,7 +14,7 @@ from onceward.cli import commands
 from onceward.common.values import InputError, visible
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
 
@@ -21,7 +25,7 @@ class _Commands(click.Group):
         return command
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="onceward")
 def onceward() -> None:
     """Stand between an agent and its MCP servers, so that a write happens once, or its doubt is recorded and shown.
@@ -31,8 +35,10 @@ def onceward() -> None:
 
 
 def main() -> None:
+    """Run the command line. A mistake of the user's is printed as a message, without a traceback."""
     try:
         onceward(prog_name="onceward")
     except InputError as error:
-        click.echo("onceward: " + "\n".join(map(visible, str(error).splitlines())), err=True)
+        message = "\n".join(visible(line) for line in str(error).splitlines())
+        click.echo(f"onceward: {message}", err=True)
         sys.exit(1)

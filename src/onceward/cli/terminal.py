@@ -1,24 +1,44 @@
-"""Printing steps. Whatever came from a tool or a caller passes through `visible` or `shown` on its way here."""
+"""Printing tables, steps and timelines, and asking for confirmation.
+
+Text from a tool or a caller may contain escape sequences. It must go through `visible` or `shown` before it is
+printed, and the functions here that take plain strings expect that to have been done.
+"""
 
 import json
+import signal
+import sys
 from collections.abc import Iterable, Sequence
 
 import click
 
-from onceward.common.values import Json, shown, visible
+from onceward.common.values import InputError, Json, shown, visible
 from onceward.policy.step import Step
 from onceward.reports import operator_text
 from onceward.reports.step_detail import StepDetail, StoredEvent
 
-_COLOURS = {"good": "green", "bad": "red", "doubt": "yellow", "waiting": "cyan", "quiet": None}
+_TONE_COLOURS = {"good": "green", "bad": "red", "doubt": "yellow", "waiting": "cyan", "quiet": None}
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Ask a question, and end the command unless the answer is yes. `yes` is the `--yes` option, which skips it."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise InputError("nothing was changed: there is no terminal to confirm on; pass --yes to decide without one")
+    # The prompt blocks the event loop, so asyncio's handler would not act on Ctrl-C until it had been answered.
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        click.confirm(question, abort=True)
+    finally:
+        signal.signal(signal.SIGINT, previous_handler)
 
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def aside(text: str) -> None:
-    """A remark that is no part of the output."""
+def remark(text: str) -> None:
+    """Print a hint on stderr, where it does not mix with output that is piped to another program."""
     click.secho(text, dim=True, err=True)
 
 
@@ -27,60 +47,81 @@ def heading(text: str) -> None:
 
 
 def table(rows: Sequence[Sequence[str]], header: Sequence[str] = ()) -> None:
-    lines = [[click.style(name, dim=True) for name in header], *rows] if header else rows
-    widths = [max(len(click.unstyle(cell)) for cell in column) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = [cell + " " * (width - len(click.unstyle(cell))) for cell, width in zip(line, widths, strict=True)]
-        click.echo("  ".join(cells).rstrip())
+    """Print rows in aligned columns. Cells may be coloured."""
+    if header:
+        rows = [[click.style(name, dim=True) for name in header], *rows]
+    widths = [max(map(_printed_width, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        padded = [cell + " " * (width - _printed_width(cell)) for cell, width in zip(row, widths, strict=True)]
+        click.echo("  ".join(padded).rstrip())
 
 
-def status(step: Step) -> str:
-    return click.style(operator_text.status(step), fg=_COLOURS[operator_text.tone(step)])
+def _printed_width(cell: str) -> int:
+    return len(click.unstyle(cell))
+
+
+def coloured_status(step: Step) -> str:
+    return click.style(operator_text.status(step), fg=_TONE_COLOURS[operator_text.tone(step)])
 
 
 def step_table(steps: Iterable[Step], now: float) -> None:
     rows = [
         [
-            *(step.id, operator_text.span(now - step.created), visible(f"{step.server}/{step.tool}", 50)),
-            *(visible(step.principal, 30), status(step), visible(step.detail or step.external_id or "", 70)),
+            step.id,
+            operator_text.span(now - step.created),
+            visible(f"{step.server}/{step.tool}", 50),
+            visible(step.principal, 30),
+            coloured_status(step),
+            visible(step.detail or step.external_id or "", 70),
         ]
         for step in steps
     ]
     table(rows, ("STEP", "AGE", "TOOL", "ASKED BY", "STATUS", "DETAIL"))
 
 
-def summary(packet: StepDetail, only: Sequence[str] = ()) -> None:
-    step = packet.step
-    click.echo(f"{click.style(f'Step {step.id}: {visible(step.tool)}', bold=True)}  {status(step)}")
-    label = "Why it waits" if step.state == "planned" else "Detail"
-    click.echo(operator_text.effect(step) + (f" {label}: {visible(step.detail)}" if step.detail else "") + "\n")
-    table([[click.style(label, dim=True), value] for label, value in packet.facts() if not only or label in only])
+def step_summary(detail: StepDetail, only: Sequence[str] = ()) -> None:
+    """Print a step's status, its effect and its facts. `only` limits the facts to those with the given labels."""
+    step = detail.step
+    title = click.style(f"Step {step.id}: {visible(step.tool)}", bold=True)
+    click.echo(f"{title}  {coloured_status(step)}")
+
+    explanation = operator_text.effect(step)
+    if step.detail:
+        lead = "Why it waits" if step.state == "planned" else "Detail"
+        explanation += f" {lead}: {visible(step.detail)}"
+    click.echo(explanation + "\n")
+
+    facts = [(label, value) for label, value in detail.facts() if not only or label in only]
+    table([[click.style(label, dim=True), value] for label, value in facts])
 
 
-def block(title: str, value: object) -> None:
+def json_section(title: str, value: object) -> None:
     heading(title)
     click.echo(shown(value, indent=2))
 
 
 def timeline(title: str, events: Sequence[StoredEvent]) -> None:
+    """Print events with their times, and under a lookup the objects that it matched. With no events, print nothing."""
     if events:
         heading(title)
     for event in events:
-        click.echo(f"{click.style(operator_text.moment(event.at), dim=True)}  {event.text}")
+        time = operator_text.moment(event.at)
+        click.echo(f"{click.style(time, dim=True)}  {event.text}")
+        indent = " " * len(time)
         for candidate in event.data.get("candidates", ()):
-            click.echo(f"{'':25}- {shown(candidate, 300)}")
+            click.echo(f"{indent}  - {shown(candidate, 300)}")
 
 
 def pause_table(pauses: Sequence[Json], now: float) -> None:
     rows = [
         [
-            it["kind"],
-            it["name"],
-            visible(it["tenant"] or "all"),
-            it["operator"],
-            operator_text.span(now - it["at"]),
-            it["note"] or "",
+            pause["kind"],
+            pause["name"],
+            visible(pause["tenant"] or "all"),
+            pause["operator"],
+            operator_text.span(now - pause["at"]),
+            pause["note"] or "",
         ]
-        for it in pauses
+        for pause in pauses
     ]
     table(rows, ("KIND", "NAME", "TENANTS", "BY", "FOR", "NOTE"))

@@ -1,94 +1,115 @@
-"""Grading a write tool's terms against what a write needs before production."""
+"""Grading each write tool's contract against a checklist of what a write needs before it goes into production."""
 
 import difflib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.tool import Tool
-from onceward.common.values import Json
+from onceward.common.values import InputError, Json
 from onceward.onboarding import suggestions
+from onceward.onboarding.survey import Survey
 from onceward.policy import expressions, lookups
 from onceward.policy.config.resolved import Lookup, ResolvedContract
 from onceward.policy.step import DOUBTS
 from onceward.policy.tool_schemas import KEY_ARGUMENT
 
+Grade = Literal["ok", "missing", "broken"]
+
+# What an outcome rule sees when a server reports that its own request timed out.
+_TIMEOUT_REPLY = {"text": "timed out", "result": None, "is_error": True, "error": None}
+
 
 class Mark(NamedTuple):
-    grade: Literal["ok", "missing", "broken"]
-    """`missing` works, and falls short of the checklist. `broken` cannot work as it is written."""
+    """The result of one item of the checklist for one write."""
+
+    grade: Grade
+    """`missing` means that the contract works but lacks something. `broken` means that it cannot work as written."""
     detail: str
-    """What holds, or what to add."""
+    """Why the item is satisfied, or else what to change."""
 
 
 @dataclass(frozen=True, slots=True)
-class Write:
+class _Write:
+    """A tool with one of the contracts under which it writes."""
+
     catalog: Catalog
     tool: Tool
     contract: ResolvedContract
 
     @property
-    def harmless(self) -> bool:
+    def harmless_to_repeat(self) -> bool:
         return self.contract.repeat == "run"
 
     @property
     def sends_key(self) -> bool:
         return self.contract.send_key is not None or KEY_ARGUMENT in self.tool.input.properties
 
-    def other(self, name: str) -> Tool | None:
-        return self.catalog.named(self.tool.server.name, name)
+    @property
+    def lookup_needs_no_key(self) -> bool:
+        """Whether some lookup can tell this write's object from an older one without the help of a key."""
+        return any(lookup.before or lookup.unique for lookup in self.contract.reconcile.lookups)
 
 
-def _intent(it: Write) -> Mark:
-    identity = it.contract.identity
-    if problem := _unknown_argument(it.tool, identity):
+def _check_intent(write: _Write) -> Mark:
+    """Can a repeat of the write be recognised?"""
+    identity = write.contract.identity
+    if problem := _unknown_argument(write.tool, identity):
         return Mark("broken", f"`identity`: {problem}")
     return Mark("ok", f"recorded before it is sent, and known by {', '.join(identity) or 'its key or its arguments'}")
 
 
-def _key(it: Write) -> Mark:
-    contract = it.contract
-    place = contract.send_key and (contract.send_key.argument or contract.send_key.append_to)
-    if place and (problem := _unknown_argument(it.tool, [place])):
+def _check_key(write: _Write) -> Mark:
+    """Does the write have an idempotency key, or a reason not to need one?"""
+    send_key = write.contract.send_key
+    key_argument = (send_key.argument or send_key.append_to) if send_key else None
+    if key_argument and (problem := _unknown_argument(write.tool, [key_argument])):
         return Mark("broken", f"`send_key`: {problem}")
-    if it.sends_key or contract.idempotency_key_required:
-        return Mark("ok", "its key goes downstream" if it.sends_key else "callers must give a key")
-    if it.harmless or any(lookup.before or lookup.unique for lookup in contract.reconcile.lookups):
-        return Mark("ok", "a repeat is harmless" if it.harmless else "its lookup knows the write without a key")
-    return Mark("missing", _by_preset(it) or "add `send_key`, `idempotency_key_required: true` or `idempotent: true`")
+    if write.sends_key:
+        return Mark("ok", "its key goes downstream")
+    if write.contract.idempotency_key_required:
+        return Mark("ok", "callers must give a key")
+    if write.harmless_to_repeat:
+        return Mark("ok", "a repeat is harmless")
+    if write.lookup_needs_no_key:
+        return Mark("ok", "its lookup knows the write without a key")
+    advice = _preset_advice(write) or "add `send_key`, `idempotency_key_required: true` or `idempotent: true`"
+    return Mark("missing", advice)
 
 
-def _outcomes(it: Write) -> Mark:
-    if rules := it.contract.outcomes:
-        return Mark("ok", f"its rules tell apart {', '.join(dict.fromkeys(rule.outcome for rule in rules))}")
-    if it.harmless:
+def _check_outcomes(write: _Write) -> Mark:
+    """Does the contract say which errors prove that nothing was written?"""
+    if rules := write.contract.outcomes:
+        return Mark("ok", f"its rules tell apart {_join_distinct(rule.outcome for rule in rules)}")
+    if write.harmless_to_repeat:
         return Mark("ok", "every error is a doubt, and no doubt holds up a repeat")
     return Mark("missing", "every error is a doubt; add `outcomes` for the errors that prove that nothing was written")
 
 
-def _retry(it: Write) -> Mark:
-    contract = it.contract
-    # A rule for every error declares that even a timeout wrote nothing.
-    timeout = {"text": "timed out", "result": None, "is_error": True, "error": None}
-    for rule in contract.outcomes:
-        if expressions.is_true(rule.when, timeout, on_failure=False):
-            if rule.outcome in DOUBTS or it.harmless:
-                break
-            return Mark("missing", f"`{rule.when}` takes a timeout for {rule.outcome}; narrow it, or writes repeat")
+def _check_retry(write: _Write) -> Mark:
+    """Is the write safe from being sent again after a timeout? A rule that matches every error takes that away."""
+    contract = write.contract
+    matching = (rule for rule in contract.outcomes if expressions.is_true(rule.when, _TIMEOUT_REPLY, on_failure=False))
+    rule = next(matching, None)
+    if rule and rule.outcome not in DOUBTS and not write.harmless_to_repeat:
+        return Mark("missing", f"`{rule.when}` takes a timeout for {rule.outcome}; narrow it, or writes repeat")
     return Mark("ok", f"up to {contract.retry.max_attempts} attempts in {contract.deadline:g} s, and none in doubt")
 
 
-def _limits(it: Write) -> Mark:
-    if limits := it.contract.all_limits:
+def _check_limits(write: _Write) -> Mark:
+    """Would a limit stop an agent that is stuck in a loop?"""
+    if limits := write.contract.all_limits:
         return Mark("ok", ", ".join(f"{block}.{limit.name}: {limit.most}" for block, limit in limits))
     return Mark("missing", "add `limits: {per_principal_per_minute: 120}` for all tools, or a `rate_limit`")
 
 
-def _rollback(it: Write) -> Mark:
-    rollback, follow_up = it.contract.rollback, it.contract.follow_up
-    for block, call in (("rollback", rollback), ("follow_up", follow_up)):
-        if call and call.tool and (problem := _call_problem(it, call.tool, call.arguments, reads=False)):
+def _check_rollback(write: _Write) -> Mark:
+    """Does the contract say how the write is undone, or that it cannot be?"""
+    rollback = write.contract.rollback
+    for block, call in (("rollback", rollback), ("follow_up", write.contract.follow_up)):
+        if call and call.tool and (problem := _call_problem(write, call.tool, call.arguments, "write")):
             return Mark("broken", f"`{block}`: {problem}")
     if rollback.strategy == "compensate":
         return Mark("ok", f"undone with {rollback.tool}")
@@ -97,89 +118,158 @@ def _rollback(it: Write) -> Mark:
     return Mark("missing", "add `rollback` with a `strategy` and its `point_of_no_return`")
 
 
-def _lookup(it: Write) -> Mark:
-    contract = it.contract
-    plan = contract.reconcile
-    for lookup in plan.lookups:
-        if problem := _lookup_problem(it, lookup):
+def _check_lookup(write: _Write) -> Mark:
+    """If the reply is lost, can the proxy find out by itself whether the write took effect?"""
+    contract = write.contract
+    reconcile = contract.reconcile
+    for lookup in reconcile.lookups:
+        if problem := _lookup_problem(write, lookup):
             return Mark("broken", f"`reconcile`: {problem}")
     if contract.send_key and contract.send_key.honoured:
         return Mark("ok", "the downstream deduplicates on its key")
-    if not plan.lookups:
-        if it.harmless:
+    if not reconcile.lookups:
+        if write.harmless_to_repeat:
             return Mark("ok", "none is needed, since a repeat is harmless")
-        guess = suggestions.lookup(it.tool, [tool for tool in it.catalog if tool.server is it.tool.server])
-        advice = f"add `reconcile.lookups`, perhaps with {guess['tool']}" if guess else "add `reconcile.lookups`"
-        return Mark("missing", _by_preset(it) or f"a lost reply needs someone to check; {advice}")
-    if not (it.sends_key or any(lookup.before or lookup.unique for lookup in plan.lookups)):
+        return Mark("missing", _preset_advice(write) or _lookup_advice(write))
+    if not write.sends_key and not write.lookup_needs_no_key:
         return Mark("missing", "a match may be an older write's; add `send_key`, `before: true` or `unique: true`")
-    absence = "absence is never assumed" if plan.settle is None else f"absent if not found in {plan.settle:g} s"
-    return Mark("ok", f"{', '.join(dict.fromkeys(lookup.tool for lookup in plan.lookups))}; {absence}")
+    settle = reconcile.settle
+    absence = "absence is never assumed" if settle is None else f"absent if not found in {settle:g} s"
+    return Mark("ok", f"{_join_distinct(lookup.tool for lookup in reconcile.lookups)}; {absence}")
 
 
-def _recovery(it: Write) -> Mark:
-    contract, high = it.contract, it.contract.risk == "high"
-    if contract.recovery == "agent" and (high or contract.approval):
+def _check_recovery(write: _Write) -> Mark:
+    """Is a doubt about a risky write decided by a person?"""
+    contract = write.contract
+    high_risk = contract.risk == "high"
+    if contract.recovery == "agent" and (high_risk or contract.approval):
         return Mark("missing", "the agent can release a write that needed a person; remove `recovery: agent`")
-    if high and not contract.approval:
+    if high_risk and not contract.approval:
         return Mark("missing", "a recovery has no approval to refer to; add `approval: required`")
-    return Mark("ok", f"{'a person' if contract.recovery == 'person' else 'the agent'} resolves a doubt, on the record")
+    decider = "a person" if contract.recovery == "person" else "the agent"
+    return Mark("ok", f"{decider} resolves a doubt, on the record")
 
 
-ITEMS: dict[str, Callable[[Write], Mark]] = {
-    "intent": _intent,
-    "key": _key,
-    "outcomes": _outcomes,
-    "retry": _retry,
-    "limits": _limits,
-    "rollback": _rollback,
-    "lookup": _lookup,
-    "recovery": _recovery,
+# The checklist. Each item is a column of the table that `onceward check` prints.
+_ITEMS: dict[str, Callable[[_Write], Mark]] = {
+    "intent": _check_intent,
+    "key": _check_key,
+    "outcomes": _check_outcomes,
+    "retry": _check_retry,
+    "limits": _check_limits,
+    "rollback": _check_rollback,
+    "lookup": _check_lookup,
+    "recovery": _check_recovery,
 }
 
 
 def grade(catalog: Catalog, tool: Tool) -> Iterator[tuple[str | None, dict[str, Mark]]]:
-    """The marks for each way in which a tool writes, with the condition of the case that they are for."""
+    """Grade each case of a tool's contract in which it writes. Yield the case's `when`, if any, and its marks."""
     for when, contract in tool.variants():
         if contract.mode not in ("read", "deny"):
-            yield when, {name: item(Write(catalog, tool, contract)) for name, item in ITEMS.items()}
+            write = _Write(catalog, tool, contract)
+            yield when, {item: check(write) for item, check in _ITEMS.items()}
 
 
-def _by_preset(it: Write) -> str | None:
-    applied = it.tool.preset
-    if applied and not applied.marks and it.tool.name in applied.preset.marked:
+def report(survey: Survey) -> Json:
+    """Grade every tool of the surveyed servers, in the form that `onceward check --json` prints."""
+    errors = list(survey.problems.values())
+    warnings: list[str] = []
+    try:
+        warnings += survey.catalog.warnings()
+    except InputError as error:
+        errors.append(str(error))
+
+    servers = []
+    for name in survey.catalog.servers:
+        if name not in survey.problems:
+            reads = [tool.name for tool in survey.tools(name) if tool.contract.mode == "read"]
+            servers.append({"name": name, "preset": survey.preset_name(name), "reads": reads})
+
+    writes = []
+    grade_counts: Counter[str] = Counter()
+    for tool in survey.catalog:
+        for when, marks in grade(survey.catalog, tool):
+            grade_counts.update(mark.grade for mark in marks.values())
+            mark_records = {item: mark._asdict() for item, mark in marks.items()}
+            writes.append({"server": tool.server.name, "tool": tool.name, "when": when, "marks": mark_records})
+
+    totals = {name: grade_counts[name] for name in get_args(Grade)}
+    return {**totals, "errors": errors, "warnings": warnings, "servers": servers, "writes": writes}
+
+
+def _preset_advice(write: _Write) -> str | None:
+    """Advise naming the server's preset, if that would give this write a key.
+
+    A preset that was only detected never changes what is written. It adds a key once the configuration names it.
+    """
+    applied = write.tool.preset
+    if applied and not applied.marks and write.tool.name in applied.preset.marked:
         return f"add `preset: {applied.name}` to the server, which {applied.preset.marking}"
     return None
 
 
-def _lookup_problem(it: Write, lookup: Lookup) -> str | None:
-    if lookups.is_by_key(lookup) and not it.sends_key:
+def _lookup_advice(write: _Write) -> str:
+    advice = "a lost reply needs someone to check; add `reconcile.lookups`"
+    server_tools = [tool for tool in write.catalog if tool.server is write.tool.server]
+    if guess := suggestions.lookup(write.tool, server_tools):
+        advice += f", perhaps with {guess['tool']}"
+    return advice
+
+
+def _lookup_problem(write: _Write, lookup: Lookup) -> str | None:
+    if lookups.is_by_key(lookup) and not write.sends_key:
         return f"{lookup.tool} looks for a key that is never sent; add `send_key`"
-    return _call_problem(it, lookup.tool, lookup.arguments, reads=True)
+    return _call_problem(write, lookup.tool, lookup.arguments, "read")
 
 
-def _call_problem(it: Write, name: str, arguments: Json, *, reads: bool) -> str | None:
-    if (tool := it.other(name)) is None:
-        return f"there is no tool {name}{_nearest(name, (tool.name for tool in it.catalog))}"
-    if reads and tool.contract_for(arguments).mode != "read":
-        return f"{name} is not known to be a read; give it `mode: read` if it is one"
-    if not reads and tool.contract_for(arguments).mode != "write":
+def _call_problem(write: _Write, name: str, arguments: Json, mode: Literal["read", "write"]) -> str | None:
+    """Say why a call that the contract describes, such as a lookup or a compensation, cannot work.
+
+    The tool `name` must exist, have the given `mode`, and accept `arguments`, whose values may be templates.
+    """
+    tool = write.catalog.named(write.tool.server.name, name)
+    if tool is None:
+        return f"there is no tool {name}{_did_you_mean(name, (known.name for known in write.catalog))}"
+    if tool.contract_for(arguments).mode != mode:
+        if mode == "read":
+            return f"{name} is not known to be a read; give it `mode: read` if it is one"
         return f"{name} is no write tool"
+
+    supplied = set(arguments)
     send_key = tool.contract.send_key
-    given = {*arguments, send_key and send_key.argument}
-    if lacking := [each for each in tool.input.schema.get("required") or () if each not in given]:
-        return f"{name} needs the argument `{lacking[0]}`"
-    used = (path for source in expressions.holes(arguments) if (path := source.split("."))[0] == "args")
-    own = [path[1] for path in used if path[1:] and path[1].isidentifier()]
-    return _unknown_argument(tool, arguments) or _unknown_argument(it.tool, own)
+    if send_key and send_key.argument:
+        supplied.add(send_key.argument)
+    for required in tool.input.schema.get("required") or ():
+        if required not in supplied:
+            return f"{name} needs the argument `{required}`"
+    return _unknown_argument(tool, arguments) or _unknown_argument(write.tool, _arguments_used_by(arguments))
+
+
+def _arguments_used_by(template: Json) -> Iterator[str]:
+    """Yield the write's arguments that a template refers to, such as `title` for `{{ args.title }}`."""
+    for expression in expressions.holes(template):
+        variable, *path = expression.split(".")
+        if variable == "args" and path and path[0].isidentifier():
+            yield path[0]
 
 
 def _unknown_argument(tool: Tool, names: Iterable[str]) -> str | None:
+    """Describe the first of `names` that is not in the tool's schema, unless the schema allows any name."""
     known = tool.input.properties
-    if not known or tool.input.schema.get("additionalProperties") not in (None, False):
+    allows_others = tool.input.schema.get("additionalProperties") not in (None, False)
+    if not known or allows_others:
         return None
-    return next((f"{tool.name} has no argument `{it}`{_nearest(it, known)}" for it in names if it not in known), None)
+    for name in names:
+        if name not in known:
+            return f"{tool.name} has no argument `{name}`{_did_you_mean(name, known)}"
+    return None
 
 
-def _nearest(name: str, valid: Iterable[str]) -> str:
-    return "".join(f"; did you mean `{near}`?" for near in difflib.get_close_matches(name, list(valid), n=1))
+def _did_you_mean(name: str, valid: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(valid), n=1)
+    return f"; did you mean `{close[0]}`?" if close else ""
+
+
+def _join_distinct(words: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(words))

@@ -14,29 +14,37 @@ import pyjson5
 from onceward.common.system import read_bounded
 from onceward.common.values import InputError, Json, shown
 
-# Claude Code keeps its history in the same file as its servers.
+# The limit is generous because Claude Code keeps its history in the same file as its servers.
 MAX_BYTES = 64 << 20
 MAX_DEPTH = 100
 
 
 @dataclass(frozen=True, slots=True)
 class Client:
+    """How one MCP client writes its configuration."""
+
     title: str
     section: str
-    expands: bool = True
+    """The key under which its file lists the servers."""
+    expands_variables: bool = True
     """Whether `${NAME}` in its file is a variable."""
     bare_variables: bool = False
     """Whether `$NAME` is one too."""
     timeouts: dict[str, float] = field(default_factory=dict)
-    """The timeouts that a server's entry can set, each with the client's default."""
+    """The timeouts that a server's entry can set, each with the client's default in the client's own unit."""
 
 
 CLAUDE_CODE = Client("Claude Code", "mcpServers", timeouts={"timeout": 100_000_000})
-CLAUDE_DESKTOP = Client("Claude Desktop", "mcpServers", expands=False)
+CLAUDE_DESKTOP = Client("Claude Desktop", "mcpServers", expands_variables=False)
 CURSOR = Client("Cursor", "mcpServers")
 VS_CODE = Client("VS Code", "servers")
-CODEX = Client("Codex", "mcp_servers", expands=False, timeouts={"tool_timeout_sec": 300, "startup_timeout_sec": 10})
+CODEX = Client(
+    "Codex", "mcp_servers", expands_variables=False, timeouts={"tool_timeout_sec": 300, "startup_timeout_sec": 10}
+)
 GEMINI = Client("Gemini CLI", "mcpServers", bare_variables=True, timeouts={"timeout": 600_000})
+
+# These clients all use `mcpServers`, so only the file's name tells them apart. Any other name is Claude Code's.
+_CLIENT_BY_FILE_NAME = {"claude_desktop_config.json": CLAUDE_DESKTOP, "settings.json": GEMINI, "mcp.json": CURSOR}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +52,13 @@ class ClientFile:
     path: Path
     client: Client
     servers: Json
+    """Each server's entry as the file has it, by name."""
     switched_off: frozenset[str] = frozenset()
-    """Servers that a list elsewhere in the file keeps from starting."""
+    """The servers that are disabled by a list elsewhere in the file, and not by their own entries."""
 
     @property
     def project(self) -> Path:
-        """Where the client starts its servers."""
+        """The folder in which the client starts its servers. For a file in no project, the current one is assumed."""
         folder = self.path.absolute().parent
         if folder.name in (".cursor", ".vscode", ".gemini", ".codex") and folder.parent != Path.home():
             return folder.parent
@@ -57,89 +66,125 @@ class ClientFile:
 
 
 def usual_places() -> list[Path]:
-    """The files that exist: this project's, then the user's."""
-    home, settings = Path.home(), platformdirs.user_config_path(roaming=True)
-    shared = (".cursor/mcp.json", ".codex/config.toml", ".gemini/settings.json")
+    """Return the clients' configuration files that exist, with this project's before the user's."""
+    home = Path.home()
+    settings = platformdirs.user_config_path(roaming=True)
+    in_project_or_home = (".cursor/mcp.json", ".codex/config.toml", ".gemini/settings.json")
     paths = [
-        *(Path.cwd() / name for name in (".mcp.json", ".vscode/mcp.json", *shared)),
+        *(Path.cwd() / name for name in (".mcp.json", ".vscode/mcp.json", *in_project_or_home)),
         Path(os.environ.get("CLAUDE_CONFIG_DIR") or home) / ".claude.json",
         settings / "Claude/claude_desktop_config.json",
         settings / "Code/User/mcp.json",
         Path(os.environ.get("CODEX_HOME") or home / ".codex") / "config.toml",
-        *(home / name for name in shared),
+        *(home / name for name in in_project_or_home),
     ]
     return [path for path in dict.fromkeys(paths) if path.is_file()]
 
 
 def read(path: Path) -> ClientFile:
-    data = _document(path)
-    # VS Code's own settings hold the section under `mcp`, written nested or dotted.
-    in_settings = _section(path, data.get("mcp"), "servers") | _section(path, data, "mcp.servers")
-    if path.suffix.lower() == ".toml":
-        return ClientFile(path, CODEX, _section(path, data, CODEX.section))
-    if VS_CODE.section in data or in_settings:
-        return ClientFile(path, VS_CODE, in_settings | _section(path, data, VS_CODE.section))
-    servers = _section(path, data, "mcpServers")
-    projects, off = data.get("projects"), _names(data.get("mcp"), "excluded")
-    if allowed := _names(data.get("mcp"), "allowed"):
-        off |= servers.keys() - allowed
-    for folder, project in projects.items() if isinstance(projects, dict) else ():
-        if Path(folder) == Path.cwd():
-            servers |= _section(path, project, "mcpServers")
-            off |= _names(project, "disabledMcpServers")
-    by_name = {"claude_desktop_config.json": CLAUDE_DESKTOP, "settings.json": GEMINI, "mcp.json": CURSOR}
-    return ClientFile(path, by_name.get(path.name, CLAUDE_CODE), servers, frozenset(off))
+    """Read a client's file, and work out from its name and its contents which client it belongs to."""
+    document = _parse_file(path)
+    # VS Code's settings.json has the servers under `mcp.servers`, which may be written nested or as one dotted key.
+    in_settings = _servers_under(path, document.get("mcp"), "servers") | _servers_under(path, document, "mcp.servers")
+    if _is_toml(path):
+        return ClientFile(path, CODEX, _servers_under(path, document, CODEX.section))
+    if VS_CODE.section in document or in_settings:
+        return ClientFile(path, VS_CODE, in_settings | _servers_under(path, document, VS_CODE.section))
+
+    client = _CLIENT_BY_FILE_NAME.get(path.name, CLAUDE_CODE)
+    servers = _servers_under(path, document, client.section)
+    # Gemini CLI can list the servers to exclude, or the only ones to allow.
+    switched_off = _names_under(document.get("mcp"), "excluded")
+    if allowed := _names_under(document.get("mcp"), "allowed"):
+        switched_off |= servers.keys() - allowed
+    # Claude Code keeps the settings of every project in the user's file, by the project's folder.
+    projects = document.get("projects")
+    if isinstance(projects, dict):
+        for folder, project in projects.items():
+            if Path(folder) == Path.cwd():
+                servers |= _servers_under(path, project, client.section)
+                switched_off |= _names_under(project, "disabledMcpServers")
+    return ClientFile(path, client, servers, frozenset(switched_off))
 
 
-def snippet(
-    client: Client, command: list[str], timeouts: Json, variables: dict[str, str | None], files: list[str]
+def proxy_entry(
+    client: Client, command: list[str], timeouts: Json, variables: dict[str, str | None], env_files: list[str]
 ) -> str:
-    """The lines that start the proxy. A variable without a value comes from the client's environment or its envFile."""
+    """Return the text of an entry that starts the proxy, in the format of the client's file.
+
+    A variable whose value is None comes from the client's own environment or from its `envFile`.
+    """
     entry: Json = {"command": command[0], "args": command[1:], **timeouts}
     env = {name: value for name, value in variables.items() if value is not None}
     if client is CODEX:
-        entry |= {"env_vars": passed} if (passed := [name for name in variables if name not in env]) else {}
-        lines = ["[mcp_servers.onceward]", *(f"{name} = {shown(value)}" for name, value in entry.items())]
-        table = ["", "[mcp_servers.onceward.env]", *(f"{name} = {shown(value)}" for name, value in env.items())]
-        return "\n".join(lines + table if env else lines)
-    entry = ({"type": "stdio"} if client is VS_CODE else {}) | entry
-    entry |= ({"env": env} if env else {}) | ({"envFile": files[0]} if files else {})
+        if inherited := [name for name in variables if name not in env]:
+            entry["env_vars"] = inherited
+        text = _toml_table("mcp_servers.onceward", entry)
+        if env:
+            text += "\n\n" + _toml_table("mcp_servers.onceward.env", env)
+        return text
+
+    if client is VS_CODE:
+        entry = {"type": "stdio", **entry}
+    if env:
+        entry["env"] = env
+    if env_files:
+        entry["envFile"] = env_files[0]
     return shown({client.section: {"onceward": entry}}, indent=2)
 
 
-def _document(path: Path) -> Json:
+def _toml_table(title: str, values: Json) -> str:
+    """Write a table of strings, numbers and lists, which TOML spells as JSON does."""
+    lines = [f"{name} = {shown(value)}" for name, value in values.items()]
+    return "\n".join([f"[{title}]", *lines])
+
+
+def _is_toml(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
+def _parse_file(path: Path) -> Json:
     content = read_bounded(path, MAX_BYTES)
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: a client's configuration may have at most {MAX_BYTES} bytes")
     try:
         text = content.decode(json.detect_encoding(content))
-        data: Any = tomllib.loads(text) if path.suffix.lower() == ".toml" else _json(path, text)
+        document: Any = tomllib.loads(text) if _is_toml(path) else _parse_json5(path, text)
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: it is not text in UTF-8 or UTF-16") from None
     except (ValueError, RecursionError) as error:
-        cause = "it is not text in UTF-8 or UTF-16" if isinstance(error, UnicodeDecodeError) else error
-        raise InputError(f"{path}: {cause}") from None
-    if not isinstance(data, dict):
+        raise InputError(f"{path}: {error}") from None
+    if not isinstance(document, dict):
         raise InputError(f"{path}: expected an object with `mcpServers` or `servers`")
-    return data
+    return document
 
 
-def _json(path: Path, text: str) -> Any:
+def _parse_json5(path: Path, text: str) -> Any:
+    """Parse JSON that may have comments and trailing commas, as several clients allow."""
+    if not text.strip():
+        return {}
     try:
-        return pyjson5.decode(text, maxdepth=MAX_DEPTH) if text.strip() else {}
+        return pyjson5.decode(text, maxdepth=MAX_DEPTH)
     except pyjson5.Json5DecoderException as error:
-        # Only its message is shown: the exception also holds what was read so far, secrets included.
-        message, _, rest = re.sub(r"\bb'", "'", str(error.message)).partition(" near ")
-        near = rest.partition(",")[0]
-        line = f":{text.count(chr(10), 0, max(int(near) - 1, 0)) + 1}" if near.isdecimal() else ""
-        raise InputError(f"{path}{line}: not JSON, even with comments and trailing commas: {message}") from None
+        # Only the message is used, because the exception also holds what was parsed so far, secrets included.
+        # A message reads like "Expected b'comma' near 42, found U+0022", where 42 counts characters from 1.
+        message = re.sub(r"\bb'", "'", str(error.message))
+        cause, _, rest = message.partition(" near ")
+        position, _, _ = rest.partition(",")
+        location = str(path)
+        if position.isdecimal():
+            line = text.count("\n", 0, max(int(position) - 1, 0)) + 1
+            location += f":{line}"
+        raise InputError(f"{location}: not JSON, even with comments and trailing commas: {cause}") from None
 
 
-def _section(path: Path, data: object, name: str) -> Json:
-    section = data.get(name) if isinstance(data, dict) else None
+def _servers_under(path: Path, parent: object, key: str) -> Json:
+    section = parent.get(key) if isinstance(parent, dict) else None
     if section and not isinstance(section, dict):
-        raise InputError(f"{path}: `{name}` must map each server's name to its settings")
+        raise InputError(f"{path}: `{key}` must map each server's name to its settings")
     return dict(section or {})
 
 
-def _names(data: object, key: str) -> set[str]:
-    listed = data.get(key) if isinstance(data, dict) else None
-    return set(map(str, listed)) if isinstance(listed, list) else set()
+def _names_under(parent: object, key: str) -> set[str]:
+    names = parent.get(key) if isinstance(parent, dict) else None
+    return set(map(str, names)) if isinstance(names, list) else set()

@@ -1,229 +1,275 @@
-"""A client's server entries as ours, with each secret replaced by a variable."""
+"""Converting the server entries of a client's file into our `servers`, with each secret replaced by a variable."""
 
-import itertools
 import os
 import re
 import shlex
 from collections import ChainMap
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from onceward.common.values import InputError, Json
-from onceward.onboarding import client_logins, client_timeouts, secret_names
+from onceward.onboarding import client_oauth, client_timeouts
 from onceward.onboarding.client_files import ClientFile
+from onceward.onboarding.secret_detection import is_safe_to_copy
+from onceward.onboarding.variables import ClientVariables, reference_to, variable_name
 from onceward.policy.expressions import as_text
 
-_REFERENCE = r"\$\{(?P<kind>\w+:(?!-))?(?P<name>[^}:]*)(?::-(?P<default>[^}]*))?\}"
-_BARE_REFERENCE = r"|\$(?P<bare>[A-Za-z_]\w*)"
-_OUR_HEADERS = re.compile(r"accept|content-type|mcp-.*", re.IGNORECASE)
+# The proxy sets these headers itself.
+_PROTOCOL_HEADERS = re.compile(r"accept|content-type|mcp-.*", re.IGNORECASE)
+_RUNS_ONCEWARD = re.compile(r"onceward(\.exe)?\W+(wrap|serve)\b")
+# An argument that may be an option, whose value is then the next argument.
+_OPTION = re.compile(r"--?[\w-]+")
+# An argument that is certainly an option, and not a secret that happens to begin with a dash.
+_PLAIN_OPTION = re.compile(r"--?[a-z][a-z-]*")
+_HAS_OPTION_OR_ASSIGNMENT = re.compile(r"\s-|=")
+_WINDOWS_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
+_NAME_IN_ENV_FILE = re.compile(r"^\s*(?:export )?([A-Za-z_][A-Za-z0-9_]*) *=", re.MULTILINE)
+_MAX_NAME_LENGTH = 40
 
 
 @dataclass
-class Entries:
+class Conversion:
+    """The result of converting some of the servers in a client's file."""
+
     file: ClientFile
+    reserved_variables: dict[str, str | None]
+    """The variables that some server already refers to. A new variable must not have one of their names."""
     servers: dict[str, Json] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
-    """The client's names of servers, with the reason."""
-    taken: list[str] = field(default_factory=list)
-    """The client's names of the others."""
-    variables: dict[str, str | None] = field(default_factory=dict)
-    """What the client's entry for the proxy must set. It holds no secret."""
-    withheld: dict[str, str] = field(default_factory=dict, repr=False)
-    """The values that were replaced, for connecting now."""
+    """The settings of each server, by our name for it."""
     timeouts: dict[str, float] = field(default_factory=dict)
-    """By our name of a server, the `timeout` of its contracts where the default is too short."""
+    """The `timeout` for a server's contracts, by our name for the server, where the default is too short."""
+    converted: list[str] = field(default_factory=list)
+    """The client's names of the servers in `servers`."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each of the other servers was not converted, by the client's name for it."""
+    variables: dict[str, str | None] = field(default_factory=dict)
+    """The variables that the client must give to the proxy. No secret is among the values.
+
+    A value is a reference in the client's syntax, or a placeholder in angle brackets for the user to fill in, or None
+    if the client takes the variable from its own environment or from an `envFile`.
+    """
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    """The values that were replaced by variables. They are used to start the servers once, and are never written."""
     env_files: list[str] = field(default_factory=list)
-    reserved: dict[str, str | None] = field(default_factory=dict)
-    """Variables that some server already refers to."""
-
-    def add(self, name: str, entry: object) -> None:
-        if not isinstance(entry, dict):
-            self.left_out[name] = "it is not a server's settings"
-        elif entry.get("disabled") is True or entry.get("enabled") is False or name in self.file.switched_off:
-            self.left_out[name] = "it is switched off"
-        elif re.search(r"onceward(\.exe)?\W+(wrap|serve)\b", f"{entry.get('command')} {entry.get('args')}"):
-            self.left_out[name] = "it runs Onceward already"
-        elif entry.get("headersHelper") or entry.get("type") in ("ws", "sdk"):
-            self.left_out[name] = "only its client can reach it"
-        else:
-            ours = _free(re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("_.-")[:40] or "server", self.servers)
-            try:
-                self.servers[ours] = _Converter(self, name, ours, entry).server()
-                self.taken.append(name)
-                if seconds := client_timeouts.for_contract(self.file.client, entry):
-                    self.timeouts[ours] = seconds
-            except InputError as error:
-                self.left_out[name] = str(error)
+    """The `envFile` of each server that has one."""
 
 
-def convert(file: ClientFile, names: Sequence[str]) -> Entries:
-    """A first pass learns which variables are in use, so that no secret gets the name of another server's."""
-    first, final = Entries(file), Entries(file)
-    for entries in (first, final):
-        for name in dict.fromkeys(names):
-            entries.add(name, file.servers[name])
-        final.reserved = {name: it for name, it in first.variables.items() if not (it or "").startswith("<")}
-    return final
+def convert(file: ClientFile, names: Sequence[str]) -> Conversion:
+    """Convert the servers that the client knows by `names`."""
+    # The variable that replaces one server's secret must not be one that a later server refers to, or that server
+    # would be given the secret. A trial run finds all the variables that are referred to.
+    trial = _convert_all(file, names, reserved_variables={})
+    referred_to = {name: value for name, value in trial.variables.items() if not _is_placeholder(value)}
+    return _convert_all(file, names, reserved_variables=referred_to)
 
 
-class _Converter:
-    def __init__(self, entries: Entries, name: str, ours: str, entry: Json) -> None:
-        self._entries, self._name, self._ours, self._entry = entries, name, ours, entry
-        self._client, self._project = entries.file.client, entries.file.project
-        pattern = _REFERENCE + (_BARE_REFERENCE if self._client.bare_variables else "")
-        self._reference = re.compile(pattern if self._client.expands else "(?!)")
+def _convert_all(file: ClientFile, names: Sequence[str], reserved_variables: dict[str, str | None]) -> Conversion:
+    conversion = Conversion(file, reserved_variables)
+    for name in dict.fromkeys(names):
+        if reason := _reason_to_leave_out(file, name):
+            conversion.left_out[name] = reason
+            continue
+        our_name = _unused_name(_valid_server_name(name), conversion.servers)
+        try:
+            conversion.servers[our_name] = _ServerConverter(conversion, name, our_name).settings()
+        except InputError as error:
+            conversion.left_out[name] = str(error)
+            continue
+        conversion.converted.append(name)
+        if seconds := client_timeouts.for_contract(file.client, file.servers[name]):
+            conversion.timeouts[our_name] = seconds
+    return conversion
 
-    def server(self) -> Json:
+
+def _reason_to_leave_out(file: ClientFile, name: str) -> str | None:
+    entry = file.servers[name]
+    if not isinstance(entry, dict):
+        return "it is not a server's settings"
+    if entry.get("disabled") is True or entry.get("enabled") is False or name in file.switched_off:
+        return "it is switched off"
+    if _RUNS_ONCEWARD.search(f"{entry.get('command')} {entry.get('args')}"):
+        return "it runs Onceward already"
+    if entry.get("headersHelper") or entry.get("type") in ("ws", "sdk"):
+        return "only its client can reach it"
+    return None
+
+
+class _ServerConverter:
+    """Converts one entry, and records in the `Conversion` the variables and secrets that it comes across."""
+
+    def __init__(self, conversion: Conversion, client_name: str, our_name: str) -> None:
+        self._conversion = conversion
+        self._client_name = client_name
+        self._our_name = our_name
+        self._entry: Json = conversion.file.servers[client_name]
+        self._project = conversion.file.project
+        self._variables = ClientVariables(conversion.file, conversion.variables)
+
+    def settings(self) -> Json:
+        """Return our settings for the server. If the entry cannot be converted, an `InputError` says why."""
         entry = self._entry
         url = entry.get("httpUrl") or entry.get("url") or entry.get("serverUrl")
-        if not url and not entry.get("command"):
+        if entry.get("command"):
+            settings = self._stdio_settings()
+        elif url:
+            settings = self._http_settings(as_text(url))
+        else:
             raise InputError("it has neither `command` nor `url`")
-        server = self._local() if entry.get("command") else self._remote(as_text(url))
-        server["deny"] = self._list("disabled_tools") + self._list("excludeTools") + self._list("disabledTools")
-        server = {name: value for name, value in server.items() if value}
-        for name in {"enabled_tools", "includeTools"} & entry.keys():
-            server["allow"] = self._list(name)
-        return server
+        settings["deny"] = self._list("disabled_tools") + self._list("excludeTools") + self._list("disabledTools")
+        settings = {key: value for key, value in settings.items() if value}
+        # Unlike the other settings, `allow` is kept when it is empty, because it then allows no tool at all.
+        for key in ("enabled_tools", "includeTools"):
+            if key in entry:
+                settings["allow"] = self._list(key)
+        return settings
 
-    def _local(self) -> Json:
-        entry = self._entry
-        command, *args = self._words()
-        env = {name: self._value(name, text, f"env.{name}") for name, text in self._mapping("env").items()}
-        env |= {name: self._passed_on(name) for name in self._list("env_vars") if name.isidentifier()}
-        options = [before if re.fullmatch(r"--?[\w-]+", before) else "" for before in ["", *args]]
-        env = {name: f"${{{name}}}" for name in self._in_env_file()} | env
-        folder = self._translated(as_text(entry.get("cwd") or "."))
-        return {
-            "command": self._value("", command, "command")
-            if re.search(r"\s-|=", command)
-            else self._translated(command),
-            "args": [self._value(options[at], text, f"args[{at}]") for at, text in enumerate(args)],
-            "cwd": folder if folder.startswith(("$", "~")) else str(self._project / folder),
-            "env": env,
-        }
+    def _stdio_settings(self) -> Json:
+        command, *args = self._command_line()
+        env = self._env()
+        folder = self._variables.translate(as_text(self._entry.get("cwd") or "."))
+        if not folder.startswith(("$", "~")):
+            folder = str(self._project / folder)
+        if _HAS_OPTION_OR_ASSIGNMENT.search(command):
+            command = self._without_secret("", command, "command")
+        else:
+            command = self._variables.translate(command)
+        return {"command": command, "args": self._args(args), "cwd": folder, "env": env}
 
-    def _in_env_file(self) -> list[str]:
-        """The names only. The client reads the values, and hands them to the proxy."""
-        if not (given := as_text(self._entry.get("envFile") or "")):
-            return []
-        try:
-            content = (self._project / self._reference.sub(self._present_value, given)).read_bytes()
-        except OSError as error:
-            raise InputError(f"its envFile cannot be read: {error.strerror}") from None
-        names = re.findall(r"(?m)^\s*(?:export )?([A-Za-z_][A-Za-z0-9_]*) *=", content.decode("utf-8-sig", "replace"))
-        self._entries.env_files.append(given)
-        self._entries.variables |= dict.fromkeys(names)
-        return names
-
-    def _words(self) -> list[str]:
-        command, args = as_text(self._entry["command"]).strip(), self._list("args")
-        # Some clients take a whole command line here. A path may have spaces too. Pathlib raises on a long one.
-        if args or os.path.exists(command) or re.match(r"[A-Za-z]:[\\/]", command):  # noqa: PTH110
+    def _command_line(self) -> list[str]:
+        """Return the program and its arguments. Some clients accept a whole command line as the `command`."""
+        command = as_text(self._entry["command"]).strip()
+        args = self._list("args")
+        # A path may contain spaces too, and must not be split. `os.path` is used because pathlib raises on a long text.
+        is_path = os.path.exists(command) or _WINDOWS_DRIVE.match(command)  # noqa: PTH110
+        if args or is_path:
             return [command, *args]
         try:
             words = shlex.split(command, posix=os.name != "nt") or [command]
         except ValueError:
             raise InputError("its `command` has an unclosed quote") from None
+        # `NAME=value program` needs a shell. The `env` program does the same without one.
         return ["env", *words] if "=" in words[0] else words
 
-    def _remote(self, url: str) -> Json:
-        given = self._mapping("headers") | self._mapping("http_headers")
-        headers = {
-            name: self._value(name, text, f"headers.{name}")
-            for name, text in given.items()
-            if not _OUR_HEADERS.fullmatch(name)
-        }
-        headers |= {name: self._passed_on(variable) for name, variable in self._mapping("env_http_headers").items()}
-        if variable := self._entry.get("bearer_token_env_var"):
-            headers["Authorization"] = f"Bearer {self._passed_on(as_text(variable))}"
-        oauth = {} if "authorization" in map(str.lower, headers) else self._oauth()
-        return {"url": self._value("url", url, "url"), "headers": headers, "oauth": oauth}
+    def _args(self, args: list[str]) -> list[str]:
+        converted = []
+        previous = ""
+        for position, arg in enumerate(args):
+            if _PLAIN_OPTION.fullmatch(arg):
+                converted.append(self._variables.translate(arg))
+            else:
+                option = previous if _OPTION.fullmatch(previous) else ""
+                converted.append(self._without_secret(option, arg, f"args[{position}]"))
+            previous = arg
+        return converted
+
+    def _env(self) -> dict[str, str]:
+        env = {name: self._without_secret(name, text, f"env.{name}") for name, text in self._mapping("env").items()}
+        for name in self._list("env_vars"):
+            if name.isidentifier():
+                env[name] = self._inherited(name)
+        from_env_file = {name: self._inherited(name) for name in self._names_in_env_file()}
+        return from_env_file | env
+
+    def _names_in_env_file(self) -> list[str]:
+        """Return the names that the entry's `envFile` defines. The client will read their values for the proxy."""
+        env_file = as_text(self._entry.get("envFile") or "")
+        if not env_file:
+            return []
+        try:
+            content = (self._project / self._variables.expand(env_file)).read_bytes()
+        except OSError as error:
+            raise InputError(f"its envFile cannot be read: {error.strerror}") from None
+        self._conversion.env_files.append(env_file)
+        return _NAME_IN_ENV_FILE.findall(content.decode("utf-8-sig", "replace"))
+
+    def _http_settings(self, url: str) -> Json:
+        headers = self._headers()
+        has_own_authorization = any(name.lower() == "authorization" for name in headers)
+        oauth = {} if has_own_authorization else self._oauth()
+        return {"url": self._without_secret("url", url, "url"), "headers": headers, "oauth": oauth}
+
+    def _headers(self) -> dict[str, str]:
+        headers = {}
+        for name, text in (self._mapping("headers") | self._mapping("http_headers")).items():
+            if not _PROTOCOL_HEADERS.fullmatch(name):
+                headers[name] = self._without_secret(name, text, f"headers.{name}")
+        # Codex has no references inside values. These two settings name the variables instead.
+        for name, variable in self._mapping("env_http_headers").items():
+            headers[name] = self._inherited(variable)
+        if token_variable := self._entry.get("bearer_token_env_var"):
+            headers["Authorization"] = f"Bearer {self._inherited(as_text(token_variable))}"
+        return headers
 
     def _oauth(self) -> Json:
         oauth: Json = {}
-        for name, (text, where) in client_logins.settings(self._entry).items():
-            # A client's id is public, though it looks generated; so are scopes and addresses, though they say `auth`.
-            oauth[name] = self._value(name, text, where) if name == "client_secret" else self._translated(text)
+        for name, setting in client_oauth.settings(self._entry).items():
+            if name == "client_secret":
+                oauth[name] = self._without_secret(name, setting.text, setting.location)
+            else:
+                # The other settings are public, although a client's id looks as random as a secret does.
+                oauth[name] = self._variables.translate(setting.text)
         if "scopes" in oauth:
             oauth["scopes"] = oauth["scopes"].split()
         if "client_id" in oauth and "issuer" not in oauth:
-            oauth["issuer"] = f"${{{self._asked_for('issuer', f'the URL of the OAuth issuer of {self._name}')}}}"
+            variable = self._new_variable("issuer", f"the URL of the OAuth issuer of {self._client_name}")
+            oauth["issuer"] = reference_to(variable)
         return oauth
 
-    def _value(self, name: str, text: str, where: str) -> str:
-        """The text as it goes into the draft."""
-        defaults = [found["default"] or "" for found in self._reference.finditer(text)]
-        is_option = where.startswith("args") and re.fullmatch(r"--?[a-z][a-z-]*", text)
-        if is_option or all(secret_names.is_public(name, part) for part in (self._reference.sub("", text), *defaults)):
-            return self._translated(text)
-        variable = self._asked_for(name or where.replace("args", "arg"), f"{where} of {self._name}")
-        self._entries.withheld[variable] = self._reference.sub(self._present_value, text)
-        return f"${{{variable}}}"
+    def _without_secret(self, name: str, text: str, location: str) -> str:
+        """Return a value as it goes into our file: translated, or replaced by a variable if it may hold a secret.
 
-    def _asked_for(self, name: str, what: str) -> str:
-        """A new variable, whose value the user puts in the client's entry."""
-        # Under a name as common as `API_KEY`, a shell may hold some other service's secret.
-        label, owner = _variable(name), _variable(self._ours)
-        taken = ChainMap(self._entries.variables, self._entries.reserved)
-        variable = _free(label if label.startswith(f"{owner}_") else f"{owner}_{label}", taken)
-        self._entries.variables[variable] = f"<{what}>"
+        `name` is the variable, header or option that the value belongs to, if any. `location` tells the user where in
+        the client's entry to find the value.
+        """
+        if all(is_safe_to_copy(name, part) for part in self._variables.literal_parts(text)):
+            return self._variables.translate(text)
+        label = name or location.replace("args", "arg")
+        variable = self._new_variable(label, f"{location} of {self._client_name}")
+        self._conversion.secrets[variable] = self._variables.expand(text)
+        return reference_to(variable)
+
+    def _new_variable(self, label: str, description: str) -> str:
+        """Add a variable that the user must fill in, with `description` as its placeholder, and return its name."""
+        # The server's name goes first. Under a name as common as `API_KEY`, a shell may hold another service's secret.
+        prefix = f"{variable_name(self._our_name)}_"
+        wanted = prefix + variable_name(label).removeprefix(prefix)
+        taken = ChainMap(self._conversion.variables, self._conversion.reserved_variables)
+        variable = _unused_name(wanted, taken)
+        self._conversion.variables[variable] = f"<{description}>"
         return variable
 
-    def _translated(self, text: str) -> str:
-        """The client's variables become ours, and nothing else does."""
-        parts, at = [], 0
-        for found in self._reference.finditer(text):
-            parts += [text[at : found.start()].replace("${", "$${"), self._known(found) or self._variable(found)]
-            at = found.end()
-        return "".join(parts) + text[at:].replace("${", "$${")
+    def _inherited(self, variable: str) -> str:
+        """Record that the client passes a variable on to the proxy unchanged, and return a reference to it."""
+        self._conversion.variables[variable] = None
+        return reference_to(variable)
 
-    def _known(self, found: re.Match[str]) -> str | None:
-        return {
-            "workspaceFolder": str(self._project),
-            "workspaceRoot": str(self._project),
-            "CLAUDE_PROJECT_DIR": str(self._project),
-            "workspaceFolderBasename": self._project.name,
-            "userHome": str(Path.home()),
-            "pathSeparator": os.sep,
-            "/": os.sep,
-        }.get("" if found["kind"] else found["name"])
-
-    def _variable(self, found: re.Match[str]) -> str:
-        name = found["name"] if found["name"] is not None else found["bare"]
-        if found["kind"] not in (None, "env:") or not (name.isascii() and name.isidentifier()):
-            name = _variable((found["kind"] or "") + name)
-        if found["default"] is None:
-            self._entries.variables[name] = found[0]
-            return f"${{{name}}}"
-        self._entries.variables.setdefault(name, f"${{{name}:-}}")
-        return f"${{{name}:-{found['default']}}}"
-
-    def _present_value(self, found: re.Match[str]) -> str:
-        return self._known(found) or os.environ.get(found["name"] or found[0][1:]) or found["default"] or ""
-
-    def _passed_on(self, variable: str) -> str:
-        self._entries.variables[variable] = None
-        return f"${{{variable}}}"
-
-    def _list(self, name: str) -> list[str]:
-        value = self._entry.get(name) or []
+    def _list(self, key: str) -> list[str]:
+        value = self._entry.get(key) or []
         if not isinstance(value, list):
-            raise InputError(f"its `{name}` is not a list")
+            raise InputError(f"its `{key}` is not a list")
         return [as_text(item) for item in value]
 
-    def _mapping(self, name: str) -> dict[str, str]:
-        value = self._entry.get(name) or {}
+    def _mapping(self, key: str) -> dict[str, str]:
+        value = self._entry.get(key) or {}
         if not isinstance(value, dict):
-            raise InputError(f"its `{name}` does not map names to values")
-        return {key: as_text(item) for key, item in value.items() if item is not None}
+            raise InputError(f"its `{key}` does not map names to values")
+        return {name: as_text(item) for name, item in value.items() if item is not None}
 
 
-def _variable(words: str) -> str:
-    name = re.sub(r"[^A-Z0-9]+", "_", words.upper()).strip("_")
-    return name if name[:1].isalpha() else f"MCP_{name}"
+def _is_placeholder(value: str | None) -> bool:
+    return value is not None and value.startswith("<")
 
 
-def _free(name: str, taken: Container[str]) -> str:
-    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-    return next(it for it in names if it not in taken)
+def _valid_server_name(name: str) -> str:
+    cleaned = re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("_.-")
+    return cleaned[:_MAX_NAME_LENGTH] or "server"
+
+
+def _unused_name(wanted: str, taken: Container[str]) -> str:
+    """Return `wanted`, with `_2`, `_3` and so on appended if that is needed to make it unique."""
+    name = wanted
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    return name

@@ -1,1 +1,1 @@
-"""One module for each subcommand, with its click command as `command`."""
+"""One module for each subcommand. The module has the name of the subcommand, and defines it as `command`."""

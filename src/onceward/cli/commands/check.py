@@ -1,103 +1,89 @@
 import sys
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from onceward.cli import terminal
-from onceward.cli.serving import config_option
+from onceward.cli import options, terminal
 from onceward.common.values import InputError, Json, visible
 
-if TYPE_CHECKING:
-    from onceward.onboarding.survey import Survey
-
-_CELLS = {"ok": ("ok", "green"), "missing": ("add", "yellow"), "broken": ("BROKEN", "red")}
+# The word and the colour that stand for each grade in the table.
+_GRADE_CELLS = {"ok": ("ok", "green"), "missing": ("add", "yellow"), "broken": ("BROKEN", "red")}
+# Advice that applies to every write names the writes one by one only if there are at most this many.
+_FEW_WRITES = 3
 
 
 @click.command("check", short_help="Grade each write tool's contract.")
-@config_option
-@click.option(
-    "--timeout", default=60, show_default=True, type=click.IntRange(1, 3600), help="Seconds for a server to start."
-)
+@options.config
+@options.startup_timeout
 @click.option("--strict", is_flag=True, help="Fail also for what is missing, and for a warning.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the reason for each grade.")
-def command(path: Path, timeout: int, strict: bool, as_json: bool) -> None:
+def command(config_path: Path, timeout: int, strict: bool, as_json: bool) -> None:
     """Connect to the servers, grade each write tool's contract, and say what to add. No tool is called."""
     import asyncio
 
-    from onceward.onboarding.survey import survey
+    from onceward.onboarding import checklist
+    from onceward.onboarding.survey import survey_servers
     from onceward.runtime.load_config import load_config
 
-    if not (config := load_config(path)).servers:
-        raise InputError(f"{path} has no `servers`, so there is nothing to connect to")
-    report = _report(asyncio.run(survey(config, timeout)))
-    failing = report["errors"] or report["broken"] or (strict and (report["missing"] or report["warnings"]))
+    config = load_config(config_path)
+    if not config.servers:
+        raise InputError(f"{config_path} has no `servers`, so there is nothing to connect to")
+    report = checklist.report(asyncio.run(survey_servers(config, timeout)))
+
+    has_faults = report["errors"] or report["broken"]
+    has_gaps = report["missing"] or report["warnings"]
+    failed = has_faults or (strict and has_gaps)
     if as_json:
-        terminal.print_json({"passed": not failing} | report)
+        terminal.print_json({"passed": not failed} | report)
     else:
-        _print(report)
-        click.secho("Failed." if failing else "Passed.", fg="red" if failing else "green", bold=True)
-    sys.exit(1 if failing else 0)
+        _print_report(report)
+        click.secho("Failed." if failed else "Passed.", fg="red" if failed else "green", bold=True)
+    sys.exit(1 if failed else 0)
 
 
-def _report(found: "Survey") -> Json:
-    from onceward.onboarding import checklist
-
-    errors, warnings = list(found.problems.values()), list[str]()
-    try:
-        warnings += found.catalog.warnings()
-    except InputError as error:
-        errors.append(str(error))
-    servers = [
-        {
-            "name": name,
-            "preset": next((tool.preset.name for tool in found.tools(name) if tool.preset), None),
-            "reads": [tool.name for tool in found.tools(name) if tool.contract.mode == "read"],
-        }
-        for name in found.catalog.servers
-        if name not in found.problems
-    ]
-    writes = [
-        {
-            "server": tool.server.name,
-            "tool": tool.name,
-            "when": when,
-            "marks": {n: it._asdict() for n, it in marks.items()},
-        }
-        for tool in found.catalog
-        for when, marks in checklist.grade(found.catalog, tool)
-    ]
-    report: Json = {"errors": errors, "warnings": warnings, "servers": servers, "writes": writes}
-    grades = [mark["grade"] for write in report["writes"] for mark in write["marks"].values()]
-    return {grade: grades.count(grade) for grade in _CELLS} | report
-
-
-def _print(report: Json) -> None:
-    advice: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+def _print_report(report: Json) -> None:
     for server in report["servers"]:
-        writes = [write for write in report["writes"] if write["server"] == server["name"]]
-        preset = f"preset {server['preset']}" if server["preset"] else "no preset"
-        terminal.heading(f"{server['name']} ({preset}; {len(server['reads'])} to read)")
-        rows = []
-        for write in writes:
-            name = visible(write["tool"] + (f" if {visible(write['when'], 30)}" if write["when"] else ""))
-            cells = (_CELLS[mark["grade"]] for mark in write["marks"].values())
-            rows.append([name, *(click.style(word, fg=colour) for word, colour in cells)])
-            for item, mark in write["marks"].items():
-                advice[mark["grade"], item, mark["detail"]].append(f"{server['name']}/{name}")
-        if rows:
-            terminal.table(rows, ("WRITE", *map(str.upper, writes[0]["marks"])))
+        _print_grades(server, [write for write in report["writes"] if write["server"] == server["name"]])
     for grade, title in (("missing", "To add"), ("broken", "Broken")):
         if report[grade]:
             terminal.heading(title)
-        for (_, item, detail), tools in (entry for entry in advice.items() if entry[0][0] == grade):
-            click.echo(visible(f"{item}: {detail}"))
-            click.secho(
-                "  " + ("every write" if len(tools) == len(report["writes"]) > 3 else ", ".join(tools)), dim=True
-            )
-    for title in ("warnings", "errors"):
-        if report[title]:
-            terminal.heading(title.capitalize())
-            click.echo("\n".join(map(visible, report[title])))
+            _print_advice(report["writes"], grade)
+    for section in ("warnings", "errors"):
+        if report[section]:
+            terminal.heading(section.capitalize())
+            click.echo("\n".join(map(visible, report[section])))
     click.echo(f"\n{report['ok']} ok, {report['missing']} to add, {report['broken']} broken. ", nl=False)
+
+
+def _print_grades(server: Json, writes: list[Json]) -> None:
+    """Print one server's table, with a row for each write and a column for each item of the checklist."""
+    preset = f"preset {server['preset']}" if server["preset"] else "no preset"
+    terminal.heading(f"{server['name']} ({preset}; {len(server['reads'])} to read)")
+    if not writes:
+        return
+    rows = []
+    for write in writes:
+        cells = [_GRADE_CELLS[mark["grade"]] for mark in write["marks"].values()]
+        rows.append([_label(write), *(click.style(word, fg=colour) for word, colour in cells)])
+    items = [item.upper() for item in writes[0]["marks"]]
+    terminal.table(rows, ("WRITE", *items))
+
+
+def _print_advice(writes: list[Json], grade: str) -> None:
+    """Print each piece of advice for a grade once, followed by the writes that it applies to."""
+    writes_by_advice: dict[str, list[str]] = defaultdict(list)
+    for write in writes:
+        for item, mark in write["marks"].items():
+            if mark["grade"] == grade:
+                writes_by_advice[f"{item}: {mark['detail']}"].append(f"{write['server']}/{_label(write)}")
+    for advice, names in writes_by_advice.items():
+        click.echo(visible(advice))
+        applies_to_all = len(names) == len(writes) and len(writes) > _FEW_WRITES
+        click.secho("  every write" if applies_to_all else f"  {', '.join(names)}", dim=True)
+
+
+def _label(write: Json) -> str:
+    """Name a write by its tool, and by its condition if the tool's contract has several cases."""
+    condition = f" if {visible(write['when'], 30)}" if write["when"] else ""
+    return visible(write["tool"]) + condition

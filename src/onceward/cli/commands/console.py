@@ -1,7 +1,7 @@
 import click
 
 from onceward.cli import ledger
-from onceward.cli.serving import log_to_stderr
+from onceward.cli.logs import log_to_stderr
 from onceward.store.store import Store
 
 
@@ -12,8 +12,9 @@ async def command(store: Store, port: int) -> None:
     """Serve the console for a ledger on loopback, and print a one-time link that logs in with your authority."""
     from onceward.server.console import local
 
+    def print_link(link: str) -> None:
+        click.echo(f"Open this link, which works once:\n{link}")
+
     log_to_stderr()
     async with ledger.traced(store):
-        await local.serve(
-            store, port=port, on_link=lambda link: click.echo(f"Open this link, which works once:\n{link}")
-        )
+        await local.serve(store, port=port, on_link=print_link)

@@ -11,4 +11,5 @@ def command(console: bool) -> None:
 
     from onceward.drill import demo
 
-    sys.exit(0 if asyncio.run(demo.run(then_console=console)) else 1)
+    passed = asyncio.run(demo.run(then_console=console))
+    sys.exit(0 if passed else 1)

@@ -1,15 +1,16 @@
-import json
 import signal
 import sys
 from pathlib import Path
 
 import click
 
-from onceward.cli.serving import config_option, globs, log_to_stderr
+from onceward.cli import options, terminal
+from onceward.cli.logs import log_to_stderr
 from onceward.common.values import InputError
 
 
-def _duration(ctx: click.Context, option: click.Parameter, text: str) -> float:
+def _parse_duration(ctx: click.Context, option: click.Parameter, text: str) -> float:
+    """Turn a duration into seconds. A number without a unit is taken as seconds."""
     from onceward.policy.config.types import seconds
 
     try:
@@ -21,19 +22,19 @@ def _duration(ctx: click.Context, option: click.Parameter, text: str) -> float:
     return value
 
 
-def _variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def _parse_variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     if not all("=" in pair for pair in pairs):
         raise click.BadParameter("expected NAME=VALUE")
     return dict(pair.split("=", 1) for pair in pairs)
 
 
 @click.command("drill", short_help="Prove a configuration by injecting faults.")
-@config_option
-@click.option("--server", "safe", metavar="NAME", multiple=True, help="A server that is safe to write to.")
+@options.config
+@click.option("--server", "safe_servers", metavar="NAME", multiple=True, help="A server that is safe to write to.")
 @click.option("--tool", "tools", metavar="GLOBS", multiple=True, help="Drill only these tools.")
 @click.option(
     "--scenario",
-    "wanted",
+    "scenario_names",
     metavar="WHICH",
     multiple=True,
     help="A file, a directory, or a glob of built-in ids and labels.",
@@ -43,7 +44,7 @@ def _variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
     "variables",
     metavar="NAME=VALUE",
     multiple=True,
-    callback=_variables,
+    callback=_parse_variables,
     help="A value for the sample writes.",
 )
 @click.option(
@@ -51,7 +52,7 @@ def _variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
     metavar="DURATION",
     default="2s",
     show_default=True,
-    callback=_duration,
+    callback=_parse_duration,
     help="How late a late commit lands.",
 )
 @click.option(
@@ -59,7 +60,7 @@ def _variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
     metavar="DURATION",
     default="2s",
     show_default=True,
-    callback=_duration,
+    callback=_parse_duration,
     help="How long a silence lasts.",
 )
 @click.option("--jobs", default=12, show_default=True, type=click.IntRange(1, 64), help="Scenarios at once.")
@@ -67,10 +68,10 @@ def _variables(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
 @click.option("--junit", type=click.Path(path_type=Path, dir_okay=False), help="Write JUnit XML to this file too.")
 def command(
-    path: Path,
-    safe: tuple[str, ...],
+    config_path: Path,
+    safe_servers: tuple[str, ...],
     tools: tuple[str, ...],
-    wanted: tuple[str, ...],
+    scenario_names: tuple[str, ...],
     variables: dict[str, str],
     delay: float,
     timeout: float,
@@ -92,32 +93,38 @@ def command(
     from onceward.drill.trial import Options
     from onceward.runtime.load_config import load_config
 
-    config, scenarios = load_config(path), scenario.choose(wanted)
-    if not globs(safe):
+    config = load_config(config_path)
+    scenarios = scenario.choose(scenario_names)
+    servers = options.split_globs(safe_servers)
+    if not servers:
         raise InputError(
             "a drill makes real writes and leaves them there. Name each server that is safe to write to with "
-            f"--server; {path} has: {', '.join(config.servers) or 'none'}"
+            f"--server; {config_path} has: {', '.join(config.servers) or 'none'}"
         )
     if junit:
-        _write(junit, b"")  # Finds a bad path before the drill, and leaves no earlier report to be taken for this one.
+        # Emptying the file now reveals a bad path early. If the drill is cut short, no older report is left either.
+        _write(junit, b"")
     log_to_stderr()
-    # CI ends a job with SIGTERM, and the proxies and their ledgers must go as they do after Ctrl-C.
+    # CI ends a job with SIGTERM. Treat it as Ctrl-C, so that the proxies are stopped and their ledgers removed.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    errors = Console(stderr=True, soft_wrap=True)
+
+    stderr = Console(stderr=True, soft_wrap=True)
     columns = ("Drilling", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+    with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
         task = bar.add_task("", total=None)
 
-        def progress(report: runner.Report) -> None:
+        def show_progress(report: runner.Report) -> None:
             done = len(report.results)
             bar.update(task, total=report.planned, completed=done)
-            if done and not errors.is_terminal:
-                errors.print(f"{done}/{report.planned}", reports.line(report.results[-1]))
+            if done and not stderr.is_terminal:
+                stderr.print(f"{done}/{report.planned}", reports.line(report.results[-1]))
 
-        options = Options(not unguarded, delay, timeout, jobs, variables)
-        report = asyncio.run(runner.run(config, globs(safe), globs(tools), scenarios, options, progress))
+        settings = Options(not unguarded, delay, timeout, jobs, variables)
+        drill = runner.run(config, servers, options.split_globs(tools), scenarios, settings, show_progress)
+        report = asyncio.run(drill)
+
     if as_json:
-        click.echo(json.dumps(reports.as_json(report), indent=2))
+        terminal.print_json(reports.as_json(report))
     else:
         Console(width=None if sys.stdout.isatty() else 120).print(reports.as_table(report))
     if junit:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from onceward.cli import options
 from onceward.common.values import InputError, shown, visible
 
 if TYPE_CHECKING:
     from onceward.onboarding.client_files import ClientFile
-    from onceward.onboarding.convert import Entries
+    from onceward.onboarding.convert import Conversion
     from onceward.onboarding.survey import Survey
 
 
@@ -27,9 +28,7 @@ if TYPE_CHECKING:
 )
 @click.option("--server", "names", metavar="NAME", multiple=True, help="Take only these, separated by commas.")
 @click.option("--connect/--no-connect", default=True, help="Start the servers to see their tools (the default).")
-@click.option(
-    "--timeout", default=60, show_default=True, type=click.IntRange(1, 3600), help="Seconds for a server to start."
-)
+@options.startup_timeout
 @click.option("--schema", "only_schema", is_flag=True, help="Print the configuration's JSON Schema instead.")
 def command(
     source: Path | None, output: Path, names: tuple[str, ...], connect: bool, timeout: int, only_schema: bool
@@ -48,31 +47,41 @@ def command(
         raise InputError(f"{output} exists already; move it, or give another --output")
     if not os.path.isdir(output.parent):  # noqa: PTH112 - pathlib raises on a long name
         raise InputError(f"there is no folder {output.parent}; make it, or give another --output")
-    entries = _entries(client_files.read(source) if source else _discover(), names)
-    found = _connect(entries, timeout) if connect else None
+
+    client_file = client_files.read(source) if source else _find_client_file()
+    conversion = _convert(client_file, _chosen_servers(client_file, names))
+    survey = _survey(conversion, timeout) if connect else None
     try:
         with output.open("x", encoding="utf-8") as file:
-            file.write(draft.text(entries.servers, entries.timeouts, found, output.resolve().parent))
-        if not os.path.lexists(beside := output.with_name(draft.SCHEMA_FILE)):
-            beside.write_text(schema + "\n")
+            file.write(draft.text(conversion.servers, conversion.timeouts, survey, output.resolve().parent))
+        schema_path = output.with_name(draft.SCHEMA_FILE)
+        if not os.path.lexists(schema_path):
+            schema_path.write_text(schema + "\n")
     except OSError as error:
         raise InputError(f"cannot write {error.filename or output}: {error.strerror}") from None
-    _explain(entries, output)
+    click.echo(visible(f"Wrote {output}."))
+    _print_client_entry(conversion, output)
+    _print_next_steps(conversion, output)
 
 
-def _discover() -> "ClientFile":
+def _find_client_file() -> "ClientFile":
+    """Look in the usual places for a client's file that lists servers. If there are several, ask which to use."""
     from onceward.onboarding import client_files
 
     files = []
     for path in client_files.usual_places():
         try:
-            files += [file] if (file := client_files.read(path)).servers else []
+            file = client_files.read(path)
         except InputError as error:
             click.echo(visible(f"Passing over {error}"), err=True)
+            continue
+        if file.servers:
+            files.append(file)
     if not files:
         raise InputError("found no client configuration that lists a server; name one: onceward init FILE")
     if len(files) == 1:
         return files[0]
+
     choices = [f"{number}. {file.path} ({', '.join(file.servers)})" for number, file in enumerate(files, 1)]
     if not sys.stdin.isatty():
         raise InputError("\n".join(["several clients list servers; name one's file: onceward init FILE", *choices]))
@@ -81,75 +90,98 @@ def _discover() -> "ClientFile":
     return files[chosen - 1]
 
 
-def _entries(file: "ClientFile", given: tuple[str, ...]) -> "Entries":
+def _chosen_servers(file: "ClientFile", values: tuple[str, ...]) -> list[str]:
+    """Return the servers that the values of `--server` name, or all the file's servers if there are no values."""
+    names = []
+    for value in values:
+        # A client's name for a server may itself contain commas, so a value is split only if it is no such name.
+        if value in file.servers:
+            names.append(value)
+        else:
+            names += [name.strip() for name in value.split(",")]
+    for name in names:
+        if name not in file.servers:
+            raise InputError(f"{file.path} has no server `{name}`; it has: {', '.join(file.servers) or 'none'}")
+    return names or list(file.servers)
+
+
+def _convert(file: "ClientFile", names: list[str]) -> "Conversion":
+    """Convert the named servers, and say which were left out and why."""
     from onceward.onboarding.convert import convert
 
-    # A client's name for a server may have spaces and commas of its own.
-    names = [name for it in given for name in ([it] if it in file.servers else map(str.strip, it.split(",")))]
-    if unknown := [name for name in names if name not in file.servers]:
-        raise InputError(f"{file.path} has no server `{unknown[0]}`; it has: {', '.join(file.servers) or 'none'}")
-    entries = convert(file, names or list(file.servers))
-    left_out = [f"  {name}: left out, since {reason}" for name, reason in entries.left_out.items()]
-    if not entries.servers:
+    conversion = convert(file, names)
+    left_out = [f"  {name}: left out, since {reason}" for name, reason in conversion.left_out.items()]
+    if not conversion.servers:
         raise InputError("\n".join([f"{file.path} lists no server to guard", *left_out]))
-    click.echo("\n".join(map(visible, [f"Read {file.path} ({file.client.title}).", *left_out])))
-    return entries
+    for line in (f"Read {file.path} ({file.client.title}).", *left_out):
+        click.echo(visible(line))
+    return conversion
 
 
-def _connect(entries: "Entries", timeout: float) -> "Survey":
+def _survey(conversion: "Conversion", timeout: float) -> "Survey":
+    """Start the converted servers to list their tools, and print a line about each."""
     import asyncio
 
-    from onceward.onboarding.survey import survey
+    from onceward.onboarding.survey import survey_servers
     from onceward.policy.config import yaml_loader
     from onceward.policy.config.root import Config
     from onceward.policy.config.servers import ServerConfig
 
     servers: dict[str, ServerConfig] = {}
-    environ = {**os.environ, **entries.withheld}
-    for name, server in entries.servers.items():
+    environ = {**os.environ, **conversion.secrets}
+    # Each server is loaded by itself, so that one with an unset variable does not keep the others from starting.
+    for name, settings in conversion.servers.items():
         try:
-            servers |= yaml_loader.parse(shown({"servers": {name: server}}), Config, "", environ).servers
+            servers |= yaml_loader.parse(shown({"servers": {name: settings}}), Config, "", environ).servers
         except InputError as error:
-            click.echo(visible(f"  {name}: not started: {str(error).partition(': ')[2]}"))
+            # The message begins with a position in a file, and there is no file yet.
+            _, _, cause = str(error).partition(": ")
+            click.echo(visible(f"  {name}: not started: {cause}"))
     if servers:
         click.echo(f"Starting {', '.join(servers)}, to list the tools. None is called.")
-    found = asyncio.run(survey(Config(servers=servers), timeout))
+
+    survey = asyncio.run(survey_servers(Config(servers=servers), timeout))
     for name in servers:
-        tools = found.tools(name)
+        tools = survey.tools(name)
         writes = sum(tool.contract.mode != "read" for tool in tools)
-        preset = next((f"preset {tool.preset.name}" for tool in tools if tool.preset), "no preset")
+        preset_name = survey.preset_name(name)
+        preset = f"preset {preset_name}" if preset_name else "no preset"
         summary = f"{name}: {len(tools) - writes} to read, {writes} to write; {preset}"
-        click.echo(visible(f"  {found.problems.get(name, summary)}"))
-    return found
+        click.echo(visible(f"  {survey.problems.get(name, summary)}"))
+    return survey
 
 
-def _explain(entries: "Entries", output: Path) -> None:
+def _print_client_entry(conversion: "Conversion", output: Path) -> None:
+    """Print the entry that starts the proxy, for the user to put in the client's file."""
     from onceward.onboarding import client_files, client_timeouts
 
-    # Clients start their servers without the shell's PATH.
-    program = shutil.which("onceward", path=Path(sys.executable).parent)
-    start = [
-        *([program] if program else [sys.executable, "-m", "onceward"]),
-        "serve",
-        "--config",
-        str(output.resolve()),
-    ]
-    click.echo(visible(f"Wrote {output}."))
-    click.echo("\n" + visible(f"In {entries.file.path}, put this in place of {', '.join(entries.taken)}:") + "\n")
-    client = entries.file.client
-    longest = client_timeouts.for_client(client, [entries.file.servers[name] for name in entries.taken])
-    click.echo(client_files.snippet(client, start, longest, entries.variables, entries.env_files) + "\n")
-    if entries.withheld:
+    # Clients start their servers without the shell's PATH, so the command needs a full path.
+    script = shutil.which("onceward", path=Path(sys.executable).parent)
+    program = [script] if script else [sys.executable, "-m", "onceward"]
+    serve_command = [*program, "serve", "--config", str(output.resolve())]
+
+    file = conversion.file
+    timeouts = client_timeouts.for_client(file.client, [file.servers[name] for name in conversion.converted])
+    entry = client_files.proxy_entry(file.client, serve_command, timeouts, conversion.variables, conversion.env_files)
+    instruction = visible(f"In {file.path}, put this in place of {', '.join(conversion.converted)}:")
+    click.echo(f"\n{instruction}\n\n{entry}\n")
+
+
+def _print_next_steps(conversion: "Conversion", output: Path) -> None:
+    if conversion.secrets:
         click.echo(
             "Each value in <...> may be a secret, so it was not copied: move it over from the entry that it names."
         )
-    for other in sorted(set(entries.env_files) - set(entries.env_files[:1])):
-        click.echo(visible(f"An entry takes one envFile: add what is in {other} to it."))
-    if len(entries.servers) > 1:
+    other_env_files = set(conversion.env_files) - set(conversion.env_files[:1])
+    for env_file in sorted(other_env_files):
+        click.echo(visible(f"An entry takes one envFile: add what is in {env_file} to it."))
+    if len(conversion.servers) > 1:
         click.echo("Each tool's name now begins with its server's; mend any rule in the client that names a tool.")
-    if unset := [
-        name for name, value in entries.variables.items() if name not in os.environ and ":-" not in str(value)
-    ]:
+
+    # A variable that is written `${NAME:-...}` has a default, and need not be set.
+    required = [name for name, value in conversion.variables.items() if ":-" not in (value or "")]
+    unset = [name for name in required if name not in os.environ]
+    if unset:
         click.echo(visible(f"Export {', '.join(unset)} in this shell for the next steps."))
-    option = "" if output == Path("onceward.yaml") else f" --config {shlex.quote(str(output))}"
-    click.echo(visible(f"Next: onceward check{option}, then onceward drill{option} --server NAME"))
+    config_option = "" if output == Path("onceward.yaml") else f" --config {shlex.quote(str(output))}"
+    click.echo(visible(f"Next: onceward check{config_option}, then onceward drill{config_option} --server NAME"))

@@ -1,17 +1,18 @@
 import click
 
-from onceward.cli import ledger, terminal
+from onceward.cli import ledger, options, terminal
 from onceward.common.values import InputError
 from onceward.reports import search, stats
 from onceward.store.store import Store
+from onceward.store.tables import pauses
 from onceward.store.tables.pauses import Pausable
 
 
 @click.command("pause", short_help="Hold the writes of a tool, a server or a tenant.")
 @click.argument("kind", type=click.Choice(search.PAUSABLE), required=False)
 @click.argument("name", required=False)
-@ledger.note_option
-@ledger.json_option
+@options.note
+@options.as_json
 @ledger.on_ledger
 async def command(store: Store, kind: Pausable | None, name: str | None, note: str, as_json: bool) -> None:
     """Hold writes in every proxy on this ledger until `onceward resume`. With no arguments, list the pauses.
@@ -20,13 +21,13 @@ async def command(store: Store, kind: Pausable | None, name: str | None, note: s
     sent go on. Agents are told the note.
     """
     if kind:
-        from onceward.store.tables import pauses
-
-        if not (name := (name or "").strip()):
+        name = (name or "").strip()
+        if not name:
             raise InputError(f"name the {kind} to pause, as in `onceward pause {kind} NAME`")
         await store.write(pauses.pause, kind, name, ledger.operator(), note)
-        if doubt := await store.read(stats.unmatched, kind, name, None):
-            terminal.aside(doubt)
+        if warning := await store.read(stats.unmatched, kind, name, None):
+            terminal.remark(warning)
+
     current = await store.read(search.pauses, None)
     if as_json:
         terminal.print_json(current)

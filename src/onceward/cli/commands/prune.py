@@ -1,17 +1,24 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
-from onceward.cli import ledger
+from onceward.cli import ledger, options, terminal
 from onceward.common.values import InputError, visible
 from onceward.reports import operator_text
+from onceward.reports.operator_text import counted
 from onceward.store import retention
 from onceward.store.store import Store
+
+if TYPE_CHECKING:
+    from onceward.policy.config.root import Config
 
 
 @click.command("prune", short_help="Remove old finished steps.")
 @click.option("--keep", metavar="DURATION", help="Such as 90d. By default, the `keep` of --config.")
 @click.option("--namespace", help="Only this namespace. By default those of --config, or else all.")
 @click.option("--dry-run", is_flag=True, help="Only count what would go.")
-@ledger.yes_option
+@options.yes
 @ledger.on_ledger
 async def command(store: Store, keep: str | None, namespace: str | None, dry_run: bool, yes: bool) -> None:
     """Remove finished steps older than `keep`, with their events, results and keys. Proxies do this by themselves.
@@ -22,32 +29,49 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     from onceward.policy.config.root import Config
     from onceward.runtime.load_config import load_config
 
-    path = ledger.given("config")
-    config = load_config(path) if path else Config()
-    seconds = config.keep if keep is None else ledger.duration("--keep", keep)
-    scope = retention.Scope([visible(namespace)], visible(namespace)) if namespace else None
-    if path and not scope:
-        home = None if ledger.given("store") or config.store else str(path.resolve())
-        realm = config.namespace or (home if config.servers else None) or ""
-        if not (realm or config.servers):
-            raise InputError(f"{path} names no servers, so say which steps are its own with --namespace")
-        scope = retention.Scope([realm] if realm else list(config.servers), realm)
+    config_path = ledger.given_config()
+    config = load_config(config_path) if config_path else Config()
+    keep_seconds = config.keep if keep is None else options.parse_duration("--keep", keep)
+    # During the repeat window, a finished step is what stops a retry from running again, so it must stay that long.
+    keep_seconds = max(keep_seconds, config.repeat_window)
+    if namespace:
+        scope = retention.Scope([visible(namespace)], visible(namespace))
+    elif config_path:
+        scope = _scope_of(config, config_path)
+    else:
+        scope = None
 
-    # Within the window, a finished step is what stops a retry from running again.
-    seconds = max(seconds, config.repeat_window)
-    old = await retention.prune(store, seconds, scope, dry=True)
-    whose = f"in {', '.join(scope.namespaces)}" if scope else "in every namespace"
+    removable = await retention.prune(store, keep_seconds, scope, dry=True)
+    where = f"in {', '.join(scope.namespaces)}" if scope else "in every namespace"
     click.echo(
-        f"{operator_text.counted(old['steps'], 'finished step')} older than {operator_text.span(seconds)}, {whose}."
+        f"{counted(removable['steps'], 'finished step')} older than {operator_text.span(keep_seconds)}, {where}."
     )
     if dry_run:
         return
-    if not path and keep is None:
-        if old["steps"]:
+    if config_path is None and keep is None:
+        # The default period is only a guess at what the proxies on this ledger are configured to keep.
+        if removable["steps"]:
             raise InputError("nothing was removed: a proxy here may keep its steps longer, so pass --keep or --config")
         return
-    if old["steps"]:
-        ledger.confirm("Remove them for good?", yes=yes)
-    gone = await retention.prune(store, seconds, scope)
-    steps, runs, letters = (operator_text.counted(gone[f"{noun}s"], noun) for noun in ("step", "run", "letter"))
-    click.echo(f"Removed {steps}, {runs} and {letters} that the outbox had delivered.")
+
+    if removable["steps"]:
+        terminal.confirm("Remove them for good?", yes=yes)
+    removed = await retention.prune(store, keep_seconds, scope)
+    click.echo(
+        f"Removed {counted(removed['steps'], 'step')}, {counted(removed['runs'], 'run')} "
+        f"and {counted(removed['letters'], 'letter')} that the outbox had delivered."
+    )
+
+
+def _scope_of(config: "Config", path: Path) -> retention.Scope:
+    """Return the namespaces in which a proxy with this configuration keeps its steps."""
+    if config.namespace:
+        return retention.Scope([config.namespace], config.namespace)
+    if not config.servers:
+        raise InputError(f"{path} names no servers, so say which steps are its own with --namespace")
+    if ledger.given_store() or config.store:
+        # In a ledger that was named explicitly, each server's name is its namespace.
+        return retention.Scope(list(config.servers), "")
+    # All of a user's projects share the default ledger, so there the namespace is the configuration's path.
+    namespace = str(path.resolve())
+    return retention.Scope([namespace], namespace)

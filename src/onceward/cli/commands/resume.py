@@ -4,6 +4,7 @@ from onceward.cli import ledger
 from onceward.common.values import InputError, shown
 from onceward.reports import search
 from onceward.store.store import Store
+from onceward.store.tables import pauses
 from onceward.store.tables.pauses import Pausable
 
 
@@ -13,8 +14,6 @@ from onceward.store.tables.pauses import Pausable
 @ledger.on_ledger
 async def command(store: Store, kind: Pausable, name: str) -> None:
     """Let paused writes go on. Name the pause as `onceward pause` lists it."""
-    from onceward.store.tables import pauses
-
     if not await store.write(pauses.resume, kind, name.strip(), ledger.operator()):
         raise InputError(f"the {kind} {shown(name, 80)} is not paused; `onceward pause` lists what is")
     click.echo(f"Resumed the {kind} {shown(name, 80)}.")

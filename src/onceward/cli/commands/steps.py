@@ -1,9 +1,11 @@
 import click
 
-from onceward.cli import ledger, terminal
-from onceward.policy.step import Step
+from onceward.cli import ledger, options, terminal
 from onceward.reports import search
 from onceward.store.store import Store
+
+# How many steps `--all` reads in each transaction.
+_PAGE_SIZE = 5000
 
 
 @click.command("steps", short_help="List steps, newest first.")
@@ -11,35 +13,33 @@ from onceward.store.store import Store
 @click.option("--tool", help="The tool's name at its server.")
 @click.option("--server", help="The server's name.")
 @click.option("--principal", help="Who asked.")
-@ledger.tenant_option
+@options.tenant
 @click.option("--namespace", help="As `onceward show` prints it.")
 @click.option("--run", help="A run or branch, or the start of its handle.")
 @click.option("--key", help="The step's key or the caller's.")
 @click.option("--external-id", help="The id of the object that it made.")
-@ledger.limit_option(100)
-@click.option("--all", "everything", is_flag=True, help="Show every match, however long that takes.")
+@options.limit(100)
+@click.option("--all", "show_all", is_flag=True, help="Show every match, however long that takes.")
 @click.option("--before", type=click.IntRange(0, search.NEWEST), metavar="N", help="Go on from an earlier listing.")
-@ledger.json_option
+@options.as_json
 @ledger.on_ledger
-async def command(
-    store: Store, limit: int, everything: bool, before: int | None, as_json: bool, **filters: str
-) -> None:
+async def command(store: Store, limit: int, show_all: bool, before: int | None, as_json: bool, **filters: str) -> None:
     """List the steps that match every filter, newest first."""
     if filters["run"]:
         filters["run"] = await ledger.find_run(store, filters["run"])
-    found: list[Step] = []
-    while True:
-        start = search.NEWEST if before is None else before
-        page, before = await store.read(search.search, filters, None, 5000 if everything else limit, start)
-        found += page
-        if before is None or not everything:
-            break
+    start = search.NEWEST if before is None else before
+    page_size = _PAGE_SIZE if show_all else limit
+    steps, next_start = await store.read(search.search, filters, None, page_size, start)
+    while show_all and next_start is not None:
+        page, next_start = await store.read(search.search, filters, None, page_size, next_start)
+        steps += page
+
     if as_json:
-        terminal.print_json([step.record() for step in found])
-    elif found:
-        terminal.step_table(found, store.clock())
-    elif before is None:
+        terminal.print_json([step.record() for step in steps])
+    elif steps:
+        terminal.step_table(steps, store.clock())
+    elif next_start is None:
         click.echo("No step matches." if any(filters.values()) else "No steps: each guarded write makes one.")
-    if before is not None:
-        cut = f"These are the newest {limit}." if len(found) == limit else "Older steps have not been searched."
-        terminal.aside(f"{cut} Go on with --before {before}, or see them all with --all.")
+    if next_start is not None:
+        why = f"These are the newest {limit}." if len(steps) == limit else "Older steps have not been searched."
+        terminal.remark(f"{why} Go on with --before {next_start}, or see them all with --all.")

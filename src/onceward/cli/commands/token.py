@@ -3,8 +3,8 @@ import secrets
 
 import click
 
-from onceward.cli import ledger, terminal
-from onceward.common.values import InputError, visible
+from onceward.cli import ledger, options, terminal
+from onceward.common.values import InputError, Json, visible
 from onceward.policy.callers import Caller
 from onceward.policy.config.auth import checked_name, token_hash
 from onceward.policy.config.types import seconds
@@ -12,11 +12,12 @@ from onceward.reports import operator_text
 from onceward.store.store import Store
 from onceward.store.tables import tokens
 
-_LONGEST = 3650 * 86400
+_MAX_LIFETIME_SECONDS = 3650 * 86400
 
 
-def _lifetime(text: str) -> float:
-    if not 0 < (lifetime := seconds(text)) <= _LONGEST:
+def _parse_lifetime(text: str) -> float:
+    lifetime = seconds(text)
+    if not 0 < lifetime <= _MAX_LIFETIME_SECONDS:
         raise ValueError("expected more than 0s and at most 3650d")
     return lifetime
 
@@ -31,47 +32,50 @@ def command() -> None:
 @click.option("--principal", required=True, type=checked_name, metavar="NAME", help="Who holds it.")
 @click.option("--role", "roles", multiple=True, type=checked_name, metavar="NAME", help="Once for each role.")
 @click.option("--operator", is_flag=True, help="For a person at the console. It cannot call tools.")
-@click.option("--expires", type=_lifetime, metavar="DURATION", help="Such as 90d. By default, never.")
-@ledger.json_option
+@click.option("--expires", type=_parse_lifetime, metavar="DURATION", help="Such as 90d. By default, never.")
+@options.as_json
 @functools.partial(ledger.on_ledger, create=True)
 async def create(
     store: Store, tenant: str, principal: str, roles: list[str], operator: bool, expires: float | None, as_json: bool
 ) -> None:
     """Make a token and print it, this once."""
-    token, caller = tokens.PREFIX + secrets.token_hex(24), Caller(tenant, principal, frozenset(roles))
-    made = await store.write(
-        tokens.add, secrets.token_hex(5), token_hash(token), caller, operator=operator, lifetime=expires
-    )
+    token = tokens.PREFIX + secrets.token_hex(24)
+    token_id = secrets.token_hex(5)
+    caller = Caller(tenant, principal, frozenset(roles))
+    stored = await store.write(tokens.add, token_id, token_hash(token), caller, operator=operator, lifetime=expires)
     if as_json:
-        terminal.print_json({"token": token, **made.record(store.clock())})
+        terminal.print_json({"token": token, **stored.record(store.clock())})
     else:
         click.echo(token)
-        terminal.aside(f"Its id is {made.id}. It cannot be shown again.")
+        terminal.remark(f"Its id is {stored.id}. It cannot be shown again.")
 
 
 @command.command("list")
-@ledger.tenant_option
-@ledger.json_option
+@options.tenant
+@options.as_json
 @ledger.on_ledger
-async def listing(store: Store, tenant: str | None, as_json: bool) -> None:
+async def list_tokens(store: Store, tenant: str | None, as_json: bool) -> None:
     """List the tokens, oldest first."""
-    found = await store.read(tokens.records, tenant)
+    records = await store.read(tokens.records, tenant)
     if as_json:
-        terminal.print_json(found)
-    elif not found:
+        terminal.print_json(records)
+    elif not records:
         click.echo("No tokens: `onceward token create` makes one.")
     else:
-        rows = [
-            [
-                *(visible(token[name]) for name in ("id", "tenant", "principal")),
-                visible(", ".join(token["roles"])),
-                "operator" if token["operator"] else "agent",
-                token["status"],
-                operator_text.moment(token["expires"]) if token["expires"] else "never",
-            ]
-            for token in found
-        ]
+        rows = [_row(record) for record in records]
         terminal.table(rows, ["ID", "TENANT", "PRINCIPAL", "ROLES", "KIND", "STATUS", "EXPIRES"])
+
+
+def _row(token: Json) -> list[str]:
+    return [
+        visible(token["id"]),
+        visible(token["tenant"]),
+        visible(token["principal"]),
+        visible(", ".join(token["roles"])),
+        "operator" if token["operator"] else "agent",
+        token["status"],
+        operator_text.moment(token["expires"]) if token["expires"] else "never",
+    ]
 
 
 @command.command("revoke")
@@ -79,6 +83,7 @@ async def listing(store: Store, tenant: str | None, as_json: bool) -> None:
 @ledger.on_ledger
 async def revoke(store: Store, name: str) -> None:
     """Revoke a token, given its id or the token itself."""
-    if (token := await store.write(tokens.revoke, visible(name), token_hash(name))) is None:
+    token = await store.write(tokens.revoke, visible(name), token_hash(name))
+    if token is None:
         raise InputError("no token has that id; `onceward token list` shows them")
     click.echo(f"Revoked {token.id}, of {visible(token.principal)} in {visible(token.tenant)}.")

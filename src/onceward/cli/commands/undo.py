@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from onceward.cli import ledger, terminal
+from onceward.cli import ledger, options, terminal
 from onceward.common.values import InputError, shown, visible
 from onceward.policy.step import Step
-from onceward.reports import operator_text, run_trees, search
+from onceward.reports import run_trees, search
+from onceward.reports.operator_text import counted
 from onceward.store.store import Store
 from onceward.store.tables import steps
 from onceward.store.tx import Tx
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 @click.argument("step", required=False)
 @click.option("--run", help="Stop this run or branch, and undo its writes, the latest first.")
 @click.option("--wait", type=click.IntRange(1), default=60, metavar="SECONDS", help="For each compensation (60).")
-@ledger.yes_option
+@options.yes
 @ledger.on_ledger
 async def command(store: Store, step: str | None, run: str | None, wait: int, yes: bool) -> None:
     """Send a step's compensation as a guarded step of its own, and wait for it.
@@ -29,64 +30,82 @@ async def command(store: Store, step: str | None, run: str | None, wait: int, ye
     A running proxy sends it. With --config, this command starts the servers itself and uses that file's rollback
     rules. A run is undone up to its first write that cannot be.
     """
-    from onceward.lifecycle import fanout
     from onceward.runtime import undo
 
-    if (step is None) == (run is None):
+    if step is not None and run is None:
+        run_id = None
+        writes = [await ledger.find_step(store, step)]
+    elif run is not None and step is None:
+        run_id = await ledger.find_run(store, run)
+        writes = await store.read(run_trees.effects, run_id)
+    else:
         raise InputError("name either a STEP or a --run")
-    run = None if run is None else await ledger.find_run(store, run)
-    wanted = await store.read(run_trees.effects, run) if run else [await ledger.find_step(store, step or "")]
-    if not wanted:
+    if not writes:
         click.echo("The run has no effect left to undo.")
         return
 
-    async with _sender(store, wanted) as rules:
-        calls, obstacle = await store.read(undo.plan, wanted, rules)
-        if obstacle and not calls:
+    async with _own_proxy(store, writes[0]) as rules:
+        plan, obstacle = await store.read(undo.plan, writes, rules)
+        if obstacle and not plan:
             raise InputError(obstacle.reason)
         if not await store.read(search.proxies):
             raise InputError("no proxy is running to send it; start one, or pass --config with its servers")
-    rows = [[it.id, visible(it.tool), f"{visible(call.tool)} {shown(call.arguments)}"] for it, call in calls]
+
+    # Our own proxy is stopped while we ask. The prompt blocks the event loop, so any step that the proxy had taken on
+    # would be stuck until the question was answered.
+    rows = [[write.id, visible(write.tool), f"{visible(call.tool)} {shown(call.arguments)}"] for write, call in plan]
     terminal.table(rows, ("STEP", "TOOL", "UNDONE BY"))
     if obstacle:
         click.echo(f"It will stop there, as {visible(obstacle.reason)}")
-    # Not while our own proxy runs: it would stand still, holding its steps, for as long as the question is open.
-    ledger.confirm(
-        f"{'Stop the run and undo' if run else 'Undo'} {operator_text.counted(len(calls), 'write')}?", yes=yes
-    )
+    action = "Stop the run and undo" if run_id else "Undo"
+    terminal.confirm(f"{action} {counted(len(plan), 'write')}?", yes=yes)
 
-    async with _sender(store, wanted) as rules:
-        operator = ledger.operator()
-        if run:
-            ledger.done(await store.write(fanout.stop_by_operator, run, operator, "to undo it"))
-            if {it.id for it in await store.read(run_trees.effects, run)} - {it.id for it in wanted}:
-                raise InputError("the run wrote more meanwhile, so nothing was undone; it is stopped now, so try again")
-        for each, _ in calls:
-            compensation = ledger.done(await undo.undo(store, each, operator, rules, wait))
-            click.echo(f"Undid step {each.id} with step {compensation.id}.")
+    async with _own_proxy(store, writes[0]) as rules:
+        if run_id:
+            await _stop_run(store, run_id, writes)
+        for write, _ in plan:
+            compensation = ledger.require(await undo.undo(store, write, ledger.operator(), rules, wait))
+            click.echo(f"Undid step {write.id} with step {compensation.id}.")
     if obstacle:
-        raise InputError(f"{obstacle.reason}\n{operator_text.counted(len(wanted) - len(calls), 'write')} left in place")
+        raise InputError(f"{obstacle.reason}\n{counted(len(writes) - len(plan), 'write')} left in place")
+
+
+async def _stop_run(store: Store, run_id: str, known_writes: list[Step]) -> None:
+    """Stop a run, and end the command if the run has written anything since the plan was made."""
+    from onceward.lifecycle import fanout
+
+    ledger.require(await store.write(fanout.stop_by_operator, run_id, ledger.operator(), "to undo it"))
+    known_ids = {write.id for write in known_writes}
+    current_writes = await store.read(run_trees.effects, run_id)
+    if any(write.id not in known_ids for write in current_writes):
+        raise InputError("the run wrote more meanwhile, so nothing was undone; it is stopped now, so try again")
 
 
 @asynccontextmanager
-async def _sender(store: Store, wanted: list[Step]) -> AsyncIterator["Rules"]:
-    """Run a proxy for the servers of `--config`, if it has any."""
+async def _own_proxy(store: Store, first_write: Step) -> AsyncIterator["Rules"]:
+    """Run a proxy for the servers of `--config`, and yield a function that finds a step's rollback rule in that file.
+
+    If there are no such servers, nothing is started and the function finds no rule. Each step is then undone by the
+    rule in its stored contract.
+    """
     from onceward.runtime.load_config import load_config
     from onceward.server.proxy import Proxy
 
-    path = ledger.given("config")
+    path = ledger.given_config()
     config = load_config(path) if path else None
-    if config is None or not config.servers:
+    if path is None or config is None or not config.servers:
         yield lambda tx, step: None
         return
-    others = await store.read(search.proxies)
-    async with Proxy(config, store=ledger.given("store"), home=str(path.resolve())) as proxy:
+    other_proxies = await store.read(search.proxies)
+    async with Proxy(config, store=ledger.given_store(), home=str(path.resolve())) as proxy:
         await proxy.ready()
-        if wanted[0].route not in proxy.catalog.routes and not others:
-            raise InputError(f"step {wanted[0].id} was sent to another namespace or target than those of {path}")
+        if first_write.route not in proxy.catalog.routes and not other_proxies:
+            raise InputError(f"step {first_write.id} was sent to another namespace or target than those of {path}")
 
-        def rules(tx: Tx, step: Step) -> "Rollback | None":
+        def configured_rule(tx: Tx, step: Step) -> "Rollback | None":
             tool = proxy.catalog.for_step(step, step.tool)
-            return tool.contract_for(steps.intent(tx, step).arguments).rollback if tool else None
+            if tool is None:
+                return None
+            return tool.contract_for(steps.intent(tx, step).arguments).rollback
 
-        yield rules
+        yield configured_rule

@@ -34,7 +34,7 @@ def test_a_negation_is_never_dropped_as_a_tag(condition, encoding):
 
 
 @pytest.mark.parametrize(
-    ("text", "way_out"),
+    ("text", "advice"),
     [
         (rule("args.a ? true : false"), "quote a value that has `: `"),
         ("servers:\n  a:\n    command:\N{NO-BREAK SPACE}x\n    args: [y]\n", "a plain space"),
@@ -44,6 +44,6 @@ def test_a_negation_is_never_dropped_as_a_tag(condition, encoding):
         ("store: ${LEDGER}\n", r"set it, or write \$\{LEDGER:-DEFAULT\}"),
     ],
 )
-def test_a_slip_is_shown_its_way_out(text, way_out):
-    with pytest.raises(InputError, match=way_out):
+def test_the_error_says_how_to_correct_the_mistake(text, advice):
+    with pytest.raises(InputError, match=advice):
         parse(text)

@@ -1,0 +1,58 @@
+"""The work of `approve` and `deny`, which differ only in the answer that they record."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from onceward.cli import ledger, terminal
+from onceward.common.values import InputError
+from onceward.reports import operator_text, search
+from onceward.store.store import Store
+
+if TYPE_CHECKING:
+    from onceward.reports.approval_view import Review
+
+# The labels of the facts that are shown before a decision. `onceward show` prints all the facts.
+KEY_FACTS = ("Asked by", "Asked at", "Server", "Target", "Account", "Risk", "Key", "Caller's key", "Undoes", "Run")
+
+
+async def decide(store: Store, name: str, *, approve: bool, note: str, yes: bool) -> None:
+    """Show the step that `name` stands for, ask for confirmation, and approve or deny it."""
+    from onceward.lifecycle import approvals
+    from onceward.reports import approval_view
+
+    operator = ledger.operator()
+    found = await ledger.find_step(store, name)
+    review = ledger.require(await store.read(approval_view.review, found.id, operator))
+    step = review.packet.step
+    if step.state != "planned":
+        approved_by = f"{step.approver} approved it, and " if step.approver else ""
+        status = operator_text.status(step)
+        raise InputError(f"step {step.id} is not awaiting approval: {approved_by}its status is `{status}`")
+    if review.forbidden:
+        raise InputError(f"step {step.id} cannot be decided here: {review.forbidden}")
+
+    _print_review(review)
+    terminal.confirm("Approve it?" if approve else "Deny it?", yes=yes)
+    async with ledger.traced(store):
+        outcome = await store.write(
+            approvals.decide, step.id, step.approval or "", operator, approve=approve, note=note
+        )
+    ledger.require(outcome)
+    if approve:
+        proxy_count = await store.read(search.proxies)
+        click.echo(f"Approved step {step.id}. {operator_text.who_sends(proxy_count)}")
+    else:
+        click.echo(f"Denied step {step.id}.")
+
+
+def _print_review(review: "Review") -> None:
+    terminal.step_summary(review.packet, KEY_FACTS)
+    terminal.json_section("Arguments, exactly as they will be sent", review.arguments)
+    if review.beside:
+        terminal.json_section("Sent with them", review.beside)
+    for other, differences in review.versions:
+        same = "" if differences else ", with the same arguments"
+        terminal.heading(f"The same caller also has step {other.id} ({operator_text.status(other)}){same}")
+        terminal.table([[path, f"there {theirs}", f"here {ours}"] for path, theirs, ours in differences])
+    click.echo(f"\n{review.undo}")
