@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from adoption.listings import catalog, tool
+from onboarding.listings import catalog, tool
 
 from onceward.policy import lookups, outcomes
 from onceward.policy.replies import Answered

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from adoption.listings import catalog, tool
+from onboarding.listings import catalog, tool
 
 from onceward.onboarding import checklist
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from adoption.listings import catalog, tool
+from onboarding.listings import catalog, tool
 
 from onceward.capabilities import presets
 from onceward.common.values import InputError
