@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from onceward.lifecycle import resolution
+from onceward.lifecycle import compensation as undoing
 from onceward.policy.redaction import Redactor
 from support.world import BY_KEY, GATEWAY, KEYED, PERSON, A
 
@@ -17,7 +17,7 @@ async def test_it_shows_in_no_id_key_resource_or_compensation(world):
     agent = await world.open(contract, tools={"close_ticket": {"validate": False}})
     await agent.create(A | {"customer": SECRET}, key=f"bill-{SECRET}")
     step = await world.step(external_id=SECRET)
-    await (await world.store()).write(resolution.request_undo, step.id, PERSON)
+    await (await world.store()).write(undoing.request, step.id, PERSON)
     compensation = await world.step(undoes=step.id)
     for words in (("steps", "--json"), ("show", f"bill-{SECRET}"), ("show", compensation.id), ("export",)):
         text = await world.cli(*words)
@@ -37,7 +37,7 @@ async def test_one_that_only_the_result_has_shows_in_no_id_or_compensation(world
     agent = await world.open(contract, tools={"close_ticket": {"validate": False}})
     world.desk.next_write("apply", ("text", json.dumps({"token": SECRET, "link": f"/reset/{SECRET}"})))
     step = await world.step(await agent.create())
-    await (await world.store()).write(resolution.request_undo, step.id, PERSON)
+    await (await world.store()).write(undoing.request, step.id, PERSON)
     assert SECRET in (await world.effects(2))[1]["closes"]
     await assert_hidden(world, SECRET, step)
 

@@ -45,7 +45,7 @@ def an_error_is_a_failure(text):
     return outcomes.AttemptOutcome("retryable_failure", text)
 
 
-def run_it_again(tx, step, process, chance, real=recovery._orphan):
+def run_it_again(tx, step, process, chance, real=recovery._take_over):
     """What a job queue does with a dead worker's job."""
     if step.owner == process and step.state == "dispatched":
         with recovery.StepChange(tx, step) as entry:
@@ -78,7 +78,7 @@ GUARDS = {
     "asking about a reworded retry": (forget("alerts"), "once", {"impatience": 0.5}),
     "noting that a caller left": ((waiters, "leave", never_note_a_departure), "once", {"impatience": 0.5}),
     "doubt after an error": ((outcomes, "_unknown", an_error_is_a_failure), "once", {"misdeed": 0.6}),
-    "doubt after a crash": ((recovery, "_orphan", run_it_again), "once", {"kill": 0.03}),
+    "doubt after a crash": ((recovery, "_take_over", run_it_again), "once", {"kill": 0.03}),
     "settle": ((reconciler.Reconciler, "_settled", lambda *_: True), "once", {"misdeed": 0.6, "lag": 0.8}),
     "send-by": ((attempt.Attempt, "_within_send_window", lambda _: True), "once", {"slow_connection": 0.3}),
     "the wait before an agent's word": (
@@ -94,7 +94,7 @@ GUARDS = {
     "approval": ((checks, "ON_FINAL_ARGUMENTS", ()), "approved", {}),
     "rate limits": ((budgets.Windows, "spend", lambda *_: None), "budget", {}),
     "one write to a resource": ((slots, "is_free", lambda *_: True), "resource", {"misdeed": 0.6}),
-    "takeover": ((recovery, "_orphan", lambda *_: None), "rest", {"kill": 0.03}),
+    "takeover": ((recovery, "_take_over", lambda *_: None), "rest", {"kill": 0.03}),
     "the queue": (
         (Step, "_inbox", lambda step: "approval" if step.state == "planned" else None),
         "rest",
@@ -105,7 +105,7 @@ GUARDS = {
         None,
         {"misdeed": 0.6, "bad_lookup": 0.6, "stall": 0.02},
     ),
-    "the downstream's deduplication": ((send_checks, "honoured", lambda *_: True), "once", {"misdeed": 0.6}),
+    "the downstream's deduplication": ((send_checks, "key_is_honoured", lambda *_: True), "once", {"misdeed": 0.6}),
 }
 
 

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from onceward.store.tables import pauses
+from onceward.lifecycle import pauses
 from support.wire import until
 from support.world import GATEWAY, LOOKED_UP, PERSON, A, B
 

@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import onceward
-from onceward.lifecycle import approvals, resolution
+from onceward.lifecycle import approvals, compensation
 from onceward.policy.step import Refusal
 from onceward.store.tables import outbox
 from support.wire import until
@@ -178,7 +178,7 @@ async def test_a_compensation_whose_reply_is_lost_runs_once(world):
     step = (await client.call("create_ticket", A)).step["id"]
     world.desk.next_write("apply", "exit")
     store = await world.store()
-    await asyncio.gather(*[store.write(resolution.request_undo, step, PERSON) for _ in range(2)])
+    await asyncio.gather(*[store.write(compensation.request, step, PERSON) for _ in range(2)])
     await world.step(tool="close_ticket", state="confirmed", reason="reconciled", undoes=step)
     assert (await client.call("onceward_undo", {"step": step})).code == "reconciled"
     assert [write["name"] for write in world.desk.writes] == ["create_ticket", "close_ticket"]
@@ -209,7 +209,7 @@ async def test_past_a_point_of_no_return_undo_refuses_and_names_the_owner(world,
     assert ("onceward_undo" in agent.tools()) == ("external_id" in contract)
     step = (await agent.create()).step["id"]
     await world.skip(3601)
-    refusal = await (await world.store()).write(resolution.request_undo, step, PERSON)
+    refusal = await (await world.store()).write(compensation.request, step, PERSON)
     assert isinstance(refusal, Refusal)
     assert "support-ops" in refusal.reason
 

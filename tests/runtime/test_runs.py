@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from onceward.lifecycle import fanout, runs
+from onceward.lifecycle import fanout
 from onceward.runtime.background import worker
+from onceward.store.tables import runs as run_table
 from support.wire import until
 from support.world import PERSON, A, B
 
@@ -31,7 +32,7 @@ async def delegate(agent, run, *branches, **more):
 
 
 async def row(world, run):
-    return (await (await world.store()).read(runs.lineage, run))[0]
+    return (await (await world.store()).read(run_table.lineage, run))[0]
 
 
 async def test_run_tools_and_the_run_argument_exist_only_where_configured(world):
@@ -65,7 +66,7 @@ async def test_a_run_runs_out_of_time(world):
 async def test_a_silent_run_is_seen_to_run_out_of_time_and_one_with_no_such_limit_is_left_alone(world, monkeypatch):
     monkeypatch.setattr(worker, "SWEEP", 0.1)
     timed, endless = [await begin(await world.open(runs=it)) for it in ({"max_duration": "1h"}, {"max_calls": 9})]
-    assert await (await world.store()).read(runs.timed) == [timed]
+    assert await (await world.store()).read(run_table.ids_with_max_duration) == [timed]
     await world.skip(3601)
 
     async def stopped():

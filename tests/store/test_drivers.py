@@ -7,13 +7,13 @@ from dataclasses import MISSING, fields
 
 import pytest
 
-from onceward.lifecycle.runs import RUNS
 from onceward.policy.runs import Run
 from onceward.policy.step import Step
 from onceward.store import migrate
 from onceward.store.store import open_store
 from onceward.store.tables import meta
 from onceward.store.tables.outbox import OUTBOX, OutboxMessage
+from onceward.store.tables.runs import RUNS
 from onceward.store.tables.steps import STEPS, latest
 from onceward.store.tables.table import StaleRow
 from onceward.store.tx import StoreError

@@ -1,35 +1,25 @@
-"""The transaction that meets a call: it finds the step that the call repeats, or makes a new one."""
+"""The first transaction of a write. It finds the step that the call repeats, or creates a new one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from onceward.common.values import Json
 from onceward.lifecycle import approvals, budgets, dispatch, fanout, runs, transitions, waiters
 from onceward.lifecycle.change import StepChange
-from onceward.lifecycle.waiters import StepReport, report
+from onceward.lifecycle.waiters import StepReport
 from onceward.policy import repeats
 from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.hook_types import RequireApproval, Stop
-from onceward.policy.repeats import Decision, KeyKind, Known
-from onceward.policy.step import FOREVER, Refusal, Step
-from onceward.store.tables import outbox, steps
-from onceward.store.tables.steps import STEPS
+from onceward.policy.hook_types import RequireApproval
+from onceward.policy.repeats import Decision, KeyKind, Known, RepeatRule
+from onceward.policy.runs import Run
+from onceward.policy.step import FOREVER, Refusal, Step, Stop
+from onceward.store.tables import contracts, keys, outbox, payloads, steps
+from onceward.store.tables.steps import matching
 from onceward.store.tx import Tx
 
-# Open twins beyond these cannot change a decision; alerts beyond these are left for the next call.
-MAX_TWINS = 50
-MAX_ALERTS = 50
-SHOWN = 3
-_ALERTS = (
-    "WHERE principal = ? AND tool = ? AND may_mislead_since >= ? AND tenant = ? AND namespace = ? AND server = ? "
-    "AND (stopped_call_hash IS NULL OR stopped_call_hash = ?)"
-)
-# Most calls are new, and asking for one column costs a fraction of asking for a step.
-_WHAT_IS_THERE = (
-    "SELECT 'twins' WHERE EXISTS (SELECT 1 FROM ow_steps WHERE call_hash = ?) "
-    f"UNION ALL SELECT 'alerts' WHERE EXISTS (SELECT 1 FROM ow_steps {_ALERTS})"
-)
+MAX_QUOTED = 3
+"""How many earlier steps a notice quotes."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -37,193 +27,225 @@ class Draft:
     """A call, prepared as far as it can be without the ledger."""
 
     step: Step
+    """The step that the call becomes if it repeats no other."""
     intent: str
+    """Its intent, encoded for the ledger."""
     contract: ResolvedContract
     listed_name: str
+    """The tool's name as the caller sees it."""
     keys: Sequence[str] = ()
-    """The hashed, scoped names that the caller gave it."""
+    """The caller's idempotency keys, each hashed with its scope."""
     key_kind: KeyKind | None = None
     refusal: Refusal | None = None
-    """Stands unless the call only repeats a step, whose outcome the caller must still be able to learn."""
+    """Why it may not run. A call that only repeats a step is not refused, so that its caller learns the outcome."""
     approval: RequireApproval | None = None
     launch: fanout.Launch | None = None
+    """The branches that a call to a `mode: delegate` tool starts."""
     direct: bool = True
-    """Nothing has to run between its claim and its send, so one commit does both."""
+    """No hook or reading has to run between its claim and its send, so one commit can do both."""
     waited: float = 0.0
+    """For how many seconds the call has waited already, which counts towards the contract's `expires`."""
     counted: bool = False
-    """An earlier try has counted it in its run."""
+    """An earlier try to admit this call has counted it in its run."""
     outbox: str | None = None
+    """The id of the outbox message that the call came from."""
 
 
-class Admission(NamedTuple):
-    action: Literal["created", "joined", "asked", "conflict", "held", "refused", "rekey"]
-    step: Step | None = None
-    refusal: Refusal | None = None
-    row: int = 0
-    earlier: Sequence[tuple[StepReport, Json]] = ()
-    """For `asked`: the first few of the steps in the way, each with its arguments."""
-    more: int = 0
+@dataclass(slots=True)
+class Created:
+    """The call is a new write. If the step has an owner, this process must now send it."""
+
+    step: Step
 
 
-def admit(tx: Tx, draft: Draft) -> Admission:
+@dataclass(slots=True)
+class Joined:
+    """The call repeats this step, and gets its answer."""
+
+    step: Step
+
+
+@dataclass(slots=True)
+class Stopped:
+    """The call is not run, because it may repeat an earlier step or conflicts with one."""
+
+    code: Literal["possible_duplicate", "key_conflict"]
+    rule: RepeatRule
+    earlier: Sequence[tuple[StepReport, Json]]
+    """The first few of those steps, each with its arguments. It is empty if the step is another principal's."""
+    more: int
+    """How many more there are."""
+
+
+@dataclass(slots=True)
+class Blocked:
+    """The same call has just failed, and that step's cooldown or denial answers this one too."""
+
+    step: Step
+
+
+@dataclass(slots=True)
+class WrongKey:
+    """The draft was made with the wrong downstream key, and must be made again.
+
+    A call that repeats a failed step inherits that step's key, which can be part of its arguments.
+    """
+
+    inherited: str | None
+    """The key to use, or None for the call's own."""
+
+
+Verdict = Created | Joined | Stopped | Blocked | Refusal
+
+
+def admit(tx: Tx, draft: Draft) -> Verdict | WrongKey:
     if draft.outbox and not outbox.is_pending(tx, draft.outbox):
-        return Admission("refused", refusal=Refusal("denied", "it has been delivered or withdrawn"))
-    admission = _admit(tx, draft, STEPS.copy(draft.step))
-    if draft.outbox and admission.step and admission.action in ("created", "joined"):
-        outbox.delivered(tx, draft.outbox, admission.step.id)
-    return admission
+        return Refusal("denied", "it has been delivered or withdrawn")
+    # The transaction may be run again, so the draft's own step must stay as it is.
+    verdict = _admit(tx, draft, steps.copy(draft.step))
+    if draft.outbox and isinstance(verdict, Created | Joined):
+        outbox.delivered(tx, draft.outbox, verdict.step.id)
+    return verdict
 
 
-def _admit(tx: Tx, draft: Draft, step: Step) -> Admission:
-    contract = draft.contract
-    standing = runs.enter(tx, step, contract, count=not draft.counted)
-    if isinstance(standing, Refusal):
-        return Admission("refused", refusal=standing)
-    known = _gather(tx, draft, step, standing[-1].id if standing and standing[-1].submission_id else None)
-    decision = repeats.decide(step, draft.key_kind, known, contract, tx.now)
+def _admit(tx: Tx, draft: Draft, call: Step) -> Verdict | WrongKey:
+    lineage = runs.enter(tx, call, draft.contract, count=not draft.counted)
+    if isinstance(lineage, Refusal):
+        return lineage
+    submission = lineage[-1].id if lineage and lineage[-1].submission_id else None
+    known = _gather(tx, draft, call, submission)
+    decision = repeats.decide(call, draft.key_kind, known, draft.contract, tx.now)
     if decision.action == "join":
         return _join(tx, draft, decision)
-    refusal = draft.refusal or runs.refusal(tx, step, contract, standing, draft.listed_name)
-    if refusal and (decision.action in ("run", "replace") or refusal.code in ("invalid_arguments", "denied")):
-        return Admission("refused", refusal=refusal)
-    if decision.action not in ("run", "replace"):
-        return _stop(tx, step, decision)
 
-    last = known.twins[0] if known.twins else None
-    same_intent = (
-        last and last.route == step.route and (draft.key_kind != "program" or last.caller_key == step.caller_key)
-    )
-    key = last.key if last and same_intent and last.state == "failed" else None
-    if key not in (None, step.key) or (key is None and not step.key.startswith(step.id)):
-        return Admission("rekey", last if key else None)
-
-    refusal = fanout.refusal(tx, standing, draft.launch) if draft.launch else None
-    if draft.approval or step.outlives_caller:
-        refusal = refusal or budgets.take_for_request(tx, step, contract, approval=draft.approval is not None)
-    else:
-        refusal = refusal or budgets.take(tx, step, contract)
-    if refusal:
-        return Admission("refused", refusal=refusal)
-    if decision.action == "replace":
-        with StepChange(tx, decision.steps[0]) as old:
-            transitions.fail(old, Stop("replaced", f"step {step.id} took its place, with other arguments"))
-    if draft.launch:
-        fanout.launch(tx, standing, draft.launch, step.id)
-    _create(tx, draft, step, decision.row)
-    return Admission("created", step)
+    refusal = draft.refusal or runs.refusal(tx, call, draft.contract, lineage, draft.listed_name)
+    if decision.action in ("run", "replace"):
+        return refusal or _wrong_key(call, draft.key_kind, known) or _start(tx, draft, call, decision, lineage)
+    # There is no point in asking about a call that could never run.
+    if refusal and refusal.code in ("invalid_arguments", "denied"):
+        return refusal
+    if decision.action == "block":
+        return Blocked(decision.steps[0])
+    return _stop(tx, call, decision)
 
 
-def _gather(tx: Tx, draft: Draft, step: Step, submission: str | None) -> Known:
+def _gather(tx: Tx, draft: Draft, call: Step, submission: str | None) -> Known:
+    """Read the steps that the repeat rules need, and no more."""
     known = Known(submission=submission)
-    for name in draft.keys:
-        found = STEPS.first(tx, "WHERE seq = (SELECT step FROM ow_keys WHERE name = ?)", name)
+    for key_hash in draft.keys:
+        found = matching.by_key(tx, key_hash)
         if found and not found.left_no_effect:
             known.keyed = found
             return known
-    if step.identity:
-        known.same_identity = STEPS.first(
-            tx, f"WHERE identity = ? AND {steps.NOT_VOID} ORDER BY seq DESC", step.identity
-        )
-    there = tx.execute(_WHAT_IS_THERE, (step.call_hash, *_alert_scope(tx, step, draft.contract))).fetchall()
-    if ("twins",) in there:
-        _gather_twins(tx, step, known, by_tool=draft.contract.repeat == "run")
-    if ("alerts",) in there and draft.key_kind != "program" and draft.contract.repeat != "run":
-        clause = f"{_ALERTS} ORDER BY stopped_call_hash IS NULL, may_mislead_since DESC LIMIT {MAX_ALERTS}"
-        known.alerts = STEPS.select(tx, clause, *_alert_scope(tx, step, draft.contract))
+    if call.identity:
+        known.same_identity = matching.by_identity(tx, call.identity)
+    repeats_run = draft.contract.repeat == "run"
+    window_start = tx.now - draft.contract.repeat_window
+    existing = matching.which_exist(tx, call, window_start)
+    if existing.identical:
+        _gather_identical(tx, call, known, repeats_run=repeats_run)
+    if existing.misleading and draft.key_kind != "program" and not repeats_run:
+        known.alerts = matching.misleading(tx, call, window_start)
     return known
 
 
-def _alert_scope(tx: Tx, step: Step, contract: ResolvedContract) -> tuple[object, ...]:
-    return (
-        step.principal,
-        step.tool,
-        tx.now - contract.repeat_window,
-        step.tenant,
-        step.namespace,
-        step.server,
-        step.call_hash,
+def _gather_identical(tx: Tx, call: Step, known: Known, *, repeats_run: bool) -> None:
+    applied = matching.last_applied_identical(tx, call)
+    found = [applied, matching.last_identical(tx, call), *matching.open_identical(tx, call)]
+    if known.submission:
+        found.append(matching.applied_identical_in_run(tx, call, known.submission))
+    by_seq = {step.seq: step for step in found if step}
+    known.twins = [by_seq[seq] for seq in sorted(by_seq, reverse=True)]
+    if applied and (applied.approval or not repeats_run):
+        known.twin_is_latest = not matching.has_later_write(tx, applied, same_tool=repeats_run)
+
+
+def _wrong_key(call: Step, key_kind: KeyKind | None, known: Known) -> WrongKey | None:
+    """Check that the call has the key of the failed step that it repeats, or else a key of its own."""
+    last = known.twins[0] if known.twins else None
+    repeats_a_failure = (
+        last is not None
+        and last.state == "failed"
+        and last.route == call.route
+        and (key_kind != "program" or last.caller_key == call.caller_key)
     )
+    if last and repeats_a_failure:
+        return None if call.key == last.key else WrongKey(last.key)
+    return None if call.key.startswith(call.id) else WrongKey(None)
 
 
-def _gather_twins(tx: Tx, step: Step, known: Known, *, by_tool: bool) -> None:
-    applied = "call_hash = ? AND state = 'confirmed' AND reason != 'undone'"
-    confirmed = STEPS.first(tx, f"WHERE {applied} ORDER BY seq DESC", step.call_hash)
-    twins = [
-        confirmed,
-        STEPS.first(tx, "WHERE call_hash = ? ORDER BY seq DESC", step.call_hash),
-        *STEPS.select(tx, f"WHERE call_hash = ? AND open = 1 ORDER BY seq DESC LIMIT {MAX_TWINS}", step.call_hash),
-        STEPS.first(tx, f"WHERE root = ? AND {applied}", known.submission, step.call_hash)
-        if known.submission
-        else None,
-    ]
-    known.twins = sorted({twin.seq: twin for twin in twins if twin}.values(), key=lambda twin: -twin.seq)
-    if confirmed and (confirmed.approval or not by_tool):
-        known.twin_is_latest = not tx.execute(
-            "SELECT 1 FROM ow_steps WHERE principal = ? AND seq > ? AND tenant = ? AND namespace = ? AND server = ? "
-            "AND state != 'failed' AND ? IN (tool, '') LIMIT 1",
-            (step.principal, confirmed.seq, step.tenant, step.namespace, step.server, step.tool if by_tool else ""),
-        ).fetchone()
+def _start(tx: Tx, draft: Draft, step: Step, decision: Decision, lineage: Sequence[Run]) -> Created | Refusal:
+    """Spend the call's budgets and create its step."""
+    if draft.launch and (refusal := fanout.refusal(tx, lineage, draft.launch)):
+        return refusal
+    if draft.approval or step.outlives_caller:
+        refusal = budgets.take_for_request(tx, step, draft.contract, approval=draft.approval is not None)
+    else:
+        refusal = budgets.take(tx, step, draft.contract)
+    if refusal:
+        return refusal
+    if decision.action == "replace":
+        with StepChange(tx, decision.steps[0]) as replaced:
+            transitions.fail(replaced, Stop("replaced", f"step {step.id} took its place, with other arguments"))
+    if draft.launch:
+        fanout.launch(tx, lineage, draft.launch, step.id)
+    _create(tx, draft, step, decision.rule)
+    _bind_keys(tx, draft, step)
+    return Created(step)
 
 
-def _create(tx: Tx, draft: Draft, step: Step, row: int) -> None:
-    tx.buffer(steps.Contracts).keep(draft.contract)
+def _create(tx: Tx, draft: Draft, step: Step, rule: RepeatRule) -> None:
+    contracts.save(tx, draft.contract)
     step.created = step.changed = tx.now
-    if (expires := draft.contract.expires) is not None:
-        step.expires = min(tx.now - draft.waited + expires, step.expires or FOREVER)
-    with StepChange(tx, step, intent=draft.intent) as change:
+    if draft.contract.expires is not None:
+        step.expires = min(tx.now - draft.waited + draft.contract.expires, step.expires or FOREVER)
+    with StepChange(tx, step, new_intent=draft.intent) as change:
         if draft.approval:
-            change.note("tool_policy_decision", decision="approval_required", row=row)
+            change.note("tool_policy_decision", decision="approval_required", rule=rule)
             approvals.request(change, draft.approval)
-        else:
-            change.move("approve", None, "tool_policy_decision", decision="allow", row=row)
-            step.task, step.due = "send", tx.now
-            if not step.outlives_caller:
-                dispatch.claim(change)
-                if draft.direct:
-                    dispatch.begin_attempt(change)
-    _bind(tx, draft, step)
+            return
+        change.move("approve", None, "tool_policy_decision", decision="allow", rule=rule)
+        step.task = "send"
+        step.due = tx.now
+        # A write that outlives its caller is left to the worker. Any other is sent by the process that admits it.
+        if not step.outlives_caller:
+            dispatch.claim(change)
+            if draft.direct:
+                dispatch.begin_attempt(change)
 
 
-def _join(tx: Tx, draft: Draft, decision: Decision) -> Admission:
+def _join(tx: Tx, draft: Draft, decision: Decision) -> Joined:
     (step,) = decision.steps
     with StepChange(tx, step) as change:
         waiters.add(step, draft.step.waiters)
-        step.outlives_caller, step.undoes = (
-            step.outlives_caller | draft.step.outlives_caller,
-            step.undoes or draft.step.undoes,
-        )
-        change.note("call_joined", row=decision.row, caller_key=draft.step.caller_key)
+        step.outlives_caller |= draft.step.outlives_caller
+        step.undoes = step.undoes or draft.step.undoes
+        change.note("call_joined", rule=decision.rule, caller_key=draft.step.caller_key)
     if step.effect == "applied":
         transitions.mark_compensated(tx, step)
     if step.attempts:
         tx.tally(step.tenant, "repeats_stopped")
-    _bind(tx, draft, step)
-    return Admission("joined", step, row=decision.row)
+    _bind_keys(tx, draft, step)
+    return Joined(step)
 
 
-def _stop(tx: Tx, call: Step, decision: Decision) -> Admission:
-    first = decision.steps[0] if decision.steps else None
-    if decision.action == "hold":
-        return Admission("held", first)
+def _stop(tx: Tx, call: Step, decision: Decision) -> Stopped:
     tx.tally(call.tenant, "repeats_stopped")
-    for step in decision.steps[-1:]:
+    if decision.steps:
+        step = decision.steps[-1]
         with StepChange(tx, step) as change:
-            change.note("call_stopped", row=decision.row, caller_key=call.caller_key, answer=decision.action)
-            if decision.row == 10:
+            change.note("call_stopped", rule=decision.rule, caller_key=call.caller_key, answer=decision.action)
+            if decision.rule == "reworded":
                 step.stopped_call_hash = call.call_hash
             elif decision.action == "ask":
-                step.repeat_notice_given = step.caller_answered = 1
-                step.outcome_seen_at = step.outcome_seen_at or (tx.now if step.final else None)
-    earlier = [(report(tx, step), steps.intent(tx, step).arguments) for step in decision.steps[:SHOWN]]
-    action: Literal["asked", "conflict"] = "asked" if decision.action == "ask" else "conflict"
-    return Admission(action, first, row=decision.row, earlier=earlier, more=len(decision.steps) - len(earlier))
+                step.repeat_notice_given = 1
+                waiters.mark_answered(step, tx.now)
+    quoted = decision.steps[:MAX_QUOTED]
+    earlier = [(waiters.report(tx, step), payloads.intent(tx, step).arguments) for step in quoted]
+    more = len(decision.steps) - len(quoted)
+    return Stopped("possible_duplicate" if decision.action == "ask" else "key_conflict", decision.rule, earlier, more)
 
 
-def _bind(tx: Tx, draft: Draft, step: Step) -> None:
-    """A name that a live step has stays with it."""
-    for name in draft.keys:
-        tx.execute(
-            "INSERT INTO ow_keys VALUES (?,?) ON CONFLICT (name) DO UPDATE SET step = excluded.step WHERE NOT EXISTS "
-            f"(SELECT 1 FROM ow_steps WHERE seq = ow_keys.step AND {steps.NOT_VOID})",
-            (name, step.seq),
-        )
+def _bind_keys(tx: Tx, draft: Draft, step: Step) -> None:
+    for key_hash in draft.keys:
+        keys.bind(tx, key_hash, step)

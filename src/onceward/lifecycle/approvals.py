@@ -1,4 +1,4 @@
-"""Asking for an approval, and the decision on it. The first decision wins."""
+"""Asking for an approval, and recording the decision on it. The first decision wins."""
 
 from typing import Literal, NamedTuple
 
@@ -6,27 +6,33 @@ from onceward.common.values import Json, visible
 from onceward.lifecycle import elicitations, transitions, waiters
 from onceward.lifecycle.change import StepChange, no_such_step
 from onceward.policy.callers import Operator
-from onceward.policy.hook_types import RequireApproval, Stop
-from onceward.policy.step import Refusal, Step
-from onceward.store.tables import steps
+from onceward.policy.hook_types import RequireApproval
+from onceward.policy.step import Refusal, Step, Stop
+from onceward.store.tables import questions, steps
 from onceward.store.tx import Tx
 
 Answer = Literal["yes", "no", "none"]
+"""What an approval form in the client said. It is `none` if the form was dismissed or could decide nothing."""
 
 
 class Resumed(NamedTuple):
+    """A step whose caller has answered a question about it."""
+
     step: Step
     answer: Answer | None
-    """What the approval form said, if that was the question."""
+    """What the approval form said, or None if the question was the downstream's."""
     fresh: bool = True
     """The question had not been answered before."""
 
 
 def request(change: StepChange, why: RequireApproval) -> None:
-    step, contract, now = change.step, change.contract, change.tx.now
-    step.approval, step.role, step.detail = f"{step.id}-{step.version + 1}", why.role, visible(why.reason, 300)
+    """Make the step wait for an approval. Any that it had before no longer counts."""
+    step, now = change.step, change.tx.now
+    step.approval = f"{step.id}-{step.version + 1}"
+    step.role = why.role
+    step.detail = visible(why.reason, 300)
     step.approver = step.approved_via = step.approved_hash = None
-    step.approval_expires = now + contract.approval_expires
+    step.approval_expires = now + change.contract.approval_expires
     change.note(
         "approval_requested",
         approval_id=step.approval,
@@ -37,9 +43,8 @@ def request(change: StepChange, why: RequireApproval) -> None:
         expires=step.approval_expires,
     )
     change.announce("approval_requested")
-    transitions.release_and_schedule(
-        change, "expire", min(step.approval_expires, step.expires or step.approval_expires) - now
-    )
+    give_up_at = min(step.approval_expires, step.expires or step.approval_expires)
+    transitions.release_and_schedule(change, "expire", give_up_at - now)
 
 
 def expire(change: StepChange) -> None:
@@ -47,12 +52,12 @@ def expire(change: StepChange) -> None:
 
 
 def forbidden(change: StepChange, operator: Operator) -> str | None:
-    """Why this person may not decide on this step."""
-    step, via = change.step, change.contract.approval_via
-    # The console can always resolve a doubt, which a client never can.
-    resolving = operator.via == "console" and step.state != "planned"
-    if step.approval and operator.via not in via and not resolving:
-        return f"its contract takes decisions only through: {', '.join(via)}"
+    """Say why this person may not decide on this step, or return None if they may."""
+    step, allowed_via = change.step, change.contract.approval_via
+    # A client can never resolve a doubt, so the console may even where the contract takes approvals only in the client.
+    resolving_in_console = operator.via == "console" and step.state != "planned"
+    if step.approval and operator.via not in allowed_via and not resolving_in_console:
+        return f"its contract takes decisions only through: {', '.join(allowed_via)}"
     if step.role and operator.roles is not None:
         if step.role not in operator.roles:
             return f"it needs someone with the role `{step.role}`"
@@ -62,6 +67,7 @@ def forbidden(change: StepChange, operator: Operator) -> str | None:
 
 
 def visible_to(tx: Tx, step_id: str, operator: Operator) -> Step | Refusal:
+    """Return a step for an operator to act on. Another tenant's step is refused as if it did not exist."""
     step = steps.get(tx, step_id)
     if step is None or not operator.acts_in(step.tenant):
         return Refusal("invalid_arguments", no_such_step(step_id))
@@ -69,17 +75,22 @@ def visible_to(tx: Tx, step_id: str, operator: Operator) -> Step | Refusal:
 
 
 def decide(tx: Tx, step_id: str, approval: str, operator: Operator, *, approve: bool, note: str = "") -> Step | Refusal:
-    """`approval` is the id of the request that the person was shown."""
-    if isinstance(step := visible_to(tx, step_id, operator), Refusal):
+    """Approve or deny a step. `approval` is the id of the request that the person was shown."""
+    step = visible_to(tx, step_id, operator)
+    if isinstance(step, Refusal):
         return step
     with StepChange(tx, step) as change:
-        problem = _decide(change, approval, operator, approve=approve, note=note)
-    return Refusal("denied", f"step {step.id} cannot be decided: {problem}") if problem else step
+        if problem := _why_undecidable(change, approval, operator):
+            return Refusal("denied", f"step {step.id} cannot be decided: {problem}")
+        if approve:
+            _grant(change, operator, note)
+        else:
+            _deny(change, operator, note)
+    return step
 
 
-def _decide(
-    change: StepChange, approval: str | None, operator: Operator, *, approve: bool, note: str = ""
-) -> str | None:
+def _why_undecidable(change: StepChange, approval: str | None, operator: Operator) -> str | None:
+    """Say why this decision cannot be taken. A request whose time has run out is expired on the way."""
     step = change.step
     if step.state == "planned" and change.tx.now > (step.due or 0):
         expire(change)
@@ -87,30 +98,39 @@ def _decide(
         return f"{step.approver} has approved it already" if step.approver else f"it is {step.state} ({step.reason})"
     if approval != step.approval:
         return "its request has changed since it was shown"
-    if problem := forbidden(change, operator):
-        return problem
-    record = {"approval_id": approval, "by": operator.name, "via": operator.via, "note": note or None}
-    if approve:
-        step.approver, step.approved_hash, step.detail = visible(operator.name), step.args_hash, None
-        step.approved_via = operator.via
-        change.move(
-            "approve",
-            None,
-            "approval_granted",
-            requested_fields_hash=step.args_hash,
-            contract=step.contract_version,
-            **record,
-        )
-        transitions.release_and_schedule(change, "send")
-    else:
-        detail = visible(f"{operator.name} denied it" + (f": {note}" if note else ""), 300)
-        transitions.fail(change, Stop("denied", detail), "approval_denied", **record)
-        transitions.block_repeats_for(change, change.contract.repeat_window)
-    return None
+    return forbidden(change, operator)
+
+
+def _grant(change: StepChange, operator: Operator, note: str = "") -> None:
+    step = change.step
+    step.approver = visible(operator.name)
+    step.approved_via = operator.via
+    step.approved_hash = step.args_hash
+    step.detail = None
+    covers = {"requested_fields_hash": step.args_hash, "contract": step.contract_version}
+    change.move("approve", None, "approval_granted", **covers, **_decision_data(step, operator, note))
+    transitions.release_and_schedule(change, "send")
+
+
+def _deny(change: StepChange, operator: Operator, note: str) -> None:
+    detail = visible(f"{operator.name} denied it" + (f": {note}" if note else ""), 300)
+    transitions.fail(change, Stop("denied", detail), "approval_denied", **_decision_data(change.step, operator, note))
+    transitions.block_repeats_for(change, change.contract.repeat_window)
+
+
+def _decision_data(step: Step, operator: Operator, note: str) -> Json:
+    return {"approval_id": step.approval, "by": operator.name, "via": operator.via, "note": note or None}
+
+
+def offer_form(tx: Tx, step: Step, token: str, requests: Json) -> None:
+    """Keep an approval form that a stateless client will answer in a later request."""
+    questions.add(tx, step, token, requests, step.approval)
 
 
 def answer_form(tx: Tx, step_id: str, approval: str | None, responses: object) -> Resumed | None:
-    if (step := steps.get(tx, step_id)) is None:
+    """Record a client's answer to an approval form. Return None if the step is gone."""
+    step = steps.get(tx, step_id)
+    if step is None:
         return None
     with StepChange(tx, step) as change:
         return Resumed(step, _answer_form(change, approval, responses))
@@ -118,27 +138,37 @@ def answer_form(tx: Tx, step_id: str, approval: str | None, responses: object) -
 
 def _answer_form(change: StepChange, approval: str | None, responses: object) -> Answer:
     """Only a plain yes approves. Some clients decline with nobody looking, so a no leaves the step waiting."""
+    step = change.step
     match responses:
         case {"approval": {"action": "accept", "content": {"approve": True}}}:
-            client = Operator(change.step.principal, "client", change.step.tenant, frozenset())
-            return "none" if _decide(change, approval, client, approve=True) else "yes"
+            client = Operator(step.principal, "client", step.tenant, frozenset())
+            if _why_undecidable(change, approval, client):
+                return "none"
+            _grant(change, client)
+            return "yes"
         case {"approval": {"action": "decline"} | {"action": "accept", "content": {"approve": False}}}:
-            change.note("approval_declined", approval_id=approval, by=change.step.principal, via="client")
+            change.note("approval_declined", approval_id=approval, by=step.principal, via="client")
             return "no"
     return "none"
 
 
-def resume(tx: Tx, token: str, twin: str, responses: Json, waiter_id: str) -> Resumed | None:
-    """Continue the step that a `requestState` names. One that has been used still joins, and answers nothing."""
-    question = elicitations.get(tx, token)
-    if question is None or (step := elicitations.step_of(tx, question, twin)) is None:
+def resume(tx: Tx, token: str, call_hash: str, responses: Json, waiter_id: str) -> Resumed | None:
+    """Continue the step that a call's `requestState` names, or return None if it names none of this caller's.
+
+    The call must be identical to the step's, which binds the token to the principal and the arguments. Only the first
+    answer counts: a token that has been used still joins the step, and decides nothing.
+    """
+    question = questions.get(tx, token)
+    step = steps.by_seq(tx, question.step) if question else None
+    if question is None or step is None or step.call_hash != call_hash:
         return None
+    fresh = question.answer is None
     answer: Answer | None = "none" if question.approval else None
     with StepChange(tx, step) as change:
         waiters.add(step, waiter_id)
-        if question.answer is None and question.approval:
-            elicitations.use(tx, token, {"error": "used"})
+        if fresh and question.approval:
+            questions.save_answer(tx, token, {"error": "used"})
             answer = _answer_form(change, question.approval, responses)
         elif step.question == token:
             elicitations.close(change, {"responses": responses})
-    return Resumed(step, answer, question.answer is None)
+    return Resumed(step, answer, fresh)

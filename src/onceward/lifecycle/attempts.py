@@ -1,39 +1,46 @@
-"""Recording what became of an attempt. A reply is a fact, so it is recorded however late and whoever owns the step."""
+"""Recording what became of an attempt.
 
+A reply is a fact, so it is recorded however late it comes and whichever process owns the step by then. An attempt is
+late if the step has stopped waiting for it: it timed out, and the step may since have been looked up or sent again.
+"""
+
+from onceward.common.values import Json
 from onceward.lifecycle import transitions
 from onceward.lifecycle.change import StepChange
 from onceward.policy import send_checks
-from onceward.policy.hook_types import Stop
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered
-from onceward.policy.step import DOUBTS, Step
-from onceward.store.tables import steps
+from onceward.policy.step import Step, Stop
+from onceward.store.tables import payloads, steps
 from onceward.store.tx import Tx
 
-# Another process times an attempt out this long after its owner should have.
 GRACE = 2.0
+"""Another process times an attempt out this many seconds after its owner should have."""
 
 
 def record(
-    tx: Tx, sent: Step, verdict: AttemptOutcome, reply: Answered | None, chance: float, tells: str | None = None
+    tx: Tx, sent: Step, result: AttemptOutcome, reply: Answered | None, chance: float, waiter_id: str | None = None
 ) -> None:
-    """`sent` is the step as its attempt began.
+    """Record the outcome of the attempt that began with the step as `sent`.
 
-    `tells` names a waiter that will answer with this reply if it is a success, which saves it a commit.
+    `waiter_id` names a waiter that will answer its caller with this reply if it is a success. Recording that answer
+    here saves the waiter a commit of its own.
     """
-    if (step := steps.latest(tx, sent)) is None:
+    step = steps.latest(tx, sent)
+    if step is None:
         return
     with StepChange(tx, step) as change:
-        conclude(change, sent.attempts, verdict, reply, chance)
-        if tells and tells in step.waiters.split() and step.confirmed_attempt == sent.attempts:
-            step.drop_waiter(tells)
-            step.caller_answered, step.outcome_seen_at = 1, tx.now
+        conclude(change, sent.attempts, result, reply, chance)
+        if waiter_id and step.confirmed_attempt == sent.attempts and step.has_waiter(waiter_id):
+            step.drop_waiter(waiter_id)
+            step.caller_answered = 1
+            step.outcome_seen_at = tx.now
 
 
 def extend(tx: Tx, step_id: str, attempt: int, seconds: float) -> None:
-    """Progress has put off an attempt's timeout."""
+    """Put off an attempt's timeout, because the server has reported progress."""
     step = steps.get(tx, step_id)
-    if step and step.state == "dispatched" and step.attempts == attempt:
+    if step and _is_awaited(step, attempt):
         with StepChange(tx, step):
             step.due = tx.now + seconds + GRACE
 
@@ -46,105 +53,107 @@ def unsend(change: StepChange, reason: str) -> None:
         transitions.release_and_schedule(change, "send")
 
 
-def conclude(change: StepChange, attempt: int, verdict: AttemptOutcome, reply: Answered | None, chance: float) -> None:
+def conclude(change: StepChange, attempt: int, result: AttemptOutcome, reply: Answered | None, chance: float) -> None:
+    """Move the step according to what became of one of its attempts."""
     step = change.step
-    awaited = step.state == "dispatched" and step.attempts == attempt
-    event: dict[str, object] = {
-        "attempt": attempt,
-        "outcome": verdict.outcome,
-        "detail": verdict.detail,
-        "late": None if awaited else True,
-    }
-    if verdict.outcome == "success":
-        _succeeded(change, attempt, verdict, reply, event)
+    late = not _is_awaited(step, attempt)
+    event: Json = {"attempt": attempt, "outcome": result.outcome, "detail": result.detail, "late": late or None}
+    if result.outcome == "success":
+        _succeeded(change, attempt, result, reply, event)
         return
-    if not awaited and not _still_matters(change, attempt, verdict, reply):
+    if late and not _late_failure_matters(step, attempt, result, reply):
         if reply:
             change.note("tool_execution", **event)
         return
 
     change.note("tool_execution", **event)
-    in_flight = step.state == "dispatched" and not awaited
-    if not in_flight:
-        step.outcome, step.detail = verdict.outcome, verdict.detail
-        step.external_id = verdict.external_id or step.external_id
-        if reply:
-            _keep(change, reply)
-        elif attempt > 1:
-            steps.keep(change.tx, "ow_results", step, {})
-    if verdict.outcome in DOUBTS:
-        # An answer proves that the send is over. Without one, a stalled owner may yet send until its send-by time.
+    another_in_flight = late and step.state == "dispatched"
+    if not another_in_flight:
+        _keep_failure(change, attempt, result, reply)
+    if result.outcome == "side_effect_unknown" or result.outcome == "partial_side_effect":
+        # A reply proves that the send is over. Without one, a stalled owner may yet send until its send-by time.
         step.settle_from = change.tx.now if reply else max(change.tx.now, step.send_by or 0)
-        transitions.mark_in_doubt(change, attempt, grave=verdict.grave)
-        if not in_flight:
-            _doubted(change, verdict, chance)
-        return
-
-    step.unsent_attempts += verdict.never_sent
-    stop: Stop | None = Stop(verdict.outcome, verdict.detail or "")
-    if not awaited:
-        step.doubt = None
-        if verdict.outcome == "retryable_failure":
-            transitions.handle_absent(change, chance)
-            return
-    elif verdict.outcome == "retryable_failure" and send_checks.retryable(change.contract, verdict):
-        stop = transitions.schedule_retry(change, "backoff", chance, verdict)
-    if stop:
-        transitions.fail(change, stop)
+        transitions.mark_in_doubt(change, attempt, grave=result.grave)
+        if not another_in_flight:
+            _left_in_doubt(change, result, chance)
+    else:
+        _had_no_effect(change, result, Stop(result.outcome, result.detail or ""), chance, late=late)
 
 
-def _still_matters(change: StepChange, attempt: int, verdict: AttemptOutcome, reply: Answered | None) -> bool:
-    """Whether a late reply that is no success changes anything."""
+def _is_awaited(step: Step, attempt: int) -> bool:
+    return step.state == "dispatched" and step.attempts == attempt
+
+
+def _late_failure_matters(step: Step, attempt: int, result: AttemptOutcome, reply: Answered | None) -> bool:
+    """Whether the late outcome of an attempt, which is no success, changes anything."""
+    if result.is_doubt:
+        # The write was in flight until this reply, so an earlier finding that it was absent came too soon.
+        known_to_have_effect = step.effect in ("applied", "partial") or step.confirmed_attempt > 0
+        return reply is not None and step.doubt_attempt > 0 and not known_to_have_effect
+    # A definite refusal settles the doubt, if this attempt is all that the doubt is about.
+    is_the_only_doubt = step.doubt_attempt == attempt == step.attempts
+    return is_the_only_doubt and step.state == "needs_reconciliation" and step.reason in ("unknown", "absent")
+
+
+def _keep_failure(change: StepChange, attempt: int, result: AttemptOutcome, reply: Answered | None) -> None:
     step = change.step
-    if verdict.outcome in DOUBTS:
-        # The write was in flight until now, so an earlier finding of absence was premature.
-        return (
-            reply is not None
-            and step.doubt_attempt > 0
-            and step.effect not in ("applied", "partial")
-            and not step.confirmed_attempt
-        )
-    only_doubt = step.doubt_attempt == attempt == step.attempts
-    return only_doubt and step.state == "needs_reconciliation" and step.reason in ("unknown", "absent")
+    step.outcome = result.outcome
+    step.detail = result.detail
+    step.external_id = result.external_id or step.external_id
+    if reply:
+        payloads.save_reply(change.tx, step, reply)
+    elif attempt > 1:
+        # An earlier attempt's error must not be shown as this one's.
+        payloads.clear_result(change.tx, step)
 
 
-def _doubted(change: StepChange, verdict: AttemptOutcome, chance: float) -> None:
-    if verdict.outcome == "partial_side_effect":
+def _left_in_doubt(change: StepChange, result: AttemptOutcome, chance: float) -> None:
+    if result.outcome == "partial_side_effect":
         transitions.handle_partial(change)
         return
     transitions.start_reconciliation(change)
-    if send_checks.honoured(change.step, change.contract, change.tx.now):
+    if send_checks.key_is_honoured(change.step, change.contract, change.tx.now):
         transitions.schedule_retry(change, "resend", chance)
 
 
-def _succeeded(
-    change: StepChange, attempt: int, verdict: AttemptOutcome, reply: Answered | None, event: dict[str, object]
-) -> None:
+def _had_no_effect(change: StepChange, result: AttemptOutcome, failure: Stop, chance: float, *, late: bool) -> None:
+    """Retry the step if its contract says so, and else end it with `failure`."""
+    change.step.unsent_attempts += result.never_sent
+    temporary = result.outcome == "retryable_failure"
+    if late:
+        change.step.doubt = None
+    if temporary and late:
+        transitions.handle_absent(change, chance)
+    elif temporary and send_checks.retryable(change.contract, result):
+        if stop := transitions.schedule_retry(change, "backoff", chance, result):
+            transitions.fail(change, stop)
+    else:
+        transitions.fail(change, failure)
+
+
+def _succeeded(change: StepChange, attempt: int, result: AttemptOutcome, reply: Answered | None, event: Json) -> None:
     step = change.step
     if step.confirmed_attempt == attempt:
-        return
+        return  # This reply has been recorded already, by a commit that only seemed to fail.
     if step.confirmed_attempt or step.reason == "undone":
         change.note("tool_execution", **event)
-        if step.confirmed_attempt and not send_checks.honoured(
-            step, change.contract, (step.send_by or 0) - send_checks.send_window(change.contract)
-        ):
+        if step.confirmed_attempt and not _was_deduplicated(change):
             transitions.record_duplicate(change, step.duplicates + 1, attempts=[step.confirmed_attempt, attempt])
         return
-    step.confirmed_attempt, step.outcome = attempt, "success"
-    step.external_id = verdict.external_id or step.external_id
+    step.confirmed_attempt = attempt
+    step.outcome = "success"
+    step.external_id = result.external_id or step.external_id
     if reply:
-        _keep(change, reply)
+        payloads.save_reply(change.tx, step, reply)
     if step.state == "confirmed":
+        # A lookup or a person got there first. Now there is a real result to replay.
         step.reason = "answered"
         change.note("tool_execution", **event)
     else:
         transitions.confirm(change, "answered", "tool_execution", external_id=step.external_id, **event)
 
 
-def _keep(change: StepChange, reply: Answered) -> None:
-    steps.keep(
-        change.tx,
-        "ow_results",
-        change.step,
-        {"error": reply.error} if reply.result is None else {"result": reply.result},
-    )
+def _was_deduplicated(change: StepChange) -> bool:
+    """Whether the downstream still honoured the step's key when the latest attempt was committed."""
+    committed_at = (change.step.send_by or 0) - send_checks.send_window(change.contract)
+    return send_checks.key_is_honoured(change.step, change.contract, committed_at)

@@ -1,52 +1,59 @@
-"""One step being changed: every move goes through the state table, and is committed with its event."""
+"""`StepChange`, through which every change to a step is made and saved."""
 
 from types import TracebackType
 from typing import Self
 
 from onceward.common.values import Json, shown
-from onceward.lifecycle import runs
+from onceward.lifecycle import messages, runs
 from onceward.policy import states
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Announcement
 from onceward.policy.step import Step
-from onceward.store.tables import outbox, steps
-from onceward.store.tables.steps import STEPS, limit_queue
+from onceward.store.tables import contracts, payloads
+from onceward.store.tables.steps import limit_queue, writes
 from onceward.store.tx import Event, Tx
 
 RECOVERY_OPTIONS = ("attach", "retry", "stop", "follow_up")
 
 
 class StepChange:
-    """Saves its step on leaving a `with` block, if anything changed."""
+    """One step being changed. Assign to the step's fields inside a `with` block, and call `move` to change its state.
 
-    __slots__ = ("_announcements", "_doubt", "_events", "_intent", "_line", "_queue", "_saved", "step", "tx")
+    Leaving the block saves the step with its events and webhooks, all in the caller's transaction. If nothing has
+    changed, nothing is written.
+    """
 
-    def __init__(self, tx: Tx, step: Step, *, intent: str | None = None) -> None:
-        """With `intent`, the step is new."""
+    __slots__ = ("_announcements", "_before", "_events", "_new_intent", "_was", "step", "tx")
+
+    def __init__(self, tx: Tx, step: Step, *, new_intent: str | None = None) -> None:
+        """For a step that is not in the ledger yet, give its encoded intent as `new_intent`."""
         self.tx = tx
         self.step = step
-        self._intent = intent
-        self._saved = STEPS.row(step)
-        self._queue, self._doubt, self._line = step.inbox, step.doubt, step.waiting_for_limit
+        self._new_intent = new_intent
+        self._before = writes.snapshot(step)
+        self._was = step.inbox, step.doubt, step.waiting_for_limit
         self._events: list[tuple[str, str, Json]] = []
         self._announcements: list[Announcement] = []
 
     @property
     def contract(self) -> ResolvedContract:
-        return steps.contract_of(self.tx, self.step)
+        return contracts.of(self.tx, self.step)
 
     def note(self, event: str, /, **data: object) -> None:
-        self._events.append(
-            (event, self.step.state, {name: value for name, value in data.items() if value is not None})
-        )
+        """Add an event to the step's history. Data that is None is left out."""
+        given = {name: value for name, value in data.items() if value is not None}
+        self._events.append((event, self.step.state, given))
 
-    def move(self, move: states.Move, reason: str | None, event: str, /, **data: object) -> None:
+    def move(self, move: states.Move, reason: states.Reason | None, event: str, /, **data: object) -> None:
+        """Change the step's state, if the table of moves allows it, and note the event."""
         step = self.step
-        step.state, step.reason, step.changed = states.after(step.state, move), reason, self.tx.now
+        step.state = states.after(step.state, move)
+        step.reason = reason
+        step.changed = self.tx.now
         self.note(event, reason=reason, **data)
 
     def announce(self, what: Announcement) -> None:
-        """Post a webhook in this transaction."""
+        """Post to the webhooks that subscribe to this, when the step is saved."""
         if what not in self._announcements:
             self._announcements.append(what)
 
@@ -54,38 +61,48 @@ class StepChange:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
-        if kind is None and (self._events or STEPS.row(self.step) != self._saved):
+        if kind is None and (self._events or writes.snapshot(self.step) != self._before):
             self._save()
 
     def _save(self) -> None:
         tx, step = self.tx, self.step
+        old_inbox, old_doubt, old_limit = self._was
         step.derive()
-        if step.inbox == "person" and self._queue != "person":
-            self.note(
-                "recovery_approval_requested",
-                original_approval_id=step.approval,
-                idempotency_key=step.key,
-                recovery_options=RECOVERY_OPTIONS,
-                required_role=step.role,
-            )
-            self.announce("escalated")
-        if self._doubt and not step.doubt:
+        if step.inbox == "person" and old_inbox != "person":
+            self._ask_a_person()
+        if old_doubt and not step.doubt:
             tx.tally(step.tenant, f"settled_by_{step.decided_by or 'proxy'}")
-        first = step.version + 1
-        step.version += len(self._events) or 1
-        if self._intent is None:
-            STEPS.update(tx, self._saved, step)
-        else:
-            step.seq = tx.insert(*STEPS.insertion(step))
-            tx.execute("INSERT INTO ow_intents VALUES (?,?)", (step.seq, self._intent))
-        tx.changed.append(step)
-        tx.events += [Event(step, number, *event) for number, event in enumerate(self._events, first)]
+
+        self._write_row_and_events()
+
         for what in self._announcements:
-            outbox.announce(tx, step, self.contract, what)
-        if self._line and self._line != step.waiting_for_limit:
-            limit_queue.wake_first(tx, self._line, step.route)
+            messages.post_webhooks(tx, step, self.contract, what)
+        if old_limit and old_limit != step.waiting_for_limit:
+            limit_queue.wake_first(tx, old_limit, step.route)
         if step.run:
-            runs.observe(tx, step, self._queue)
+            runs.react_to_step(tx, step, old_inbox)
+
+    def _ask_a_person(self) -> None:
+        self.note(
+            "recovery_approval_requested",
+            original_approval_id=self.step.approval,
+            idempotency_key=self.step.key,
+            recovery_options=RECOVERY_OPTIONS,
+            required_role=self.step.role,
+        )
+        self.announce("escalated")
+
+    def _write_row_and_events(self) -> None:
+        tx, step = self.tx, self.step
+        first_event_number = step.version + 1
+        step.version += len(self._events) or 1
+        if self._new_intent is None:
+            writes.update(tx, self._before, step)
+        else:
+            step.seq = writes.insert(tx, step)
+            payloads.save_intent(tx, step, self._new_intent)
+        tx.changed.append(step)
+        tx.events += [Event(step, number, *event) for number, event in enumerate(self._events, first_event_number)]
 
 
 def no_such_step(step_id: str) -> str:

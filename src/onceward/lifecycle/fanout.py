@@ -1,30 +1,34 @@
-"""Beginning a run, delegating branches of it, and finishing either."""
+"""Beginning a run, delegating branches of it to subagents, and ending either."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from onceward.common.values import encode, visible
 from onceward.lifecycle import runs, transitions
 from onceward.lifecycle.change import StepChange
-from onceward.lifecycle.runs import RUNS
-from onceward.policy import runs as rules
 from onceward.policy.callers import Caller, Operator
 from onceward.policy.config.resolved import NO_FANOUT_LIMITS, Fanout, ResolvedContract
-from onceward.policy.hook_types import Stop
-from onceward.policy.runs import Delegation, Run
-from onceward.policy.step import Refusal, Step
-from onceward.store.tables.steps import STEPS
+from onceward.policy.runs import Delegation, Run, over_budget, reserved, shared_resource
+from onceward.policy.step import Refusal, Step, Stop
+from onceward.store.tables import runs as run_table
+from onceward.store.tables import steps
+from onceward.store.tables.steps import writes
 from onceward.store.tx import Tx
 
 MAX_DONE = 100
+"""How many earlier steps the caller is shown when a submission is delivered again."""
 
 
 class Launch(NamedTuple):
+    """A request to start branches."""
+
     wanted: Delegation
     handles: Sequence[str]
+    """A new handle for each branch."""
     risky: Sequence[Sequence[str]]
-    """The names of each high-risk tool whose writes pass no common approval."""
+    """The names of each high-risk tool that needs no approval. Only one branch at a time may declare such a tool."""
 
 
 class Begun(NamedTuple):
@@ -35,135 +39,161 @@ class Begun(NamedTuple):
 
 def begin(tx: Tx, fresh: Run, contract: ResolvedContract) -> Begun | Refusal:
     """Start a run, or find the one that its submission already has."""
-    clause = "WHERE realm = ? AND tenant = ? AND submission_id = ?"
-    if fresh.submission_id and (run := RUNS.first(tx, clause, fresh.realm, fresh.tenant, fresh.submission_id)):
-        if run.principal != fresh.principal:
-            return Refusal("key_conflict", "another caller has submitted this `submission_id`")
-        with runs.editing(tx, run):
-            run.deliveries += 1
-        # Whoever had a notice about repeating these writes is not who handles this delivery.
-        tx.execute(
-            "UPDATE ow_steps SET repeat_notice_given = 0, version = version + 1 "
-            "WHERE root = ? AND repeat_notice_given = 1",
-            (run.id,),
-        )
-        return Begun(run, STEPS.select(tx, f"WHERE root = ? ORDER BY seq DESC LIMIT {MAX_DONE}", run.id)[::-1])
-    # A fresh run is a fresh budget with no bounds on its tools, which a branch must not help itself to.
-    runs.expire(tx, fresh.realm, fresh.tenant)
-    live = runs.branches(tx, fresh.realm, fresh.tenant)
+    submission = fresh.submission_id
+    if submission and (earlier := run_table.of_submission(tx, fresh.realm, fresh.tenant, submission)):
+        return _redeliver(tx, earlier, fresh.principal)
+    runs.expire_branches(tx, fresh.realm, fresh.tenant)
+    # A new run has a new budget and may use every tool, which a subagent must not help itself to.
+    live = run_table.live_branches(tx, fresh.realm, fresh.tenant)
     if not fresh.submission_id and any(branch.principal == fresh.principal for branch in live):
-        return Refusal(
-            "denied", "this caller has branches running, and a subagent must use the handle that it was given"
-        )
-    caller = Step(tenant=fresh.tenant, principal=fresh.principal)
-    if refusal := runs.charge_window(tx, caller, contract, {"max_calls": 1, "max_runs": 1}):
-        return refusal
-    run = RUNS.copy(fresh)
-    run.created = run.active = tx.now
-    tx.execute(*RUNS.insertion(run))
+        reason = "this caller has branches running, and a subagent must use the handle that it was given"
+        return Refusal("denied", reason)
+    if refused := runs.charge_window(tx, fresh.tenant, fresh.principal, contract, {"max_calls": 1, "max_runs": 1}):
+        return refused
+    run = replace(fresh, created=tx.now, active=tx.now)
+    run_table.insert(tx, run)
     return Begun(run)
 
 
-def delegate(tx: Tx, handle: str, realm: str, caller: Caller, wanted: Launch) -> list[Run] | Refusal:
-    found = runs.own_lineage(tx, handle, realm, caller.tenant, caller.principal)
-    if isinstance(found, Refusal):
-        return found
-    if (refused := runs.why_stopped(found) or refusal(tx, found, wanted)) is None:
-        return launch(tx, found, wanted)
-    # A request that collides only with its own unused branches is a retry, whose first answer was lost.
-    unused = {_described(run): run for run in runs.branches(tx, realm, caller.tenant) if not (run.calls or run.step)}
-    again = [unused.pop(_described(run), None) for run in _planned(tx, found[0], wanted, None)]
-    return [run for run in again if run] if refused.code == "denied" and all(again) else refused
+def _redeliver(tx: Tx, run: Run, principal: str) -> Begun | Refusal:
+    if run.principal != principal:
+        return Refusal("key_conflict", "another caller has submitted this `submission_id`")
+    with run_table.editing(tx, run):
+        run.deliveries += 1
+    # The agent that handles this delivery never saw the notices that the last one was given.
+    writes.forget_repeat_notices(tx, run.id)
+    return Begun(run, steps.latest_in_run(tx, run.id, MAX_DONE))
 
 
-def _described(run: Run) -> tuple[object, ...]:
-    return run.parent, run.task, run.delegation_reason, run.tools, run.resources, run.token_budget
+def delegate(tx: Tx, handle: str, realm: str, caller: Caller, request: Launch) -> list[Run] | Refusal:
+    """Start branches below the run or branch that `handle` names."""
+    lineage = runs.own_lineage(tx, handle, realm, caller.tenant, caller.principal)
+    if isinstance(lineage, Refusal):
+        return lineage
+    refused = runs.why_stopped(lineage) or refusal(tx, lineage, request)
+    if refused is None:
+        return launch(tx, lineage, request)
+    if refused.code == "denied" and (earlier := _launched_before(tx, lineage[0], request)):
+        return earlier
+    return refused
 
 
-def refusal(tx: Tx, found: Sequence[Run], it: Launch) -> Refusal | None:
-    """Why these branches may not be launched below `found`, a run or branch and those above it."""
-    wanted, parent, root = it.wanted, found[0], found[-1]
+def _launched_before(tx: Tx, parent: Run, request: Launch) -> list[Run] | None:
+    """Return unused branches just like those requested. Such a request is a retry whose first answer was lost."""
+    live = run_table.live_branches(tx, parent.realm, parent.tenant)
+    unused = {_description(branch): branch for branch in live if not (branch.calls or branch.step)}
+    found = []
+    for wanted in _new_branches(tx, parent, request, None):
+        branch = unused.pop(_description(wanted), None)
+        if branch is None:
+            return None
+        found.append(branch)
+    return found
+
+
+def _description(branch: Run) -> tuple[object, ...]:
+    return branch.parent, branch.task, branch.delegation_reason, branch.tools, branch.resources, branch.token_budget
+
+
+def refusal(tx: Tx, lineage: Sequence[Run], request: Launch) -> Refusal | None:
+    """Say why these branches may not be launched below the first run of the lineage, or return None if they may."""
+    wanted, parent, root = request.wanted, lineage[0], lineage[-1]
     if not wanted.delegation_reason.strip():
         return Refusal("invalid_arguments", "it gives no `delegation_reason`")
     if parent.token_budget is not None and not all(branch.token_budget for branch in wanted.branches):
         return Refusal("invalid_arguments", "each branch must declare its `token_budget`")
-    live = runs.branches(tx, root.realm, root.tenant)
-    above = {run.id for run in found}
-    beside = [run for run in live if run.id not in above]
+    live = run_table.live_branches(tx, root.realm, root.tenant)
+    above = {run.id for run in lineage}
+    others = [branch for branch in live if branch.id not in above]
 
-    taken = [resource for run in beside for resource in json.loads(run.resources or "[]")]
-    if (shared := rules.shared_resource([branch.resources for branch in wanted.branches], taken)) is not None:
+    taken = [resource for branch in others for resource in json.loads(branch.resources or "[]")]
+    shared = shared_resource([branch.resources for branch in wanted.branches], taken)
+    if shared is not None:
         return Refusal("denied", f"two branches would write the resource {visible(shared, 100)}")
-    running = [json.loads(run.tools or "[]") for run in beside if run.root == root.id]
-    for names in it.risky:
-        new = sum(runs.reaches(branch.tools, names) for branch in wanted.branches)
-        if new and new + sum(runs.reaches(tools, names) for tools in running) > 1:
-            return Refusal(
-                "denied", f"several branches could call {names[0]}, which is high-risk and needs no approval"
-            )
-    over = rules.over_budget(wanted, _fanout(root), parent, root, sum(run.root == root.id for run in live))
-    return Refusal("budget_exhausted", over) if over else None
+
+    tools_in_use = [json.loads(branch.tools or "[]") for branch in others if branch.root == root.id]
+    for names in request.risky:
+        new_users = sum(runs.declares_tool(branch.tools, names) for branch in wanted.branches)
+        present_users = sum(runs.declares_tool(tools, names) for tools in tools_in_use)
+        if new_users and new_users + present_users > 1:
+            reason = f"several branches could call {names[0]}, which is high-risk and needs no approval"
+            return Refusal("denied", reason)
+
+    running = sum(branch.root == root.id for branch in live)
+    if over := over_budget(wanted, _fanout_of(root), parent, root, running):
+        return Refusal("budget_exhausted", over, over_fanout=True)
+    return None
 
 
-def launch(tx: Tx, found: Sequence[Run], it: Launch, step: str | None = None) -> list[Run]:
-    found, wanted = runs.lineage(tx, found[0].id), it.wanted
-    parent = found[0]
-    launched = _planned(tx, parent, it, step)
-    for run in launched:
-        tx.execute(*RUNS.insertion(run))
-    for run in found:
-        with runs.editing(tx, run):
-            run.subagents, run.active = run.subagents + len(launched), tx.now
+def launch(tx: Tx, lineage: Sequence[Run], request: Launch, step_id: str | None = None) -> list[Run]:
+    """Create the branches, and reserve their tokens. `step_id` is the `mode: delegate` step that starts them."""
+    # Spending the call's budgets may have changed these runs since they were read.
+    lineage = run_table.lineage(tx, lineage[0].id)
+    parent, wanted = lineage[0], request.wanted
+    branches = _new_branches(tx, parent, request, step_id)
+    for branch in branches:
+        run_table.insert(tx, branch)
+    for run in lineage:
+        with run_table.editing(tx, run):
+            run.subagents += len(branches)
+            run.active = tx.now
             if run is parent:
-                run.tokens_reserved += sum(rules.reserved(branch, _fanout(run)) for branch in wanted.branches)
+                run.tokens_reserved += sum(reserved(branch, _fanout_of(run)) for branch in wanted.branches)
                 run.tokens_used += wanted.merge_tokens
-    return launched
+    return branches
 
 
-def _planned(tx: Tx, parent: Run, it: Launch, step: str | None) -> list[Run]:
-    wanted = it.wanted
+def _new_branches(tx: Tx, parent: Run, request: Launch, step_id: str | None) -> list[Run]:
+    wanted = request.wanted
     return [
         Run(
-            *(handle, parent.root, parent.realm, parent.tenant, parent.principal, parent.limits, tx.now, tx.now),
+            id=handle,
+            root=parent.root,
+            realm=parent.realm,
+            tenant=parent.tenant,
+            principal=parent.principal,
+            limits=parent.limits,
+            created=tx.now,
+            active=tx.now,
             parent=parent.id,
             depth=parent.depth + 1,
             token_budget=branch.token_budget,
-            step=step,
+            step=step_id,
             task=visible(branch.task, 500),
             delegation_reason=visible(wanted.delegation_reason, 500),
             stop_condition=visible(wanted.stop_condition or "", 500) or None,
             tools=encode(branch.tools),
             resources=encode(branch.resources),
         )
-        for handle, branch in zip(it.handles, wanted.branches, strict=True)
+        for handle, branch in zip(request.handles, wanted.branches, strict=True)
     ]
 
 
 def finish(tx: Tx, handle: str, realm: str, caller: Caller, tokens: int | None, result: str | None) -> Run | Refusal:
-    """Finishing twice changes nothing."""
-    found = runs.own_lineage(tx, handle, realm, caller.tenant, caller.principal)
-    if isinstance(found, Refusal):
-        return found
-    first = runs.stop(tx, handle, "finished", tokens=tokens)
-    run = runs.lineage(tx, handle)[0]
-    if first and result is not None:
-        with runs.editing(tx, run):
+    """End a run or branch at its caller's request. Finishing twice changes nothing."""
+    lineage = runs.own_lineage(tx, handle, realm, caller.tenant, caller.principal)
+    if isinstance(lineage, Refusal):
+        return lineage
+    stopped_now = runs.stop(tx, handle, "finished", tokens=tokens)
+    run = run_table.lineage(tx, handle)[0]
+    if stopped_now and result is not None:
+        with run_table.editing(tx, run):
             run.result = result
     return run
 
 
 def stop_by_operator(tx: Tx, run_id: str, operator: Operator, note: str = "") -> Run | Refusal:
-    """An operator stops a run or branch. What it has not yet sent is never sent."""
-    found = runs.lineage(tx, run_id)
-    if not found or not operator.acts_in(found[0].tenant):
+    """Stop a run or branch, and withdraw the writes that it has not yet sent."""
+    run = run_table.get(tx, run_id)
+    if run is None or not operator.acts_in(run.tenant):
         return Refusal("invalid_arguments", f"there is no run {visible(run_id, 80)}")
     runs.stop(tx, run_id, "operator", visible(f"{operator.name} stopped it" + (f": {note}" if note else ""), 300))
-    for step in STEPS.select(tx, "WHERE root = ? AND state IN ('planned', 'approved')", found[0].root):
-        if any(run.id == run_id for run in runs.lineage(tx, step.run)):
+    for step in steps.awaiting_send_in_run(tx, run.root):
+        if any(above.id == run_id for above in run_table.lineage(tx, step.run)):
             with StepChange(tx, step) as change:
                 transitions.fail(change, Stop("withdrawn", "an operator stopped its run"))
-    return runs.lineage(tx, run_id)[0]
+    return run_table.lineage(tx, run_id)[0]
 
 
-def _fanout(run: Run) -> Fanout:
+def _fanout_of(run: Run) -> Fanout:
     return runs.limits_of(run).fanout or NO_FANOUT_LIMITS

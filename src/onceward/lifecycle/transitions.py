@@ -1,28 +1,37 @@
-"""Where a step goes next. Every path that confirms, fails, doubts or retries a step ends in one of these."""
+"""The moves that the other modules share. Every path that confirms, fails, doubts or retries a step ends here.
 
+Where a function takes `chance`, that is a random number from 0 to 1 for the jitter of a backoff. It is drawn outside
+the transaction, because a transaction may be run again and must then do the same.
+"""
+
+from onceward.common.values import Json
+from onceward.lifecycle import budgets, messages
 from onceward.lifecycle.change import StepChange
 from onceward.policy import rollback, send_checks
 from onceward.policy.expressions import ExpressionError, render
-from onceward.policy.hook_types import SendContext, Stop
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.rate_window import backoff
-from onceward.policy.step import FOLLOW_UP, FOREVER, Step, Task
-from onceward.store.tables import outbox, slots, steps
-from onceward.store.tables.steps import STEPS
+from onceward.policy.send_checks import SendContext
+from onceward.policy.states import ConfirmReason, RetryReason
+from onceward.policy.step import FOLLOW_UP, FOREVER, Step, Stop, Task
+from onceward.store.tables import payloads, steps
+from onceward.store.tables.steps import matching
 from onceward.store.tx import Tx
 
-# How long a write is taken to stay in flight where no contract says.
 DEFAULT_SETTLE = 60
+"""For how many seconds a write is taken to stay in flight, where no contract says."""
 
 
 def release_and_schedule(change: StepChange, task: Task | None = None, after: float = 0) -> None:
-    """Let go of the step, and leave what comes next to whichever worker gets there first."""
+    """Give up the step's claim and slots, and leave its next task, if any, to whichever worker gets there first."""
     step, now = change.step, change.tx.now
     step.owner = step.waiting_for_limit = step.question = None
-    step.task, step.due = task, now + after if task else None
+    step.task = task
+    step.due = now + after if task else None
     if step.holds_slots:
-        held_until = (step.settle_from or now) + settle_time(change) if step.doubt == "grave" else now
-        step.holds_slots = int(slots.release(change.tx, step.id, step.route, keep_resource_until=held_until))
+        # A write that may still be on its way keeps its resource, so that the next one cannot overtake it.
+        keep_until = (step.settle_from or now) + settle_time(change) if step.doubt == "grave" else now
+        step.holds_slots = int(budgets.release_slots(change.tx, step.id, step.route, keep_resource_until=keep_until))
 
 
 def settle_time(change: StepChange) -> float:
@@ -31,54 +40,57 @@ def settle_time(change: StepChange) -> float:
 
 
 def block_repeats_for(change: StepChange, seconds: float) -> None:
-    """Answer the same call with this step's ending for a while."""
+    """Answer the same call with this step's failure for a while."""
     change.step.blocks_repeats_until = min(change.tx.now + seconds, FOREVER)
     if seconds < FOREVER:
         release_and_schedule(change, "release", seconds)
 
 
-def confirm(change: StepChange, reason: str, event: str, /, **data: object) -> None:
+def confirm(change: StepChange, reason: ConfirmReason, event: str, /, **data: object) -> None:
+    """Record that the step took effect."""
     step, tx = change.step, change.tx
-    reopened = step.state == "failed"
+    had_failed = step.state == "failed"
     step.doubt = step.blocks_repeats_until = step.detail = step.outcome_seen_at = None
     step.dismissed = 0
     change.move("confirm", reason, event, **data)
     tx.tally(step.tenant, "confirmed")
-    resent = (step.doubt_attempt and step.attempts > 1) or not step.key.startswith(step.id)
-    if resent and change.contract.reconcile.lookups:
+
+    resent_after_doubt = step.doubt_attempt > 0 and step.attempts > 1
+    inherited_its_key = not step.key.startswith(step.id)
+    if (resent_after_doubt or inherited_its_key) and change.contract.reconcile.lookups:
+        # The earlier send may yet arrive, so look once more for a duplicate.
         step.lookup_count = 0
         release_and_schedule(change, "verify", settle_time(change))
     else:
         release_and_schedule(change)
-    if (reopened or step.repeat_notice_given) and change.contract.repeat != "run":
-        _meet_successors(change)
+
+    if (had_failed or step.repeat_notice_given) and change.contract.repeat != "run":
+        _handle_later_repeats(change)
     mark_compensated(tx, step)
 
 
-def mark_compensated(tx: Tx, step: Step) -> None:
-    """A step has taken effect. If it is a compensation, what it undoes is undone."""
-    if step.undoes and (undone := steps.get(tx, step.undoes)) and undone.effect in ("applied", "partial"):
-        with StepChange(tx, undone) as other:
-            undone.doubt = None
-            other.move("undo", "undone", "compensation_confirmed", compensation=step.id)
-            release_and_schedule(other)
-
-
-def _meet_successors(change: StepChange) -> None:
-    """The same call was let through while this step was thought to have had no effect."""
-    step = change.step
-    for later in STEPS.select(
-        change.tx, "WHERE call_hash = ? AND seq > ? ORDER BY seq LIMIT 20", step.call_hash, step.seq
-    ):
-        if later.left_no_effect or not (later.key == step.key or step.repeat_notice_given):
+def _handle_later_repeats(change: StepChange) -> None:
+    """Deal with identical calls that were let through while this step was thought to have had no effect."""
+    step, tx = change.step, change.tx
+    for later in matching.later_identical(tx, step):
+        same_key = later.key == step.key
+        if later.left_no_effect or not (same_key or step.repeat_notice_given):
             continue
-        if later.state in ("planned", "approved") and not later.doubt:
-            with StepChange(change.tx, later) as other:
+        if later.awaits_send and not later.doubt:
+            with StepChange(tx, later) as other:
                 fail(other, Stop("replaced", f"the same call, step {step.id}, turned out to have taken effect"))
-        elif (
-            not send_checks.honoured(step, change.contract, later.first_sent or change.tx.now) or later.key != step.key
-        ):
+        elif not (same_key and send_checks.key_is_honoured(step, change.contract, later.first_sent or tx.now)):
             record_duplicate(change, 1, successor=later.id)
+
+
+def mark_compensated(tx: Tx, compensation: Step) -> None:
+    """If this step, which has taken effect, undoes another, mark that one as undone."""
+    undone = steps.get(tx, compensation.undoes) if compensation.undoes else None
+    if undone and undone.effect in ("applied", "partial"):
+        with StepChange(tx, undone) as change:
+            undone.doubt = None
+            change.move("undo", "undone", "compensation_confirmed", compensation=compensation.id)
+            release_and_schedule(change)
 
 
 def fail(change: StepChange, stop: Stop, event: str = "step_failed", /, **data: object) -> None:
@@ -100,7 +112,7 @@ def fail(change: StepChange, stop: Stop, event: str = "step_failed", /, **data: 
 
 
 def mark_in_doubt(change: StepChange, attempt: int, *, grave: bool) -> None:
-    """Mark an attempt's effect as unknown. The caller then moves the step."""
+    """Mark an attempt's effect as unknown. This does not change the state, since another attempt may be in flight."""
     step = change.step
     if not step.doubt:
         step.doubt_attempt = attempt
@@ -118,15 +130,16 @@ def start_reconciliation(change: StepChange) -> None:
 
 
 def schedule_retry(
-    change: StepChange, reason: str, chance: float, verdict: AttemptOutcome | None = None
+    change: StepChange, reason: RetryReason, chance: float, result: AttemptOutcome | None = None
 ) -> Stop | None:
-    """Schedule another attempt, or return the guard's answer that forbids one."""
+    """Schedule another attempt, or return why there can be none. `result` is that of the attempt that just failed."""
     step, contract = change.step, change.contract
-    delay = backoff(contract.retry, step.attempts, chance, verdict.retry_after if verdict else None)
-    planned = STEPS.copy(step)
-    planned.reason = reason
-    if stop := send_checks.first_stop(send_checks.ON_RETRY, SendContext(planned, contract, change.tx.now + delay)):
-        return Stop(stop.reason, f"{stop.detail} ({step.detail})") if verdict and step.detail else stop
+    delay = backoff(contract.retry, step.attempts, chance, result.retry_after if result else None)
+    # The checks see the step as it would be when that attempt is made.
+    retried = steps.copy(step)
+    retried.reason = reason
+    if stop := send_checks.first_stop(send_checks.BEFORE_RETRY, SendContext(retried, contract, change.tx.now + delay)):
+        return Stop(stop.reason, f"{stop.detail} ({step.detail})") if result and step.detail else stop
     step.escalated = 0
     change.move("retry", reason, "retry_scheduled", delay=round(delay, 3))
     release_and_schedule(change, "send", delay)
@@ -134,15 +147,18 @@ def schedule_retry(
 
 
 def handle_absent(change: StepChange, chance: float) -> None:
-    """The write is shown to have had no effect after all."""
+    """A doubtful write has turned out to have had no effect. Send it again if that is allowed, and else fail it."""
     change.step.doubt = None
-    again = send_checks.retryable(change.contract) and not change.step.dismissed
-    stop = schedule_retry(change, "absent", chance) if again else Stop("absent", "the write did not arrive")
+    if send_checks.retryable(change.contract) and not change.step.dismissed:
+        stop = schedule_retry(change, "absent", chance)
+    else:
+        stop = Stop("absent", "the write did not arrive")
     if stop:
         fail(change, stop)
 
 
 def drop_if_unwanted(change: StepChange) -> None:
+    """Fail a step that waits to be sent, if nobody wants it any more."""
     step = change.step
     if step.state == "approved" and (
         stop := send_checks.still_wanted(SendContext(step, change.contract, change.tx.now))
@@ -151,24 +167,26 @@ def drop_if_unwanted(change: StepChange) -> None:
 
 
 def handle_partial(change: StepChange) -> None:
-    """Hand a partial effect to its compensation or its follow-up, and to a person until it is undone."""
-    step, tx, contract = change.step, change.tx, change.contract
+    """Record a partial effect, and post its compensation or else its follow-up. A person sees it until it is undone."""
+    step, tx, rule = change.step, change.tx, change.contract.rollback
     change.move("doubt", "partial", "partial_effect", detail=step.detail)
     release_and_schedule(change)
-    undo = rollback.compensation(step, contract.rollback, _effect(change), tx.now)
+    undo = rollback.compensation(step, rule, effect_variables(tx, step), tx.now)
     if isinstance(undo, str):
         request_follow_up(change, no_compensation=undo)
     else:
-        review = contract.rollback.requires_human_review
-        change.note("compensation_requested", outbox=outbox.post_undo(tx, step, undo, review=review))
+        message_id = messages.post_undo(tx, step, undo, review=rule.requires_human_review)
+        change.note("compensation_requested", outbox=message_id)
 
 
 def request_follow_up(change: StepChange, **data: object) -> None:
-    step, task = change.step, change.contract.follow_up
-    if task:
+    """Hand the step to people, through the contract's `follow_up` call and the webhooks."""
+    step, follow_up = change.step, change.contract.follow_up
+    if follow_up:
         try:
-            call = rollback.PlannedCall(task.tool, render(task.arguments, _effect(change)))
-            data["outbox"] = outbox.post_call(change.tx, step, call, key=FOLLOW_UP + step.id)
+            arguments = render(follow_up.arguments, effect_variables(change.tx, step))
+            call = rollback.PlannedCall(follow_up.tool, arguments)
+            data["outbox"] = messages.post_call(change.tx, step, call, key=FOLLOW_UP + step.id)
         except ExpressionError as error:
             data["error"] = str(error)
     change.note("follow_up_requested", **data)
@@ -179,22 +197,23 @@ def record_duplicate(change: StepChange, extra: int, **data: object) -> None:
     """Record that the downstream holds `extra` more effects than it should."""
     step = change.step
     if extra > step.duplicates:
-        step.duplicates, step.dismissed = extra, 0
+        step.duplicates = extra
+        step.dismissed = 0
         change.note("duplicate_detected", extra=extra, **data)
         change.tx.tally(step.tenant, "duplicates")
         change.announce("duplicate_detected")
 
 
-def still_claimed(tx: Tx, held: Step) -> Step | None:
-    """The step as it is now, if the claim that `held` was taken under still stands."""
-    step = steps.get(tx, held.id)
-    return step if step and has_same_claim(step, held) else None
+def still_claimed(tx: Tx, claimed: Step) -> Step | None:
+    """Return the step as it is now, unless this process has lost the claim that it had when it read `claimed`."""
+    step = steps.get(tx, claimed.id)
+    return step if step and has_same_claim(step, claimed) else None
 
 
-def has_same_claim(step: Step, held: Step) -> bool:
-    return step.owner == held.owner and step.fence == held.fence and step.task == held.task
+def has_same_claim(step: Step, claimed: Step) -> bool:
+    return step.owner == claimed.owner and step.fence == claimed.fence and step.task == claimed.task
 
 
-def _effect(change: StepChange) -> dict[str, object]:
-    tx, step = change.tx, change.step
-    return rollback.effect_variables(step, steps.intent(tx, step), steps.reply_variables(tx, step))
+def effect_variables(tx: Tx, step: Step) -> Json:
+    """What the templates of a compensation or a follow-up see of the step."""
+    return rollback.effect_variables(step, payloads.intent(tx, step), payloads.reply_variables(tx, step))

@@ -1,77 +1,81 @@
-"""Who is waiting for a step, and what its caller has been told."""
+"""Recording which calls wait for a step, and what their caller has been told.
+
+The repeat rules rest on this record: a call is more likely to be a retry if its caller never got the earlier answer.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from onceward.common.values import Json
-from onceward.lifecycle import attempts, elicitations, transitions
+from onceward.lifecycle import attempts, budgets, elicitations, transitions
 from onceward.lifecycle.change import StepChange
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step, waiter_name
-from onceward.store.tables import steps
-from onceward.store.tables.steps import STEPS
+from onceward.store.tables import payloads, steps
 from onceward.store.tx import Tx
 
-MAX_LISTED = 5
-# Each waiter makes every change to its step cost more.
 MAX_WAITERS = 1000
+"""Each waiter makes every change to its step cost more, so their number is bounded."""
 
 
 class StepReport(NamedTuple):
-    """All that an answer about a step is made of."""
+    """Everything that an answer about a step is made from."""
 
     step: Step
     now: float
     reply: Answered | None = None
+    """The server's stored reply."""
     attached: Json = {}
+    """`{"match": ...}` if a lookup's finding stands in for the reply."""
     also_pending: Sequence[str] = ()
+    """The ids of the caller's other steps that await approval on this tool."""
+    may_be_woken_early: bool = False
+    """The step waits for its turn, which may come long before its `due` time."""
 
 
 def report(tx: Tx, step: Step) -> StepReport:
     if step.state == "planned":
-        return StepReport(step, tx.now, also_pending=[other.id for other in pending_beside(tx, step)])
-    reply = steps.reply(tx, step)
-    return StepReport(step, tx.now, reply, {} if reply else steps.match(tx, step))
-
-
-def pending_beside(tx: Tx, step: Step) -> list[Step]:
-    """The caller's other steps that await approval on this tool: one may be a correction of another."""
-    return STEPS.select(
-        tx,
-        "WHERE inbox = 'approval' AND principal = ? AND tool = ? AND tenant = ? AND route = ? AND id != ? "
-        f"ORDER BY seq DESC LIMIT {MAX_LISTED}",
-        *(step.principal, step.tool, step.tenant, step.route, step.id),
-    )
+        return StepReport(step, tx.now, also_pending=[other.id for other in steps.pending_beside(tx, step)])
+    reply = payloads.reply(tx, step)
+    attached = {} if reply else payloads.match(tx, step)
+    return StepReport(step, tx.now, reply, attached, may_be_woken_early=budgets.may_be_woken_early(tx, step))
 
 
 def add(step: Step, waiter_id: str) -> None:
-    """A call that finds no room is answered with the step as it stands."""
-    if step.waiters.count(":") < MAX_WAITERS:
+    """Add a waiter if there is room. A call that finds none is answered at once with the step as it stands."""
+    if len(step.waiters.split()) < MAX_WAITERS:
         step.waiters = f"{step.waiters} {waiter_id}".strip()
 
 
 def join(tx: Tx, caller: Caller, step_id: str, waiter_id: str) -> Step | None:
+    """Begin to wait for one of the caller's own steps."""
     if step := steps.owned(tx, caller, step_id):
         with StepChange(tx, step):
             add(step, waiter_id)
     return step
 
 
-def record_answer(tx: Tx, step_id: str, waiter_id: str, *, replay: bool = False) -> StepReport | None:
-    """A waiter answers its caller with the step as it now stands.
+def mark_answered(step: Step, now: float) -> None:
+    """Note that the caller is being told how the step stands."""
+    step.caller_answered = 1
+    if step.final and step.outcome_seen_at is None:
+        step.outcome_seen_at = now
 
-    `replay` says that its call repeats a step that had already ended. Only that answer counts as a notice about
-    repeating: a caller that had to wait may have timed out, as the one before it did.
+
+def record_answer(tx: Tx, step_id: str, waiter_id: str, *, replay: bool = False) -> StepReport | None:
+    """Record that a waiter is about to answer its caller, and return what to answer with.
+
+    `replay` says that the call repeats a step that had already ended. Only such an answer counts as a notice about
+    repeating, because a caller that had to wait may have timed out as the one before it did.
     """
-    if (step := steps.get(tx, step_id)) is None:
+    step = steps.get(tx, step_id)
+    if step is None:
         return None
     with StepChange(tx, step) as change:
         step.drop_waiter(waiter_id)
         transitions.drop_if_unwanted(change)
-        step.caller_answered = 1
-        if step.final:
-            step.outcome_seen_at = step.outcome_seen_at or tx.now
+        mark_answered(step, tx.now)
         if replay and step.state == "confirmed":
             step.repeat_notice_given = 1
             change.note("result_replayed")
@@ -81,28 +85,34 @@ def record_answer(tx: Tx, step_id: str, waiter_id: str, *, replay: bool = False)
 
 
 def leave(tx: Tx, waiter_id: str, step_id: str | None) -> Step | None:
-    """A waiter's caller is gone, and has been told nothing.
+    """Record that a waiter's caller has gone without an answer.
 
-    With no `step_id` it left before it learned the outcome of its admission, so it has sent nothing.
+    With no `step_id`, it left before it learned the verdict of its admission, so it has sent nothing.
     """
-    step = steps.get(tx, step_id) if step_id else STEPS.first(tx, "WHERE open = 1 AND waiters LIKE ?", f"%{waiter_id}%")
+    step = steps.get(tx, step_id) if step_id else steps.with_waiter(tx, waiter_id)
     if step is None:
         return None
     with StepChange(tx, step) as change:
-        if waiter_id not in step.waiters.split():
-            # The answer that was recorded for it never went out.
-            step.caller_answered, step.outcome_seen_at, step.repeat_notice_given = 0, None, 0
+        if not step.has_waiter(waiter_id):
+            # An answer was recorded for this waiter, and never went out.
+            step.caller_answered = step.repeat_notice_given = 0
+            step.outcome_seen_at = None
         change.note("caller_left")
         step.drop_waiter(waiter_id)
-        own = waiter_id == waiter_name(tx.process, step.id) and step.owner == tx.process and step.fence == 1
-        if step_id is None and own and not (step.outlives_caller or step.approval):
+        if step_id is None and _was_to_send(tx, step, waiter_id):
             attempts.unsend(change, "its caller left first")
-        abandoned(change)
+        after_losing_a_waiter(change)
     return step
 
 
-def abandoned(change: StepChange) -> None:
-    """Act on the loss of a waiter."""
+def _was_to_send(tx: Tx, step: Step, waiter_id: str) -> bool:
+    """Whether this waiter's own admission created and claimed the step, so that nobody else will send it."""
+    created_it = waiter_id == waiter_name(tx.process, step.id)
+    has_first_claim = step.owner == tx.process and step.fence == 1
+    return created_it and has_first_claim and not (step.outlives_caller or step.approval)
+
+
+def after_losing_a_waiter(change: StepChange) -> None:
     if change.step.question and not change.step.waiters:
         elicitations.close(change, {"error": "the caller left"})
     transitions.drop_if_unwanted(change)

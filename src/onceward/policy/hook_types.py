@@ -1,11 +1,9 @@
-"""What hooks see and what they may answer. The contract's own guards and users' hooks share these types."""
+"""What hooks see and what they may answer."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from onceward.policy.callers import Caller
-from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.step import Step
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,20 +84,3 @@ class Span:
 
     name: str
     attributes: dict[str, str | int | float | bool]
-
-
-@dataclass(frozen=True, slots=True)
-class SendContext:
-    """What the contract's guards see of a step inside the transaction that would send it."""
-
-    step: Step
-    contract: ResolvedContract
-    now: float
-
-
-@dataclass(frozen=True, slots=True)
-class Stop:
-    """A guard's refusal to send a step, with the reason that the step ends on."""
-
-    reason: str
-    detail: str

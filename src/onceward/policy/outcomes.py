@@ -60,6 +60,10 @@ class AttemptOutcome(NamedTuple):
     retry_after: float | None = None
     external_id: str | None = None
 
+    @property
+    def is_doubt(self) -> bool:
+        return self.outcome in DOUBTS
+
 
 def classify(
     reply: Reply, contract: ResolvedContract, tool: str, call: Json, *, paused: bool = False

@@ -1,8 +1,53 @@
-"""Every legal move of a step."""
+"""The states of a step, the reasons for being in each, and every legal move between them.
+
+A step that needs approval waits as `planned`. Any other is `approved` at once. It is `dispatched` while an attempt is
+on disk and in flight, and then ends as `confirmed` if it took effect or `failed` if it had none. When nobody can tell
+which, it waits in `needs_reconciliation` for a lookup, a late reply or a person. Even the two final states can be left,
+because a reply is a fact however late it comes.
+"""
 
 from typing import Literal
 
 State = Literal["planned", "approved", "dispatched", "confirmed", "failed", "needs_reconciliation"]
+
+RetryReason = Literal[
+    "backoff",  # The last attempt had no effect, and the contract retries such failures.
+    "absent",  # Lookups showed that the doubtful attempt never arrived.
+    "resend",  # The downstream deduplicates on the key, so a doubtful attempt can be sent again.
+    "released",  # A person asked for another attempt.
+]
+"""Why a step is `approved` again."""
+
+ConfirmReason = Literal[
+    "answered",  # The server's reply said so.
+    "reconciled",  # A lookup found it.
+    "attested",  # A person or the agent reported it.
+    "undone",  # It took effect, and its compensation has since.
+]
+
+DoubtReason = Literal[
+    "unknown",  # Nothing is known yet.
+    "partial",  # Only part of it took effect.
+    "several",  # A lookup found more than one match.
+    "absent",  # No lookup finds it, and only a person may send it again.
+]
+
+FailureReason = Literal[
+    "validation_failure",  # The server refused its arguments.
+    "permission_denied",  # The server refused its credentials.
+    "retryable_failure",  # The server could not take it now, and the contract does not retry that.
+    "retries_exhausted",  # Its attempts or its deadline ran out.
+    "denied",  # A person or a hook said no.
+    "expired",  # It, or its approval, grew too old.
+    "withdrawn",  # Its caller or an operator took it back.
+    "replaced",  # Another step or a newer contract took its place.
+    "dropped",  # Its caller left before it was sent.
+    "absent",  # It was in doubt, and turned out not to have arrived.
+    "budget",  # Its run's budget was spent.
+]
+
+Reason = RetryReason | ConfirmReason | DoubtReason | FailureReason
+
 Move = Literal["approve", "ask_again", "dispatch", "confirm", "fail", "doubt", "retry", "undo"]
 
 MOVES: dict[tuple[State, Move], State] = {

@@ -1,11 +1,11 @@
-"""A step as the ledger holds it, and what follows from its fields."""
+"""A step, which is the ledger's record of one write, and what follows from its fields."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
 from onceward.common.values import Json
 from onceward.policy.callers import Caller
-from onceward.policy.states import State
+from onceward.policy.states import FailureReason, Reason, State
 
 Outcome = Literal[
     "success",
@@ -15,117 +15,208 @@ Outcome = Literal[
     "side_effect_unknown",
     "partial_side_effect",
 ]
+"""What became of one attempt."""
 DOUBTS: tuple[Outcome, ...] = ("side_effect_unknown", "partial_side_effect")
+
+Effect = Literal["none", "applied", "partial", "unknown"]
+"""What a step has done at the downstream, as far as the ledger knows."""
+
+Code = Literal[
+    "ok",
+    "replayed",
+    "reconciled",
+    "approval_pending",
+    "denied",
+    "in_progress",
+    "outcome_unknown",
+    "partial",
+    "possible_duplicate",
+    "key_conflict",
+    "key_required",
+    "invalid_arguments",
+    "rate_limited",
+    "budget_exhausted",
+    "failed",
+    "unavailable",
+]
+"""What an answer tells its caller. docs/answers.md explains each code."""
+
 Task = Literal["send", "time_out", "look", "verify", "expire", "release"]
+"""What a worker does when a step falls due.
+
+send      Make the next attempt.
+time_out  Give up on an attempt whose process has recorded no outcome.
+look      Run the lookups that can settle a doubt.
+verify    Run them once more after a resend, to find a duplicate.
+expire    Fail a step that nobody has approved.
+release   Stop answering the same call with this step's failure.
+"""
+
 Inbox = Literal["approval", "person", "duplicate", "recovering", "agent"]
+"""What an unsettled step waits for. Commands and JSON call this the step's queue.
+
+approval    A person must approve it.
+person      A person must decide what became of it, or whether to send it again.
+duplicate   It took effect more than once, and a person should see that.
+recovering  The proxy is still trying to settle its doubt.
+agent       Its caller may settle the doubt.
+"""
 
 ID_LENGTH = 12
 FOREVER = 1e18
-# Begins the caller's key of a follow-up task. The rest is the id of the step that it follows.
+"""A time that never comes. It is a plain number so that both databases can store and compare it."""
 FOLLOW_UP = "follow-up-"
+"""The caller's key of a follow-up task is this prefix and then the id of the step that it follows."""
 
 
 def waiter_name(process: str, call: str = "") -> str:
-    """Names a waiter, or a read that holds a slot. With no `call`, it is how all of a process's names begin."""
+    """Name a waiting call, or a read that holds a slot. With no `call`, return the prefix of all of a process's."""
     return f"{process}:{call}"
 
 
 @dataclass(slots=True)
 class Step:
-    """One row of `ow_steps`. Flags are 0 or 1 and times are seconds on the ledger's clock."""
+    """One row of `ow_steps`. Flags are 0 or 1, and times are seconds on the ledger's clock.
 
+    The arguments and the result can be large, so they are in other tables. Only `lifecycle/` assigns to these fields.
+    """
+
+    # What was asked for, and by whom.
     seq: int = 0
+    """The row's number, which gives the order of creation. It is 0 until the step is saved."""
     id: str = ""
+    """The name by which callers and operators refer to the step."""
     key: str = ""
-    """Goes downstream. It begins with the id of the first step that bore it."""
+    """The idempotency key that goes downstream. The repeat of a failed step inherits it; else it begins with `id`."""
     caller_key: str | None = None
+    """The idempotency key that the model or program gave."""
     namespace: str = ""
+    """Keeps the steps of unrelated projects apart in one ledger."""
     server: str = ""
     tool: str = ""
+    """The tool's name at its server, without the prefix that callers may see."""
     route: str = ""
-    """A hash of namespace, server and target: only a process with this route may send or look up."""
+    """A hash of the namespace, the server and its target. Only a process with this route may send or look up."""
     tenant: str = ""
     principal: str = ""
     run: str | None = None
+    """The run or branch that the call named."""
     root: str | None = None
     """The run at the top of `run`'s tree."""
     risk: str = "medium"
+    """The contract's `risk`, copied here so that listings can show it."""
     contract_version: str = ""
-    """The version of the terms that it is handled by."""
+    """Names the stored contract that the step is handled by."""
     recovery: Literal["agent", "person"] = "agent"
+    """Who may settle a doubt that no lookup can."""
     call_hash: str = ""
-    """A hash of the principal, the tool and the arguments as the caller sent them."""
+    """A hash of the principal, the tool and the arguments as the caller sent them. Identical calls share it."""
     identity: str | None = None
+    """A hash of the arguments that the contract names in `identity`."""
     args_hash: str = ""
-    """A hash of the arguments as they go downstream."""
+    """A hash of the arguments as they go downstream, after hooks and `send_key`. An approval is bound to it."""
     resource: str | None = None
+    """Writes with the same resource are sent one at a time."""
     cost: float = 0.0
+    """What the write counts against its run's `max_cost`."""
     undoes: str | None = None
+    """The id of the step that this one compensates."""
     outlives_caller: int = 0
+    """It is sent even after its caller has left, because of `delivery: queued` or because the outbox made it."""
     from_outbox: int = 0
-    """The outbox made the call, so no agent's run pays for it."""
+    """The outbox made the call, so no agent waits for it and no run pays for it."""
 
+    # What has become of it.
     state: State = "planned"
-    reason: str | None = None
+    reason: Reason | None = None
+    """Why it is in that state."""
     detail: str | None = None
+    """The same in words, such as the server's error. It is only for showing, and no rule reads it."""
     outcome: Outcome | None = None
+    """The outcome of its latest attempt."""
     attempts: int = 0
+    """How many sends have been committed. Attempts are numbered from 1."""
     unsent_attempts: int = 0
-    """Attempts that provably never left."""
+    """How many of those provably never left the proxy."""
     doubt: Literal["mild", "grave"] | None = None
-    """Set for as long as any attempt's effect is unknown, whatever later attempts do."""
+    """Set for as long as any attempt's effect is unknown. It is `grave` if the write may still be on its way."""
     doubt_attempt: int = 0
     """The attempt with which its latest doubt began, or 0 if there never was one."""
     confirmed_attempt: int = 0
-    """The attempt whose reply proved the effect."""
+    """The attempt whose reply proved the effect, or 0 if no reply has."""
     external_id: str | None = None
+    """The downstream's id for what the write made."""
     duplicates: int = 0
+    """How many effects it is known to have had beyond the first."""
     decided_by: Literal["agent", "person"] | None = None
+    """Who settled its doubt, if the proxy did not."""
     dismissed: int = 0
-    """A person took it out of the queue."""
+    """A person took it out of the inbox."""
 
     created: float = 0.0
     changed: float = 0.0
-    """When it last moved."""
+    """When it last made a move between states."""
     version: int = 0
     """Grows with each change and numbers its events. Every update is conditional on it."""
     first_sent: float | None = None
+    """When its first attempt was committed. The contract's `deadline` counts from here."""
     expires: float | None = None
+    """After this it is too old to be sent."""
     blocks_repeats_until: float | None = None
-    """A cooldown or a denial answers the same call until then."""
+    """Until then the same call is answered with this step's failure, because of a cooldown or a denial."""
 
+    # What a worker does with it next.
     task: Task | None = None
     due: float | None = None
+    """When `task` is to be done. While the step has an `owner`, this is when the owner's claim runs out."""
     owner: str | None = None
+    """The process that has claimed the task."""
     fence: int = 0
+    """Grows with each claim, so that a process can tell that its own claim has been replaced."""
     send_by: float | None = None
+    """The latest attempt must not leave the proxy after this, however long its process was stalled."""
     settle_from: float | None = None
+    """The last moment at which a doubtful attempt could have been sent. The contract's `settle` counts from here."""
     lookup_count: int = 0
+    """How many rounds of lookups have been made for the present doubt."""
     escalated: int = 0
+    """The proxy cannot finish it alone, so it is shown to a person even if a task is still scheduled."""
     holds_slots: int = 0
+    """It has rows in `ow_slots`, for a concurrency limit or its resource."""
     waiting_for_limit: str | None = None
-    """The limit, resource or pause that it is waiting for."""
+    """The name of the limit, resource or pause that keeps it from being sent."""
 
+    # What its caller knows.
     waiters: str = ""
-    """The calls now waiting for it, each by its `call_name`, separated by spaces."""
+    """The calls now waiting for it, each by its `waiter_name`, separated by spaces."""
     caller_answered: int = 0
+    """Some call has had an answer about it, though perhaps only that it is pending or in doubt."""
     outcome_seen_at: float | None = None
+    """When a call was first told its final outcome."""
     repeat_notice_given: int = 0
-    """The caller has had a notice about repeating it."""
+    """The caller has been told that a call of theirs repeats this step."""
     stopped_call_hash: str | None = None
-    """The twin hash of the call with other arguments that has been stopped because of it."""
+    """The `call_hash` of the call that was stopped as a possible rewording of this one."""
     question: str | None = None
+    """The token of the downstream's request for input that the caller has yet to answer."""
 
+    # Its approval.
     approval: str | None = None
+    """The id of its latest request for approval, or None if it never needed one."""
     role: str | None = None
+    """The role that an approver must hold."""
     approver: str | None = None
     approved_via: str | None = None
+    """Where the approver decided: `client`, `cli` or `console`."""
     approved_hash: str | None = None
+    """The `args_hash` that the approver agreed to."""
     approval_expires: float | None = None
 
-    # Derived by `derive`, and stored so that partial indexes can find them.
+    # `derive` works these out from the fields above. They are stored so that partial indexes can find them.
     open: int = 0
+    """It is unfinished, or its caller has yet to learn how it ended."""
     may_mislead_since: float | None = None
+    """Set while its caller may wrongly think that it had no effect, and so may retry it in other words."""
     inbox: Inbox | None = None
 
     @property
@@ -133,23 +224,35 @@ class Step:
         return self.state == "confirmed" or self.state == "failed"
 
     @property
+    def awaits_send(self) -> bool:
+        """It waits for an approval or for its next attempt."""
+        return self.state == "planned" or self.state == "approved"
+
+    @property
+    def ever_sent(self) -> bool:
+        """Some attempt may have left the proxy."""
+        return self.attempts > self.unsent_attempts
+
+    @property
     def left_no_effect(self) -> bool:
-        """It left no effect, so it stands in no other call's way."""
+        """It failed or was undone, so a repeat of it would be no duplicate."""
         return self.state == "failed" or self.reason == "undone"
 
     @property
     def ordinary_error(self) -> bool:
-        """A mild doubt that its caller may resolve."""
+        """The server answered with an error that does not say whether it wrote, and the caller may settle that."""
         return self.doubt == "mild" and self.reason == "unknown" and self.recovery == "agent"
 
     @property
     def failed_unnoticed(self) -> bool:
-        """A queued write failed, and neither did anyone choose that nor has anyone heard of it."""
-        unheard = self.outcome_seen_at is None and not self.waiters and self.reason not in ("withdrawn", "denied")
-        return bool(self.outlives_caller and self.state == "failed" and unheard)
+        """It failed after its caller had left, and nobody chose that or has heard of it."""
+        if not self.outlives_caller or self.state != "failed":
+            return False
+        chosen = self.reason in ("withdrawn", "denied")
+        return not chosen and self.outcome_seen_at is None and not self.waiters
 
     @property
-    def effect(self) -> str:
+    def effect(self) -> Effect:
         if self.state == "confirmed":
             return "none" if self.reason == "undone" else "applied"
         if self.reason == "partial":
@@ -157,12 +260,13 @@ class Step:
         return "unknown" if self.doubt or self.state == "dispatched" else "none"
 
     @property
-    def code(self) -> str:
+    def code(self) -> Code:
+        """The code of the answer that its own call would get now."""
         match self.state:
             case "confirmed":
-                return {"answered": "ok", "undone": "failed"}.get(self.reason or "", "reconciled")
+                return _CONFIRMED_CODES.get(self.reason, "reconciled")
             case "failed":
-                return _FAILURE_CODES.get(self.reason or "", "failed")
+                return _FAILED_CODES.get(self.reason, "failed")
             case "needs_reconciliation":
                 return "partial" if self.reason == "partial" else "outcome_unknown"
             case "planned":
@@ -170,7 +274,7 @@ class Step:
             case _:
                 return "in_progress"
 
-    def summary(self, code: str | None = None) -> Json:
+    def summary(self, code: Code | None = None) -> Json:
         """What callers get in `_meta`."""
         return {
             "id": self.id,
@@ -185,61 +289,91 @@ class Step:
 
     def record(self) -> Json:
         """What operators get in listings and webhooks."""
-        return self.summary() | {name: getattr(self, _FIELD_OF.get(name, name)) for name in _RECORDED}
+        return self.summary() | {
+            "reason": self.reason,
+            "detail": self.detail,
+            "queue": self.inbox,
+            "caller_key": self.caller_key,
+            "external_id": self.external_id,
+            "duplicates": self.duplicates,
+            "namespace": self.namespace,
+            "server": self.server,
+            "tenant": self.tenant,
+            "principal": self.principal,
+            "run": self.run,
+            "risk": self.risk,
+            "contract": self.contract_version,
+            "approval": self.approval,
+            "approver": self.approver,
+            "undoes": self.undoes,
+            "created": self.created,
+            "changed": self.changed,
+        }
 
-    def drop_waiter(self, waiter: str) -> None:
-        self.waiters = " ".join([other for other in self.waiters.split() if other != waiter])
+    def has_waiter(self, waiter_id: str) -> bool:
+        return waiter_id in self.waiters.split()
+
+    def drop_waiter(self, waiter_id: str) -> None:
+        self.waiters = " ".join([other for other in self.waiters.split() if other != waiter_id])
 
     def derive(self) -> None:
-        unseen = (
-            self.outcome_seen_at is None and not self.left_no_effect and not (self.from_outbox and not self.waiters)
-        )
-        self.open = int(not self.final or unseen or bool(self.waiters or self.owner or self.blocks_repeats_until))
-        # A doubt that the proxy settled by itself still misleads a caller who has not heard of it.
-        misleading = self.doubt == "grave" or (
-            unseen and (not self.caller_answered or (self.final and self.doubt_attempt))
-        )
-        self.may_mislead_since = self.changed if misleading and not (self.waiters and not self.doubt) else None
+        """Bring the derived fields up to date. This is done each time that the step is saved."""
+        has_a_caller = not self.from_outbox or bool(self.waiters)
+        outcome_unseen = has_a_caller and self.outcome_seen_at is None and not self.left_no_effect
+        in_use = bool(self.waiters or self.owner or self.blocks_repeats_until)
+        self.open = int(not self.final or outcome_unseen or in_use)
+        self.may_mislead_since = self.changed if self._may_mislead(outcome_unseen) else None
         self.inbox = None if self.dismissed else self._inbox()
+
+    def _may_mislead(self, outcome_unseen: bool) -> bool:
+        if self.waiters and not self.doubt:
+            return False  # Its caller is still waiting, and will be told.
+        if self.doubt == "grave":
+            return True
+        # A doubt that the proxy settled by itself still misleads a caller who has heard only of the doubt.
+        settled_since = self.final and self.doubt_attempt > 0
+        return outcome_unseen and (not self.caller_answered or settled_since)
 
     def _inbox(self) -> Inbox | None:
         if self.state == "planned":
             return "approval"
         if self.duplicates:
             return "duplicate"
-        if (
-            self.blocks_repeats_until == FOREVER
-            or self.failed_unnoticed
-            or (self.state == "approved" and self.escalated)
-        ):
+        stranded = self.state == "approved" and self.escalated
+        if stranded or self.blocks_repeats_until == FOREVER or self.failed_unnoticed:
             return "person"
         if not self.doubt:
             return None
         if self.state != "needs_reconciliation" or (self.task and not self.escalated):
             return "recovering"
-        return "agent" if self.ordinary_error and (self.caller_answered or self.waiters) else "person"
+        caller_knows = self.caller_answered or self.waiters
+        return "agent" if self.ordinary_error and caller_knows else "person"
 
 
-_FAILURE_CODES = {"denied": "denied", "retries_exhausted": "budget_exhausted", "budget": "budget_exhausted"}
-_FIELD_OF = {"queue": "inbox", "contract": "contract_version"}
-_RECORDED = (
-    *("reason", "detail", "queue", "caller_key", "external_id", "duplicates", "namespace", "server", "tenant"),
-    *("principal", "run", "risk", "contract", "approval", "approver", "undoes", "created", "changed"),
-)
+_CONFIRMED_CODES: dict[Reason | None, Code] = {"answered": "ok", "undone": "failed"}
+_FAILED_CODES: dict[Reason | None, Code] = {
+    "denied": "denied",
+    "retries_exhausted": "budget_exhausted",
+    "budget": "budget_exhausted",
+}
 
 
 @dataclass(slots=True, kw_only=True)
 class Intent:
-    """The bulky part of a step, which never changes."""
+    """The large part of a step, which never changes."""
 
     arguments: Json
     """Exactly what goes downstream."""
     params: Json = field(default_factory=dict)
     """The request's other parameters, such as `_meta`."""
     target: str = ""
+    """The URL or command line of the server, in words for a person."""
     account: str | None = None
+    """The configuration's name for the account that the server acts as."""
     session: str | None = None
+    """The MCP session that the call came in."""
     trace: str | None = None
+    """The call's `traceparent`."""
 
 
 def call_variables(arguments: Json, key: str, who: Caller | Step) -> Json:
@@ -249,10 +383,22 @@ def call_variables(arguments: Json, key: str, who: Caller | Step) -> Json:
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """Why a call was not run."""
+    """Why a call or a decision was turned away, with no change to any step."""
 
-    code: str
+    code: Code
     reason: str
+    """The cause in words, as a clause that can follow "Not run: "."""
     retry_after: float | None = None
+    """In how many seconds the same call may succeed."""
     limit: str | None = None
-    """The limit to wait in line for, where waiting can help."""
+    """The name of the limit to queue for, where waiting can help."""
+    over_fanout: bool = False
+    """The call asks for more subagents than its budget allows, so a smaller one may succeed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Why a step ends without being sent, or without being sent again."""
+
+    reason: FailureReason
+    detail: str

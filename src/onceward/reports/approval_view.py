@@ -7,8 +7,9 @@ from operator import eq
 from typing import NamedTuple
 
 from onceward.common.values import Json, shown, visible
-from onceward.lifecycle import approvals, resolution, waiters
+from onceward.lifecycle import approvals, resolution
 from onceward.lifecycle.change import StepChange
+from onceward.lifecycle.compensation import plan as plan_compensation
 from onceward.policy import rollback
 from onceward.policy.callers import Operator
 from onceward.policy.config.resolved import Rollback
@@ -18,7 +19,7 @@ from onceward.policy.step import Refusal, Step
 from onceward.reports import step_detail
 from onceward.reports.step_detail import StepDetail
 from onceward.store import redaction
-from onceward.store.tables import steps
+from onceward.store.tables import payloads, steps
 from onceward.store.tables.steps import STEPS
 from onceward.store.tx import Tx
 
@@ -68,7 +69,7 @@ def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
         return None
     step, entry = packet.step, StepChange(tx, packet.step)
     forbidden, planned = approvals.forbidden(entry, operator), step.state == "planned"
-    whole = steps.intent(tx, step) if planned else packet.intent
+    whole = payloads.intent(tx, step) if planned else packet.intent
     intent = packet.intent if forbidden else whole
     meta = {name: value for name, value in (intent.params.get("_meta") or {}).items() if not _ENVELOPE.fullmatch(name)}
     beside = {name: value for name, value in intent.params.items() if name != "_meta"} | (
@@ -85,7 +86,7 @@ def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
 
 def compensation(tx: Tx, step: Step, rule: Rollback | None = None) -> PlannedCall | Refusal:
     """The call that would undo a step, for showing: its arguments are redacted."""
-    call = resolution.compensation(tx, steps.get(tx, step.id) or step, rule)
+    call = plan_compensation(tx, steps.get(tx, step.id) or step, rule)
     return call if isinstance(call, Refusal) else call._replace(arguments=redaction.redactor(tx, step)(call.arguments))
 
 
@@ -96,11 +97,11 @@ def _versions(tx: Tx, step: Step) -> list[Step]:
         "AND reason IN ('replaced', 'withdrawn', 'denied', 'expired') ORDER BY seq DESC LIMIT 1",
         *(step.principal, step.seq, step.seq - EARLIER_STEPS, step.tool, step.tenant, step.route),
     )
-    return waiters.pending_beside(tx, step) + earlier
+    return steps.pending_beside(tx, step) + earlier
 
 
 def _compared(tx: Tx, other: Step, step: Step, ours: Json) -> list[Difference]:
-    theirs = steps.intent(tx, other).arguments
+    theirs = payloads.intent(tx, other).arguments
     hide = redaction.redactor(tx, other, step)
     # Each step sends its own key, which is no difference to a person.
     changed = (

@@ -6,7 +6,7 @@ from onceward.common.values import Json, shown, visible
 from onceward.reports import operator_text, search, step_detail
 from onceward.reports.step_detail import StepDetail
 from onceward.store import redaction
-from onceward.store.tables import steps
+from onceward.store.tables import payloads
 from onceward.store.tables.steps import STEPS
 from onceward.store.tx import Tx
 
@@ -32,7 +32,7 @@ def trail(tx: Tx, after: int, tenant: str | None, since: float) -> tuple[list[Js
                 continue
             lines.append({"step": step.id} | about | event.record())
             if index == 0:
-                intent = steps.intent(tx, step)
+                intent = payloads.intent(tx, step)
                 lines[-1]["intent"] = step_detail.intent_record(step, intent) | {"arguments": hide(intent.arguments)}
     return lines, first + BATCH
 

@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, get_args
 
 from onceward.common.values import Json, visible
-from onceward.lifecycle.takeover import OVERDUE
 from onceward.policy.states import State
 from onceward.policy.step import ID_LENGTH, Inbox, Step
 from onceward.store import redaction
@@ -18,6 +17,7 @@ from onceward.store.tables import steps
 from onceward.store.tables.outbox import OUTBOX, OutboxMessage
 from onceward.store.tables.pauses import Pausable
 from onceward.store.tables.steps import STEPS
+from onceward.store.tables.steps.schedule import OVERDUE
 from onceward.store.tx import Tx
 
 # Rows that one page looks at where no index serves its filters. An index for each would slow every write.

@@ -9,7 +9,7 @@ from onceward.policy.redaction import MAX_DEPTH, Redactor
 from onceward.policy.step import Intent, Step
 from onceward.reports import operator_text
 from onceward.store import redaction
-from onceward.store.tables import steps
+from onceward.store.tables import payloads, steps
 from onceward.store.tx import Tx
 
 # A caller that loops can give one step any number of events. A view shows the first and the last half of these.
@@ -126,7 +126,7 @@ def step_detail(tx: Tx, step_id: str, *, whole: bool = False) -> StepDetail | No
     """With `whole`, no event is left out."""
     if (step := steps.get(tx, step_id)) is None:
         return None
-    hide, intent = redaction.redactor(tx, step), steps.intent(tx, step)
+    hide, intent = redaction.redactor(tx, step), payloads.intent(tx, step)
     step = redaction.hidden(step, hide)
     count = 0 if whole else tx.execute("SELECT COUNT(*) FROM ow_events WHERE step = ?", (step.seq,)).fetchone()[0]
     if left_out := max(count - MAX_EVENTS, 0):
@@ -150,10 +150,10 @@ def events(tx: Tx, step: Step, hide: Redactor, order: str = "") -> list[StoredEv
 
 
 def _result(tx: Tx, step: Step) -> object:
-    seen = steps.reply_variables(tx, step)
+    seen = payloads.reply_variables(tx, step)
     if (value := seen["error"] or seen["result"]) is not None and _fits(value, MAX_DEPTH):
         return value
-    return (seen["text"] or None) if value is not None or steps.reply(tx, step) else None
+    return (seen["text"] or None) if value is not None or payloads.reply(tx, step) else None
 
 
 def _fits(value: object, depth: int) -> bool:

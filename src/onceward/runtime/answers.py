@@ -3,7 +3,8 @@
 import math
 
 from onceward.common.values import Json, shown
-from onceward.lifecycle.admission import Admission
+from onceward.lifecycle.admission import Blocked, Stopped
+from onceward.lifecycle.budgets import SHORTEST_RECHECK
 from onceward.lifecycle.waiters import StepReport
 from onceward.policy.config.root import Config
 from onceward.policy.outcomes import AttemptOutcome
@@ -14,8 +15,6 @@ from onceward.protocol.jsonrpc import member
 from onceward.runtime import notices
 from onceward.runtime.calls import STEP_META
 from onceward.runtime.services import Services
-from onceward.store.tables import pauses
-from onceward.store.tables.steps import limit_queue
 
 # A missing client capability and a required URL elicitation: errors that the client itself must act on.
 # A tool can raise them after it has written, so its repeat is held like any other doubt's.
@@ -73,24 +72,22 @@ def about(services: Services, report: StepReport, *, repeat: bool, declined: boo
             match = report.attached.get("match")
             result["structuredContent"] = match if isinstance(match, dict) and not Schema(schema).problem(match) else {}
         return Answered(result)
-    return _error(_content(reply), words, step.summary(code), _retry_after(step, report.now), reply)
+    return _error(_content(reply), words, step.summary(code), _retry_after(report), reply)
 
 
-def stopped(services: Services, admission: Admission, route: str) -> Answered:
-    """A call that an earlier step stands in the way of."""
-    step, now = admission.step, services.store.clock()
-    if admission.action == "held" and step:
-        words = notices.held(step, now, where(services.config, step))
-        return _error([], words, step.summary(), _retry_after(step, now))
-    if admission.action == "asked":
-        same = admission.row == 10 or (step is not None and step.route == route)
-        code, words = (
-            "possible_duplicate",
-            notices.possible_duplicate(admission.earlier, admission.more, admission.row, same_target=same),
-        )
+def not_run(services: Services, verdict: Stopped | Blocked, route: str) -> Answered:
+    """Answer a call that an earlier step stands in the way of."""
+    if isinstance(verdict, Blocked):
+        now = services.store.clock()
+        words = notices.held(verdict.step, now, where(services.config, verdict.step))
+        return _error([], words, verdict.step.summary(), _retry_after(StepReport(verdict.step, now)))
+    step = verdict.earlier[0][0].step if verdict.earlier else None
+    if verdict.code == "possible_duplicate":
+        same = verdict.rule == "reworded" or (step is not None and step.route == route)
+        words = notices.possible_duplicate(verdict.earlier, verdict.more, verdict.rule, same_target=same)
     else:
-        code, words = "key_conflict", notices.conflict(admission.earlier, admission.row)
-    return _error([], words, step.summary(code) if step else {"code": code}, None)
+        words = notices.conflict(verdict.earlier, verdict.rule)
+    return _error([], words, step.summary(verdict.code) if step else {"code": verdict.code}, None)
 
 
 def unrecorded(step: Step, verdict: AttemptOutcome, reply: Answered | None) -> Answered:
@@ -107,7 +104,8 @@ def input_required(requests: Json, token: str) -> Answered:
     )
 
 
-def _retry_after(step: Step, now: float) -> float | None:
+def _retry_after(report: StepReport) -> float | None:
+    step, now = report.step, report.now
     if step.reason == "retries_exhausted":
         return (
             step.blocks_repeats_until - now
@@ -117,9 +115,7 @@ def _retry_after(step: Step, now: float) -> float | None:
     if not step.due or step.task not in ("send", "look") or step.owner:
         return None
     wait = max(step.due - now, 1)
-    # Such a step is woken when its turn comes, which may be long before it is due.
-    woken = step.waiting_for_limit == pauses.LIMIT_NAME or step.detail == limit_queue.BEHIND
-    return min(wait, limit_queue.SHORTEST_RECHECK) if woken else wait
+    return min(wait, SHORTEST_RECHECK) if report.may_be_woken_early else wait
 
 
 def _content(reply: Answered | None) -> list[Json]:

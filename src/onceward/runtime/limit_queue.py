@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from onceward.lifecycle.pauses import PAUSE_LIMIT
 from onceward.policy.step import Refusal
 from onceward.runtime.background.tasks import Signal
 from onceward.store.store import Store
-from onceward.store.tables import pauses
 from onceward.store.tx import Tx
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class LimitQueue:
         outcome: T | Refusal = refusal
 
         def helps(it: Refusal) -> bool:
-            return it.limit not in (None, pauses.LIMIT_NAME) and loop.time() + (it.retry_after or 0) < deadline
+            return it.limit not in (None, PAUSE_LIMIT) and loop.time() + (it.retry_after or 0) < deadline
 
         while isinstance(outcome, Refusal) and outcome.limit and helps(outcome):
             name = outcome.limit

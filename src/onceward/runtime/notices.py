@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from onceward.common.values import Json, shown, visible
 from onceward.lifecycle.waiters import StepReport
+from onceward.policy.repeats import RepeatRule
 from onceward.policy.step import FOREVER, Refusal, Step
 
 PREFIX = "[onceward]"
@@ -80,26 +81,29 @@ def held(step: Step, now: float, where: str) -> str:
     return f"Not run: the same call, step {step.id}, failed{_why(step)}. {_after_failure(step, now, where)}"
 
 
-def possible_duplicate(earlier: Sequence[tuple[StepReport, Json]], more: int, row: int, *, same_target: bool) -> str:
+def possible_duplicate(
+    earlier: Sequence[tuple[StepReport, Json]], more: int, rule: RepeatRule, *, same_target: bool
+) -> str:
     listed = " ".join(_earlier(report, arguments) for report, arguments in earlier) + (
         f" And {more} more." if more else ""
     )
     if not same_target:
         return f"Not run: this matches a write made to another target of this server. {listed} {_NEW_KEY}"
-    if row == 10:
+    if rule == "reworded":
         return (
             f"Not run: it may be a reworded retry. {listed} Only if this is a different write, send it again unchanged."
         )
-    if row == 6:
+    if rule == "unfinished":
         return f"Not run: it repeats an earlier call. {listed} Check; only if it had no effect, send it again."
     return f"Not run: it repeats an earlier call. {listed} {_NEW_KEY}"
 
 
-def conflict(earlier: Sequence[tuple[StepReport, Json]], row: int) -> str:
-    what = "this key" if row == 2 else "a write with these identifying fields"
+def conflict(earlier: Sequence[tuple[StepReport, Json]], rule: RepeatRule) -> str:
+    what = "this key" if rule == "known_key" else "a write with these identifying fields"
     if not earlier:
-        return f"Not run: {what} belongs to another caller. {_NEXT['key_conflict' if row == 2 else 'denied']}"
-    advice = _NEXT["key_conflict"] if row == 2 else "Use that write, or tell the user."
+        advice = _NEXT["key_conflict" if rule == "known_key" else "denied"]
+        return f"Not run: {what} belongs to another caller. {advice}"
+    advice = _NEXT["key_conflict"] if rule == "known_key" else "Use that write, or tell the user."
     return f"Not run: {what} already stands for other arguments. {_earlier(*earlier[0])} {advice}"
 
 
@@ -132,7 +136,7 @@ BRANCHES_RESERVED = "Give each subagent only its own handle, to pass as onceward
 def _advice(it: Refusal) -> str:
     if it.retry_after:
         return f"You may call again in {_wait(it.retry_after)}."
-    return "Delegate less, or do the work yourself." if it.reason.startswith("fanout.") else _NEXT[it.code]
+    return "Delegate less, or do the work yourself." if it.over_fanout else _NEXT[it.code]
 
 
 def _pending(report: StepReport, lead: str, where: str, declined: bool) -> str:

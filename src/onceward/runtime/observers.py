@@ -7,7 +7,7 @@ from onceward.policy.tool_schemas import RUN_ARGUMENT
 from onceward.runtime.calls import Call
 from onceward.runtime.hooks import write_record
 from onceward.runtime.services import Services
-from onceward.store.tables import steps
+from onceward.store.tables import payloads
 from onceward.store.tx import Tx
 
 
@@ -35,7 +35,7 @@ class Observers:
                 self._exhausted(BudgetExhausted(*who, step.detail or "", step.run, step.id))
 
     async def _paused(self, step: Step) -> None:
-        intent = await self._services.store.read(steps.intent, step)
+        intent = await self._services.store.read(payloads.intent, step)
         await self._services.hooks.inform("on_approval_pause", write_record(step, intent))
 
     def _exhausted(self, record: BudgetExhausted) -> None:

@@ -18,7 +18,6 @@ from onceward.runtime.calls import Call
 from onceward.runtime.limit_queue import LimitQueue
 from onceward.runtime.services import Services
 from onceward.runtime.write import checks, prepare
-from onceward.store.tables import slots
 from onceward.store.tx import StoreError
 
 log = logging.getLogger(__name__)
@@ -114,7 +113,7 @@ class ReadHandler:
 
     async def _release_slots(self, holder: str, route: str) -> None:
         with suppress(StoreError):
-            await self._services.store.write_unsynced(slots.release, holder, route)
+            await self._services.store.write_unsynced(budgets.release_slots, holder, route)
 
     async def _request(self, tool: Tool, params: Json, caller: Caller, peer: Peer | None) -> Answered | Refusal:
         """Send the request. If the server was down, wait for it to come back and send it once more."""

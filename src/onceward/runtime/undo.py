@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import anyio
 
-from onceward.lifecycle import resolution, takeover
+from onceward.lifecycle import compensation, takeover
 from onceward.policy.callers import Operator
 from onceward.policy.config.resolved import Rollback
 from onceward.policy.rollback import PlannedCall
@@ -31,7 +31,7 @@ def plan(tx: Tx, wanted: Sequence[Step], rules: Rules) -> tuple[list[tuple[Step,
 
 async def undo(store: Store, step: Step, operator: Operator, rules: Rules, patience: float) -> Step | Refusal:
     """Returns the compensation once it is confirmed."""
-    posted = await store.write(resolution.request_undo, step.id, operator, await store.read(rules, step))
+    posted = await store.write(compensation.request, step.id, operator, await store.read(rules, step))
     if isinstance(posted, Refusal):
         return posted
     outcome, settled = await store.read(_standing, posted, step)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from onceward.common.values import Json
 from onceward.policy.redaction import Redactor
 from onceward.policy.step import FOLLOW_UP, Step
-from onceward.store.tables import steps
+from onceward.store.tables import payloads, steps
 from onceward.store.tx import Tx
 
 # Any of these can be made from an argument or a result, or quote one.
@@ -40,10 +40,16 @@ def redactor(tx: Tx, *shown: Step, found: Sequence[object] = ()) -> Redactor:
 
 def _given(tx: Tx, step: Step) -> list[object]:
     """Everything of a step that may have a field to hide."""
-    seen = steps.reply_variables(tx, step)
+    seen = payloads.reply_variables(tx, step)
     # An id stands for the fields that its expression names, since a later reply may replace the one that had them.
     made_of = dict.fromkeys(re.findall(r"\w+", stored_contract(tx, step).get("external_id") or ""), step.external_id)
-    return [steps.intent(tx, step).arguments, seen["result"], seen["text"], (seen["error"] or {}).get("data"), made_of]
+    return [
+        payloads.intent(tx, step).arguments,
+        seen["result"],
+        seen["text"],
+        (seen["error"] or {}).get("data"),
+        made_of,
+    ]
 
 
 def hidden(step: Step, hide: Redactor) -> Step:

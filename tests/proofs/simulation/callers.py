@@ -8,7 +8,7 @@ from onceward.lifecycle import approvals, resolution
 from onceward.policy.callers import Caller, Operator
 from onceward.policy.step import Refusal
 from onceward.runtime import calls
-from onceward.store.tables import steps
+from onceward.store.tables import payloads, steps
 
 from .contracts import SETTLE, TOOLS
 from .downstream import CALL_META
@@ -167,7 +167,7 @@ class Person:
             await asyncio.sleep(random.uniform(0, 6))
             for step in queued:
                 if random.random() < 0.6:
-                    await self._decide(step, (await self._store.read(steps.intent, step)))
+                    await self._decide(step, (await self._store.read(payloads.intent, step)))
 
     async def _decide(self, step, intent):
         episode, random = self._episode, self._episode.random

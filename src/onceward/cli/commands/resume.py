@@ -2,9 +2,9 @@ import click
 
 from onceward.cli import ledger
 from onceward.common.values import InputError, shown
+from onceward.lifecycle import pauses
 from onceward.reports import search
 from onceward.store.store import Store
-from onceward.store.tables import pauses
 from onceward.store.tables.pauses import Pausable
 
 

@@ -10,7 +10,7 @@ from onceward.policy.step import Step
 from onceward.reports import run_trees, search
 from onceward.reports.operator_text import counted
 from onceward.store.store import Store
-from onceward.store.tables import steps
+from onceward.store.tables import payloads
 from onceward.store.tx import Tx
 
 if TYPE_CHECKING:
@@ -106,6 +106,6 @@ async def _own_proxy(store: Store, first_write: Step) -> AsyncIterator["Rules"]:
             tool = proxy.catalog.for_step(step, step.tool)
             if tool is None:
                 return None
-            return tool.contract_for(steps.intent(tx, step).arguments).rollback
+            return tool.contract_for(payloads.intent(tx, step).arguments).rollback
 
         yield configured_rule

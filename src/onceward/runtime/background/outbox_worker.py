@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from onceward.capabilities.interfaces import CannotAsk
 from onceward.common.values import Json
+from onceward.lifecycle.admission import Blocked, Stopped
 from onceward.policy.callers import Caller
 from onceward.policy.step import Refusal
 from onceward.runtime import answers
@@ -115,8 +116,8 @@ class OutboxWorker:
         outcome = await self._writes.admit(PreparedWrite(services, tool, contract, call, origin))
         if isinstance(outcome, Refusal):
             await self._undelivered(letter, outcome.reason, outcome.retry_after)
-        elif outcome.action not in ("created", "joined"):
-            await self._undelivered(letter, answers.stopped(services, outcome, tool.route).text, None)
+        elif isinstance(outcome, Stopped | Blocked):
+            await self._undelivered(letter, answers.not_run(services, outcome, tool.route).text, None)
 
     async def _undelivered(self, letter: OutboxMessage, reason: str, retry_after: float | None) -> None:
         if retry_after is None:

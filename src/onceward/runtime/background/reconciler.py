@@ -14,7 +14,7 @@ from onceward.policy.lookups import Finding, Reading
 from onceward.policy.step import Intent, Refusal, Step, call_variables
 from onceward.runtime.reads import ReadHandler
 from onceward.runtime.services import Services
-from onceward.store.tables import steps
+from onceward.store.tables import contracts
 
 # All of a step's lookups must end well within its claim.
 TIME_FOR_ALL = dispatch.CLAIM_SECONDS / 2
@@ -28,7 +28,7 @@ class Reconciler:
 
     async def look(self, claimed: ClaimedStep) -> None:
         services, (step, intent, readings) = self._services, claimed
-        planned = await services.store.read(steps.contract_of, step)
+        planned = await services.store.read(contracts.of, step)
         tool = services.catalog.for_step(step, step.tool)
         plan = lookups.plan(planned, tool.contract_for(intent.arguments) if tool else None)
         settled, call = self._settled(step, plan), call_variables(intent.arguments, step.key, step)

@@ -4,14 +4,17 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from onceward.lifecycle import recovery, runs, takeover
-from onceward.lifecycle.recovery import Capacity, ClaimedStep
+from onceward.lifecycle import recovery, runs
+from onceward.lifecycle.recovery import ClaimedStep
 from onceward.runtime.background.outbox_worker import OutboxWorker
 from onceward.runtime.background.reconciler import Reconciler
 from onceward.runtime.background.tasks import Signal
 from onceward.runtime.services import Services
 from onceward.runtime.write.sender import Sender
 from onceward.store.tables import outbox
+from onceward.store.tables import runs as run_table
+from onceward.store.tables.steps import schedule
+from onceward.store.tables.steps.schedule import Capacity
 from onceward.store.tx import StoreError, Tx
 
 log = logging.getLogger(__name__)
@@ -75,10 +78,10 @@ class Worker:
     async def _sweep(self) -> None:
         services = self._services
         served = [route for route, server in services.catalog.routes.items() if not server.problem]
-        if await services.store.read(takeover.stranded, served):
+        if await services.store.read(schedule.stranded, served):
             await services.store.write(recovery.escalate_stranded, served)
         if services.config.runs:
-            await services.store.write(runs.expire_all, await services.store.read(runs.timed))
+            await services.store.write(runs.expire_all, await services.store.read(run_table.ids_with_max_duration))
 
     def _survey(self, tx: Tx, rooms: Mapping[str, Capacity], addresses: Sequence[str]) -> tuple[bool, float, float]:
         steps_due, letters_due = recovery.next_due(tx, rooms), outbox.next_due(tx, addresses)
@@ -97,7 +100,7 @@ class Worker:
 
     def _start(self, claimed: ClaimedStep) -> None:
         services, step = self._services, claimed.step
-        kind = (step.route, recovery.kind_of(step))
+        kind = (step.route, recovery.capacity_used_by(step))
         if kind[1] == "resends":
             services.breaker.start_pause(step.route)
 

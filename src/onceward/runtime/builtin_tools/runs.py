@@ -11,7 +11,7 @@ from onceward.runtime.calls import STEP_META, Call
 from onceward.runtime.services import Services
 from onceward.runtime.write import delegation
 from onceward.runtime.write.prepare import name_problem
-from onceward.store.tables import steps
+from onceward.store.tables import payloads
 from onceward.store.tx import Tx
 
 MAX_RESULT = 20_000
@@ -69,7 +69,7 @@ class RunTools:
 
 
 def _done(tx: Tx, step: Step) -> Json:
-    arguments = shown(steps.intent(tx, step).arguments, notices.MAX_QUOTE)
+    arguments = shown(payloads.intent(tx, step).arguments, notices.MAX_QUOTE)
     return step.summary() | {"external_id": step.external_id, "arguments": arguments}
 
 

@@ -3,7 +3,7 @@
 from onceward.capabilities.client_profile import unaskable
 from onceward.capabilities.interfaces import Peer
 from onceward.common.values import Json
-from onceward.lifecycle import approvals, elicitations, resolution, waiters
+from onceward.lifecycle import approvals, compensation, elicitations, messages, resolution, waiters
 from onceward.lifecycle.change import no_such_step
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
@@ -17,7 +17,7 @@ from onceward.runtime.write.admit import WriteHandler
 from onceward.runtime.write.prepare import Origin, name_problem
 from onceward.runtime.write.wait import Responder
 from onceward.runtime.write.waiters import Waiter
-from onceward.store.tables import outbox, steps
+from onceward.store.tables import payloads, questions, steps
 
 
 class StepTools:
@@ -56,7 +56,7 @@ class StepTools:
     async def question(self, step: Step, capabilities: Json) -> Json | None:
         """The `inputRequests` that the step is waiting on: its approval form, or the downstream's question."""
         store = self._services.store
-        if step.question and (asked := await store.read(elicitations.get, step.question)):
+        if step.question and (asked := await store.read(questions.get, step.question)):
             if problem := unaskable(asked.requests, capabilities):
                 await store.write(elicitations.answer, step.id, step.question, {"error": problem})
             return None if problem else asked.requests
@@ -80,14 +80,14 @@ class StepTools:
             return Refusal("invalid_arguments", no_such_step(step_id))
         if tool.route != step.route:
             return Refusal("denied", f"step {step.id} was sent to another target of {step.server}")
-        rule = tool.contract_for((await services.store.read(steps.intent, step)).arguments).rollback
-        planned = await services.store.read(resolution.compensation, step, rule, again=True)
+        rule = tool.contract_for((await services.store.read(payloads.intent, step)).arguments).rollback
+        planned = await services.store.read(compensation.plan, step, rule, again=True)
         if isinstance(planned, Refusal):
             return planned
         undoer = services.catalog.for_step(step, planned.tool)
         if undoer is None or (contract := undoer.contract_for(planned.arguments)).mode != "write":
             return Refusal("denied", f"step {step.id} cannot be undone: there is no write tool {planned.tool}")
-        origin = Origin(outbox.undo_key(step), step.id, rule.requires_human_review, expires=planned.until)
+        origin = Origin(messages.undo_key(step), step.id, rule.requires_human_review, expires=planned.until)
         run = call.arguments.get(RUN_ARGUMENT) if call.run is None else call.run
         inner = Call(undoer.listed_name, planned.arguments, call.peer, call.params, run=run, session=call.session)
         return await self._writes.call(undoer, contract, inner, origin)

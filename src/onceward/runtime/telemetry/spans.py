@@ -22,7 +22,7 @@ from onceward.runtime.calls import STEP_META, Call
 from onceward.runtime.hooks import Hooks
 from onceward.store import redaction
 from onceward.store.store import Store
-from onceward.store.tables import steps
+from onceward.store.tables import payloads
 from onceward.store.tx import Event, StoreError, Tx
 
 Attributes = dict[str, str | int | float | bool]
@@ -31,7 +31,7 @@ GAUGE_EVERY = 15.0
 _BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 _CARRIED = ("traceparent", "tracestate", "baggage")
 # The fields of an event that hold none of a user's text.
-_EVENT_FIELDS = ("decision", "reason", "finding", "count", "attempt", "outcome", "via", "row")
+_EVENT_FIELDS = ("decision", "reason", "finding", "count", "attempt", "outcome", "via", "rule")
 
 
 class Open(NamedTuple):
@@ -149,7 +149,9 @@ def _finish(span: trace.Span, record: records.Span, at: int) -> None:
 
 def _traces(tx: Tx, wanted: Iterable[Step]) -> dict[str, tuple[str | None, str | None]]:
     """Each step's trace context, and its caller's key, which a caller may have made of a field that is hidden."""
-    return {step.id: (steps.intent(tx, step).trace, redaction.redactor(tx, step)(step.caller_key)) for step in wanted}
+    return {
+        step.id: (payloads.intent(tx, step).trace, redaction.redactor(tx, step)(step.caller_key)) for step in wanted
+    }
 
 
 def _context(meta: Json, step: Step | None) -> Context:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from onceward.capabilities.tool import Tool
 from onceward.lifecycle import approvals
-from onceward.lifecycle.admission import Admission, Draft, admit
+from onceward.lifecycle.admission import Blocked, Created, Draft, Joined, Stopped, Verdict, WrongKey, admit
+from onceward.lifecycle.approvals import Resumed
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.replies import Answered
 from onceward.policy.step import Refusal
@@ -31,97 +32,124 @@ INVALID_STATE = Answered(
 
 
 class WriteHandler:
-    def __init__(self, services: Services, lines: LimitQueue, sender: Sender, responder: Responder) -> None:
-        self._services, self._lines, self._sender, self._responder = services, lines, sender, responder
+    def __init__(self, services: Services, limit_queue: LimitQueue, sender: Sender, responder: Responder) -> None:
+        self._services = services
+        self._limit_queue = limit_queue
+        self._sender = sender
+        self._responder = responder
 
     async def call(
         self, tool: Tool, contract: ResolvedContract, call: Call, origin: Origin | None = None
     ) -> Answered | Refusal:
         services, loop = self._services, asyncio.get_running_loop()
-        began, prepared = loop.time(), PreparedWrite(services, tool, contract, call, origin)
-        waiter_id, form = prepared.waiter_id, None
-        state = call.params.get("requestState")
+        began = loop.time()
+        prepared = PreparedWrite(services, tool, contract, call, origin)
+        request_state = call.params.get("requestState")
         try:
-            if state is None:
-                admission = await self.admit(prepared)
-                if isinstance(admission, Refusal):
-                    return admission
-                if admission.step is None or admission.action not in ("created", "joined"):
-                    return answers.stopped(services, admission, tool.route)
-                step, author = admission.step, admission.action == "created"
-            else:
-                responses = call.params.get("inputResponses") or {}
-                if name_problem("requestState", state) or not (
-                    resumed := await services.store.write(
-                        approvals.resume, state, prepared.call_hash, responses, waiter_id
-                    )
-                ):
-                    return INVALID_STATE
-                step, form, author = resumed.step, resumed.answer, resumed.fresh
+            verdict = await (self.admit(prepared) if request_state is None else self._resume(prepared, request_state))
         except BaseException as error:
             # The commit may have happened, and nobody is left to act on it.
-            self._responder.leave(waiter_id, None)
+            self._responder.leave(prepared.waiter_id, None)
             if not isinstance(error, StoreError):
                 raise
             refusal = Refusal("unavailable", str(error))
-            sent_later = state is not None or prepared.outlives_call
-            return answers.refused(refusal, notices.maybe_accepted(refusal)) if sent_later else refusal
-        patience = 0 if call.detach else services.config.reply_within - (loop.time() - began)
-        waiter = Waiter(step, waiter_id, call.peer, is_author=author)
-        return await self._responder.wait_and_answer(waiter, patience, form_answer="none" if call.detach else form)
+            may_be_sent_later = request_state is not None or prepared.outlives_call
+            return answers.refused(refusal, notices.maybe_accepted(refusal)) if may_be_sent_later else refusal
 
-    async def admit(self, prepared: PreparedWrite) -> Admission | Refusal:
-        """Find or make the call's step, waiting for its budgets, and start its send if that is due."""
+        form_answer = None
+        match verdict:
+            case Created():
+                is_author = True
+            case Joined():
+                is_author = False
+            case Resumed():
+                is_author, form_answer = verdict.fresh, verdict.answer
+            case Stopped() | Blocked():
+                return answers.not_run(services, verdict, tool.route)
+            case Refusal():
+                return verdict
+            case None:
+                return INVALID_STATE
+        waiter = Waiter(verdict.step, prepared.waiter_id, call.peer, is_author=is_author)
+        if call.detach:
+            return await self._responder.wait_and_answer(waiter, 0, form_answer="none")
+        time_left = services.config.reply_within - (loop.time() - began)
+        return await self._responder.wait_and_answer(waiter, time_left, form_answer=form_answer)
+
+    async def admit(self, prepared: PreparedWrite) -> Verdict:
+        """Find or create the call's step, and start its send if that is due.
+
+        A call that is refused because its server is down or a limit is spent waits for a while, and is tried again.
+        """
         if refusal := prepared.problem or await prepared.check():
             return refusal
-        attempt = _Admitting(self._services, self._sender, prepared)
-        outcome = await attempt.once()
-        if isinstance(outcome, Refusal):
-            server, patience = prepared.tool.server, self._services.config.reply_within
-            if (expires := prepared.contract.expires) is not None:
-                patience = min(patience, expires)
-            if outcome is attempt.server_down and await server.ready(patience):
-                outcome = await attempt.once()
-            if isinstance(outcome, Refusal):
-                return await self._lines.wait(outcome, attempt.once, patience - attempt.waited)
-        return outcome
+        admission = _Admission(self._services, self._sender, prepared)
+        verdict = await admission.try_once()
+        if not isinstance(verdict, Refusal):
+            return verdict
+        longest_wait = self._services.config.reply_within
+        if prepared.contract.expires is not None:
+            longest_wait = min(longest_wait, prepared.contract.expires)
+        if verdict is admission.server_down and await prepared.tool.server.ready(longest_wait):
+            verdict = await admission.try_once()
+        if isinstance(verdict, Refusal):
+            return await self._limit_queue.wait(verdict, admission.try_once, longest_wait - admission.waited)
+        return verdict
+
+    async def _resume(self, prepared: PreparedWrite, request_state: str) -> Resumed | None:
+        """Continue the step whose question this call answers. Return None if its `requestState` names none."""
+        if name_problem("requestState", request_state):
+            return None
+        responses = prepared.call.params.get("inputResponses") or {}
+        return await self._services.store.write(
+            approvals.resume, request_state, prepared.call_hash, responses, prepared.waiter_id
+        )
 
 
-class _Admitting:
+class _Admission:
+    """One call's tries at being admitted."""
+
     def __init__(self, services: Services, sender: Sender, prepared: PreparedWrite) -> None:
-        self._services, self._sender, self._prepared = services, sender, prepared
+        self._services = services
+        self._sender = sender
+        self._prepared = prepared
         self._draft, self._intent = prepared.freeze(prepared.own_key)
         self._began = asyncio.get_running_loop().time()
         self._tried = False
         self.server_down: Refusal | None = None
+        """The refusal that the latest try offered to the ledger because the server was down."""
 
     @property
     def waited(self) -> float:
         return asyncio.get_running_loop().time() - self._began
 
-    async def once(self) -> Admission | Refusal:
+    async def try_once(self) -> Verdict:
+        prepared = self._prepared
         while True:
-            allowed = read_clocks(self._services)
-            admission = await self._services.store.write(admit, self._now(self._draft))
-            if admission.action != "rekey":
+            before_commit = read_clocks(self._services)
+            verdict = await self._services.store.write(admit, self._current_draft())
+            if not isinstance(verdict, WrongKey):
                 break
-            key = admission.step.key if admission.step else self._prepared.own_key
-            self._draft, self._intent = self._prepared.freeze(key)
-        # Nothing is awaited from the commit to here, so a committed attempt is always launched or taken back.
-        if admission.action == "created" and (step := admission.step) and step.owner:
-            send = (self._prepared.tool, self._prepared.contract, step, self._intent)
-            if step.state == "dispatched":
-                self._sender.start_attempt(*send, allowed)
+            self._draft, self._intent = prepared.freeze(verdict.inherited or prepared.own_key)
+        # Nothing is awaited from the commit to here, so a committed attempt is always either started or taken back.
+        if isinstance(verdict, Created) and verdict.step.owner:
+            send = (prepared.tool, prepared.contract, verdict.step, self._intent)
+            if verdict.step.state == "dispatched":
+                self._sender.start_attempt(*send, before_commit)
             else:
                 self._services.background.spawn(self._sender.commit_and_start(*send))
-        return admission.refusal or admission
+        return verdict
 
-    def _now(self, draft: Draft) -> Draft:
-        server = self._prepared.tool.server
+    def _current_draft(self) -> Draft:
+        """Return the draft, updated with how long it has waited and whether its server is up."""
+        draft = self._draft
         if self._tried:
             draft = replace(draft, counted=True, waited=draft.waited + self.waited)
         self._tried = True
-        if (problem := server.problem) and not (draft.refusal or draft.approval or draft.step.outlives_caller):
+        problem = self._prepared.tool.server.problem
+        is_sent_now = not (draft.refusal or draft.approval or draft.step.outlives_caller)
+        if problem and is_sent_now:
+            # The ledger is asked all the same, since a repeat can be answered without the server.
             self.server_down = Refusal("unavailable", problem)
             return replace(draft, refusal=self.server_down)
         return draft

@@ -1,11 +1,10 @@
 """What a client shows its user about a step that awaits approval."""
 
 from onceward.common.values import Json, shown, visible
-from onceward.lifecycle import waiters
 from onceward.policy import rollback
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.step import Step
-from onceward.store.tables import steps
+from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tx import Tx
 
 _SCHEMA = {
@@ -23,7 +22,7 @@ def build(tx: Tx, step: Step, capabilities: Json, console_url: str | None) -> Js
     modes = capabilities.get("elicitation")
     if not isinstance(modes, dict):
         return None
-    contract = steps.contract_of(tx, step)
+    contract = contracts.of(tx, step)
     # In MCP, an `elicitation` capability that names no mode means forms.
     shows_forms = "form" in modes or "url" not in modes
     user_may_decide = not step.role and "client" in contract.approval_via
@@ -41,12 +40,12 @@ def _form(tx: Tx, step: Step, contract: ResolvedContract) -> Json:
     caller_key = f", caller's key {step.caller_key}" if step.caller_key else ""
     lines = [
         f"Approve {visible(step.tool)} on {step.server}? Exactly this will be sent, once:",
-        shown(steps.intent(tx, step).arguments, indent=2),
+        shown(payloads.intent(tx, step).arguments, indent=2),
         f"Why you are asked: {step.detail}",
         f"Risk: {step.risk}. {visible(rollback.describe(contract.rollback))}",
         f"Step {step.id}, key {step.key}{caller_key}",
     ]
-    for other in waiters.pending_beside(tx, step):
-        arguments = shown(steps.intent(tx, other).arguments, 300)
+    for other in steps.pending_beside(tx, step):
+        arguments = shown(payloads.intent(tx, other).arguments, 300)
         lines.append(f"Also pending, perhaps an earlier version: step {other.id} {arguments}")
     return {"mode": "form", "message": "\n".join(lines), "requestedSchema": _SCHEMA}

@@ -19,7 +19,7 @@ from onceward.runtime.calls import RUN_META, Call
 from onceward.runtime.services import Services
 from onceward.runtime.write import checks, delegation
 from onceward.runtime.write.checks import CheckResult
-from onceward.store.tables import steps
+from onceward.store.tables import payloads
 
 # The longest key, handle or id that a caller may give.
 MAX_NAME_LENGTH = 255
@@ -182,7 +182,7 @@ class PreparedWrite:
         key_kind = self._key_kind()
         draft = Draft(
             step=step,
-            intent=steps.intent_text(intent),
+            intent=payloads.encode_intent(intent),
             contract=contract,
             listed_name=tool.listed_name,
             keys=self._key_hashes() if key_kind else (),

@@ -4,14 +4,14 @@ from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, visible
 from onceward.lifecycle import dispatch
 from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.hook_types import RequireApproval, Stop
-from onceward.policy.step import Intent, Step, call_variables
+from onceward.policy.hook_types import RequireApproval
+from onceward.policy.step import Intent, Step, Stop, call_variables
 from onceward.runtime.background.reconciler import Reconciler
 from onceward.runtime.hooks import write_record
 from onceward.runtime.services import Services
 from onceward.runtime.write import checks
 from onceward.runtime.write.attempt import Attempt, ClockReading, read_clocks
-from onceward.store.tables import steps
+from onceward.store.tables import contracts
 from onceward.store.tx import StoreError
 
 
@@ -33,7 +33,7 @@ class Sender:
         """Send a step that the worker claimed, if it may be sent. Return when the attempt has ended or timed out."""
         services = self._services
         tool = services.catalog.for_step(step, step.tool)
-        planned = await services.store.read(steps.contract_of, step)
+        planned = await services.store.read(contracts.of, step)
         current = tool.contract_for(intent.arguments) if tool else planned
         objection = _objection(step, intent, planned, current, tool)
         cleared = await services.store.write(dispatch.check_before_send, step, current, objection)

@@ -16,6 +16,7 @@ from onceward.runtime.write import approval_form
 from onceward.runtime.write.attempt import QUESTION_TOKEN_LENGTH
 from onceward.runtime.write.sender import Sender
 from onceward.runtime.write.waiters import Waiter
+from onceward.store.tables import questions
 from onceward.store.tx import StoreError
 
 # A caller whose step is not running gets a progress notification this often, so that its client does not time out.
@@ -145,7 +146,7 @@ class Responder:
             return "none"
         if peer.stateless:
             token = services.token(QUESTION_TOKEN_LENGTH)
-            await services.store.write(elicitations.put_form, step, token, requests)
+            await services.store.write(approvals.offer_form, step, token, requests)
             await self._record_answer(waiter)
             return answers.input_required(requests, token)
         answer = await self._ask(waiter, peer, requests, still_open=lambda later: later.state == "planned")
@@ -161,7 +162,7 @@ class Responder:
     async def _relay_question(self, waiter: Waiter, peer: Peer, token: str) -> Answered | None:
         """Put the downstream's question to the caller. A stateless client gets a result with it, and calls again."""
         store = self._services.store
-        question = await store.read(elicitations.get, token)
+        question = await store.read(questions.get, token)
         if question and question.answer is None:
             requests = question.requests
             if peer.stateless and not unaskable(requests, peer.capabilities):

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from onceward.capabilities.interfaces import PROGRESS, Peer
 from onceward.common.values import Json
-from onceward.lifecycle import recovery
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step
 from onceward.runtime.background.tasks import Background, Signal
 from onceward.store.store import Store
+from onceward.store.tables import steps
 from onceward.store.tx import StoreError, Tx
 
 # Progress that would not rise is raised by this much, which is too little to show.
@@ -140,6 +140,6 @@ class WaiterRegistry:
                 }
                 if known_versions:
                     with suppress(StoreError):
-                        self._update_waiters(await self._store.read(recovery.changed_since, known_versions))
+                        self._update_waiters(await self._store.read(steps.changed_since, known_versions))
         finally:
             self._polling = False

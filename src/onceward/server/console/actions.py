@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Collection
-from typing import TypeVar, get_args
+from typing import TypeVar, cast, get_args
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from onceward.common.values import shown
-from onceward.lifecycle import approvals, fanout, resolution
+from onceward.lifecycle import approvals, compensation, fanout, pauses, resolution
+from onceward.policy.states import Reason
 from onceward.policy.step import Refusal, Step
 from onceward.reports import operator_text, search, stats
 from onceward.server.console.request import OperatorRequest
-from onceward.store.tables import pauses
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,8 @@ async def decide(request: OperatorRequest) -> Response:
 
 async def resolve(request: OperatorRequest) -> Response:
     # The form says what the operator saw, so that the decision is refused if the step has changed since.
-    seen = Step(id=request.path_id, attempts=request.number("attempts", -1), reason=request.get("reason") or None)
+    reason = cast("Reason | None", request.get("reason") or None)  # It is only compared with the step's own.
+    seen = Step(id=request.path_id, attempts=request.number("attempts", -1), reason=reason)
     choice = _one_of(request, "choice", _CHOICES)
     note = request.get("note")
     outcome = await request.store.write(
@@ -75,7 +76,7 @@ async def look_again(request: OperatorRequest) -> Response:
 
 
 async def undo(request: OperatorRequest) -> Response:
-    outcome = await request.store.write(resolution.request_undo, request.path_id, request.operator)
+    outcome = await request.store.write(compensation.request, request.path_id, request.operator)
     sender = operator_text.who_sends(await request.store.read(search.proxies))
     return _after_step_action(request, outcome, f"Undo requested. {sender}")
 

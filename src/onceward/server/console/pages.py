@@ -6,12 +6,12 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from onceward.common.values import Json, digest, encode
-from onceward.lifecycle import resolution
 from onceward.policy.callers import Operator
 from onceward.policy.step import Refusal, Step
 from onceward.reports import approval_view, exports, run_trees, search, stats, step_detail
 from onceward.server.console import chart
 from onceward.server.console.request import OperatorRequest
+from onceward.store.tables.steps import compensations_of
 from onceward.store.tx import Tx
 
 # How many items one page shows: of the inbox, of a table, and of the runs.
@@ -85,7 +85,7 @@ async def step(request: OperatorRequest) -> Response:
         raise HTTPException(404, "This step has just been pruned.")
     call = await store.read(approval_view.compensation, review.packet.step)
     undo = None if isinstance(call, Refusal) else call
-    earlier_undos = await store.read(resolution.compensations, found)
+    earlier_undos = await store.read(compensations_of, found)
     return await request.page("step", review=review, undo=undo, undos=earlier_undos)
 
 

@@ -9,7 +9,6 @@ from mcp.shared.inbound import MCP_NAME_HEADER, decode_header_value
 from mcp_types import HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY
 
 from onceward.common.values import Json, digest
-from onceward.lifecycle import elicitations
 from onceward.policy.step import Step
 from onceward.protocol import versions
 from onceward.protocol.jsonrpc import INVALID_PARAMS, member
@@ -18,6 +17,7 @@ from onceward.runtime.calls import STEP_META
 from onceward.runtime.engine import Engine
 from onceward.server.mcp.errors import RpcError, method_not_found
 from onceward.server.mcp.session import ClientRequest
+from onceward.store.tables import task_results
 
 _POLL_INTERVAL_MS = 1000
 _MAX_ANSWERED_FORMS = 10_000
@@ -67,7 +67,7 @@ class Tasks:
         summary = member(member(result, "_meta"), STEP_META)
         if summary.get("code") in _WAITING_CODES:
             step = await self._steps.get(request.caller, summary.get("id", ""))
-            if step and _is_waiting(step) and not await self._store.read(elicitations.task_ending, step):
+            if step and _is_waiting(step) and not await self._store.read(task_results.get, step):
                 return {"resultType": "task", **_working_task(step), "_meta": {STEP_META: summary}}
         return result
 
@@ -87,7 +87,7 @@ class Tasks:
         if step is None:
             raise RpcError(INVALID_PARAMS, "There is no such task.")
         # A task that has ended never changes again, even if its step does, so its final state is stored.
-        final_state = await self._store.read(elicitations.task_ending, step)
+        final_state = await self._store.read(task_results.get, step)
         if method == "tasks/get":
             return final_state or await self._current_state(step, request)
         if final_state is None and method == "tasks/cancel":
@@ -110,10 +110,10 @@ class Tasks:
 
     async def _current_state(self, step: Step, request: ClientRequest) -> Json:
         if step.state == "failed" and step.reason == "withdrawn":
-            return await self._store.write(elicitations.end_task, step, _task(step, "cancelled"))
+            return await self._store.write(task_results.save_first, step, _task(step, "cancelled"))
         if not _is_waiting(step):
             completed = _task(step, "completed", result=await self._steps.status(request.caller, step.id))
-            return await self._store.write(elicitations.end_task, step, completed)
+            return await self._store.write(task_results.save_first, step, completed)
         should_ask = step.question or (step.approval or step.id) not in self._answered_forms
         if should_ask and (questions := await self._steps.question(step, request.capabilities)):
             keyed = {_key_prefix(step) + name: question for name, question in questions.items()}

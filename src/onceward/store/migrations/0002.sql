@@ -16,3 +16,8 @@ ALTER TABLE ow_steps RENAME COLUMN unsent TO unsent_attempts;
 ALTER TABLE ow_steps RENAME COLUMN closed TO dismissed;
 ALTER TABLE ow_steps RENAME COLUMN slots TO holds_slots;
 ALTER TABLE ow_steps RENAME COLUMN hold_until TO blocks_repeats_until;
+
+-- How each MCP task ended. Format 1 kept these among the questions.
+CREATE TABLE ow_task_results (step {key}, body TEXT NOT NULL);
+INSERT INTO ow_task_results SELECT step, answer FROM ow_questions WHERE substr(token, 1, 5) = 'task:';
+DELETE FROM ow_questions WHERE substr(token, 1, 5) = 'task:';

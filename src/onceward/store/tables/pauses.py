@@ -1,21 +1,16 @@
-"""An operator's pause on the writes of a tool, a server or a tenant."""
+"""The queries on `ow_pauses`. An operator can pause the writes of a tool, a server or a tenant."""
 
 from typing import Literal, NamedTuple
 
-from onceward.common.values import visible
-from onceward.policy.callers import Operator
-from onceward.policy.config.patterns import matches
-from onceward.policy.step import Refusal, Step
-from onceward.store.tables.steps import limit_queue
 from onceward.store.tx import Tx
 
 Pausable = Literal["tool", "server", "tenant"]
-LIMIT_NAME = "pause"
 
 
 class Pause(NamedTuple):
     kind: Pausable
     name: str
+    """For a tool, this may be a glob."""
     tenant: str
     """The one tenant that it applies to, or empty for all."""
     operator: str
@@ -24,39 +19,29 @@ class Pause(NamedTuple):
 
 
 def current(tx: Tx) -> list[Pause]:
-    return [
-        Pause(*row) for row in tx.execute("SELECT kind, name, tenant, operator, note, at FROM ow_pauses").fetchall()
-    ]
+    """Return every pause. Each write asks, so the table is read once for a whole batch of transactions."""
+    cache = tx.buffer(_Cache)
+    if cache.pauses is None:
+        rows = tx.execute("SELECT kind, name, tenant, operator, note, at FROM ow_pauses").fetchall()
+        cache.pauses = [Pause(*row) for row in rows]
+    return cache.pauses
 
 
-def pause(tx: Tx, kind: Pausable, name: str, operator: Operator, note: str = "") -> None:
-    values = (kind, visible(name), operator.tenant or "", visible(operator.name), visible(note, 300) or None, tx.now)
-    tx.execute("INSERT INTO ow_pauses VALUES (?,?,?,?,?,?) ON CONFLICT DO NOTHING", values)
-    tx.buffer(Pauses).all = current(tx)
+def add(tx: Tx, pause: Pause) -> None:
+    tx.execute("INSERT INTO ow_pauses VALUES (?,?,?,?,?,?) ON CONFLICT DO NOTHING", pause)
+    tx.buffer(_Cache).pauses = None
 
 
-def resume(tx: Tx, kind: Pausable, name: str, operator: Operator) -> bool:
-    """Returns whether there was such a pause."""
+def remove(tx: Tx, kind: Pausable, name: str, tenant: str) -> bool:
+    """Remove the tenant's pause, or with an empty `tenant` everyone's, and return whether there was one."""
     query = "DELETE FROM ow_pauses WHERE kind = ? AND name = ? AND (tenant = ? OR ? = '')"
-    found = tx.execute(query, (kind, visible(name), operator.tenant or "", operator.tenant or "")).rowcount > 0
-    limit_queue.wake_all(tx, LIMIT_NAME)
-    tx.buffer(Pauses).all = current(tx)
-    return found
+    tx.buffer(_Cache).pauses = None
+    return tx.execute(query, (kind, name, tenant, tenant)).rowcount > 0
 
 
-class Pauses:
+class _Cache:
     def __init__(self, tx: Tx) -> None:
-        self.all = current(tx)
-
-    def refusal(self, step: Step) -> Refusal | None:
-        for it in self.all:
-            named = matches(it.name, step.server, step.tool) if it.kind == "tool" else getattr(step, it.kind) == it.name
-            if named and it.tenant in ("", step.tenant):
-                why = f" ({it.note})" if it.note else ""
-                return Refusal(
-                    "unavailable", f"an operator has paused writes for {it.kind} {it.name}{why}", limit=LIMIT_NAME
-                )
-        return None
+        self.pauses: list[Pause] | None = None
 
     def flush(self) -> None:
         pass

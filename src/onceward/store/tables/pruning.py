@@ -11,7 +11,7 @@ BATCH = 200
 # The most rows that one read examines while it looks for a batch.
 WINDOW = 5000
 # The tables whose rows belong to a step, through its `seq` in their column `step`. They are removed with it.
-_STEP_DETAILS = ("ow_intents", "ow_results", "ow_readings", "ow_events", "ow_keys", "ow_questions")
+_STEP_DETAILS = ("ow_intents", "ow_results", "ow_readings", "ow_events", "ow_keys", "ow_questions", "ow_task_results")
 # The tables whose rows mean nothing after the time in their column `until`, each with its primary key.
 _EXPIRING = {"ow_budgets": "name", "ow_slots": "name, holder", "ow_logins": "id"}
 # A top-level run that has been unused since the cutoff and has no steps left, whether or not anyone finished it.

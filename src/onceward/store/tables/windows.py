@@ -1,4 +1,4 @@
-"""Sliding windows, read once for a batch of transactions and written back once."""
+"""The queries on `ow_budgets`, which holds what has been spent in each sliding window."""
 
 import json
 from typing import Any
@@ -9,6 +9,8 @@ from onceward.store.tx import Tx
 
 
 class Windows:
+    """The windows that a batch of transactions uses. Each is read once, and written back once at the batch's end."""
+
     def __init__(self, tx: Tx) -> None:
         self._tx = tx
         self._windows: dict[str, Window] = {}
@@ -16,10 +18,12 @@ class Windows:
 
     def get(self, name: str, period: float) -> Window:
         if name not in self._windows:
-            self._windows[name] = Window(period, *load(self._tx, name) or ())
+            stored = load(self._tx, name) or ()
+            self._windows[name] = Window(period, *stored)
         return self._windows[name]
 
     def spend(self, name: str, amount: float, limit: float) -> None:
+        """The window must have been fetched with `get` first."""
         self._windows[name].spend(self._tx.now, amount, limit)
         self._spent.add(name)
 
@@ -34,9 +38,10 @@ def load(tx: Tx, name: str) -> list[Any] | None:
     return json.loads(row[0]) if row else None
 
 
-def save(tx: Tx, name: str, body: list[object], lifetime: float) -> None:
-    tx.execute(
+def save(tx: Tx, name: str, body: list[object], period: float) -> None:
+    """The row lasts for two periods, after which nothing in it counts and it can be pruned."""
+    query = (
         "INSERT INTO ow_budgets VALUES (?,?,?) "
-        "ON CONFLICT (name) DO UPDATE SET body = excluded.body, until = excluded.until",
-        (name, encode(body), tx.now + 2 * lifetime),
+        "ON CONFLICT (name) DO UPDATE SET body = excluded.body, until = excluded.until"
     )
+    tx.execute(query, (name, encode(body), tx.now + 2 * period))

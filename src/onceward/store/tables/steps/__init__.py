@@ -1,108 +1,102 @@
-"""Steps' rows, and the bulky values that stand beside them."""
+"""The queries on `ow_steps`.
 
-import json
-from typing import TYPE_CHECKING, Literal
+This module finds steps by what names them. `matching` finds those that a call may repeat, `schedule` those that have
+work due, `limit_queue` those that wait for a limit, and `writes` saves them.
+"""
 
-from onceward.common.values import Json, dumps, encode
+from collections.abc import Mapping
+
 from onceward.policy.callers import Caller
-from onceward.policy.replies import Answered
-from onceward.policy.step import Intent, Step
-from onceward.store.tables.table import Table
+from onceward.policy.step import Step, waiter_name
+from onceward.store.tables.table import Table, marks
 from onceward.store.tx import Tx
 
-if TYPE_CHECKING:
-    from onceward.policy.config.resolved import ResolvedContract
-
 STEPS = Table("ow_steps", Step)
-NOT_VOID = "state != 'failed' AND COALESCE(reason, '') != 'undone'"
-"""The opposite of `Step.void`, in SQL."""
+MAY_HAVE_EFFECT = "state != 'failed' AND COALESCE(reason, '') != 'undone'"
+"""The opposite of `Step.left_no_effect`, in SQL."""
 
-# A version is the hash of its text, so one cache serves every ledger.
-_contract: dict[str, "ResolvedContract"] = {}
+_IDS_PER_QUERY = 500
 
 
 def get(tx: Tx, step_id: str) -> Step | None:
     return STEPS.first(tx, "WHERE id = ?", step_id)
 
 
-def latest(tx: Tx, held: Step) -> Step | None:
-    """A step that this process owns, as it now is. It seldom has changed, and asking costs a fraction of reading it."""
-    stale = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM ow_steps WHERE id = ? AND version = ?)"
-    return get(tx, held.id) if tx.execute(stale, (held.id, held.version)).fetchone() else STEPS.copy(held)
+def by_seq(tx: Tx, seq: int) -> Step | None:
+    return STEPS.first(tx, "WHERE seq = ?", seq)
 
 
 def owned(tx: Tx, caller: Caller, step_id: str) -> Step | None:
-    """Another principal's step is as good as absent."""
+    """Return the step only if it is this caller's."""
     return STEPS.first(tx, "WHERE id = ? AND tenant = ? AND principal = ?", step_id, caller.tenant, caller.principal)
 
 
-def intent_text(intent: Intent) -> str:
-    given = {name: value for name in Intent.__slots__ if (value := getattr(intent, name)) or name == "arguments"}
-    return dumps(given)
+def copy(step: Step) -> Step:
+    return STEPS.copy(step)
 
 
-def intent(tx: Tx, step: Step) -> Intent:
-    return Intent(**_body(tx, "ow_intents", step))
+def latest(tx: Tx, known: Step) -> Step | None:
+    """Return the present form of a step that is in memory.
+
+    It has seldom changed, and comparing its version costs a fraction of reading the row.
+    """
+    has_changed = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM ow_steps WHERE id = ? AND version = ?)"
+    if tx.execute(has_changed, (known.id, known.version)).fetchone():
+        return get(tx, known.id)
+    return copy(known)
 
 
-def reply(tx: Tx, step: Step) -> Answered | None:
-    """The first result, or else the latest error."""
-    body = _body(tx, "ow_results", step)
-    return Answered(**body) if body.keys() & {"result", "error"} else None
+def changed_since(tx: Tx, versions: Mapping[str, int]) -> list[Step]:
+    """Return the steps whose version is higher than the one given for their id."""
+    ids = list(versions)
+    changed = []
+    for start in range(0, len(ids), _IDS_PER_QUERY):
+        chunk = ids[start : start + _IDS_PER_QUERY]
+        rows = tx.execute(f"SELECT id, version FROM ow_steps WHERE id IN ({marks(chunk)})", chunk).fetchall()
+        for step_id, version in rows:
+            if version > versions[step_id] and (step := get(tx, step_id)):
+                changed.append(step)
+    return changed
 
 
-def match(tx: Tx, step: Step) -> Json:
-    """`{"match": ...}` if a lookup or a person attached an object in place of a result, or else nothing."""
-    body = _body(tx, "ow_results", step)
-    return body if "match" in body else {}
+def with_waiter(tx: Tx, waiter_id: str) -> Step | None:
+    return STEPS.first(tx, "WHERE open = 1 AND waiters LIKE ?", f"%{waiter_id}%")
 
 
-def reply_variables(tx: Tx, step: Step) -> Json:
-    """What an expression sees of a step's result. An attached object stands in for a lost one."""
-    if answered := reply(tx, step):
-        return answered.variables()
-    found = match(tx, step).get("match")
-    return {"text": encode(found), "result": found, "is_error": False, "error": None}
+def ids_of_process(tx: Tx, process: str) -> list[str]:
+    """Return the ids of the steps that a process owns or has a call waiting for."""
+    query = "SELECT id FROM ow_steps WHERE open = 1 AND (owner = ? OR waiters LIKE ?)"
+    return [step_id for (step_id,) in tx.execute(query, (process, f"%{waiter_name(process)}%")).fetchall()]
 
 
-def readings(tx: Tx, step: Step) -> Json:
-    return _body(tx, "ow_readings", step)
+def compensations_of(tx: Tx, step: Step) -> list[Step]:
+    return STEPS.select(tx, "WHERE undoes = ? ORDER BY seq", step.id)
 
 
-def keep(tx: Tx, table: Literal["ow_results", "ow_readings"], step: Step, body: Json) -> None:
-    tx.execute(
-        f"INSERT INTO {table} VALUES (?,?) ON CONFLICT (step) DO UPDATE SET body = excluded.body",
-        (step.seq, dumps(body)),
+def pending_beside(tx: Tx, step: Step, limit: int = 5) -> list[Step]:
+    """Return the caller's other steps that await approval on this tool, since one may be a correction of another."""
+    clause = (
+        "WHERE inbox = 'approval' AND principal = ? AND tool = ? AND tenant = ? AND route = ? AND id != ? "
+        f"ORDER BY seq DESC LIMIT {limit}"
     )
+    return STEPS.select(tx, clause, step.principal, step.tool, step.tenant, step.route, step.id)
 
 
-def contract_of(tx: Tx, step: Step) -> "ResolvedContract":
-    if step.contract_version not in _contract:
-        from onceward.policy.config.stored import read_contract
-
-        (body,) = tx.execute("SELECT body FROM ow_contracts WHERE version = ?", (step.contract_version,)).fetchone()
-        _contract[step.contract_version] = read_contract(body)
-    return _contract[step.contract_version]
+def is_under_way(tx: Tx, step_id: str | None) -> bool:
+    query = "SELECT 1 FROM ow_steps WHERE id = ? AND state IN ('planned', 'approved', 'dispatched')"
+    return bool(tx.execute(query, (step_id,)).fetchone())
 
 
-class Contracts:
-    """Stores each version of the terms once."""
-
-    def __init__(self, tx: Tx) -> None:
-        self._tx = tx
-        self._kept: set[str] = set()
-
-    def keep(self, kept: "ResolvedContract") -> None:
-        if kept.version not in self._kept:
-            self._tx.execute("INSERT INTO ow_contracts VALUES (?,?) ON CONFLICT DO NOTHING", (kept.version, kept.text))
-            self._kept.add(kept.version)
-            _contract[kept.version] = kept
-
-    def flush(self) -> None:
-        pass
+def latest_in_run(tx: Tx, root: str, limit: int) -> list[Step]:
+    """Return the last steps of a run and its branches, oldest first."""
+    return STEPS.select(tx, f"WHERE root = ? ORDER BY seq DESC LIMIT {limit}", root)[::-1]
 
 
-def _body(tx: Tx, table: str, step: Step) -> Json:
-    row = tx.execute(f"SELECT body FROM {table} WHERE step = ?", (step.seq,)).fetchone()
-    body: Json = json.loads(row[0]) if row else {}
-    return body
+def awaiting_send_in_run(tx: Tx, root: str) -> list[Step]:
+    return STEPS.select(tx, "WHERE root = ? AND state IN ('planned', 'approved')", root)
+
+
+def id_awaiting_person_in_run(tx: Tx, root: str) -> str | None:
+    query = "SELECT id FROM ow_steps WHERE inbox IN ('approval', 'person') AND root = ? LIMIT 1"
+    row = tx.execute(query, (root,)).fetchone()
+    return row[0] if row else None

@@ -1,48 +1,39 @@
-"""Steps that wait for a limit stand in line for it, oldest first. Only the first is tried, and it wakes the next.
+"""The queue of steps that wait for each limit, oldest first. Only the first is tried, and it wakes the next.
 
-A line is kept for each route, since a step that no running proxy can send must not hold up those that one can.
+Each route has its own queue, so that a step which no running proxy can send does not hold up those that one can.
 """
 
 from collections.abc import Sequence
 
 from onceward.policy.step import Step
 from onceward.store.tables.table import marks
-from onceward.store.tx import HOUR, Tx
+from onceward.store.tx import Tx
 
-SHORTEST_RECHECK = 60.0
-BEHIND = "earlier writes wait for the same limit"
-# The version stays, since the same transaction may have read the step already, and would then fail to save it.
-# `steps.latest` goes by the version, and is not misled: giving up a step changes that.
+# Waking a step sets its `due` time and leaves its version alone. The same transaction may have read the step already,
+# and could not save it if the version had changed. Only steps with no owner are woken, so no process that relies on
+# the version holds one of them in memory.
 _WAKE = "UPDATE ow_steps SET due = ? WHERE owner IS NULL AND"
 
 
-def recheck_after(step: Step, now: float) -> float:
-    """How long until a step that is not first is tried all the same.
-
-    That is soon if it can expire. Otherwise it is ever more seldom, so that a long line costs an idle proxy nothing.
-    """
-    can_expire = step.expires or step.approval or step.attempts
-    return SHORTEST_RECHECK if can_expire else min(max(SHORTEST_RECHECK, now - step.created), HOUR)
-
-
-def has_earlier(tx: Tx, line: str, step: Step) -> bool:
+def has_earlier(tx: Tx, limit: str, step: Step) -> bool:
+    """Whether an older step waits for this limit."""
     query = "SELECT 1 FROM ow_steps WHERE waiting_for_limit = ? AND seq < ? AND route = ? LIMIT 1"
-    return bool(tx.execute(query, (line, step.seq, step.route)).fetchone())
+    return bool(tx.execute(query, (limit, step.seq, step.route)).fetchone())
 
 
-def wake_first(tx: Tx, line: str, route: str) -> None:
+def wake_first(tx: Tx, limit: str, route: str) -> None:
     first = "SELECT seq FROM ow_steps WHERE waiting_for_limit = ? AND route = ? ORDER BY seq LIMIT 1"
-    tx.posted |= tx.execute(f"{_WAKE} seq = ({first})", (tx.now, line, route)).rowcount > 0
+    if tx.execute(f"{_WAKE} seq = ({first})", (tx.now, limit, route)).rowcount:
+        tx.posted = True
 
 
-def wake_all(tx: Tx, line: str) -> None:
-    tx.posted |= tx.execute(f"{_WAKE} waiting_for_limit = ?", (tx.now, line)).rowcount > 0
+def wake_all(tx: Tx, limit: str) -> None:
+    if tx.execute(f"{_WAKE} waiting_for_limit = ?", (tx.now, limit)).rowcount:
+        tx.posted = True
 
 
-def wake_with(tx: Tx, step_ids: Sequence[str], since: float) -> None:
-    """Make all that stand in line with these steps due since then."""
-    theirs = f"SELECT waiting_for_limit, route FROM ow_steps WHERE id IN ({marks(step_ids)})"
-    tx.execute(
-        f"{_WAKE} waiting_for_limit IS NOT NULL AND due > ? AND (waiting_for_limit, route) IN ({theirs})",
-        (since, since, *step_ids),
-    )
+def backdate_queues_of(tx: Tx, step_ids: Sequence[str], due: float) -> None:
+    """Make every step that queues with one of these due no later than the given time."""
+    their_queues = f"SELECT waiting_for_limit, route FROM ow_steps WHERE id IN ({marks(step_ids)})"
+    query = f"{_WAKE} waiting_for_limit IS NOT NULL AND due > ? AND (waiting_for_limit, route) IN ({their_queues})"
+    tx.execute(query, (due, due, *step_ids))
