@@ -30,11 +30,20 @@ from onceward.store import retention
 from onceward.store.store import open_store
 from support.postgres import Postgres, binaries
 
-WORK_TARGET, START_TARGET, RATE_TARGET, IDLE_TARGET = 0.2, 0.3, 0.8, 0.01
+# The most seconds for a page or a command, and for a command together with the start of its process.
+WORK_TARGET = 0.2
+START_TARGET = 0.3
+# The rate of writes on the large ledger must be at least this share of the rate on an empty one.
+RATE_TARGET = 0.8
+# The largest share of a core that an idle proxy may use.
+IDLE_TARGET = 0.01
 # Postgres may change its plan from the sixth run of a statement, and the median has to show that.
 ROUNDS = 11
-PAIRS, SECONDS, IDLE_SECONDS = 9, 1.5, 20
+PAIRS = 9
+SECONDS = 1.5
+IDLE_SECONDS = 20
 STEPS = 1_000_000
+# The steps are spread over this many days, which is just short of the age at which they are pruned.
 DAYS = 29
 FILL = """
 PRAGMA synchronous = OFF;
@@ -111,6 +120,7 @@ def report(name: str, times: list[float], target: float) -> bool:
 
 
 async def pages(location: str, step: str, run: str) -> list[bool]:
+    """Time the console's pages. Like the other measurements, it returns whether each target was met."""
     links: list[str] = []
     async with open_store(location) as store:
         console = Console(store, "http://localhost", LoginMethods(on_link=links.append))
@@ -118,7 +128,7 @@ async def pages(location: str, step: str, run: str) -> list[bool]:
         transport = httpx2.ASGITransport(console)
         async with httpx2.AsyncClient(transport=transport, base_url="http://localhost", follow_redirects=True) as web:
             web.base_url = (await web.get(links[0])).url
-            held = []
+            met = []
             for page in (
                 *("/", "/pulse?watch=inbox", "/overview?days=30", "/steps", f"/steps/{step}", "/steps?q=order-5"),
                 *("/steps?tool=absent", "/steps?state=failed", "/steps?state=dispatched", "/steps?external_id=T-5"),
@@ -130,15 +140,15 @@ async def pages(location: str, step: str, run: str) -> list[bool]:
                     response = await web.get(page)
                     times.append(time.perf_counter() - began)
                     assert response.status_code == 200 and "login" not in response.url.path, page
-                held.append(report(f"page {page}", times, WORK_TARGET))
+                met.append(report(f"page {page}", times, WORK_TARGET))
         began = time.perf_counter()
         await retention.prune(store, (DAYS + 1) * 86400, None)
-        held.append(report("a pruning sweep with nothing to remove", [time.perf_counter() - began], WORK_TARGET))
-    return held
+        met.append(report("a pruning sweep with nothing to remove", [time.perf_counter() - began], WORK_TARGET))
+    return met
 
 
 def commands(location: str, step: str, run: str) -> list[bool]:
-    held = []
+    met = []
     for words in (
         *("steps", "steps --json", "steps --tool absent", "steps --key order-5", f"steps --run {run}", "queue --all"),
         *(f"show {step[:9]}", "show order-5", f"export {step}", "stats", "runs", "outbox", "pause"),
@@ -149,7 +159,7 @@ def commands(location: str, step: str, run: str) -> list[bool]:
             result = CliRunner().invoke(onceward, [*words.split(), "--store", location], catch_exceptions=False)
             times.append(time.perf_counter() - began)
             assert result.exit_code == 0, result.output
-        held.append(report(f"onceward {words}", times, WORK_TARGET))
+        met.append(report(f"onceward {words}", times, WORK_TARGET))
     for words in ("steps", "queue", f"show {step}", "stats", "runs", "outbox"):
         times = []
         for _ in range(ROUNDS):
@@ -157,12 +167,12 @@ def commands(location: str, step: str, run: str) -> list[bool]:
             command = [*ONCEWARD, *words.split(), "--store", location]
             subprocess.run(command, check=True, capture_output=True)
             times.append(time.perf_counter() - began)
-        held.append(report(f"whole process: onceward {words}", times, START_TARGET))
-    return held
+        met.append(report(f"whole process: onceward {words}", times, START_TARGET))
+    return met
 
 
 async def writes(location: str, empty: Callable[[], str | None]) -> list[bool]:
-    """In pairs, since the machine's own speed drifts by more than the ledgers differ."""
+    """The empty and the large ledger take turns, since the machine's own speed drifts by more than they differ."""
 
     async def run(store: str | None, measured: Callable[[Stdio], Awaitable[float]]) -> float:
         with tempfile.TemporaryDirectory() as folder:
@@ -179,17 +189,20 @@ async def writes(location: str, empty: Callable[[], str | None]) -> list[bool]:
         return (cpu_seconds(client) - before) / IDLE_SECONDS
 
     pairs = [(await run(empty(), rate), await run(location, rate)) for _ in range(PAIRS)]
-    new, old = map(statistics.median, zip(*pairs, strict=True))
-    share, idle = statistics.median(large / small for small, large in pairs), await run(location, idling)
-    print(f"writes/s: {new:,.0f} when empty and {old:,.0f} when large; the median of {PAIRS} pairs is {share:.0%}")
+    when_empty = statistics.median(small for small, _ in pairs)
+    when_large = statistics.median(large for _, large in pairs)
+    share = statistics.median(large / small for small, large in pairs)
+    idle = await run(location, idling)
+    print(f"writes/s: {when_empty:,.0f} when empty and {when_large:,.0f} when large")
+    print(f"the median ratio of {PAIRS} pairs: {share:.0%}")
     print(f"an idle proxy: {idle:.2%} of a core")
     return [share >= RATE_TARGET, idle < IDLE_TARGET]
 
 
 def measure(name: str, location: str, empty: Callable[[], str | None], step: str, run: str) -> list[bool]:
     print(f"\n{name}, {STEPS:,} steps; times are medians of {ROUNDS}")
-    looking = asyncio.run(pages(location, step, run)) + commands(location, step, run)
-    return looking + asyncio.run(writes(location, empty))
+    reading = asyncio.run(pages(location, step, run)) + commands(location, step, run)
+    return reading + asyncio.run(writes(location, empty))
 
 
 def main() -> None:
@@ -197,10 +210,10 @@ def main() -> None:
         asyncio.run(fill(path := Path(folder, "ledger.db")))
         with closing(sqlite3.connect(path)) as ledger:
             step, run = ledger.execute("SELECT id, run FROM ow_steps WHERE seq = 100").fetchone()
-        held = measure(f"SQLite, {path.stat().st_size >> 20:,} MiB", str(path), lambda: None, step, run)
+        met = measure(f"SQLite, {path.stat().st_size >> 20:,} MiB", str(path), lambda: None, step, run)
         if binaries():
             with Postgres(on_disk=True) as postgres:
                 url = move(path, postgres)
                 ((size,),) = postgres.sql("SELECT pg_database_size(current_database())")
-                held += measure(f"Postgres, {size >> 20:,} MiB", url, postgres.ledger, step, run)
-    sys.exit(not all(held))
+                met += measure(f"Postgres, {size >> 20:,} MiB", url, postgres.ledger, step, run)
+    sys.exit(not all(met))

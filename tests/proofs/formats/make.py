@@ -1,6 +1,6 @@
 """Dumps a ledger of the current format with a step in every state: python -m proofs.formats.make, from `tests`.
 
-Run it once for each new format. The dump of a released format never changes.
+Run it when a new format is released. Only released formats have a dump, and a dump never changes.
 """
 
 import asyncio

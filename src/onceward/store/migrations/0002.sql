@@ -1,21 +1,49 @@
-ALTER TABLE ow_steps RENAME COLUMN twin TO call_hash;
-ALTER TABLE ow_steps RENAME COLUMN told TO caller_answered;
-ALTER TABLE ow_steps RENAME COLUMN seen_at TO outcome_seen_at;
-ALTER TABLE ow_steps RENAME COLUMN warned TO repeat_notice_given;
-ALTER TABLE ow_steps RENAME COLUMN asked TO stopped_call_hash;
-ALTER TABLE ow_steps RENAME COLUMN alert TO may_mislead_since;
-ALTER TABLE ow_steps RENAME COLUMN doubted TO doubt_attempt;
-ALTER TABLE ow_steps RENAME COLUMN landed TO confirmed_attempt;
-ALTER TABLE ow_steps RENAME COLUMN looks TO lookup_count;
-ALTER TABLE ow_steps RENAME COLUMN blocked TO waiting_for_limit;
-ALTER TABLE ow_steps RENAME COLUMN unbilled TO from_outbox;
-ALTER TABLE ow_steps RENAME COLUMN queued TO outlives_caller;
-ALTER TABLE ow_steps RENAME COLUMN queue TO inbox;
-ALTER TABLE ow_steps RENAME COLUMN contract TO contract_version;
-ALTER TABLE ow_steps RENAME COLUMN unsent TO unsent_attempts;
-ALTER TABLE ow_steps RENAME COLUMN closed TO dismissed;
-ALTER TABLE ow_steps RENAME COLUMN slots TO holds_slots;
-ALTER TABLE ow_steps RENAME COLUMN hold_until TO blocks_repeats_until;
+-- Format 2. See 0001.sql for the conventions.
+--
+-- A proxy of the first release may still be running while this script runs. It reads the format only when it starts,
+-- so the script itself has to stop it. Two things follow for any statement that is added here:
+--
+-- * That proxy reads ow_runs and ow_budgets before it reads a step. If a column of theirs is renamed or dropped, it
+--   reports the missing column, and not the message below.
+-- * Applications with the first release's `enqueue` go on inserting into ow_outbox. Keep its columns, and give any new
+--   one a default.
+
+-- The steps move to a new table name, and the old name becomes a view that cannot be read. The old proxy looks at the
+-- steps before it sends anything, and fails there with a message that says to restart it. The view is built on an empty
+-- table with the old columns, so that the old queries get as far as that message.
+CREATE TABLE ow_steps_v1 AS SELECT * FROM ow_steps WHERE 1 = 0;
+ALTER TABLE ow_steps RENAME TO ow_steps_v2;
+CREATE VIEW ow_steps AS SELECT * FROM ow_steps_v1 LIMIT {fail_with_restart_message};
+
+-- Plainer names for a step's columns. The class Step says what each one means. Renaming rewrites no rows.
+ALTER TABLE ow_steps_v2 RENAME COLUMN twin TO call_hash;
+ALTER TABLE ow_steps_v2 RENAME COLUMN told TO caller_answered;
+ALTER TABLE ow_steps_v2 RENAME COLUMN seen_at TO outcome_seen_at;
+ALTER TABLE ow_steps_v2 RENAME COLUMN warned TO repeat_notice_given;
+ALTER TABLE ow_steps_v2 RENAME COLUMN asked TO stopped_call_hash;
+ALTER TABLE ow_steps_v2 RENAME COLUMN alert TO may_mislead_since;
+ALTER TABLE ow_steps_v2 RENAME COLUMN doubted TO doubt_attempt;
+ALTER TABLE ow_steps_v2 RENAME COLUMN landed TO confirmed_attempt;
+ALTER TABLE ow_steps_v2 RENAME COLUMN looks TO lookup_count;
+ALTER TABLE ow_steps_v2 RENAME COLUMN blocked TO waiting_for_limit;
+ALTER TABLE ow_steps_v2 RENAME COLUMN unbilled TO from_outbox;
+ALTER TABLE ow_steps_v2 RENAME COLUMN queued TO outlives_caller;
+ALTER TABLE ow_steps_v2 RENAME COLUMN queue TO inbox;
+ALTER TABLE ow_steps_v2 RENAME COLUMN contract TO contract_version;
+ALTER TABLE ow_steps_v2 RENAME COLUMN unsent TO unsent_attempts;
+ALTER TABLE ow_steps_v2 RENAME COLUMN closed TO dismissed;
+ALTER TABLE ow_steps_v2 RENAME COLUMN slots TO holds_slots;
+ALTER TABLE ow_steps_v2 RENAME COLUMN hold_until TO blocks_repeats_until;
+
+-- These indexes follow their columns' names. SQLite cannot rename an index, but these are partial, and small to build
+-- again. ow_steps_twin, on call_hash, has an entry for every step, so it keeps its name.
+DROP INDEX ow_steps_alert;
+CREATE INDEX ow_steps_may_mislead ON ow_steps_v2 (principal, tool, may_mislead_since)
+    WHERE may_mislead_since IS NOT NULL;
+DROP INDEX ow_steps_queue;
+CREATE INDEX ow_steps_inbox ON ow_steps_v2 (inbox, seq, tenant) WHERE inbox IS NOT NULL;
+DROP INDEX ow_steps_blocked;
+CREATE INDEX ow_steps_waiting_for_limit ON ow_steps_v2 (waiting_for_limit, seq) WHERE waiting_for_limit IS NOT NULL;
 
 -- How each MCP task ended. Format 1 kept these among the questions.
 CREATE TABLE ow_task_results (step {key}, body TEXT NOT NULL);
