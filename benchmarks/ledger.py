@@ -49,7 +49,7 @@ FILL = """
 PRAGMA synchronous = OFF;
 PRAGMA cache_size = -1000000;
 BEGIN;
-INSERT INTO ow_steps (
+INSERT INTO ow_steps_v2 (
     seq, id, key, caller_key, namespace, server, tool, tenant, principal, run, root, contract_version,
     call_hash, args_hash,
     state, reason, outcome, attempts, confirmed_attempt, external_id, created, changed, version,
@@ -64,29 +64,30 @@ SELECT n, id, id || id, 'order-' || n, 'bench', 'server' || (n % 5), 'tool' || (
     'agent' || (n % 7), run, run, '{contract}', hex(randomblob(16)), hex(randomblob(16)),
     'confirmed', 'answered', 'success', 1, 1, 'T-' || n, at, at, 3, 1, at
 FROM numbers WHERE n > 0;
-UPDATE ow_steps SET state = 'needs_reconciliation', reason = 'unknown', doubt = 'grave', doubt_attempt = 1,
+UPDATE ow_steps_v2 SET state = 'needs_reconciliation', reason = 'unknown', doubt = 'grave', doubt_attempt = 1,
     confirmed_attempt = 0,
     open = 1, detail = '502 Bad Gateway', inbox = CASE WHEN seq % 200 THEN 'person' ELSE 'agent' END,
     may_mislead_since = changed,
     namespace = 'sink', server = 'sink', tool = 'create', tenant = 'local', principal = 'agent1'
 WHERE seq % 100 = 0;
-UPDATE ow_steps SET state = 'planned', reason = NULL, attempts = 0, confirmed_attempt = 0, open = 1, inbox = 'approval',
+UPDATE ow_steps_v2 SET state = 'planned', reason = NULL, attempts = 0, confirmed_attempt = 0, open = 1,
+    inbox = 'approval',
     approval = id || '-1', task = 'expire', due = {now} + 86400
 WHERE seq % 1000 = 1;
-INSERT INTO ow_intents SELECT seq, json_object('arguments', json_object('title', 'Ticket ' || seq)) FROM ow_steps;
-INSERT INTO ow_results SELECT seq, '{{"result":{{"content":[{{"type":"text","text":"done"}}]}}}}' FROM ow_steps;
-INSERT INTO ow_events SELECT seq, column1, created, column2, state, column3 FROM ow_steps CROSS JOIN (VALUES
+INSERT INTO ow_intents SELECT seq, json_object('arguments', json_object('title', 'Ticket ' || seq)) FROM ow_steps_v2;
+INSERT INTO ow_results SELECT seq, '{{"result":{{"content":[{{"type":"text","text":"done"}}]}}}}' FROM ow_steps_v2;
+INSERT INTO ow_events SELECT seq, column1, created, column2, state, column3 FROM ow_steps_v2 CROSS JOIN (VALUES
     (1, 'tool_policy_decision', '{{"decision":"allow"}}'),
     (2, 'step_dispatched', '{{"attempt":1}}'),
     (3, 'tool_execution', '{{"attempt":1,"outcome":"success"}}'));
 INSERT INTO ow_runs (id, root, tenant, principal, limits, created, active, calls, writes)
-SELECT run, run, tenant, principal, '{limits}', created, created, 50, 50 FROM ow_steps WHERE seq % 50 = 1;
+SELECT run, run, tenant, principal, '{limits}', created, created, 50, 50 FROM ow_steps_v2 WHERE seq % 50 = 1;
 INSERT INTO ow_outbox (id, kind, address, tenant, step, body, state, created)
 SELECT 'msg_' || id, 'webhook', 'bench#chat', tenant, id, '{{"type":"escalated"}}',
     CASE WHEN seq % 1000 THEN 'delivered' ELSE 'dead' END, created
-FROM ow_steps WHERE seq % 10 = 0;
+FROM ow_steps_v2 WHERE seq % 10 = 0;
 INSERT INTO ow_tallies SELECT CAST(created / 3600 AS INTEGER), tenant, 'confirmed', COUNT(*)
-FROM ow_steps GROUP BY 1, 2;
+FROM ow_steps_v2 GROUP BY 1, 2;
 COMMIT;
 PRAGMA wal_checkpoint(TRUNCATE);
 """
@@ -209,7 +210,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(fill(path := Path(folder, "ledger.db")))
         with closing(sqlite3.connect(path)) as ledger:
-            step, run = ledger.execute("SELECT id, run FROM ow_steps WHERE seq = 100").fetchone()
+            step, run = ledger.execute("SELECT id, run FROM ow_steps_v2 WHERE seq = 100").fetchone()
         met = measure(f"SQLite, {path.stat().st_size >> 20:,} MiB", str(path), lambda: None, step, run)
         if binaries():
             with Postgres(on_disk=True) as postgres:

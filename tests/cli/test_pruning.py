@@ -10,7 +10,7 @@ from support.world import GATEWAY, A, B
 
 pytestmark = pytest.mark.drivers("sqlite", "postgres")
 DAY = 86400
-BESIDE = ("ow_steps", "ow_intents", "ow_results", "ow_events", "ow_keys", "ow_runs", "ow_outbox", "ow_budgets")
+BESIDE = ("ow_steps_v2", "ow_intents", "ow_results", "ow_events", "ow_keys", "ow_runs", "ow_outbox", "ow_budgets")
 
 
 async def sizes(world):
@@ -38,7 +38,7 @@ async def test_old_finished_steps_go_in_batches_with_all_that_stands_beside_them
 
     await world.skip(2 * DAY)
     await store.write(lambda tx: tx.execute("UPDATE ow_budgets SET until = until - 99999").rowcount)
-    assert (await retention.prune(store, DAY, None, dry=True))["steps"] == 8 == (await sizes(world))["ow_steps"]
+    assert (await retention.prune(store, DAY, None, dry=True))["steps"] == 8 == (await sizes(world))["ow_steps_v2"]
     assert await retention.prune(store, DAY, Scope(["desk"], "")) == {"steps": 8, "runs": 1, "letters": 1}
     assert await sizes(world) == dict.fromkeys(BESIDE, 0)
 

@@ -238,7 +238,7 @@ async def test_a_step_that_is_in_no_doubt_is_not_offered_choices_as_if_it_were(w
     for text in ((await ann.get("/")).text, await world.cli("resolve", pending.step["id"], "stop", "-y")):
         assert "stranded" in text and "Withdraw it" in text and "A doubt still" not in text
 
-    lost = "UPDATE ow_steps SET outlives_caller = 1, reason = 'expired', dismissed = 0, "
+    lost = "UPDATE ow_steps_v2 SET outlives_caller = 1, reason = 'expired', dismissed = 0, "
     lost += "outcome_seen_at = NULL, inbox = 'person'"
     await (await world.store()).write(lambda tx: tx.execute(lost).rowcount)
     page = (await ann.get("/")).text

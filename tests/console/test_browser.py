@@ -103,7 +103,7 @@ async def test_markup_shows_as_text_on_every_page_and_every_page_fits_a_phone(wo
     world.desk.next_write(("error", MARKUP))
     await agent.create(B, run=run)
     store = await world.store()
-    await store.write(lambda tx: tx.execute("UPDATE ow_steps SET tool = ?, server = ?", (MARKUP, MARKUP)).rowcount)
+    await store.write(lambda tx: tx.execute("UPDATE ow_steps_v2 SET tool = ?, server = ?", (MARKUP, MARKUP)).rowcount)
 
     await local_console(world, page)
     await page.set_viewport_size({"width": 360, "height": 700})

@@ -127,7 +127,9 @@ async def test_a_ledger_that_is_damaged_under_a_proxy_stops_its_writes(world):
     assert (await client.call("create_ticket", A)).ok
     with contextlib.closing(sqlite3.connect(world.ledger)) as other:
         await until(lambda: other.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0)
-        pages = other.execute("SELECT rootpage FROM sqlite_master WHERE name LIKE 'ow_steps%' AND rootpage").fetchall()
+        pages = other.execute(
+            "SELECT rootpage FROM sqlite_master WHERE name LIKE 'ow_steps_v2%' AND rootpage"
+        ).fetchall()
     with Path(world.ledger).open("r+b") as file:
         for (page,) in pages:
             file.seek((page - 1) * 4096)

@@ -66,7 +66,7 @@ async def test_a_worker_can_take_a_step_that_it_has_just_woken(world):
     await until(lambda: _is_in_line(world, second))
 
     def both_are_due(tx):
-        tx.execute("UPDATE ow_steps SET due = seq, version = version + 1")
+        tx.execute("UPDATE ow_steps_v2 SET due = seq, version = version + 1")
 
     await (await world.store()).write(both_are_due)
     await world.step(second, state="confirmed")
@@ -115,7 +115,7 @@ async def test_a_whole_line_is_stranded_with_its_first_step(world):
     await agent.close()
 
     def overdue(tx):
-        tx.execute("UPDATE ow_steps SET due = ? WHERE id = ?", (tx.now - 301, first.step["id"]))
+        tx.execute("UPDATE ow_steps_v2 SET due = ? WHERE id = ?", (tx.now - 301, first.step["id"]))
 
     await (await world.store()).write(overdue)
     queue = await world.cli("queue")

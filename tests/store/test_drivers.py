@@ -176,10 +176,10 @@ async def test_a_held_step_stands_for_its_row_only_while_that_is_unchanged(store
         jobs = [store.write(latest, held), store.write(change, statement), store.write(latest, held)]
         return (await asyncio.gather(*jobs))[::2]
 
-    before, after = await around("UPDATE ow_steps SET caller_answered = 1, version = 1")
+    before, after = await around("UPDATE ow_steps_v2 SET caller_answered = 1, version = 1")
     assert before == held and before is not held
     assert (after.caller_answered, after.version) == (1, 1)
-    assert await around("DELETE FROM ow_steps") == [after, None]
+    assert await around("DELETE FROM ow_steps_v2") == [after, None]
 
 
 @pytest.mark.parametrize(

@@ -180,16 +180,16 @@ async def test_prepared_statements_do_not_pile_up(store, monkeypatch):
 
 async def test_a_plan_that_was_made_on_an_empty_table_is_not_kept_as_it_grows(store, postgres, ledger, monkeypatch):
     def rows_read(tx):
-        counter = "SELECT idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relid = 'ow_steps'::regclass"
+        counter = "SELECT idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relid = 'ow_steps_v2'::regclass"
         ((before,),) = ask(tx, counter)
-        ask(tx, "SELECT id FROM ow_steps WHERE undoes = ? ORDER BY seq", "absent")
+        ask(tx, "SELECT id FROM ow_steps_v2 WHERE undoes = ? ORDER BY seq", "absent")
         return ask(tx, counter)[0][0] - before
 
-    postgres.sql("ALTER TABLE ow_steps SET (autovacuum_enabled = off)", ledger)
-    postgres.sql("VACUUM ANALYZE ow_steps", ledger)
+    postgres.sql("ALTER TABLE ow_steps_v2 SET (autovacuum_enabled = off)", ledger)
+    postgres.sql("VACUUM ANALYZE ow_steps_v2", ledger)
     await store.write(rows_read)
     columns = "id, key, contract_version, call_hash, args_hash"
-    postgres.sql(f"INSERT INTO ow_steps ({columns}) SELECT n, n, n, n, n FROM generate_series(1, 5000) AS n", ledger)
+    postgres.sql(f"INSERT INTO ow_steps_v2 ({columns}) SELECT n, n, n, n, n FROM generate_series(1, 5000) AS n", ledger)
     monkeypatch.setattr(session, "PLAN_LIFETIME", 0)
     assert await store.write(rows_read) == 0
 

@@ -160,8 +160,8 @@ async def recovered_call(agent):
 async def test_a_move_gives_up_and_can_be_made_again(relay, tmp_path, monkeypatch):
     monkeypatch.setattr(session, "SLOW_FACTOR", 1)
     async with SqliteStore(str(tmp_path / "old.db"), moving=True) as source, open_store(relay.url) as target:
-        relay.stall_at = b"COPY ow_steps"
+        relay.stall_at = b"COPY ow_steps_v2"
         with pytest.raises(StoreError, match=f"cannot fill {SILENT}\n.* run this command again"):
             await transfer(source, target)
         relay.resume()
-        assert (await recovered(lambda: transfer(source, target)))["ow_steps"] == 0
+        assert (await recovered(lambda: transfer(source, target)))["ow_steps_v2"] == 0

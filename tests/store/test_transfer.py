@@ -84,7 +84,7 @@ async def test_a_move_that_fails_halfway_leaves_the_file_in_use_and_the_target_e
     await agent.create()
     await agent.close()
     async with open_store(target):
-        postgres.sql("ALTER TABLE ow_steps ADD CHECK (attempts = 0)", target)
+        postgres.sql("ALTER TABLE ow_steps_v2 ADD CHECK (attempts = 0)", target)
     assert "nothing was moved" in await world.cli("migrate", target, check=False)
     assert postgres.sql("SELECT COUNT(*) FROM ow_events", target) == [(0,)]
     assert not await (await world.store()).read(meta.moved_to)

@@ -33,7 +33,7 @@ GATEWAY = ("error", "502 Bad Gateway")
 PERSON = Operator("pat", "cli")
 YES = {"action": "accept", "content": {"approve": True}}
 _TIMES = {
-    "ow_steps": "created changed first_sent expires due send_by settle_from "
+    "ow_steps_v2": "created changed first_sent expires due send_by settle_from "
     "outcome_seen_at approval_expires may_mislead_since blocks_repeats_until",
     "ow_runs": "created active",
     "ow_outbox": "created due",
@@ -171,7 +171,7 @@ class World:
         def age(tx):
             for table, names in _TIMES.items():
                 changes = [f"{it} = CASE WHEN {it} < 1e17 THEN {it} - {seconds} ELSE {it} END" for it in names.split()]
-                changes += ["version = version + 1"] * (table == "ow_steps")
+                changes += ["version = version + 1"] * (table == "ow_steps_v2")
                 tx.execute(f"UPDATE {table} SET {', '.join(changes)}")
 
         await (await self.store()).write(age)

@@ -76,7 +76,7 @@ def waiter_name(process: str, call: str = "") -> str:
 
 @dataclass(slots=True)
 class Step:
-    """One row of `ow_steps`. Flags are 0 or 1, and times are seconds on the ledger's clock.
+    """One row of `ow_steps_v2`. Flags are 0 or 1, and times are seconds on the ledger's clock.
 
     The arguments and the result can be large, so they are in other tables. Only `lifecycle/` assigns to these fields.
     """

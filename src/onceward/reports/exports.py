@@ -11,13 +11,13 @@ from onceward.store.tables.steps import STEPS
 from onceward.store.tx import Tx
 
 BATCH = 500
-_HAS_EVENTS = "EXISTS (SELECT 1 FROM ow_events WHERE step = ow_steps.seq AND at >= ?)"
+_HAS_EVENTS = "EXISTS (SELECT 1 FROM ow_events WHERE step = ow_steps_v2.seq AND at >= ?)"
 _ON_EACH_LINE = ("tool", "server", "namespace", "tenant", "principal", "run", "key", "caller_key")
 
 
 def trail(tx: Tx, after: int, tenant: str | None, since: float) -> tuple[list[Json], int | None]:
     """The events of the next few steps, and where to go on. A step's first event comes with its intent."""
-    first = tx.execute("SELECT MIN(seq) FROM ow_steps WHERE seq > ?", (after,)).fetchone()[0]
+    first = tx.execute("SELECT MIN(seq) FROM ow_steps_v2 WHERE seq > ?", (after,)).fetchone()[0]
     if first is None:
         return [], None
     scope, within = search.scoped(tenant)

@@ -80,12 +80,12 @@ def search(tx: Tx, filters: Mapping[str, str], tenant: str | None, limit: int, b
         conditions.append("? IN (run, root)" if name == "run" else f"{name} || '' = ?")
         values.append(filters[name])
 
-    before = min(before, (tx.execute("SELECT MAX(seq) FROM ow_steps").fetchone()[0] or 0) + 1)
-    oldest = tx.execute("SELECT MIN(seq) FROM ow_steps").fetchone()[0] or 0
+    before = min(before, (tx.execute("SELECT MAX(seq) FROM ow_steps_v2").fetchone()[0] or 0) + 1)
+    oldest = tx.execute("SELECT MIN(seq) FROM ow_steps_v2").fetchone()[0] or 0
     floor = 0 if source else before - SCAN
     if not source and "principal" in filters:
         source, given = "principal = ?", (filters["principal"],)
-        edge = "SELECT seq FROM ow_steps WHERE principal = ? AND seq < ? ORDER BY seq DESC LIMIT 1 OFFSET ?"
+        edge = "SELECT seq FROM ow_steps_v2 WHERE principal = ? AND seq < ? ORDER BY seq DESC LIMIT 1 OFFSET ?"
         floor = (tx.execute(edge, (*given, before, SCAN // 4)).fetchone() or (0,))[0]
     elif source:
         source = f"seq IN ({source})"
@@ -98,10 +98,10 @@ def search(tx: Tx, filters: Mapping[str, str], tenant: str | None, limit: int, b
 
 def _indexed(filters: Mapping[str, str]) -> tuple[str, tuple[object, ...]]:
     """A query for the few steps that can match, if an index knows them."""
-    select = "SELECT seq FROM ow_steps WHERE"
+    select = "SELECT seq FROM ow_steps_v2 WHERE"
     if key := filters.get("key"):
         # A step's key begins with the id of the first step that bore it, and only that step's twins inherit it.
-        own = f"{select} call_hash = (SELECT call_hash FROM ow_steps WHERE id = ?) AND key = ?"
+        own = f"{select} call_hash = (SELECT call_hash FROM ow_steps_v2 WHERE id = ?) AND key = ?"
         return f"{own} UNION {select} caller_key = ?", (key[:ID_LENGTH], key, key)
     if external_id := filters.get("external_id"):
         return f"{select} external_id = ?", (external_id,)
@@ -122,7 +122,7 @@ def queued(tx: Tx, queues: Sequence[Inbox], tenant: str | None, limit: int, afte
 
 def queue_sizes(tx: Tx, tenant: str | None) -> Counter[str]:
     scope, within = scoped(tenant)
-    query = f"SELECT inbox, COUNT(*) FROM ow_steps WHERE inbox IS NOT NULL AND {scope} GROUP BY inbox"
+    query = f"SELECT inbox, COUNT(*) FROM ow_steps_v2 WHERE inbox IS NOT NULL AND {scope} GROUP BY inbox"
     return Counter(dict(tx.execute(query, within).fetchall()))
 
 

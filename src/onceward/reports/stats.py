@@ -11,13 +11,13 @@ from onceward.store.tx import HOUR, Tx
 
 # How many of the latest steps tell of each server.
 RECENT = 20_000
-_RECENT = f"seq > (SELECT MAX(seq) FROM ow_steps) - {RECENT}"
+_RECENT = f"seq > (SELECT MAX(seq) FROM ow_steps_v2) - {RECENT}"
 
 
 def unresolved(tx: Tx, tenant: str | None) -> tuple[Counter[str], float | None]:
     """The steps in doubt by their queue, `stopped` for those in none, and the age of the oldest."""
     scope, within = search.scoped(tenant)
-    query = f"SELECT inbox, COUNT(*), MIN(created) FROM ow_steps WHERE doubt IS NOT NULL AND {scope} GROUP BY 1"
+    query = f"SELECT inbox, COUNT(*), MIN(created) FROM ow_steps_v2 WHERE doubt IS NOT NULL AND {scope} GROUP BY 1"
     found = tx.execute(query, within).fetchall()
     oldest = max((tx.now - created for _, _, created in found), default=None)
     return Counter({queue or "stopped": count for queue, count, _ in found}), oldest
@@ -64,7 +64,7 @@ def servers(tx: Tx, tenant: str | None) -> list[Json]:
     scope, within = search.scoped(tenant)
     query = (
         "SELECT server, COUNT(*), MAX(CASE WHEN confirmed_attempt > 0 THEN changed END), "
-        "SUM(unsent_attempts), COUNT(doubt) FROM ow_steps "
+        "SUM(unsent_attempts), COUNT(doubt) FROM ow_steps_v2 "
         f"WHERE {_RECENT} AND {scope} GROUP BY server ORDER BY server"
     )
     names = ("name", "steps", "answered", "unsent", "doubts")
@@ -74,7 +74,7 @@ def servers(tx: Tx, tenant: str | None) -> list[Json]:
 def unmatched(tx: Tx, kind: Pausable, name: str, tenant: str | None) -> str | None:
     """A remark on a pause that names nothing seen lately, since a slip would leave the writes going."""
     scope, within = search.scoped(tenant)
-    query = f"SELECT DISTINCT server, {kind} FROM ow_steps WHERE {_RECENT} AND {scope}"
+    query = f"SELECT DISTINCT server, {kind} FROM ow_steps_v2 WHERE {_RECENT} AND {scope}"
     seen = tx.execute(query, within).fetchall()
     if any(matches(name, server, it) if kind == "tool" else name == it for server, it in seen):
         return None

@@ -118,7 +118,7 @@ class Episode(logging.Handler):
                     act(random.choice(self.running))
 
     def _copy_ledger(self, tx):
-        query = f"SELECT body, {_COLUMNS} FROM ow_steps JOIN ow_intents ON seq = ow_intents.step ORDER BY seq"
+        query = f"SELECT body, {_COLUMNS} FROM ow_steps_v2 JOIN ow_intents ON seq = ow_intents.step ORDER BY seq"
         for body, *row in tx.execute(query).fetchall():
             intent = json.loads(body)
             made = {"arguments": intent["arguments"], "call": intent["params"]["_meta"][CALL_META]}

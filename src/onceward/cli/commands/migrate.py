@@ -35,7 +35,7 @@ async def _move(path: str, url: str) -> None:
     async with SqliteStore(path, create=False, moving=True) as source, target:
         counts = await transfer(source, target)
         namespaces = await source.read(namespaces_to_configure)
-    steps = operator_text.counted(counts["ow_steps"], "step")
+    steps = operator_text.counted(counts["ow_steps_v2"], "step")
     rows = operator_text.counted(sum(counts.values()), "row")
     click.echo(f"Moved {steps} to {target.address.name}: {rows} in {len(counts)} tables, counted on both sides.")
     if namespaces:

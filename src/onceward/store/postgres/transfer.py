@@ -47,7 +47,7 @@ async def transfer(source: SqliteStore, target: PostgresStore) -> dict[str, int]
 
 def namespaces_to_configure(tx: Tx) -> list[str]:
     """The steps' namespaces that a proxy on Postgres would not choose by itself. Its default is the server's name."""
-    rows = tx.execute("SELECT DISTINCT namespace FROM ow_steps WHERE namespace != server ORDER BY 1").fetchall()
+    rows = tx.execute("SELECT DISTINCT namespace FROM ow_steps_v2 WHERE namespace != server ORDER BY 1").fetchall()
     return [namespace for (namespace,) in rows]
 
 

@@ -6,7 +6,7 @@ from onceward.store.tx import Tx
 
 _BIND = (
     "INSERT INTO ow_keys VALUES (?,?) ON CONFLICT (name) DO UPDATE SET step = excluded.step "
-    f"WHERE NOT EXISTS (SELECT 1 FROM ow_steps WHERE seq = ow_keys.step AND {MAY_HAVE_EFFECT})"
+    f"WHERE NOT EXISTS (SELECT 1 FROM ow_steps_v2 WHERE seq = ow_keys.step AND {MAY_HAVE_EFFECT})"
 )
 
 

@@ -16,7 +16,7 @@ _STEP_DETAILS = ("ow_intents", "ow_results", "ow_readings", "ow_events", "ow_key
 _EXPIRING = {"ow_budgets": "name", "ow_slots": "name, holder", "ow_logins": "id"}
 # A top-level run that has been unused since the cutoff and has no steps left, whether or not anyone finished it.
 _OLD_RUN = (
-    "parent IS NULL AND created < ? AND active < ? AND NOT EXISTS (SELECT 1 FROM ow_steps WHERE root = ow_runs.id)"
+    "parent IS NULL AND created < ? AND active < ? AND NOT EXISTS (SELECT 1 FROM ow_steps_v2 WHERE root = ow_runs.id)"
 )
 
 
@@ -49,10 +49,10 @@ def old_steps(cutoff: float, scope: Scope | None) -> OldRows:
         # It has not changed since the cutoff, and its caller has not been told its outcome since then.
         f"changed < {cutoff} AND COALESCE(outcome_seen_at, 0) < {cutoff}",
         # It is not being undone.
-        "NOT EXISTS (SELECT 1 FROM ow_steps AS undo "
-        "WHERE undo.undoes = ow_steps.id AND undo.state NOT IN ('confirmed', 'failed'))",
+        "NOT EXISTS (SELECT 1 FROM ow_steps_v2 AS undo "
+        "WHERE undo.undoes = ow_steps_v2.id AND undo.state NOT IN ('confirmed', 'failed'))",
         # Its run is no longer in use.
-        f"NOT EXISTS (SELECT 1 FROM ow_runs WHERE ow_runs.id = ow_steps.root AND active >= {cutoff})",
+        f"NOT EXISTS (SELECT 1 FROM ow_runs WHERE ow_runs.id = ow_steps_v2.root AND active >= {cutoff})",
         # No pending outbox message or dead letter is about it.
         "id NOT IN (SELECT step FROM ow_outbox WHERE due IS NOT NULL AND step IS NOT NULL)",
         "id NOT IN (SELECT step FROM ow_outbox WHERE state = 'dead' AND step IS NOT NULL)",
@@ -61,7 +61,7 @@ def old_steps(cutoff: float, scope: Scope | None) -> OldRows:
     if scope:
         namespaces = scope.namespaces
         conditions.append(f"namespace IN ({marks(namespaces)})")
-    return OldRows("ow_steps", cutoff, " AND ".join(conditions), namespaces, _STEP_DETAILS)
+    return OldRows("ow_steps_v2", cutoff, " AND ".join(conditions), namespaces, _STEP_DETAILS)
 
 
 def old_messages(cutoff: float, scope: Scope | None) -> OldRows:

@@ -1,4 +1,4 @@
-"""The queries on `ow_steps`.
+"""The queries on `ow_steps_v2`.
 
 This module finds steps by what names them. `matching` finds those that a call may repeat, `schedule` those that have
 work due, `limit_queue` those that wait for a limit, and `writes` saves them.
@@ -11,7 +11,7 @@ from onceward.policy.step import Step, waiter_name
 from onceward.store.tables.table import Table, marks
 from onceward.store.tx import Tx
 
-STEPS = Table("ow_steps", Step)
+STEPS = Table("ow_steps_v2", Step)
 MAY_HAVE_EFFECT = "state != 'failed' AND COALESCE(reason, '') != 'undone'"
 """The opposite of `Step.left_no_effect`, in SQL."""
 
@@ -40,7 +40,7 @@ def latest(tx: Tx, known: Step) -> Step | None:
 
     It has seldom changed, and comparing its version costs a fraction of reading the row.
     """
-    has_changed = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM ow_steps WHERE id = ? AND version = ?)"
+    has_changed = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM ow_steps_v2 WHERE id = ? AND version = ?)"
     if tx.execute(has_changed, (known.id, known.version)).fetchone():
         return get(tx, known.id)
     return copy(known)
@@ -52,7 +52,7 @@ def changed_since(tx: Tx, versions: Mapping[str, int]) -> list[Step]:
     changed = []
     for start in range(0, len(ids), _IDS_PER_QUERY):
         chunk = ids[start : start + _IDS_PER_QUERY]
-        rows = tx.execute(f"SELECT id, version FROM ow_steps WHERE id IN ({marks(chunk)})", chunk).fetchall()
+        rows = tx.execute(f"SELECT id, version FROM ow_steps_v2 WHERE id IN ({marks(chunk)})", chunk).fetchall()
         for step_id, version in rows:
             if version > versions[step_id] and (step := get(tx, step_id)):
                 changed.append(step)
@@ -65,7 +65,7 @@ def with_waiter(tx: Tx, waiter_id: str) -> Step | None:
 
 def ids_of_process(tx: Tx, process: str) -> list[str]:
     """Return the ids of the steps that a process owns or has a call waiting for."""
-    query = "SELECT id FROM ow_steps WHERE open = 1 AND (owner = ? OR waiters LIKE ?)"
+    query = "SELECT id FROM ow_steps_v2 WHERE open = 1 AND (owner = ? OR waiters LIKE ?)"
     return [step_id for (step_id,) in tx.execute(query, (process, f"%{waiter_name(process)}%")).fetchall()]
 
 
@@ -83,7 +83,7 @@ def pending_beside(tx: Tx, step: Step, limit: int = 5) -> list[Step]:
 
 
 def is_under_way(tx: Tx, step_id: str | None) -> bool:
-    query = "SELECT 1 FROM ow_steps WHERE id = ? AND state IN ('planned', 'approved', 'dispatched')"
+    query = "SELECT 1 FROM ow_steps_v2 WHERE id = ? AND state IN ('planned', 'approved', 'dispatched')"
     return bool(tx.execute(query, (step_id,)).fetchone())
 
 
@@ -97,6 +97,6 @@ def awaiting_send_in_run(tx: Tx, root: str) -> list[Step]:
 
 
 def id_awaiting_person_in_run(tx: Tx, root: str) -> str | None:
-    query = "SELECT id FROM ow_steps WHERE inbox IN ('approval', 'person') AND root = ? LIMIT 1"
+    query = "SELECT id FROM ow_steps_v2 WHERE inbox IN ('approval', 'person') AND root = ? LIMIT 1"
     row = tx.execute(query, (root,)).fetchone()
     return row[0] if row else None

@@ -15,8 +15,8 @@ _MISLEADING = (
     "AND (stopped_call_hash IS NULL OR stopped_call_hash = ?)"
 )
 _WHICH_EXIST = (
-    "SELECT 'identical' WHERE EXISTS (SELECT 1 FROM ow_steps WHERE call_hash = ?) "
-    f"UNION ALL SELECT 'misleading' WHERE EXISTS (SELECT 1 FROM ow_steps {_MISLEADING})"
+    "SELECT 'identical' WHERE EXISTS (SELECT 1 FROM ow_steps_v2 WHERE call_hash = ?) "
+    f"UNION ALL SELECT 'misleading' WHERE EXISTS (SELECT 1 FROM ow_steps_v2 {_MISLEADING})"
 )
 
 
@@ -71,7 +71,7 @@ def _misleading_parameters(call: Step, since: float) -> tuple[object, ...]:
 def has_later_write(tx: Tx, step: Step, *, same_tool: bool) -> bool:
     """Whether the step's principal has written to its server, or to its tool, since."""
     query = (
-        "SELECT 1 FROM ow_steps WHERE principal = ? AND seq > ? AND tenant = ? AND namespace = ? AND server = ? "
+        "SELECT 1 FROM ow_steps_v2 WHERE principal = ? AND seq > ? AND tenant = ? AND namespace = ? AND server = ? "
         "AND state != 'failed' AND ? IN (tool, '') LIMIT 1"
     )
     parameters = (step.principal, step.seq, step.tenant, step.namespace, step.server, step.tool if same_tool else "")
@@ -95,7 +95,7 @@ def later_same_write(tx: Tx, step: Step) -> Step | None:
 def has_concurrent_identical(tx: Tx, step: Step) -> bool:
     """Whether an identical call was sent, and had not finished when this step began."""
     query = (
-        "SELECT 1 FROM ow_steps WHERE call_hash = ? AND id != ? AND attempts > unsent_attempts "
+        "SELECT 1 FROM ow_steps_v2 WHERE call_hash = ? AND id != ? AND attempts > unsent_attempts "
         "AND state != 'failed' AND (changed >= ? OR state != 'confirmed') LIMIT 1"
     )
     return bool(tx.execute(query, (step.call_hash, step.id, step.created)).fetchone())

@@ -24,7 +24,9 @@ class Capacity(NamedTuple):
 
 def next_due(tx: Tx, route: str, capacity: Capacity) -> float | None:
     """Return the time of the route's earliest task that there is capacity for."""
-    query = f"SELECT due FROM ow_steps WHERE route = ? AND due IS NOT NULL AND {_fits(capacity)} ORDER BY due LIMIT 1"
+    query = (
+        f"SELECT due FROM ow_steps_v2 WHERE route = ? AND due IS NOT NULL AND {_fits(capacity)} ORDER BY due LIMIT 1"
+    )
     row = tx.execute(query, (route,)).fetchone()
     return row[0] if row else None
 
@@ -42,7 +44,7 @@ def stranded(tx: Tx, served: Collection[str] = ()) -> list[str]:
     """Return the ids of overdue steps that no person has been told of, leaving out those on the `served` routes."""
     not_served = " AND route != ?" * len(served)
     query = (
-        "SELECT id FROM ow_steps WHERE due < ? AND (escalated = 0 OR task NOT IN ('send', 'look'))"
+        "SELECT id FROM ow_steps_v2 WHERE due < ? AND (escalated = 0 OR task NOT IN ('send', 'look'))"
         f"{not_served} LIMIT 500"
     )
     return [step_id for (step_id,) in tx.execute(query, (tx.now - OVERDUE, *served)).fetchall()]

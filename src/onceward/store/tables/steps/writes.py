@@ -24,6 +24,7 @@ def update(tx: Tx, before: Row, step: Step) -> None:
 def forget_repeat_notices(tx: Tx, root: str) -> None:
     """Mark every step of a run as one whose caller has had no notice about repeating it."""
     query = (
-        "UPDATE ow_steps SET repeat_notice_given = 0, version = version + 1 WHERE root = ? AND repeat_notice_given = 1"
+        "UPDATE ow_steps_v2 SET repeat_notice_given = 0, version = version + 1 "
+        "WHERE root = ? AND repeat_notice_given = 1"
     )
     tx.execute(query, (root,))
