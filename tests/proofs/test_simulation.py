@@ -79,7 +79,7 @@ GUARDS = {
     "noting that a caller left": ((waiters, "leave", never_note_a_departure), "once", {"impatience": 0.5}),
     "doubt after an error": ((outcomes, "_unknown", an_error_is_a_failure), "once", {"misdeed": 0.6}),
     "doubt after a crash": ((recovery, "_take_over", run_it_again), "once", {"kill": 0.03}),
-    "settle": ((reconciler.Reconciler, "_settled", lambda *_: True), "once", {"misdeed": 0.6, "lag": 0.8}),
+    "settle": ((reconciler.Reconciler, "_has_settled", lambda *_: True), "once", {"misdeed": 0.6, "lag": 0.8}),
     "send-by": ((attempt.Attempt, "_within_send_window", lambda _: True), "once", {"slow_connection": 0.3}),
     "the wait before an agent's word": (
         (resolution, "_not_for_the_agent", believe_the_agent),

@@ -16,8 +16,7 @@ import httpx2
 
 from onceward.policy.config.root import Config
 from onceward.policy.replies import Answered, Silent
-from onceward.runtime.background.outbox_worker import NoPeer
-from onceward.runtime.calls import Call
+from onceward.runtime.calls import Call, NoPeer
 from onceward.server.mcp.tools import ToolRouter
 from onceward.server.proxy import Proxy
 from support.wire import ONCEWARD, PATIENCE, Answer

@@ -26,8 +26,7 @@ from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import Answered, NeverSent, Reply
 from onceward.policy.tool_schemas import KEY_ARGUMENT, RUN_ARGUMENT
 from onceward.protocol.jsonrpc import INTERNAL_ERROR
-from onceward.runtime.background.outbox_worker import NoPeer
-from onceward.runtime.calls import Call
+from onceward.runtime.calls import Call, NoPeer
 from onceward.runtime.engine import Engine
 from onceward.server.mcp.tools import ToolRouter
 from onceward.store.store import Store, open_store

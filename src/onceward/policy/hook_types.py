@@ -31,7 +31,7 @@ class RequireApproval:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A call on its way in, for `before_tool_call`."""
+    """A call that has just arrived, for `before_tool_call`."""
 
     server: str
     tool: str
@@ -45,7 +45,7 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Write:
-    """A step's frozen intent, for the hooks that follow its life."""
+    """A write that is in the ledger, for the hooks that run at its approval and before each send."""
 
     step: str
     server: str
@@ -56,12 +56,14 @@ class Write:
     principal: str
     risk: str
     key: str
+    """The key that the proxy made for it, which is the same in every attempt."""
     caller_key: str | None
+    """The idempotency key that its caller gave, if any."""
     run: str | None
     attempts: int
-    """How many have been made."""
+    """How many attempts have been made so far."""
     outcome: str | None
-    """The outcome class of the last one."""
+    """The outcome class of the last attempt, such as `retryable_failure`."""
     approver: str | None
 
 

@@ -1,4 +1,8 @@
-"""What a lookup's answer shows about a write."""
+"""Judging what a lookup shows about a write whose outcome is unknown.
+
+A lookup is a call to one of the downstream's read tools. Its answer is a `Reading`, and what that proves is a
+`Finding`.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,10 +16,24 @@ from onceward.policy.expressions import ExpressionError
 from onceward.policy.replies import Answered
 from onceward.policy.step import Intent
 
-Kind = Literal["several", "found", "partial", "maybe", "failed", "inconclusive", "none"]
-# The kinds are in order of strength, and the strongest finding of several lookups stands.
+Kind = Literal[
+    "several",  # There are more matches than the write should have made.
+    "found",  # The write's effect is there.
+    "partial",  # Only some of a batch is there.
+    "maybe",  # Something matches, but nothing shows that this write made it.
+    "failed",  # The lookup could not be made or understood.
+    "inconclusive",  # What is missing may be there all the same, for example on a page that was not read.
+    "none",  # Nothing matches, and the lookup would have shown it.
+]
+# The kinds from strongest to weakest. Of several lookups' findings, the strongest stands.
 STRENGTH: tuple[Kind, ...] = get_args(Kind)
-_MORE = ("nextCursor", "next_cursor", "nextPageToken", "next_page_token", "has_more", "hasMore", "truncated")
+Basis = Literal[
+    "key",  # The match contains the step's key.
+    "unique",  # The contract says that only this write could have made a match.
+    "before",  # The match was not there just before the send.
+]
+# Fields with which servers commonly say that a listing has more pages.
+_MORE_PAGES = ("nextCursor", "next_cursor", "nextPageToken", "next_page_token", "has_more", "hasMore", "truncated")
 
 
 @dataclass(slots=True)
@@ -24,123 +42,174 @@ class Reading:
 
     tool: str
     query: Json = field(default_factory=dict)
+    """The arguments of its first page."""
     matches: list[Any] = field(default_factory=list)
     complete: bool = True
+    """It has all the matches that there are, so a missing one means something."""
     unsure: bool = False
+    """The lookup's `unsure_when` held, so its matches prove nothing."""
     error: str | None = None
     first_page: Any = None
-    """Kept only for a lookup whose expressions use `before`."""
+    """What expressions will later see as `before`. It is kept only if one of them uses that."""
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """What a reading shows about the write."""
+
     kind: Kind
     reading: Reading
     matches: Sequence[Any] = ()
-    basis: Literal["key", "unique", "before"] | None = None
+    """The reading's matches that may be this write's."""
+    basis: Basis | None = None
+    """Why those matches are known to be this write's, if they are."""
     external_id: str | None = None
+    """The downstream's id for the match, if there is just one."""
 
 
 def plan(planned: ResolvedContract, current: ResolvedContract | None) -> Reconcile:
-    """How to look for a step that was planned under an earlier contract.
+    """Choose how to look up a step whose contract may have changed since it was planned.
 
-    A mended plan applies at once, but only if it looks where this step's key went. `settle` never shrinks.
+    The current lookups are used, so that mending one helps the steps that are already in doubt. That is safe only if
+    the key is still sent in the same place. If both contracts have a `settle`, the longer one is used.
     """
     if current is None or current.send_key != planned.send_key or not current.reconcile.lookups:
         return planned.reconcile
-    old, new = planned.reconcile.settle, current.reconcile.settle
-    return current.reconcile.model_copy(update={"settle": new if old is None or new is None else max(old, new)})
+    settle = current.reconcile.settle
+    if settle is not None and planned.reconcile.settle is not None:
+        settle = max(settle, planned.reconcile.settle)
+    return current.reconcile.model_copy(update={"settle": settle})
 
 
 def name_of(lookup: Lookup) -> str:
-    """Ties a reading taken before the send to the lookup that took it."""
+    """The name under which a reading from before the send is kept. A lookup that has been edited will not find it."""
     return fingerprint(lookup.model_dump(mode="json"))
 
 
 def add_page(reading: Reading, lookup: Lookup, reply: Answered, call: Json, page: int, before: Json | None) -> Json:
-    """Add a page's matches, and return the arguments that change for the next, if any. Raises `ExpressionError`."""
-    seen = reply.variables()
-    conditions = (lookup.absent_when, lookup.inconclusive_when, lookup.unsure_when)
-    sources = filter(None, (lookup.matches, lookup.next_page, *conditions))
-    if before is None and page == 1 and any("before" in expressions.names(source) for source in sources):
-        reading.first_page = expressions.evaluate(lookup.remember, call | seen) if lookup.remember else seen
-    # In the reading before the send, the page is its own `before`.
-    scope = call | seen | {"page": page, "before": reading.first_page if before is None else before.get("first_page")}
-    absent = bool(lookup.absent_when and expressions.is_true(lookup.absent_when, scope, on_failure=False))
+    """Add one page to a reading, and return the arguments to change for the next page, which are none after the last.
+
+    `call` holds the write's expression variables. `before` is what `remembered` kept of the reading before the send,
+    or None if this is that reading. Raises `ExpressionError` if the page cannot be understood.
+    """
+    reply_variables = reply.variables()
+    variables = call | reply_variables
+    if before is None and page == 1 and _uses_before(lookup):
+        reading.first_page = expressions.evaluate(lookup.remember, variables) if lookup.remember else reply_variables
+    # In the reading before the send, the first page is its own `before`.
+    first_page = reading.first_page if before is None else before.get("first_page")
+    variables |= {"page": page, "before": first_page}
+
+    def is_met(condition: str | None, *, on_failure: bool) -> bool:
+        return bool(condition and expressions.is_true(condition, variables, on_failure=on_failure))
+
+    absent = is_met(lookup.absent_when, on_failure=False)
     if reply.is_error and not absent:
         raise ExpressionError(f"{lookup.tool} answered: {visible(reply.text, 200) or 'an error with no text'}")
-    # A condition that was written for a listing cannot be evaluated on an error, and says nothing about it.
-    if lookup.inconclusive_when and expressions.is_true(lookup.inconclusive_when, scope, on_failure=not absent):
+    # A condition that was written for a listing fails on a "not found" error, and that failure means nothing.
+    if is_met(lookup.inconclusive_when, on_failure=not absent):
         reading.complete = False
     if absent:
         return {}
-    if lookup.unsure_when and expressions.is_true(lookup.unsure_when, scope, on_failure=True):
+    if is_met(lookup.unsure_when, on_failure=True):
         reading.unsure = True
-    reading.matches += expressions.typed(lookup.matches, scope, list)
+    reading.matches += expressions.typed(lookup.matches, variables, list)
     if lookup.next_page:
-        return expressions.typed(lookup.next_page, scope, dict)
-    if isinstance(seen["result"], dict) and any(seen["result"].get(name) for name in _MORE):
+        return expressions.typed(lookup.next_page, variables, dict)
+    result = reply_variables["result"]
+    if isinstance(result, dict) and any(result.get(name) for name in _MORE_PAGES):
+        # There are more pages, and the lookup does not say how to get them.
         reading.complete = False
     return {}
 
 
 def remembered(lookup: Lookup, reading: Reading) -> Json:
-    """What the ledger keeps of a reading taken before the send."""
-    marks = [_mark(lookup, match) for match in reading.matches]
+    """What the ledger keeps of a reading taken before the send. Each match is kept only as its id or its hash."""
+    marks = [_id_or_hash(lookup, match) for match in reading.matches]
     return {"marks": marks, "complete": reading.complete, "first_page": reading.first_page}
 
 
 def judge(lookup: Lookup, reading: Reading, call: Json, intent: Intent, before: Json | None) -> Finding:
+    """Say what a reading shows. `before` is what `remembered` kept of the reading before the send, if there was one."""
     if reading.error:
         return Finding("failed", reading)
-    # Pages shift while they are read, so one object can be listed twice.
-    by_id = {_id(lookup, match) or index: match for index, match in enumerate(reading.matches)}
-    matches = list(by_id.values())
-    basis: Literal["key", "unique", "before"] | None = None
-    if keyed := [match for match in matches if call["key"] in encode(match)]:
-        matches, basis = keyed, "key"
-    elif lookup.unique:
-        basis = "unique"
-    elif before is not None and before["complete"]:
-        new = _since(lookup, matches, before["marks"])
-        # Without ids, an old object that changed looks new; only a longer listing shows an addition.
-        if all(_id(lookup, match) for match in new) or len(matches) - len(before["marks"]) == len(new):
-            matches, basis = new, "before"
-
+    matches, basis = _attribute(lookup, _distinct(lookup, reading.matches), call["key"], before)
     if not matches:
-        return Finding("none" if reading.complete and _could_find(lookup, call, intent) else "inconclusive", reading)
+        shows_absence = reading.complete and _could_find(lookup, call["key"], intent)
+        return Finding("none" if shows_absence else "inconclusive", reading)
     try:
         expected = expressions.typed(lookup.expect, call, int) if lookup.expect else 1
     except ExpressionError as error:
         reading.error = str(error)
         return Finding("failed", reading)
-    kind: Kind = "several" if len(matches) > expected else "found" if basis and not reading.unsure else "maybe"
-    if kind == "found" and len(matches) < expected:
+
+    kind: Kind
+    if len(matches) > expected:
+        kind = "several"
+    elif basis is None or reading.unsure:
+        kind = "maybe"
+    elif len(matches) == expected:
+        kind = "found"
+    else:
         kind = "partial" if reading.complete else "inconclusive"
-    return Finding(kind, reading, matches, basis, _id(lookup, matches[0]) if len(matches) == 1 else None)
+    external_id = _id(lookup, matches[0]) if len(matches) == 1 else None
+    return Finding(kind, reading, matches, basis, external_id)
 
 
 def is_by_key(lookup: Lookup) -> bool:
-    return any("key" in expressions.names(source) for source in (lookup.matches, *expressions.holes(lookup.arguments)))
+    """Whether a lookup searches for the step's key."""
+    sources = (lookup.matches, *expressions.holes(lookup.arguments))
+    return any("key" in expressions.names(source) for source in sources)
 
 
-def _could_find(lookup: Lookup, call: Json, intent: Intent) -> bool:
+def _uses_before(lookup: Lookup) -> bool:
+    sources = (lookup.matches, lookup.next_page, lookup.absent_when, lookup.inconclusive_when, lookup.unsure_when)
+    return any("before" in expressions.names(source) for source in sources if source)
+
+
+def _distinct(lookup: Lookup, matches: list[Any]) -> list[Any]:
+    """Pages shift while they are read, so one object can be listed twice. Matches that have no id all count."""
+    by_id = {_id(lookup, match) or position: match for position, match in enumerate(matches)}
+    return list(by_id.values())
+
+
+def _attribute(lookup: Lookup, matches: list[Any], key: str, before: Json | None) -> tuple[list[Any], Basis | None]:
+    """Narrow the matches to those that this write made, and say how that is known. If it is not, return them all."""
+    with_key = [match for match in matches if key in encode(match)]
+    if with_key:
+        return with_key, "key"
+    if lookup.unique:
+        return matches, "unique"
+    if before is not None and before["complete"]:
+        added = _added_since(lookup, matches, before["marks"])
+        # An old object with no id looks new once it has changed. Then only a longer listing shows an addition.
+        all_have_ids = all(_id(lookup, match) for match in added)
+        if all_have_ids or len(matches) == len(before["marks"]) + len(added):
+            return added, "before"
+    return matches, None
+
+
+def _could_find(lookup: Lookup, key: str, intent: Intent) -> bool:
     """A search for a key that was never sent finds nothing, whatever happened."""
-    return not is_by_key(lookup) or call["key"] in encode([intent.arguments, intent.params])
+    return not is_by_key(lookup) or key in encode([intent.arguments, intent.params])
 
 
-def _since(lookup: Lookup, matches: list[Any], marks: list[str]) -> list[Any]:
-    old, new = Counter(marks), []
+def _added_since(lookup: Lookup, matches: list[Any], earlier: list[str]) -> list[Any]:
+    """Return the matches that were not there earlier. They are counted, so a second copy of an old one is new."""
+    unclaimed = Counter(earlier)
+    added = []
     for match in matches:
-        old[mark := _mark(lookup, match)] -= 1
-        if old[mark] < 0:
-            new.append(match)
-    return new
+        name = _id_or_hash(lookup, match)
+        if unclaimed[name]:
+            unclaimed[name] -= 1
+        else:
+            added.append(match)
+    return added
 
 
 def _id(lookup: Lookup, match: object) -> str | None:
     return outcomes.external_id(lookup.id or "match.id", {"match": match})
 
 
-def _mark(lookup: Lookup, match: object) -> str:
+def _id_or_hash(lookup: Lookup, match: object) -> str:
     return _id(lookup, match) or fingerprint(match)

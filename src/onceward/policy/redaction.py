@@ -8,87 +8,109 @@ from typing import Any
 from onceward.common.values import encode, visible
 
 HIDDEN = "[redacted]"
-# A shorter value would match ordinary words.
-SHORTEST = 4
-# Looking for more spellings than this in each text would cost too much, so every text is hidden instead.
+# A value shorter than this is not searched for in other text, because it would match ordinary words.
+MIN_VALUE_LENGTH = 4
+# Searching each text for more spellings than this would cost too much, so every text is hidden whole instead.
 MAX_SPELLINGS = 500
+# Whatever is nested deeper than this is hidden whole.
 MAX_DEPTH = 100
-# No text that the ledger has cut short is longer.
-LONGEST_CUT = 4000
+# Values are collected from deeper than anything is shown, because a shallow text may quote a deep field. Arguments can
+# be twice as deep as `MAX_DEPTH`, and JSON inside a string can add to that.
+_MAX_SEARCH_DEPTH = 3 * MAX_DEPTH
+# The ledger truncates some texts, and ends them with this mark. No text that has been truncated is longer than this.
+_TRUNCATION_MARK = "…"
+MAX_TRUNCATED_LENGTH = 4000
 
 
 class Redactor:
-    """Hides the named fields, and the values that `sources` has for them wherever something else quotes those."""
+    """Call it with any JSON value to get a copy that is safe to show.
+
+    It hides the fields that have one of these `names`. It also hides the values that those fields have in `sources`
+    wherever they are quoted, for example in an error message.
+    """
 
     def __init__(self, names: list[str], sources: object) -> None:
         self.names = names
-        values = _values(sources, names, 0, hidden=False) if names else ()
-        spellings = {each for value in values for each in _spellings(value) if len(each) >= SHORTEST}
-        self._quoted = dict.fromkeys(sorted(spellings, key=len, reverse=True))
+        spellings: set[str] = set()
+        if names:
+            for value in _hidden_values(sources, names, 0, in_hidden_field=False):
+                spellings.update(spelling for spelling in _spellings(value) if len(spelling) >= MIN_VALUE_LENGTH)
+        # The longest come first, so that a value that contains another is hidden whole. A dict is an ordered set.
+        self._secrets = dict.fromkeys(sorted(spellings, key=len, reverse=True))
 
     def __call__(self, value: Any) -> Any:
-        return self._hide(value, 0) if self.names else value
+        return self._redact(value, 0) if self.names else value
 
-    def _hide(self, value: object, depth: int) -> object:
+    def _redact(self, value: object, depth: int) -> object:
         if depth > MAX_DEPTH:
             return HIDDEN
         if isinstance(value, dict):
-            return {
-                HIDDEN if name in self._quoted else name: HIDDEN if name in self.names else self._hide(it, depth + 1)
-                for name, it in value.items()
-            }
+            redacted = {}
+            for name, item in value.items():
+                shown_name = HIDDEN if name in self._secrets else name
+                redacted[shown_name] = HIDDEN if name in self.names else self._redact(item, depth + 1)
+            return redacted
         if isinstance(value, list):
-            return [self._hide(item, depth + 1) for item in value]
-        if type(value) in (int, float) and str(value) in self._quoted:
+            return [self._redact(item, depth + 1) for item in value]
+        if isinstance(value, str):
+            return self._redact_text(value, depth)
+        if type(value) in (int, float) and str(value) in self._secrets:
             return HIDDEN
-        return self._text(value, depth) if isinstance(value, str) else value
+        return value
 
-    def _text(self, text: str, depth: int) -> str:
-        if len(self._quoted) > MAX_SPELLINGS:
+    def _redact_text(self, text: str, depth: int) -> str:
+        if len(self._secrets) > MAX_SPELLINGS:
             return HIDDEN
-        if _holds_json(text, self.names):
+        if _is_json_with_field(text, self.names):
             try:
-                return json.dumps(self._hide(json.loads(text), depth + 1), ensure_ascii=False)
+                return json.dumps(self._redact(json.loads(text), depth + 1), ensure_ascii=False)
             except (ValueError, RecursionError):
                 return HIDDEN
-        for quoted in self._quoted:
-            text = text.replace(quoted, HIDDEN)
-        *cut, rest = text.split("…") if len(text) <= LONGEST_CUT else [text]
-        return "…".join([*map(self._cut_short, cut), rest])
+        for secret in self._secrets:
+            text = text.replace(secret, HIDDEN)
+        if len(text) > MAX_TRUNCATED_LENGTH:
+            return text
+        *truncated_parts, rest = text.split(_TRUNCATION_MARK)
+        return _TRUNCATION_MARK.join([*map(self._redact_ending, truncated_parts), rest])
 
-    def _cut_short(self, text: str) -> str:
-        """A long error is cut before it is kept, and may then end in the first part of a value."""
-        start = len(text)
-        for quoted in self._quoted:
-            at = text.find(quoted[:SHORTEST])
-            while 0 <= at < start and not quoted.startswith(text[at:]):
-                at = text.find(quoted[:SHORTEST], at + 1)
-            start = min(start, at) if at >= 0 else start
-        return text[:start] + HIDDEN * (start < len(text))
+    def _redact_ending(self, text: str) -> str:
+        """Hide the end of a truncated text if it is the beginning of a secret, whose rest was cut off."""
+        hide_from = len(text)
+        for secret in self._secrets:
+            beginning = secret[:MIN_VALUE_LENGTH]
+            position = text.find(beginning)
+            while 0 <= position < hide_from:
+                if secret.startswith(text[position:]):
+                    hide_from = position
+                    break
+                position = text.find(beginning, position + 1)
+        return text[:hide_from] + HIDDEN if hide_from < len(text) else text
 
 
 def _spellings(value: str) -> tuple[str, ...]:
-    """The last is as a step's `detail` has it, on one line."""
-    return value, visible(value), encode(value)[1:-1], visible(" ".join(value.split()))
+    """The ways in which a value can appear: as it is, escaped for display, escaped for JSON, and on one line."""
+    inside_json_string = encode(value)[1:-1]
+    on_one_line = visible(" ".join(value.split()))
+    return value, visible(value), inside_json_string, on_one_line
 
 
-def _holds_json(text: str, names: list[str]) -> bool:
-    """Many servers give their JSON inside a string."""
+def _is_json_with_field(text: str, names: list[str]) -> bool:
+    """Whether a text looks like JSON that has one of these fields. Many servers give their JSON inside a string."""
     return text.lstrip().startswith(("{", "[")) and any(f'"{name}"' in text for name in names)
 
 
-def _values(value: object, names: list[str], depth: int, *, hidden: bool) -> Iterator[str]:
-    # Arguments may be nested twice as deep as what is shown, and JSON inside a text has met no limit.
-    if depth > 3 * MAX_DEPTH:
+def _hidden_values(value: object, names: list[str], depth: int, *, in_hidden_field: bool) -> Iterator[str]:
+    """Yield, as text, each string and number that is inside a field with one of these names."""
+    if depth > _MAX_SEARCH_DEPTH:
         return
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from _values(item, names, depth + 1, hidden=hidden or name in names)
+            yield from _hidden_values(item, names, depth + 1, in_hidden_field=in_hidden_field or name in names)
     elif isinstance(value, list):
         for item in value:
-            yield from _values(item, names, depth + 1, hidden=hidden)
-    elif hidden and type(value) in (str, int, float) and len(text := str(value)) >= SHORTEST:
-        yield text
-    elif isinstance(value, str) and _holds_json(value, names):
+            yield from _hidden_values(item, names, depth + 1, in_hidden_field=in_hidden_field)
+    elif in_hidden_field and type(value) in (str, int, float) and len(str(value)) >= MIN_VALUE_LENGTH:
+        yield str(value)
+    elif isinstance(value, str) and _is_json_with_field(value, names):
         with suppress(ValueError, RecursionError):
-            yield from _values(json.loads(value), names, depth + 1, hidden=False)
+            yield from _hidden_values(json.loads(value), names, depth + 1, in_hidden_field=False)

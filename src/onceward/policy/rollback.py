@@ -1,4 +1,4 @@
-"""Whether a write can be undone, and the calls that a step's contract makes of its effect."""
+"""Whether a write can be undone, and with what call."""
 
 from typing import NamedTuple
 
@@ -9,53 +9,70 @@ from onceward.policy.step import Intent, Step, call_variables
 
 
 class PlannedCall(NamedTuple):
+    """A call that a contract asks for after a step: its compensation, or a follow-up task."""
+
     tool: str
     """`NAME` on the step's server, or `SERVER/NAME`."""
     arguments: Json
     until: float | None = None
-    """It may not be sent after this."""
+    """It may not be sent after this time."""
 
 
 def effect_variables(step: Step, intent: Intent, reply: Json) -> Json:
-    # A missing id is left undefined, so that a template fails instead of sending null.
-    known = {} if step.external_id is None else {"external_id": _as_given(step.external_id, reply["result"])}
-    return call_variables(intent.arguments, step.key, step) | reply | known | {"step": step.summary()}
+    """The variables for working out a `PlannedCall`. `reply` holds the expression variables of the step's reply."""
+    variables = call_variables(intent.arguments, step.key, step) | reply
+    # A missing id is left undefined, so that a template that needs it fails instead of sending null.
+    if step.external_id is not None:
+        was_number = _contains_as_number(reply["result"], step.external_id)
+        variables["external_id"] = int(step.external_id) if was_number else step.external_id
+    variables["step"] = step.summary()
+    return variables
 
 
-def _as_given(external_id: str, result: object) -> object:
-    """The ledger keeps ids as text; a tool that gave a number expects one back."""
-    if isinstance(result, dict | list):
-        for item in result.values() if isinstance(result, dict) else result:
-            if (found := _as_given(external_id, item)) is not external_id:
-                return found
-    return result if type(result) is int and str(result) == external_id else external_id
+def _contains_as_number(value: object, external_id: str) -> bool:
+    """The ledger keeps ids as text, but a tool that gave a number expects a number back."""
+    if not isinstance(value, dict | list):
+        return type(value) is int and str(value) == external_id
+    for item in value.values() if isinstance(value, dict) else value:
+        if _contains_as_number(item, external_id):
+            return True
+    return False
 
 
 def describe(rollback: Rollback) -> str:
-    """What an approver needs to know."""
-    owner = f" ({rollback.owner})" if rollback.owner else ""
+    """Tell an approver, in one sentence, whether the write can be undone."""
     if rollback.strategy == "compensate":
         until = f", until {rollback.point_of_no_return}" if rollback.point_of_no_return else ""
         return f"It can be undone with {rollback.tool}{until}."
-    return f"It can be undone only by hand{owner}." if rollback.strategy == "manual_only" else "It cannot be undone."
+    if rollback.strategy == "manual_only":
+        owner = f" ({rollback.owner})" if rollback.owner else ""
+        return f"It can be undone only by hand{owner}."
+    return "It cannot be undone."
 
 
-def compensation(step: Step, rollback: Rollback, scope: Json, now: float) -> PlannedCall | str:
-    """The call that undoes a step, or why there is none."""
-    undone = step.reason == "undone"
-    if step.effect not in ("applied", "partial") and not undone:
+def compensation(step: Step, rollback: Rollback, variables: Json, now: float) -> PlannedCall | str:
+    """Return the call that undoes a step, or why there is none. `variables` come from `effect_variables`.
+
+    A step that has been undone still gets its call, so that a repeated request finds the earlier compensation.
+    """
+    already_undone = step.reason == "undone"
+    if step.effect not in ("applied", "partial") and not already_undone:
         return "it had no effect" if step.effect == "none" else "its effect is unknown; resolve that first"
     owner = f"; its owner is {rollback.owner}" if rollback.owner else ""
-    point = f"it is past its point of no return ({rollback.point_of_no_return or 'none is described'})"
+    too_late = f"it is past its point of no return ({rollback.point_of_no_return or 'none is described'})"
     if rollback.strategy != "compensate" or rollback.tool is None:
-        how = "it can be undone only by hand" if rollback.strategy == "manual_only" else "it has no compensation"
-        return (f"{point}, and {how}" if rollback.point_of_no_return else how) + owner
+        reason = "it can be undone only by hand" if rollback.strategy == "manual_only" else "it has no compensation"
+        if rollback.point_of_no_return:
+            reason = f"{too_late}, and {reason}"
+        return reason + owner
+
     until = None if rollback.window is None else (step.first_sent or now) + rollback.window
-    late = until is not None and now > until
-    passed = late or (rollback.past_when and expressions.is_true(rollback.past_when, scope, on_failure=True))
-    if passed and not undone:
-        return point + owner
+    if not already_undone:
+        if until is not None and now > until:
+            return too_late + owner
+        if rollback.past_when and expressions.is_true(rollback.past_when, variables, on_failure=True):
+            return too_late + owner
     try:
-        return PlannedCall(rollback.tool, expressions.render(rollback.arguments, scope), until)
+        return PlannedCall(rollback.tool, expressions.render(rollback.arguments, variables), until)
     except expressions.ExpressionError as error:
         return f"its compensation's arguments cannot be worked out: {error}{owner}"

@@ -1,4 +1,7 @@
-"""A run or branch as the ledger holds it, and whether a delegation may be launched."""
+"""Runs and their budgets.
+
+A run is one job of an agent. It can delegate parts of that job to branches, which are runs too, so runs form a tree.
+"""
 
 import json
 from collections.abc import Sequence
@@ -14,41 +17,54 @@ from onceward.policy.config.types import Count, Model, Names
 StopReason = Literal[
     "finished", "budget", "unrecoverable_error", "waiting_for_person", "looping", "operator", "abandoned"
 ]
+# Costs are floats, and a sum that passes its limit only by rounding still fits.
+_ROUNDING = 1e-9
 
 
 @dataclass(slots=True)
 class Run:
-    """One row of `ow_runs`. Spending includes that of the branches below."""
+    """A run or a branch, as one row of `ow_runs`. What it has spent includes what the branches below it have."""
 
     id: str
-    """The handle, which is unguessable."""
+    """The handle that callers name it by, which is unguessable."""
     root: str
+    """The id of the run at the top of its tree, which may be its own."""
     realm: str
+    """The namespace of the configuration that it began under. Its handle is valid only there."""
     tenant: str
     principal: str
     limits: str
     """The `RunLimits` that it began under, as JSON."""
     created: float
     active: float
+    """When it was last used."""
     version: int = 0
+    """Grows with each change. Callers see it as `durable_state_version`."""
     parent: str | None = None
     depth: int = 0
 
     submission_id: str | None = None
+    """The caller's own name for the job. Beginning a run with the same name again returns this run."""
     deliveries: int = 1
+    """How many times it has been begun."""
+    # These three are the caller's own, and are only given back to it.
     agent_instance_id: str | None = None
     scheduled_wakeup_id: str | None = None
     resumable_stream_id: str | None = None
 
     stopped: StopReason | None = None
     detail: str | None = None
+    """Why it stopped, in words."""
     result: str | None = None
+    """What its caller reported when finishing it, as JSON."""
     calls: int = 0
     writes: int = 0
     cost: float = 0.0
     subagents: int = 0
+    """How many branches have been launched below it."""
     token_budget: int | None = None
     tokens_reserved: int = 0
+    """The part of its token budget that is set aside for branches that are still running."""
     tokens_used: int = 0
 
     step: str | None = None
@@ -57,28 +73,36 @@ class Run:
     delegation_reason: str | None = None
     stop_condition: str | None = None
     tools: str | None = None
-    """A branch's declared tools, as a JSON list. A run has none and may use all."""
+    """The tools that a branch said it would use, as a JSON list. A root run has None, and may use any."""
     resources: str | None = None
+    """The resources that a branch said it would write, as a JSON list."""
 
     def summary(self) -> Json:
         """What its caller is told."""
-        named = {name: getattr(self, name) for name in _TOLD}
-        result = json.loads(self.result or "null")
         return {
             "run": self.id,
             "accepted_at": self.created,
             "durable_state_version": self.version,
-            "result": result,
-        } | named
-
-
-_TOLD = (
-    *("principal", "submission_id", "agent_instance_id", "scheduled_wakeup_id", "resumable_stream_id"),
-    *("stopped", "detail", "calls", "writes", "cost", "subagents", "token_budget", "tokens_used"),
-)
+            "result": json.loads(self.result or "null"),
+            "principal": self.principal,
+            "submission_id": self.submission_id,
+            "agent_instance_id": self.agent_instance_id,
+            "scheduled_wakeup_id": self.scheduled_wakeup_id,
+            "resumable_stream_id": self.resumable_stream_id,
+            "stopped": self.stopped,
+            "detail": self.detail,
+            "calls": self.calls,
+            "writes": self.writes,
+            "cost": self.cost,
+            "subagents": self.subagents,
+            "token_budget": self.token_budget,
+            "tokens_used": self.tokens_used,
+        }
 
 
 class Branch(Model):
+    """A branch as a caller asks for it."""
+
     task: Annotated[str, Field(min_length=1)]
     context: str = ""
     tools: Names = []
@@ -87,6 +111,8 @@ class Branch(Model):
 
 
 class Delegation(Model):
+    """A caller's request to launch some branches together."""
+
     delegation_reason: str = ""
     branches: Annotated[list[Branch], Field(min_length=1, max_length=1000)]
     merge_tokens: Annotated[int, Field(ge=0)] = 0
@@ -94,63 +120,80 @@ class Delegation(Model):
 
 
 def overspent(run: Run, limits: RunLimits, calls: int, writes: int, cost: float) -> str | None:
-    """The limit that so much more would break."""
-    for name, limit, spent, more in (
+    """Name the limit that the run would break by spending this much more, if there is one."""
+    for name, limit, spent, wanted in (
         ("max_calls", limits.max_calls, run.calls, calls),
         ("max_writes", limits.max_writes, run.writes, writes),
         ("max_cost", limits.max_cost, run.cost, cost),
     ):
-        if limit is not None and more and spent + more > limit + 1e-9:
+        if limit is not None and wanted and spent + wanted > limit + _ROUNDING:
             return f"runs.{name} ({limit:g}) is spent"
     return None
 
 
 def covers(declared: str, resource: str) -> bool:
+    """Whether a resource is one that a branch declared. A declaration that ends in `*` is a prefix."""
     return resource.startswith(declared[:-1]) if declared.endswith("*") else declared == resource
 
 
 def reserved(branch: Branch, fanout: Fanout) -> int:
+    """The tokens to set aside for a branch, which is enough for every attempt that it is allowed."""
     return (branch.token_budget or 0) * fanout.branch_attempts
 
 
 def over_budget(wanted: Delegation, fanout: Fanout, parent: Run, root: Run, running: int) -> str | None:
-    """The fanout limit that a delegation would break. `running` counts the tree's live branches."""
+    """Name the fanout limit that a delegation would break, if any. `running` counts the tree's running branches."""
     count = len(wanted.branches)
-    for name, limit, total in (
+    largest_handoff = max(len(branch.task) + len(branch.context) for branch in wanted.branches)
+    for name, limit, needed in (
         ("subagent_count", fanout.subagent_count, root.subagents + count),
         ("max_parallel_branches", fanout.max_parallel_branches, running + count),
         ("max_depth", fanout.max_depth, parent.depth + 1),
-        ("context_handoff_size", fanout.context_handoff_size, max(len(b.task + b.context) for b in wanted.branches)),
+        ("context_handoff_size", fanout.context_handoff_size, largest_handoff),
     ):
-        if limit is not None and total > limit:
-            return f"fanout.{name} is {limit}, and this delegation needs {total}"
+        if limit is not None and needed > limit:
+            return f"fanout.{name} is {limit}, and this delegation needs {needed}"
     if parent.token_budget is not None:
-        worst = sum(reserved(branch, fanout) for branch in wanted.branches) + wanted.merge_tokens
-        left = parent.token_budget - parent.tokens_reserved - parent.tokens_used
-        if worst > left:
+        worst_case = sum(reserved(branch, fanout) for branch in wanted.branches) + wanted.merge_tokens
+        remaining = parent.token_budget - parent.tokens_reserved - parent.tokens_used
+        if worst_case > remaining:
             return (
-                f"fanout.token_budget has {max(left, 0)} left, and the worst case needs {worst} "
+                f"fanout.token_budget has {max(remaining, 0)} left, and the worst case needs {worst_case} "
                 f"({fanout.branch_attempts} attempts for each branch, and the merge)"
             )
     return None
 
 
 def shared_resource(claims: Sequence[Sequence[str]], taken: Sequence[str]) -> str | None:
-    """A resource that two of these branches, or one of them and a running branch, would both write."""
-    owned = [(resource, owner) for owner, resources in enumerate((taken, *claims)) for resource in resources]
-    # In this order, all that a resource covers comes right after it.
-    owned.sort(key=lambda it: (it[0].removesuffix("*"), not it[0].endswith("*")))
-    widest: tuple[str, int] | None = None
-    for resource, owner in owned:
-        if widest is None or not covers(widest[0], resource):
-            widest = (resource, owner)
-        elif owner != widest[1]:
-            return widest[0]
+    """Find a resource that two branches would both write.
+
+    `claims` has the declared resources of each new branch, and `taken` has those of all the running ones.
+    """
+    declarations: list[tuple[str, int]] = []
+    for owner, resources in enumerate((taken, *claims)):
+        declarations += [(resource, owner) for resource in resources]
+    # In this order each prefix comes just before all that it covers, so one pass finds any overlap.
+    declarations.sort(key=lambda declaration: _prefixes_first(declaration[0]))
+    widest, widest_owner = None, None
+    for resource, owner in declarations:
+        if widest is None or not covers(widest, resource):
+            widest, widest_owner = resource, owner
+        elif owner != widest_owner:
+            return widest
     return None
 
 
+def _prefixes_first(resource: str) -> tuple[str, bool]:
+    return resource.removesuffix("*"), not resource.endswith("*")
+
+
 def token_charge(run: Run, reported: int | None) -> int:
-    """What a run has used when it ends: its own report on top of its branches', or else all that it was given."""
+    """The tokens that a run has used when it ends: those of its branches, and those that it reports itself.
+
+    A branch that reports nothing is taken to have used its whole budget.
+    """
     if reported is not None:
         return run.tokens_used + reported
-    return max(run.tokens_used, run.token_budget or 0) if run.parent else run.tokens_used
+    if run.parent:
+        return max(run.tokens_used, run.token_budget or 0)
+    return run.tokens_used

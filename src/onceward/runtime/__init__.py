@@ -1,1 +1,1 @@
-"""One step's life, from a call to its answer. Knows nothing of transports."""
+"""Handles each tool call, and the work that goes on after its caller has left. It knows nothing of transports."""

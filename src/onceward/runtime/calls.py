@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from onceward.capabilities.interfaces import Peer
+from onceward.capabilities.interfaces import CannotAsk, Peer
 from onceward.common.values import Json
+from onceward.policy.callers import Caller
 
 # The proxy's own keys in `_meta`: a request's idempotency key and run handle, and the step in a result.
 KEY_META = "onceward/idempotency-key"
@@ -28,3 +29,19 @@ class Call:
     """Names the client's session, for the step's record."""
     detach: bool = False
     """The client can poll an MCP task, so it is answered as soon as its step has to wait for anything."""
+
+
+@dataclass(frozen=True, slots=True)
+class NoPeer:
+    """The `Peer` of a call that has no client, such as one from the outbox. It cannot be asked or told anything."""
+
+    caller: Caller
+    capabilities: Json = field(default_factory=dict)
+    stateless: bool = False
+    wants_progress: bool = False
+
+    async def ask(self, requests: Json) -> Json:
+        raise CannotAsk("nobody is there to answer")
+
+    def notify(self, method: str, params: Json) -> None:
+        pass

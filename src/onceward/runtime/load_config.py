@@ -10,20 +10,25 @@ from onceward.policy.config.root import Config
 
 
 def load_config(path: str | os.PathLike[str], *, servers: bool = True) -> Config:
-    """Relative paths in the file are relative to the file, since clients start the proxy wherever they like."""
+    """Read and validate a configuration file. With `servers=False`, its `servers` are neither read nor checked.
+
+    Relative paths in the file are relative to the file, since clients start the proxy in any directory they like.
+    """
     file = Path(path)
     text = read_bounded(file, yaml_loader.MAX_BYTES)
     config = yaml_loader.parse(text, Config, str(file), os.environ, skip=() if servers else ("servers",))
 
-    def beside(name: str) -> str:
+    def beside_file(name: str) -> str:
         return str(file.resolve().parent / os.path.expanduser(name))  # noqa: PTH111 - pathlib raises on `~.name`
 
     if config.hooks:
-        # Last, so that a file beside the configuration cannot stand in for an installed module.
-        sys.path.append(beside("."))
-    store = config.store if not config.store or "://" in config.store else beside(config.store)
-    placed = {
-        name: server.model_copy(update={"cwd": beside(server.cwd or ".")}) if server.command else server
-        for name, server in config.servers.items()
-    }
-    return config.model_copy(update={"store": store or None, "servers": placed})
+        # Hooks may be modules beside the file. That folder goes last, so that none can replace an installed module.
+        sys.path.append(beside_file("."))
+    store = config.store or None
+    if store and "://" not in store:
+        store = beside_file(store)
+    resolved_servers = dict(config.servers)
+    for name, server in config.servers.items():
+        if server.command:
+            resolved_servers[name] = server.model_copy(update={"cwd": beside_file(server.cwd or ".")})
+    return config.model_copy(update={"store": store, "servers": resolved_servers})

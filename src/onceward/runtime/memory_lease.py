@@ -1,4 +1,4 @@
-"""The memory that a large request takes, which is held until the last task that has its data ends."""
+"""Accounting for the memory of a large request, which is in use until the last task that has its data ends."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,35 +7,44 @@ from typing import Any
 
 
 class MemoryLease:
-    """Begins with the current task. The tasks that this one starts inherit it, and `share` makes it last for them."""
+    """Counts a request's bytes as in use while the task that made the lease, or any that it is shared with, runs.
+
+    Tasks that the request starts can find the lease in their context, but only `share` makes it wait for one.
+    """
 
     def __init__(self, release: Callable[[int], None]) -> None:
         self.size = 0
-        self.tasks = 0
+        """How many bytes the request holds. `release` is called with this when the last task ends."""
+        self._running_tasks = 0
         self._release = release
         _current.set(self)
-        self.last_for(asyncio.current_task())
+        if task := asyncio.current_task():
+            self.extend_to(task)
 
-    def last_for(self, task: "asyncio.Task[Any] | None") -> None:
-        if task:
-            self.tasks += 1
-            task.add_done_callback(self._ended)
+    @property
+    def active(self) -> bool:
+        return self._running_tasks > 0
 
-    def _ended(self, _: object) -> None:
-        self.tasks -= 1
-        if not self.tasks:
+    def extend_to(self, task: "asyncio.Task[Any]") -> None:
+        self._running_tasks += 1
+        task.add_done_callback(self._on_task_done)
+
+    def _on_task_done(self, _: object) -> None:
+        self._running_tasks -= 1
+        if not self._running_tasks:
             self._release(self.size)
 
 
-_current: ContextVar[MemoryLease | None] = ContextVar("hold", default=None)
+_current: ContextVar[MemoryLease | None] = ContextVar("memory_lease", default=None)
 
 
 def disown() -> None:
-    """For a new request. On asyncio's own loop it inherits the context of the one before it on its connection."""
+    """Start a request with no lease. On asyncio's own loop it would inherit the previous one on its connection."""
     _current.set(None)
 
 
 def share(task: "asyncio.Task[Any]") -> None:
-    """For a task that has the current request's data and may outlive its response."""
-    if (hold := _current.get()) and hold.tasks:
-        hold.last_for(task)
+    """Keep the current request's lease, if it has one, until this task ends too. The task may outlive the response."""
+    lease = _current.get()
+    if lease and lease.active:
+        lease.extend_to(task)

@@ -1,4 +1,4 @@
-"""Telling users' hooks of what this process has committed or refused. They are told, and cannot object."""
+"""Running the hooks that only observe, `on_approval_pause` and `on_budget_exhausted`, after the fact."""
 
 from onceward.capabilities.tool import Tool
 from onceward.policy.hook_types import BudgetExhausted
@@ -12,32 +12,50 @@ from onceward.store.tx import Tx
 
 
 class Observers:
+    """Watches this process's commits and refusals. The hooks run in the background, so they delay no call."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         if services.hooks["on_approval_pause"] or services.hooks["on_budget_exhausted"]:
-            services.store.listeners.append(self._committed)
+            services.store.listeners.append(self._on_commit)
 
     def refused(self, tool: Tool, call: Call, refusal: Refusal) -> None:
-        if refusal.code in ("rate_limited", "budget_exhausted"):
-            caller, run = call.peer.caller, call.run or call.arguments.get(RUN_ARGUMENT)
-            named = run if isinstance(run, str) else None
-            self._exhausted(
-                BudgetExhausted(tool.server.name, tool.name, caller.tenant, caller.principal, refusal.reason, named)
-            )
+        """Report a call that was refused before it had a step, and so left no event."""
+        if refusal.code not in ("rate_limited", "budget_exhausted"):
+            return
+        caller = call.peer.caller
+        run = call.run or call.arguments.get(RUN_ARGUMENT)
+        record = BudgetExhausted(
+            server=tool.server.name,
+            tool=tool.name,
+            tenant=caller.tenant,
+            principal=caller.principal,
+            reason=refusal.reason,
+            run=run if isinstance(run, str) else None,
+        )
+        self._report_budget_exhausted(record)
 
-    def _committed(self, tx: Tx) -> None:
+    def _on_commit(self, tx: Tx) -> None:
         for event in tx.events:
             step = event.step
             if event.name == "approval_requested":
-                self._services.background.spawn(self._paused(step))
+                self._services.background.spawn(self._report_approval_pause(step))
             elif event.name == "step_failed" and step.code == "budget_exhausted":
-                who = (step.server, step.tool, step.tenant, step.principal)
-                self._exhausted(BudgetExhausted(*who, step.detail or "", step.run, step.id))
+                record = BudgetExhausted(
+                    server=step.server,
+                    tool=step.tool,
+                    tenant=step.tenant,
+                    principal=step.principal,
+                    reason=step.detail or "",
+                    run=step.run,
+                    step=step.id,
+                )
+                self._report_budget_exhausted(record)
 
-    async def _paused(self, step: Step) -> None:
+    async def _report_approval_pause(self, step: Step) -> None:
         intent = await self._services.store.read(payloads.intent, step)
         await self._services.hooks.inform("on_approval_pause", write_record(step, intent))
 
-    def _exhausted(self, record: BudgetExhausted) -> None:
+    def _report_budget_exhausted(self, record: BudgetExhausted) -> None:
         if self._services.hooks["on_budget_exhausted"]:
             self._services.background.spawn(self._services.hooks.inform("on_budget_exhausted", record))

@@ -1,6 +1,7 @@
-"""Undoing steps on an operator's word, and waiting to see each compensation through."""
+"""Undoing steps for an operator: putting each compensation in the outbox, and waiting for a proxy to send it."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import anyio
 
@@ -16,47 +17,66 @@ from onceward.store.tables import outbox, steps
 from onceward.store.tx import Tx
 
 Rules = Callable[[Tx, Step], Rollback | None]
-"""Today's rule for a step, where the configuration is at hand."""
+"""Gives a step's `rollback` as the configuration has it now, or None if the step's stored contract should be used."""
+
+
+class _Progress(NamedTuple):
+    outcome: Step | Refusal
+    """The compensation's step if it is confirmed, or else why the undo has not happened."""
+    settled: bool
+    """Waiting longer would change nothing."""
 
 
 def plan(tx: Tx, wanted: Sequence[Step], rules: Rules) -> tuple[list[tuple[Step, PlannedCall]], Refusal | None]:
-    """The compensations of these steps in order, up to the first that has none, and why that has none."""
+    """Pair each step with the call that undoes it. Stop at the first that cannot be undone, and return why not."""
     calls: list[tuple[Step, PlannedCall]] = []
     for step in wanted:
-        if isinstance(call := approval_view.compensation(tx, step, rules(tx, step)), Refusal):
+        call = approval_view.compensation(tx, step, rules(tx, step))
+        if isinstance(call, Refusal):
             return calls, call
         calls.append((step, call))
     return calls, None
 
 
-async def undo(store: Store, step: Step, operator: Operator, rules: Rules, patience: float) -> Step | Refusal:
-    """Returns the compensation once it is confirmed."""
-    posted = await store.write(compensation.request, step.id, operator, await store.read(rules, step))
-    if isinstance(posted, Refusal):
-        return posted
-    outcome, settled = await store.read(_standing, posted, step)
-    with anyio.move_on_after(patience):
-        while not settled:
+async def undo(store: Store, step: Step, operator: Operator, rules: Rules, max_wait: float) -> Step | Refusal:
+    """Ask for a step to be undone. Return the compensation's step if it is confirmed within `max_wait` seconds."""
+    rule = await store.read(rules, step)
+    message_id = await store.write(compensation.request, step.id, operator, rule)
+    if isinstance(message_id, Refusal):
+        return message_id
+    progress = await store.read(_progress, message_id, step)
+    with anyio.move_on_after(max_wait):
+        while not progress.settled:
             await store.changed()
             await takeover.recover_if_needed(store)
-            outcome, settled = await store.read(_standing, posted, step)
-    return outcome
+            progress = await store.read(_progress, message_id, step)
+    return progress.outcome
 
 
-def _standing(tx: Tx, posted: str, undone: Step) -> tuple[Step | Refusal, bool]:
-    """How a compensation stands, and whether waiting would change nothing."""
-    letter = outbox.get(tx, posted)
-    step = steps.get(tx, letter.step or "") if letter and letter.state == "delivered" else None
-    if step is None:
-        dead, error = letter is None or letter.state == "dead", letter and redaction.redactor(tx, undone)(letter.error)
-        why = f"was refused: {error}" if dead else f"is held up: {error}" if error else "has not been taken up"
-        later = "" if dead else ". It stays in the outbox, and a proxy with that server and target will send it"
-        return Refusal("unavailable", f"the compensation of step {undone.id} {why}{later}"), dead
-    if step.state == "confirmed":
-        return step, True
-    detail = f" ({redaction.redactor(tx, step)(step.detail)})" if step.detail else ""
+def _progress(tx: Tx, message_id: str, original: Step) -> _Progress:
+    message = outbox.get(tx, message_id)
+    undo_step = None
+    if message and message.state == "delivered":
+        undo_step = steps.get(tx, message.step or "")
+    if undo_step is None:
+        return _progress_in_outbox(tx, message, original)
+    if undo_step.state == "confirmed":
+        return _Progress(undo_step, settled=True)
+    detail = f" ({redaction.redactor(tx, undo_step)(undo_step.detail)})" if undo_step.detail else ""
     reason = (
-        f"step {undone.id} is not undone: its compensation, step {step.id}, "
-        f"stands at `{operator_text.status(step)}`{detail}"
+        f"step {original.id} is not undone: its compensation, step {undo_step.id}, "
+        f"stands at `{operator_text.status(undo_step)}`{detail}"
     )
-    return Refusal(step.code, reason), step.final or step.inbox not in (None, "recovering")
+    waits_for_someone = undo_step.inbox not in (None, "recovering")
+    return _Progress(Refusal(undo_step.code, reason), settled=undo_step.final or waits_for_someone)
+
+
+def _progress_in_outbox(tx: Tx, message: outbox.OutboxMessage | None, original: Step) -> _Progress:
+    """Say why a compensation has not become a step."""
+    subject = f"the compensation of step {original.id}"
+    error = redaction.redactor(tx, original)(message.error) if message else None
+    if message is None or message.state == "dead":
+        return _Progress(Refusal("unavailable", f"{subject} was refused: {error}"), settled=True)
+    state = f"is held up: {error}" if error else "has not been taken up"
+    reason = f"{subject} {state}. It stays in the outbox, and a proxy with that server and target will send it"
+    return _Progress(Refusal("unavailable", reason), settled=False)

@@ -1,17 +1,15 @@
-"""Delivering the outbox: webhooks to their receivers, and calls into the ledger as steps."""
+"""Delivering the outbox's messages. A webhook is posted to its receiver, and a call is admitted as a step."""
 
 import asyncio
 import logging
-from dataclasses import dataclass, field
 
-from onceward.capabilities.interfaces import CannotAsk
-from onceward.common.values import Json
+from onceward.capabilities.interfaces import Downstream
 from onceward.lifecycle.admission import Blocked, Stopped
 from onceward.policy.callers import Caller
 from onceward.policy.step import Refusal
 from onceward.runtime import answers
 from onceward.runtime.background import webhooks
-from onceward.runtime.calls import Call
+from onceward.runtime.calls import Call, NoPeer
 from onceward.runtime.services import Services
 from onceward.runtime.write.admit import WriteHandler
 from onceward.runtime.write.prepare import Origin, PreparedWrite
@@ -20,106 +18,114 @@ from onceward.store.tables.outbox import OutboxMessage
 
 log = logging.getLogger(__name__)
 
-AT_ONCE = 16
+MAX_DELIVERIES_AT_ONCE = 16
+# The seconds before a failed webhook is tried again: the first pause, its growth with each attempt, and its limit.
 FIRST_PAUSE = 1.0
-GROWTH = 3
+PAUSE_GROWTH = 3
 LONGEST_PAUSE = 4 * 3600
-
-
-@dataclass(frozen=True, slots=True)
-class NoPeer:
-    """A caller that is not there to be asked or told anything."""
-
-    caller: Caller
-    capabilities: Json = field(default_factory=dict)
-    stateless: bool = False
-    wants_progress: bool = False
-
-    async def ask(self, requests: Json) -> Json:
-        raise CannotAsk("nobody is there to answer")
-
-    def notify(self, method: str, params: Json) -> None:
-        pass
+# The pause has reached its limit long before this. The cap keeps the power from overflowing.
+_MAX_EXPONENT = 20
 
 
 class OutboxWorker:
+    """Delivers the messages that the `Worker` has claimed for this process."""
+
     def __init__(self, services: Services, writes: WriteHandler) -> None:
-        self._services, self._writes = services, writes
-        self.room = AT_ONCE
+        self._services = services
+        self._writes = writes
+        self.capacity = MAX_DELIVERIES_AT_ONCE
+        """How many more deliveries may start now."""
         self.configure()
 
     def configure(self) -> None:
-        services, catalog = self._services, self._services.catalog
+        """Work out which outbox addresses belong to this proxy's webhooks and servers."""
+        config, catalog = self._services.config, self._services.catalog
         self._webhooks = {
             outbox.webhook_address(catalog.namespace(server), name): webhook
             for server in catalog.servers.values()
-            for name, webhook in services.config.notify.items()
+            for name, webhook in config.notify.items()
         }
-        self._servers = [
-            (address, server)
-            for route, server in catalog.routes.items()
-            for address in (route, outbox.server_address(catalog.namespace(server), server.name))
-        ]
+        # A call is addressed either to one exact route, or to whichever target a server's name has.
+        self._servers: list[tuple[str, Downstream]] = []
+        for route, server in catalog.routes.items():
+            by_name = outbox.server_address(catalog.namespace(server), server.name)
+            self._servers += [(route, server), (by_name, server)]
 
     def addresses(self) -> list[str]:
-        """What can be delivered now. A call waits until its server has said which tools it has."""
-        up = {address for address, server in self._servers if not server.problem}
-        return [*up, *self._webhooks] if self.room else []
+        """The addresses that can be delivered to now. A call waits until its server is up and has listed its tools."""
+        if not self.capacity:
+            return []
+        servers_up = {address for address, server in self._servers if not server.problem}
+        return [*servers_up, *self._webhooks]
 
-    def start(self, letter: OutboxMessage) -> "asyncio.Task[None]":
-        self.room -= 1
-        return self._services.background.spawn(self._deliver(letter), awaited_at_shutdown=False)
+    def start(self, message: OutboxMessage) -> "asyncio.Task[None]":
+        self.capacity -= 1
+        return self._services.background.spawn(self._deliver(message), awaited_at_shutdown=False)
 
-    async def _deliver(self, letter: OutboxMessage) -> None:
+    async def _deliver(self, message: OutboxMessage) -> None:
         try:
-            await (self._post(letter) if letter.kind == "webhook" else self._call(letter))
+            if message.kind == "webhook":
+                await self._post_webhook(message)
+            else:
+                await self._admit_call(message)
         finally:
-            self.room += 1
+            self.capacity += 1
 
-    async def _post(self, letter: OutboxMessage) -> None:
+    async def _post_webhook(self, message: OutboxMessage) -> None:
         services = self._services
-        if (webhook := self._webhooks.get(letter.address)) is None:
-            await self._undelivered(letter, "its webhook is no longer configured", None)
+        webhook = self._webhooks.get(message.address)
+        if webhook is None:
+            await self._record_failure(message, "its webhook is no longer configured", None)
             return
-        failure = await webhooks.post(
-            webhook, letter, services.store.clock(), services.config.link_to(letter.step or "")
-        )
+        console_url = services.config.link_to(message.step or "")
+        failure = await webhooks.post(webhook, message, services.store.clock(), console_url)
         if failure is None:
-            await services.background.write_until_committed(outbox.delivered, letter.id)
+            await services.background.write_until_committed(outbox.delivered, message.id)
             return
-        pause = min(FIRST_PAUSE * GROWTH ** min(letter.attempts - 1, 20), LONGEST_PAUSE) * (
-            1 + services.random.random() / 4
-        )
-        again = letter.attempts < webhook.max_attempts and not failure.final
-        await self._undelivered(
-            letter, failure.reason, max(pause, min(failure.retry_after, LONGEST_PAUSE)) if again else None
-        )
+        pause = max(self._backoff(message.attempts), min(failure.retry_after, LONGEST_PAUSE))
+        try_again = message.attempts < webhook.max_attempts and not failure.permanent
+        await self._record_failure(message, failure.reason, pause if try_again else None)
 
-    async def _call(self, letter: OutboxMessage) -> None:
-        """Admitting the call marks the letter delivered, in the same transaction."""
-        services, body = self._services, outbox.body_of(letter)
-        catalog = services.catalog.of(letter.tenant)
-        tool, server = catalog.named(body["server"], body["tool"]), catalog.servers.get(body["server"])
+    def _backoff(self, attempts: int) -> float:
+        pause = min(FIRST_PAUSE * PAUSE_GROWTH ** min(attempts - 1, _MAX_EXPONENT), LONGEST_PAUSE)
+        jitter = 1 + self._services.random.random() / 4
+        return float(pause * jitter)
+
+    async def _admit_call(self, message: OutboxMessage) -> None:
+        """Make the message's call a step. The commit that admits it also marks the message as delivered."""
+        services = self._services
+        body = outbox.body_of(message)
+        catalog = services.catalog.of(message.tenant)
+        server = catalog.servers.get(body["server"])
+        tool = catalog.named(body["server"], body["tool"])
         if tool is None and server and server.problem and not server.config.tenants:
-            # It was another tenant's connection to this server that was up.
-            await self._undelivered(letter, server.problem, FIRST_PAUSE)
+            # The message was claimed because another tenant's connection to this server is up. This tenant's is not.
+            await self._record_failure(message, server.problem, FIRST_PAUSE)
             return
         contract = tool.contract_for(body["arguments"]) if tool else None
         if tool is None or contract is None or contract.mode != "write":
-            await self._undelivered(letter, f"{body['server']} has no write tool {body['tool']}", None)
+            await self._record_failure(message, f"{body['server']} has no write tool {body['tool']}", None)
             return
-        call = Call(tool.listed_name, body["arguments"], NoPeer(Caller(letter.tenant, body["principal"])))
-        call.key = body.get("program_key")
-        age = max(services.store.clock() - letter.created, 0)
-        key = body.get("key") or (None if call.key else letter.id)
-        origin = Origin(key, body.get("undoes"), body.get("review", False), letter.id, age, body.get("until"))
+
+        peer = NoPeer(Caller(message.tenant, body["principal"]))
+        call = Call(tool.listed_name, body["arguments"], peer, key=body.get("program_key"))
+        origin = Origin(
+            # A message that has no key is known by its id, so that delivering it twice makes one step.
+            key=body.get("key") or (None if call.key else message.id),
+            undoes=body.get("undoes"),
+            needs_review=body.get("review", False),
+            outbox_id=message.id,
+            age=max(services.store.clock() - message.created, 0),
+            expires=body.get("until"),
+        )
         outcome = await self._writes.admit(PreparedWrite(services, tool, contract, call, origin))
         if isinstance(outcome, Refusal):
-            await self._undelivered(letter, outcome.reason, outcome.retry_after)
+            await self._record_failure(message, outcome.reason, outcome.retry_after)
         elif isinstance(outcome, Stopped | Blocked):
-            await self._undelivered(letter, answers.not_run(services, outcome, tool.route).text, None)
+            await self._record_failure(message, answers.not_run(services, outcome, tool.route).text, None)
 
-    async def _undelivered(self, letter: OutboxMessage, reason: str, retry_after: float | None) -> None:
+    async def _record_failure(self, message: OutboxMessage, reason: str, retry_after: float | None) -> None:
+        """With no `retry_after` the message becomes a dead letter, which only an operator can retry."""
         if retry_after is None:
-            log.warning("%s is a dead letter; see `onceward outbox`", letter.id)
-        await self._services.background.write_until_committed(outbox.undelivered, letter.id, reason, retry_after)
+            log.warning("%s is a dead letter; see `onceward outbox`", message.id)
+        await self._services.background.write_until_committed(outbox.undelivered, message.id, reason, retry_after)

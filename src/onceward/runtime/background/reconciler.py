@@ -16,86 +16,113 @@ from onceward.runtime.reads import ReadHandler
 from onceward.runtime.services import Services
 from onceward.store.tables import contracts
 
-# All of a step's lookups must end well within its claim.
-TIME_FOR_ALL = dispatch.CLAIM_SECONDS / 2
-MAX_WATCHED = 50_000
+# The seconds that a step's lookups share between them. They must end well before the claim on the step lapses.
+LOOKUP_SECONDS = dispatch.CLAIM_SECONDS / 2
+# How many doubts' first lookups are remembered. Forgetting one only makes its step wait for `settle` again.
+MAX_REMEMBERED_DOUBTS = 50_000
 
 
 class Reconciler:
-    def __init__(self, services: Services, reads: ReadHandler) -> None:
-        self._services, self._reads = services, reads
-        self._first_look: OrderedDict[tuple[str, float | None], float] = OrderedDict()
+    """Runs a contract's lookups. `policy.lookups` judges their answers, and `lifecycle` acts on the findings."""
 
-    async def look(self, claimed: ClaimedStep) -> None:
-        services, (step, intent, readings) = self._services, claimed
+    def __init__(self, services: Services, reads: ReadHandler) -> None:
+        self._services = services
+        self._reads = reads
+        self._first_lookup_at: OrderedDict[tuple[str, float | None], float] = OrderedDict()
+        """When this process first looked into each doubt, on the monotonic clock, by step id and `settle_from`."""
+
+    async def look_up(self, claimed: ClaimedStep) -> None:
+        """Run a claimed step's lookups in order until one finds the write, and record the findings."""
+        services = self._services
+        step, intent, readings_before_send = claimed
         planned = await services.store.read(contracts.of, step)
         tool = services.catalog.for_step(step, step.tool)
-        plan = lookups.plan(planned, tool.contract_for(intent.arguments) if tool else None)
-        settled, call = self._settled(step, plan), call_variables(intent.arguments, step.key, step)
-        findings = [] if plan.lookups else [Finding("failed", Reading("", error="its contract has no lookup"))]
+        current = tool.contract_for(intent.arguments) if tool else None
+        plan = lookups.plan(planned, current)
+        settled = self._has_settled(step, plan)
+        variables = call_variables(intent.arguments, step.key, step)
+
+        findings = []
+        if not plan.lookups:
+            findings.append(Finding("failed", Reading("", error="its contract has no lookup")))
         for lookup in plan.lookups:
-            before = readings.get(lookups.name_of(lookup), {}) if lookup.before else {}
-            reading = await self._read(lookup, step, call, before, TIME_FOR_ALL / len(plan.lookups))
-            findings.append(lookups.judge(lookup, reading, call, intent, before or None))
-            if findings[-1].kind in ("found", "several"):
+            before = readings_before_send.get(lookups.name_of(lookup), {}) if lookup.before else {}
+            reading = await self._read(lookup, step, variables, before, LOOKUP_SECONDS / len(plan.lookups))
+            finding = lookups.judge(lookup, reading, variables, intent, before or None)
+            findings.append(finding)
+            if finding.kind in ("found", "several"):
                 break
         await services.background.write_until_committed(
             reconciliation.record, step, plan, findings, settled=settled, chance=services.random.random()
         )
 
     async def read_before(self, step: Step, intent: Intent, contract: ResolvedContract) -> Json:
-        """A reading that fails does not hold up the write; it only leaves a later doubt to a person."""
+        """Run the lookups that have `before` set, ahead of a send, and return what to keep of each by its name.
+
+        A lookup that fails does not hold up the write. It only means that a later doubt may need a person.
+        """
         wanted = [lookup for lookup in contract.reconcile.lookups if lookup.before]
-        readings, call = {}, call_variables(intent.arguments, step.key, step)
+        variables = call_variables(intent.arguments, step.key, step)
+        readings = {}
         for lookup in wanted:
-            reading = await self._read(lookup, step, call, None, TIME_FOR_ALL / len(wanted))
+            reading = await self._read(lookup, step, variables, None, LOOKUP_SECONDS / len(wanted))
             readings[lookups.name_of(lookup)] = {} if reading.error else lookups.remembered(lookup, reading)
         return readings
 
-    def _settled(self, step: Step, plan: Reconcile) -> bool:
-        """`settle` must have passed on the ledger's clock, and on this process's steady clock since its first look.
+    def _has_settled(self, step: Step, plan: Reconcile) -> bool:
+        """Whether enough time has passed for a lookup that finds nothing to prove that the write did not arrive.
 
-        So absence rests on two readings that far apart, and no jump of a clock can shorten the wait.
+        `settle` must have passed on the ledger's clock, and also on this process's monotonic clock since its first
+        lookup. So absence rests on two lookups that far apart, and no jump of a clock can shorten the wait.
         """
-        now, doubt = asyncio.get_running_loop().time(), (step.id, step.settle_from)
-        if doubt not in self._first_look:
-            self._first_look[doubt] = now
-            if len(self._first_look) > MAX_WATCHED:
-                self._first_look.popitem(last=False)
+        now = asyncio.get_running_loop().time()
+        doubt = (step.id, step.settle_from)
+        if doubt not in self._first_lookup_at:
+            self._first_lookup_at[doubt] = now
+            if len(self._first_lookup_at) > MAX_REMEMBERED_DOUBTS:
+                self._first_lookup_at.popitem(last=False)
             return False
         if plan.settle is None or step.due is None or step.settle_from is None:
             return False
         claimed_at = step.due - dispatch.CLAIM_SECONDS
-        return min(claimed_at - step.settle_from, now - self._first_look[doubt]) >= plan.settle
+        on_ledger_clock = claimed_at - step.settle_from
+        on_monotonic_clock = now - self._first_lookup_at[doubt]
+        return min(on_ledger_clock, on_monotonic_clock) >= plan.settle
 
-    async def _read(self, lookup: Lookup, step: Step, call: Json, before: Json | None, seconds: float) -> Reading:
+    async def _read(self, lookup: Lookup, step: Step, variables: Json, before: Json | None, timeout: float) -> Reading:
+        """Run one lookup. `before` is what was kept of it before the send, or None if the send is still to come."""
         reading = Reading(lookup.tool)
         try:
-            async with asyncio.timeout(seconds):
-                reading.error = await self._pages(reading, lookup, step, call, before)
+            async with asyncio.timeout(timeout):
+                reading.error = await self._read_pages(reading, lookup, step, variables, before)
         except TimeoutError:
-            reading.error = f"{lookup.tool} did not answer within {seconds:g} s"
+            reading.error = f"{lookup.tool} did not answer within {timeout:g} s"
         except ExpressionError as error:
             reading.error = visible(str(error), 400)
         return reading
 
-    async def _pages(self, reading: Reading, lookup: Lookup, step: Step, call: Json, before: Json | None) -> str | None:
-        """Fill in the reading, or return why it failed."""
+    async def _read_pages(
+        self, reading: Reading, lookup: Lookup, step: Step, variables: Json, before: Json | None
+    ) -> str | None:
+        """Add each page to the reading. Return why the lookup failed, or None if it did not."""
         if server := self._services.catalog.routes.get(step.route):
             await server.ready(self._services.config.reply_within)
         tool = self._services.catalog.for_step(step, lookup.tool)
-        reading.query = arguments = expressions.render(lookup.arguments, call)
+        arguments = expressions.render(lookup.arguments, variables)
+        reading.query = arguments
         if tool is None:
             return f"there is no tool {lookup.tool}"
+        caller = Caller(step.tenant, step.principal)
         for page in range(1, lookup.max_pages + 1):
-            if (contract := tool.contract_for(arguments)).mode != "read":
+            contract = tool.contract_for(arguments)
+            if contract.mode != "read":
                 return f"{lookup.tool} is not known to be a read; give it `mode: read` if it is one"
-            caller = Caller(step.tenant, step.principal)
-            reply = await self._reads.send(tool, contract, {"arguments": arguments}, caller, step.run, None)
+            reply = await self._reads.send(tool, contract, {"arguments": arguments}, caller, step.run, peer=None)
             if isinstance(reply, Refusal):
                 return visible(reply.reason, 400)
-            if not (changes := lookups.add_page(reading, lookup, reply, call, page, before)):
+            next_page = lookups.add_page(reading, lookup, reply, variables, page, before)
+            if not next_page:
                 return None
-            arguments = arguments | changes
+            arguments = arguments | next_page
         reading.complete = False
         return None

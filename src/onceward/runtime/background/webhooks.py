@@ -1,4 +1,4 @@
-"""One delivery of a webhook, signed as Standard Webhooks says."""
+"""One delivery of a webhook, with the headers and signature of the Standard Webhooks specification."""
 
 import asyncio
 import base64
@@ -13,7 +13,9 @@ from onceward.policy.config.root import Webhook
 from onceward.store.tables import outbox
 from onceward.store.tables.outbox import OutboxMessage
 
-TIMEOUT = 15
+TIMEOUT_SECONDS = 15
+# Slack refuses a block with more text than this.
+_SLACK_MAX_TEXT = 3000
 _HEADLINES = {
     "approval_requested": "Approval needed",
     "escalated": "A person must decide",
@@ -25,41 +27,51 @@ _HEADLINES = {
 class Failure(NamedTuple):
     reason: str
     retry_after: float = 0
-    final: bool = False
+    """The seconds that the receiver asked us to wait."""
+    permanent: bool = False
+    """The receiver answered 410 Gone, so the delivery is not tried again."""
 
 
-async def post(webhook: Webhook, letter: OutboxMessage, now: float, link: str | None) -> Failure | None:
-    event = outbox.body_of(letter)
-    if link:
-        event["data"]["url"] = link
+async def post(webhook: Webhook, message: OutboxMessage, now: float, console_url: str | None) -> Failure | None:
+    """Post a message's event to its receiver. Return None if the receiver accepted it."""
+    event = outbox.body_of(message)
+    if console_url:
+        event["data"]["url"] = console_url
     body = encode(_for_slack(event) if webhook.format == "slack" else event)
-    headers = {"content-type": "application/json", "webhook-id": letter.id, "webhook-timestamp": str(int(now))}
-    if webhook.secret:
-        signature = hmac.digest(webhook.signing_key, f"{letter.id}.{int(now)}.{body}".encode(), "sha256")
-        headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+    headers = _headers(webhook, message.id, int(now), body)
     try:
+        # The response is streamed so that its body, which may be of any size, is never read.
         async with (
-            asyncio.timeout(TIMEOUT),
+            asyncio.timeout(TIMEOUT_SECONDS),
             httpx2.AsyncClient(timeout=None) as client,
             client.stream("POST", webhook.url, content=body, headers=headers) as response,
         ):
-            status, retry_after = response.status_code, response.headers.get("retry-after", "")
+            status = response.status_code
+            retry_after = response.headers.get("retry-after", "")
     except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
-        # The message may quote the URL, which for a chat webhook is the secret.
+        # The error's text may quote the URL, which for a chat webhook is the secret.
         return Failure(type(error).__name__)
     if 200 <= status < 300:
         return None
-    return Failure(f"HTTP {status}", float(retry_after) if retry_after.isdecimal() else 0, final=status == 410)
+    return Failure(f"HTTP {status}", float(retry_after) if retry_after.isdecimal() else 0, permanent=status == 410)
+
+
+def _headers(webhook: Webhook, message_id: str, timestamp: int, body: str) -> dict[str, str]:
+    headers = {"content-type": "application/json", "webhook-id": message_id, "webhook-timestamp": str(timestamp)}
+    if webhook.secret:
+        signature = hmac.digest(webhook.signing_key, f"{message_id}.{timestamp}.{body}".encode(), "sha256")
+        headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+    return headers
 
 
 def _for_slack(event: Json) -> Json:
-    """Tool data goes in plain text, so that it can neither mention anyone nor link anywhere."""
-    data = event["data"]
-    headline = visible(f"{_HEADLINES[event['type']]}: {data['tool']} on {data['server']}, step {data['id']}", 300)
-    lines = [headline, data["detail"] or data["state"], shown(data["arguments"], 1500), data.get("url", "")]
-    words = "\n".join(filter(None, lines))[:3000]
+    """Make a Slack message of an event. It is plain text, so a tool's data can neither mention anyone nor link."""
+    step = event["data"]
+    headline = visible(f"{_HEADLINES[event['type']]}: {step['tool']} on {step['server']}, step {step['id']}", 300)
+    lines = [headline, step["detail"] or step["state"], shown(step["arguments"], 1500), step.get("url", "")]
+    text = "\n".join(line for line in lines if line)[:_SLACK_MAX_TEXT]
     return {
         "text": html.escape(headline, quote=False),
         "mrkdwn": False,
-        "blocks": [{"type": "section", "text": {"type": "plain_text", "text": words}}],
+        "blocks": [{"type": "section", "text": {"type": "plain_text", "text": text}}],
     }

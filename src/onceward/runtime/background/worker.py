@@ -1,8 +1,9 @@
-"""The background worker: whatever is due and has no caller driving it, here or in a process that has died."""
+"""The background worker, which starts the work that is due and takes over the steps of processes that died."""
 
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from onceward.lifecycle import recovery, runs
 from onceward.lifecycle.recovery import ClaimedStep
@@ -19,37 +20,56 @@ from onceward.store.tx import StoreError, Tx
 
 log = logging.getLogger(__name__)
 
-# How soon another process's death, or a decision made elsewhere, is noticed.
+# The longest sleep, in seconds, and so how soon another process's death or decision is noticed.
 POLL = 0.25
-# Work that is due and could not be taken is another process's for now.
+# The sleep after a round that found work due. Without it the worker would spin on work that it cannot take yet.
 SHORTEST_PAUSE = 0.02
-# For each server. Retries have their own limit in the configuration.
-FIRST_SENDS = 64
-LOOKS = 8
+# The seconds between searches for stranded steps and expired runs.
 SWEEP = 10.0
+# How many of each may run at once for one server. The limit for retries is `max_concurrent_retries`.
+MAX_FIRST_SENDS = 64
+MAX_LOOKUPS = 8
+
+
+class _Outlook(NamedTuple):
+    """What a read of the ledger says that there is to do. Only then is a write needed."""
+
+    has_dead_processes: bool
+    steps_due_in: float
+    messages_due_in: float
 
 
 class Worker:
-    def __init__(self, services: Services, sender: Sender, reconciler: Reconciler, courier: OutboxWorker) -> None:
-        self._services, self._sender, self._reconciler, self._courier = services, sender, reconciler, courier
-        self._busy: Counter[tuple[str, str]] = Counter()
+    """Each process has one. They share the ledger's work by claiming it."""
+
+    def __init__(self, services: Services, sender: Sender, reconciler: Reconciler, outbox_worker: OutboxWorker) -> None:
+        self._services = services
+        self._sender = sender
+        self._reconciler = reconciler
+        self._outbox_worker = outbox_worker
+        self._running: Counter[tuple[str, str]] = Counter()
+        """How many steps are being worked on, by route and by the name of their kind in `Capacity`."""
         self._signal = Signal()
         self._stopping = False
-        self._swept = services.store.clock()
-        services.store.listeners.append(self._committed)
+        self._last_sweep = services.store.clock()
+        services.store.listeners.append(self._on_commit)
         services.store.on_work.append(self._signal.wake)
+        # A server that comes up may have steps waiting for it.
         for server in services.catalog.routes.values():
             server.listeners.append(lambda *_: self._signal.wake())
 
     async def run(self) -> None:
-        complaint = None
+        """Work until `stop` is called. An error is logged once, however many rounds in a row it spoils."""
+        last_error = None
         while not self._stopping:
             try:
-                pause, complaint = await self._round(), None
+                pause = await self._round()
+                last_error = None
             except Exception as error:
-                if complaint != str(error):
+                if str(error) != last_error:
                     log.warning("the worker is held up: %s", error, exc_info=not isinstance(error, StoreError))
-                pause, complaint = 4 * POLL, str(error)
+                pause = 4 * POLL
+                last_error = str(error)
             await self._signal.sleep(pause)
 
     def stop(self) -> None:
@@ -57,69 +77,76 @@ class Worker:
         self._signal.wake()
 
     async def _round(self) -> float:
-        """Start what is due, and return how long to sleep."""
+        """Start what is due, and return how many seconds to sleep."""
         services, store = self._services, self._services.store
-        rooms, addresses = {route: self._room(route) for route in services.catalog.routes}, self._courier.addresses()
-        dead, steps_due, letters_due = await store.read(self._survey, rooms, addresses)
-        if dead:
+        capacities = {route: self._capacity(route) for route in services.catalog.routes}
+        addresses = self._outbox_worker.addresses()
+        outlook = await store.read(self._outlook, capacities, addresses)
+        if outlook.has_dead_processes:
             await store.write(recovery.recover_dead_processes, store.dead, services.random.random())
-        if steps_due <= 0:
-            for claimed in await store.write(recovery.claim_due, rooms, services.random.random()):
+        if outlook.steps_due_in <= 0:
+            for claimed in await store.write(recovery.claim_due, capacities, services.random.random()):
                 self._start(claimed)
-        if letters_due <= 0:
-            for letter in await store.write(outbox.take, addresses, self._courier.room):
-                self._courier.start(letter).add_done_callback(self._signal.wake)
-        if abs(store.clock() - self._swept) > SWEEP:
-            self._swept = store.clock()
+        if outlook.messages_due_in <= 0:
+            for message in await store.write(outbox.take, addresses, self._outbox_worker.capacity):
+                self._outbox_worker.start(message).add_done_callback(self._signal.wake)
+        # The clock may have been set back, and then too it is time to sweep.
+        if abs(store.clock() - self._last_sweep) > SWEEP:
+            self._last_sweep = store.clock()
             await self._sweep()
-        soonest = min(steps_due, letters_due, POLL)
+        soonest = min(outlook.steps_due_in, outlook.messages_due_in, POLL)
         return soonest if soonest > 0 else SHORTEST_PAUSE
 
     async def _sweep(self) -> None:
+        """Bring to a person the steps that no process is taking, and stop the runs whose time is up."""
         services = self._services
-        served = [route for route, server in services.catalog.routes.items() if not server.problem]
-        if await services.store.read(schedule.stranded, served):
-            await services.store.write(recovery.escalate_stranded, served)
+        routes_up = [route for route, server in services.catalog.routes.items() if not server.problem]
+        if await services.store.read(schedule.stranded, routes_up):
+            await services.store.write(recovery.escalate_stranded, routes_up)
         if services.config.runs:
             await services.store.write(runs.expire_all, await services.store.read(run_table.ids_with_max_duration))
 
-    def _survey(self, tx: Tx, rooms: Mapping[str, Capacity], addresses: Sequence[str]) -> tuple[bool, float, float]:
-        steps_due, letters_due = recovery.next_due(tx, rooms), outbox.next_due(tx, addresses)
-        dead = bool(self._services.store.dead(tx))
-        return dead, POLL if steps_due is None else steps_due, POLL if letters_due is None else letters_due
-
-    def _room(self, route: str) -> Capacity:
-        server, busy = self._services.catalog.routes[route], self._busy
-        looks = LOOKS - busy[route, "looks"]
-        if server.problem:
-            return Capacity(0, 0, looks)
-        resends = self._services.config.max_concurrent_retries - busy[route, "resends"]
-        return Capacity(
-            FIRST_SENDS - busy[route, "first_sends"], self._services.breaker.retries_allowed(route, resends), looks
+    def _outlook(self, tx: Tx, capacities: Mapping[str, Capacity], addresses: Sequence[str]) -> _Outlook:
+        steps_due_in = recovery.next_due(tx, capacities)
+        messages_due_in = outbox.next_due(tx, addresses)
+        return _Outlook(
+            has_dead_processes=bool(self._services.store.dead(tx)),
+            steps_due_in=POLL if steps_due_in is None else steps_due_in,
+            messages_due_in=POLL if messages_due_in is None else messages_due_in,
         )
 
+    def _capacity(self, route: str) -> Capacity:
+        """How much more work of each kind may start for a server."""
+        services = self._services
+        lookups = MAX_LOOKUPS - self._running[route, "looks"]
+        if services.catalog.routes[route].problem:
+            # Lookups go on while the server is down, so that their failures bring the step to a person.
+            return Capacity(0, 0, lookups)
+        first_sends = MAX_FIRST_SENDS - self._running[route, "first_sends"]
+        resends = services.config.max_concurrent_retries - self._running[route, "resends"]
+        return Capacity(first_sends, services.breaker.retries_allowed(route, resends), lookups)
+
     def _start(self, claimed: ClaimedStep) -> None:
-        services, step = self._services, claimed.step
-        kind = (step.route, recovery.capacity_used_by(step))
-        if kind[1] == "resends":
-            services.breaker.start_pause(step.route)
+        route = claimed.step.route
+        kind = recovery.capacity_used_by(claimed.step)
+        if kind == "resends":
+            self._services.breaker.start_pause(route)
+        self._running[route, kind] += 1
+        self._services.background.spawn(self._work_on(claimed, kind), awaited_at_shutdown=False)
 
-        async def carry_out() -> None:
-            try:
-                await (
-                    self._sender.send_claimed(step, claimed.intent)
-                    if step.task == "send"
-                    else self._reconciler.look(claimed)
-                )
-            except StoreError:
-                await services.background.write_until_committed(recovery.release_claim, step, POLL)
-            finally:
-                self._busy[kind] -= 1
-                self._signal.wake()
+    async def _work_on(self, claimed: ClaimedStep, kind: str) -> None:
+        step = claimed.step
+        try:
+            if step.task == "send":
+                await self._sender.send_claimed(step, claimed.intent)
+            else:
+                await self._reconciler.look_up(claimed)
+        except StoreError:
+            await self._services.background.write_until_committed(recovery.release_claim, step, POLL)
+        finally:
+            self._running[step.route, kind] -= 1
+            self._signal.wake()
 
-        self._busy[kind] += 1
-        services.background.spawn(carry_out(), awaited_at_shutdown=False)
-
-    def _committed(self, tx: Tx) -> None:
+    def _on_commit(self, tx: Tx) -> None:
         if tx.left_work:
             self._signal.wake()

@@ -21,14 +21,21 @@ from onceward.store.tables import payloads, questions, steps
 
 
 class StepTools:
+    """The work behind the built-in tools that name a step, and behind MCP tasks."""
+
     def __init__(self, services: Services, responder: Responder, writes: WriteHandler) -> None:
-        self._services, self._responder, self._writes = services, responder, writes
+        self._services = services
+        self._responder = responder
+        self._writes = writes
 
     async def get(self, caller: Caller, step_id: str) -> Step | None:
-        return None if name_problem("", step_id) else await self._services.store.read(steps.owned, caller, step_id)
+        """Return a step, unless there is none with this id or it is someone else's."""
+        if name_problem("a step's id", step_id):
+            return None
+        return await self._services.store.read(steps.owned, caller, step_id)
 
     async def status(self, caller: Caller, step_id: str, wait: float = 0.0, peer: Peer | None = None) -> Json | None:
-        """The tool result that the step's call would get now, or after waiting for its outcome."""
+        """Return the tool result that the step's own call would get, after waiting up to `wait` seconds for its end."""
         services = self._services
         if await self.get(caller, step_id) is None:
             return None
@@ -40,32 +47,36 @@ class StepTools:
             raise
         if step is None:
             return None
-        answer = await self._responder.wait_and_answer(
-            Waiter(step, waiter_id, peer, is_author=True), wait, polling=True
-        )
+        # A request for the status is no repeat of the write, so it is answered as the write's author would be.
+        waiter = Waiter(step, waiter_id, peer, is_author=True)
+        answer = await self._responder.wait_and_answer(waiter, wait, polling=True)
         return answer.result or {"content": [answers.text(answer.text)], "isError": True}
 
     async def attest(self, caller: Caller, step_id: str, finding: resolution.Finding, evidence: str) -> Step | Refusal:
-        return name_problem("a step's id", step_id) or await self._services.store.write(
-            resolution.attest, caller, step_id, finding, evidence
-        )
+        """Record what the agent found when it checked for itself whether a write had happened."""
+        if problem := name_problem("a step's id", step_id):
+            return problem
+        return await self._services.store.write(resolution.attest, caller, step_id, finding, evidence)
 
     async def withdraw(self, caller: Caller, step_id: str) -> Step | Refusal:
+        """Take back a write that has not been sent."""
         return await self.attest(caller, step_id, "withdrawn", "")
 
     async def question(self, step: Step, capabilities: Json) -> Json | None:
         """The `inputRequests` that the step is waiting on: its approval form, or the downstream's question."""
         store = self._services.store
-        if step.question and (asked := await store.read(questions.get, step.question)):
-            if problem := unaskable(asked.requests, capabilities):
+        if step.question and (question := await store.read(questions.get, step.question)):
+            if problem := unaskable(question.requests, capabilities):
+                # This client could never answer, so the downstream is told that now and need not wait.
                 await store.write(elicitations.answer, step.id, step.question, {"error": problem})
-            return None if problem else asked.requests
+                return None
+            return question.requests
         if step.state == "planned":
             return await store.read(approval_form.build, step, capabilities, self._services.config.link_to(step.id))
         return None
 
     async def respond(self, step: Step, responses: Json) -> None:
-        """Answer what this version of the step was waiting on, and nothing later."""
+        """Answer the question or form that this version of the step waits on. A later one is left unanswered."""
         if step.question:
             await self._services.store.write(elicitations.answer, step.id, step.question, {"responses": responses})
         elif step.state == "planned":
@@ -80,14 +91,20 @@ class StepTools:
             return Refusal("invalid_arguments", no_such_step(step_id))
         if tool.route != step.route:
             return Refusal("denied", f"step {step.id} was sent to another target of {step.server}")
-        rule = tool.contract_for((await services.store.read(payloads.intent, step)).arguments).rollback
+        intent = await services.store.read(payloads.intent, step)
+        rule = tool.contract_for(intent.arguments).rollback
         planned = await services.store.read(compensation.plan, step, rule, again=True)
         if isinstance(planned, Refusal):
             return planned
-        undoer = services.catalog.for_step(step, planned.tool)
-        if undoer is None or (contract := undoer.contract_for(planned.arguments)).mode != "write":
+        undo_tool = services.catalog.for_step(step, planned.tool)
+        contract = undo_tool.contract_for(planned.arguments) if undo_tool else None
+        if undo_tool is None or contract is None or contract.mode != "write":
             return Refusal("denied", f"step {step.id} cannot be undone: there is no write tool {planned.tool}")
-        origin = Origin(messages.undo_key(step), step.id, rule.requires_human_review, expires=planned.until)
+        origin = Origin(
+            key=messages.undo_key(step), undoes=step.id, needs_review=rule.requires_human_review, expires=planned.until
+        )
         run = call.arguments.get(RUN_ARGUMENT) if call.run is None else call.run
-        inner = Call(undoer.listed_name, planned.arguments, call.peer, call.params, run=run, session=call.session)
-        return await self._writes.call(undoer, contract, inner, origin)
+        undo_call = Call(
+            undo_tool.listed_name, planned.arguments, call.peer, call.params, run=run, session=call.session
+        )
+        return await self._writes.call(undo_tool, contract, undo_call, origin)

@@ -1,4 +1,4 @@
-"""Whether anything listens for telemetry. If nothing does, OpenTelemetry is not even imported."""
+"""Setting up telemetry, if anything is there to receive it. Otherwise OpenTelemetry is never imported."""
 
 import asyncio
 import importlib.util
@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# How long a shutdown waits for each provider to export what it has left.
 FLUSH_MS = 3000
 
 
 def start(store: Store, background: Background, hooks: Hooks) -> "Telemetry | None":
-    """Use the providers that the program has set up, or else those that the `OTEL_*` variables describe."""
-    if not _has_provider() and not _configure():
+    """Use the providers that the host program has set up, or else make those that the `OTEL_*` variables describe."""
+    if not _has_provider() and not _set_up_from_environment():
         return None
     from onceward.runtime.telemetry.spans import Telemetry
 
@@ -37,20 +38,24 @@ async def flush() -> None:
 
 
 def _has_provider() -> bool:
+    """Whether a program that embeds the proxy has set up tracing. If it has, it has imported the module already."""
     trace = sys.modules.get("opentelemetry.trace")
-    return bool(
-        trace and not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
-    )
+    if trace is None:
+        return False
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
 
 
 def wanted(signal: str) -> bool:
+    """Whether the environment asks for `TRACES` or `METRICS` over OTLP, by naming that exporter or an endpoint."""
     exporter = os.environ.get(f"OTEL_{signal}_EXPORTER", "")
     endpoint = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
     return "otlp" in exporter or bool(endpoint and not exporter)
 
 
-def _configure() -> bool:
-    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (wanted("TRACES") or wanted("METRICS")):
+def _set_up_from_environment() -> bool:
+    """Install the providers that the environment asks for, and say whether there are any."""
+    disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+    if disabled or not (wanted("TRACES") or wanted("METRICS")):
         return False
     problem = None
     if importlib.util.find_spec("opentelemetry.sdk") is None or not importlib.util.find_spec("opentelemetry.exporter"):

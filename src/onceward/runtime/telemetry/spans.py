@@ -11,7 +11,7 @@ from opentelemetry.context import Context
 
 from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, digest
-from onceward.policy import hook_types as records
+from onceward.policy import hook_types
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step
@@ -27,14 +27,19 @@ from onceward.store.tx import Event, StoreError, Tx
 
 Attributes = dict[str, str | int | float | bool]
 
-GAUGE_EVERY = 15.0
-_BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
-_CARRIED = ("traceparent", "tracestate", "baggage")
+GAUGE_INTERVAL_SECONDS = 15.0
+_DURATION_BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
+# The keys of `_meta` that carry a trace's context.
+_CONTEXT_KEYS = ("traceparent", "tracestate", "baggage")
 # The fields of an event that hold none of a user's text.
 _EVENT_FIELDS = ("decision", "reason", "finding", "count", "attempt", "outcome", "via", "rule")
+# The attributes that durations are grouped by. Each has few values, since every combination makes a time series.
+_METRIC_ATTRIBUTES = ("error.type", "onceward.server", "onceward.step.code")
 
 
-class Open(NamedTuple):
+class OpenSpan(NamedTuple):
+    """A span that has begun. Its attributes are set only when it ends, so that a hook can redact them first."""
+
     span: trace.Span
     name: str
     attributes: Attributes
@@ -42,46 +47,54 @@ class Open(NamedTuple):
 
 
 class Telemetry:
+    """Makes a span for each call, each attempt and each of a step's events, and keeps the metrics."""
+
     def __init__(self, store: Store, background: Background, hooks: Hooks) -> None:
-        self._store, self._background, self._hooks = store, background, hooks
+        self._store = store
+        self._background = background
+        self._hooks = hooks
         self._tracer = trace.get_tracer("onceward")
         meter = metrics.get_meter("onceward")
-        self._served, self._sent = (
-            meter.create_histogram(f"mcp.{side}.operation.duration", "s", explicit_bucket_boundaries_advisory=_BUCKETS)
-            for side in ("server", "client")
-        )
-        self._counted = meter.create_counter("onceward.events", "{event}", "Changes to steps, by event.")
+        self._call_durations = _duration_histogram(meter, "mcp.server.operation.duration")
+        self._attempt_durations = _duration_histogram(meter, "mcp.client.operation.duration")
+        self._event_count = meter.create_counter("onceward.events", "{event}", "Changes to steps, by event.")
         self._unresolved = meter.create_gauge("onceward.steps.unresolved", "{step}", "Steps whose effect is in doubt.")
-        self._oldest = meter.create_gauge("onceward.steps.unresolved.oldest_age", "s")
-        store.listeners.append(self._committed)
-        background.spawn(self._measure(), awaited_at_shutdown=False)
+        self._oldest_unresolved = meter.create_gauge("onceward.steps.unresolved.oldest_age", "s")
+        store.listeners.append(self._on_commit)
+        background.spawn(self._update_gauges(), awaited_at_shutdown=False)
 
     async def call(self, tool: Tool, call: Call, handle: Callable[[Tool, Call], Awaitable[Answered]]) -> Answered:
-        """The span of a call. Its context goes downstream, and into the ledger with the step."""
+        """Handle a call inside a span. The span's context goes downstream, and into the ledger with the step."""
         opened = self._begin(tool.listed_name, trace.SpanKind.SERVER, call.params, None)
+        # These stand if the call never returns an answer.
         attributes: Attributes = {"error.type": "cancelled"}
         try:
             answer = await handle(tool, call)
-            attributes = _step_attributes(member(member(answer.result or {}, "_meta"), STEP_META))
+            meta = member(answer.result or {}, "_meta")
+            attributes = _prefixed(member(meta, STEP_META))
             if answer.error:
-                attributes |= dict.fromkeys(("error.type", "rpc.response.status_code"), str(answer.error.get("code")))
+                code = str(answer.error.get("code"))
+                attributes |= {"error.type": code, "rpc.response.status_code": code}
             elif answer.is_error:
                 attributes["error.type"] = "tool_error"
             return answer
         finally:
-            self._end(opened, attributes | {"onceward.server": tool.server.name}, self._served)
+            self._end(opened, attributes | {"onceward.server": tool.server.name}, self._call_durations)
 
-    def begin_attempt(self, step: Step, params: Json) -> Open:
+    def begin_attempt(self, step: Step, params: Json) -> OpenSpan:
         return self._begin(step.tool, trace.SpanKind.CLIENT, params, step)
 
-    def end_attempt(self, opened: Open, step: Step, verdict: AttemptOutcome) -> None:
-        failure: Attributes = {} if verdict.outcome == "success" else {"error.type": verdict.outcome}
-        self._end(opened, _about(step) | {"onceward.step.outcome": verdict.outcome} | failure, self._sent)
+    def end_attempt(self, opened: OpenSpan, step: Step, result: AttemptOutcome) -> None:
+        attributes = _attributes_of(step) | {"onceward.step.outcome": result.outcome}
+        if result.outcome != "success":
+            attributes["error.type"] = result.outcome
+        self._end(opened, attributes, self._attempt_durations)
 
-    def _begin(self, tool: str, kind: trace.SpanKind, params: Json, step: Step | None) -> Open:
-        """Start a span below the context in `params`, and put its own context there."""
-        name, meta = f"tools/call {tool}", dict(params.get("_meta") or {})
-        parent = _context(meta, step)
+    def _begin(self, tool: str, kind: trace.SpanKind, params: Json, step: Step | None) -> OpenSpan:
+        """Start a span as a child of the context in `params`, and replace that context with the new span's."""
+        name = f"tools/call {tool}"
+        meta = dict(params.get("_meta") or {})
+        parent = _parent_context(meta, step)
         span = self._tracer.start_span(name, parent, kind)
         propagate.inject(meta, trace.set_span_in_context(span, parent))
         if meta:
@@ -91,55 +104,62 @@ class Telemetry:
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": tool,
         }
-        return Open(span, name, attributes, time.monotonic())
+        return OpenSpan(span, name, attributes, time.monotonic())
 
-    def _end(self, opened: Open, more: Attributes, durations: metrics.Histogram) -> None:
-        few = {name: more[name] for name in ("error.type", "onceward.server", "onceward.step.code") if name in more}
-        durations.record(time.monotonic() - opened.began, opened.attributes | few)
-        self._export(opened.span, records.Span(opened.name, opened.attributes | more), time.time_ns())
+    def _end(self, opened: OpenSpan, attributes: Attributes, durations: metrics.Histogram) -> None:
+        grouped_by = {name: attributes[name] for name in _METRIC_ATTRIBUTES if name in attributes}
+        durations.record(time.monotonic() - opened.began, opened.attributes | grouped_by)
+        self._export(opened.span, hook_types.Span(opened.name, opened.attributes | attributes), time.time_ns())
 
-    def _committed(self, tx: Tx) -> None:
+    def _on_commit(self, tx: Tx) -> None:
         for event in tx.events:
-            self._counted.add(1, {"onceward.event": event.name, "gen_ai.tool.name": event.step.tool})
+            self._event_count.add(1, {"onceward.event": event.name, "gen_ai.tool.name": event.step.tool})
         if tx.events:
             self._background.spawn(self._trace_events(tx.events, time.time_ns()))
 
     async def _trace_events(self, events: list[Event], at: int) -> None:
-        """Each event is a span in its step's trace, which the ledger holds, so that one trace spans restarts."""
-        parents = await self._store.read(_traces, {event.step.id: event.step for event in events}.values())
+        """Make a span of each event. The ledger holds each step's trace context, so a trace survives restarts."""
+        distinct_steps = {event.step.id: event.step for event in events}.values()
+        traces_and_keys = await self._store.read(_traces_and_keys, distinct_steps)
         for step, _, name, state, data in events:
-            parent, caller_key = parents[step.id]
-            span = self._tracer.start_span(name, _context({"traceparent": parent}, step), start_time=at)
-            own = {f"onceward.event.{field}": data[field] for field in _EVENT_FIELDS if field in data}
-            own |= _step_attributes({"caller_key": caller_key})
+            traceparent, caller_key = traces_and_keys[step.id]
+            span = self._tracer.start_span(name, _parent_context({"traceparent": traceparent}, step), start_time=at)
+            attributes = _attributes_of(step) | {"onceward.step.state": state}
+            attributes |= {f"onceward.event.{field}": data[field] for field in _EVENT_FIELDS if field in data}
+            attributes |= _prefixed({"caller_key": caller_key})
             if name == "recovery_decision":
-                own["onceward.recovery.decision"] = data["decision"]
-            self._export(span, records.Span(name, _about(step) | {"onceward.step.state": state} | own), at)
+                attributes["onceward.recovery.decision"] = data["decision"]
+            self._export(span, hook_types.Span(name, attributes), at)
 
-    def _export(self, span: trace.Span, record: records.Span, at: int) -> None:
+    def _export(self, span: trace.Span, record: hook_types.Span, at: int) -> None:
+        """End a span at the time `at`, in nanoseconds, once the `on_trace_export` hooks have seen it."""
         if span.is_recording() and self._hooks["on_trace_export"]:
             self._background.spawn(self._export_redacted(span, record, at))
         else:
             _finish(span, record, at)
 
-    async def _export_redacted(self, span: trace.Span, record: records.Span, at: int) -> None:
+    async def _export_redacted(self, span: trace.Span, record: hook_types.Span, at: int) -> None:
         for hook in self._hooks["on_trace_export"]:
-            answer = await self._hooks.run("on_trace_export", hook, record, (records.Span,))
+            answer = await self._hooks.run("on_trace_export", hook, record, (hook_types.Span,))
             if answer is not None:
-                # A redaction that failed must not let through what it would have removed.
-                record = answer if isinstance(answer, records.Span) else records.Span("redacted", {})
+                # If the hook failed, the span goes out empty, since the hook may have been meant to remove something.
+                record = answer if isinstance(answer, hook_types.Span) else hook_types.Span("redacted", {})
         _finish(span, record, at)
 
-    async def _measure(self) -> None:
+    async def _update_gauges(self) -> None:
         while True:
             with suppress(StoreError):
-                doubts, oldest = await self._store.read(stats.unresolved, None)
+                doubts, oldest_age = await self._store.read(stats.unresolved, None)
                 self._unresolved.set(doubts.total())
-                self._oldest.set(oldest or 0)
-            await asyncio.sleep(GAUGE_EVERY)
+                self._oldest_unresolved.set(oldest_age or 0)
+            await asyncio.sleep(GAUGE_INTERVAL_SECONDS)
 
 
-def _finish(span: trace.Span, record: records.Span, at: int) -> None:
+def _duration_histogram(meter: metrics.Meter, name: str) -> metrics.Histogram:
+    return meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=_DURATION_BUCKETS)
+
+
+def _finish(span: trace.Span, record: hook_types.Span, at: int) -> None:
     span.update_name(record.name)
     span.set_attributes(record.attributes)
     if "error.type" in record.attributes:
@@ -147,29 +167,33 @@ def _finish(span: trace.Span, record: records.Span, at: int) -> None:
     span.end(at)
 
 
-def _traces(tx: Tx, wanted: Iterable[Step]) -> dict[str, tuple[str | None, str | None]]:
-    """Each step's trace context, and its caller's key, which a caller may have made of a field that is hidden."""
+def _traces_and_keys(tx: Tx, wanted: Iterable[Step]) -> dict[str, tuple[str | None, str | None]]:
+    """Read each step's trace context and its caller's key. The key is redacted, since it may quote a hidden field."""
     return {
         step.id: (payloads.intent(tx, step).trace, redaction.redactor(tx, step)(step.caller_key)) for step in wanted
     }
 
 
-def _context(meta: Json, step: Step | None) -> Context:
-    """A step that no traced call made has a trace all the same, named after its id."""
-    carrier = {name: meta[name] for name in _CARRIED if isinstance(meta.get(name), str)}
+def _parent_context(meta: Json, step: Step | None) -> Context:
+    """Read the trace context in `meta`. A step whose call had none gets a trace whose id comes from the step's."""
+    carrier = {name: meta[name] for name in _CONTEXT_KEYS if isinstance(meta.get(name), str)}
     if step and "traceparent" not in carrier:
         carrier["traceparent"] = f"00-{digest(step.id)}-{digest(step.id)[:16]}-01"
     return propagate.extract(carrier, Context())
 
 
-def _step_attributes(summary: Json) -> Attributes:
-    return {f"onceward.step.{name}": it for name, it in summary.items() if isinstance(it, str | int | float)}
+def _prefixed(fields: Json) -> Attributes:
+    """Name a step's fields as attributes, leaving out those whose values an attribute cannot hold."""
+    return {f"onceward.step.{name}": value for name, value in fields.items() if isinstance(value, str | int | float)}
 
 
-def _about(step: Step) -> Attributes:
-    named = ("id", "key", "tool", "outcome", "attempts", "tenant", "risk")
-    more = {"onceward.approval.id": step.approval, "onceward.approval.by": step.approver}
-    more |= {"onceward.recovery.decided_by": step.decided_by, "onceward.server": step.server}
-    return _step_attributes({name: getattr(step, name) for name in named}) | {
-        name: it for name, it in more.items() if it
+def _attributes_of(step: Step) -> Attributes:
+    fields = ("id", "key", "tool", "outcome", "attempts", "tenant", "risk")
+    attributes = _prefixed({name: getattr(step, name) for name in fields})
+    if_set = {
+        "onceward.approval.id": step.approval,
+        "onceward.approval.by": step.approver,
+        "onceward.recovery.decided_by": step.decided_by,
+        "onceward.server": step.server,
     }
+    return attributes | {name: value for name, value in if_set.items() if value}
