@@ -12,7 +12,8 @@ import pytest
 import onceward.lifecycle
 from onceward.common.values import visible
 from onceward.policy.redaction import Redactor
-from onceward.reports import operator_text, search, step_detail
+from onceward.reports import event_text, search, step_detail
+from onceward.store.tables.steps import search as step_queries
 from support.wire import ONCEWARD
 from support.world import GATEWAY, LOOKED_UP, A, B
 
@@ -47,20 +48,22 @@ async def test_steps_are_found_by_each_filter_and_only_by_an_exact_match(world):
         ({"tool": "%"}, []),
         ({"key": "' OR 1=1 --\x00\ud800"}, []),
     ):
-        assert [step.id for step in (await store.read(search.search, filters, None, 9)).steps] == expected, filters
-    assert [step.id for step in (await store.read(search.search, {}, "acme", 9)).steps] == two
+        assert [step.id for step in (await store.read(search.filter_steps, filters, None, 9)).steps] == expected, (
+            filters
+        )
+    assert [step.id for step in (await store.read(search.filter_steps, {}, "acme", 9)).steps] == two
     assert json.loads(await world.cli("steps", "--json", "--run", run[:6])) == [(await world.step(first)).record()]
 
 
 @both
 async def test_paging_through_bounded_scans_meets_every_match_once(world, monkeypatch):
-    monkeypatch.setattr(search, "SCAN", 4)
+    monkeypatch.setattr(step_queries, "MAX_SCANNED", 4)
     agent, store = await world.open(), await world.store()
     made = [await agent.call("open_task" if n % 7 < 2 else "create_ticket", {"title": str(n)}) for n in range(16)]
     for filters in ({"tool": "open_task"}, {"tool": "open_task", "principal": "agent"}):
         found, before = [], search.NEWEST
         while before is not None:
-            page, before = await store.read(search.search, filters, None, 1, before)
+            page, before = await store.read(search.filter_steps, filters, None, 1, before)
             found += [step.id for step in page]
         assert found == [it.step["id"] for it in reversed(made) if it.step["tool"] == "open_task"]
 
@@ -79,14 +82,14 @@ async def test_a_step_is_named_by_a_prefix_or_either_key_and_an_unclear_name_is_
     agent, store = await world.open(), await world.store()
     step = (await agent.create(key="k-1")).step
     for name in (step["id"], f" {step['id'][:7].upper()} ", step["key"], "k-1"):
-        assert [it.id for it in await store.read(search.named, name, None)] == [step["id"]]
+        assert [it.id for it in await store.read(search.steps_named, name, None)] == [step["id"]]
     for name in ("", "%", "_" * 12, "\x00"):
-        assert await store.read(search.named, name, None) == []
-    assert await store.read(search.named, step["id"], "acme") == []
+        assert await store.read(search.steps_named, name, None) == []
+    assert await store.read(search.steps_named, step["id"], "acme") == []
     await agent.call("open_task", A, key="k-1")
     assert "names several steps" in await world.cli("show", "k-1", check=False)
     await agent.create(B, key=step["id"][:6])
-    assert len(await store.read(search.named, step["id"][:6], None)) == 2
+    assert len(await store.read(search.steps_named, step["id"][:6], None)) == 2
 
 
 async def test_the_queue_leads_with_what_needs_a_person_and_folds_ordinary_errors(world):
@@ -139,8 +142,16 @@ def test_every_event_that_the_ledger_writes_has_words():
     source = "".join(path.read_text() for path in Path(onceward.lifecycle.__file__).parent.glob("*.py"))
     names = {*re.findall(r'\.note\(\s*"(\w+)"', source), *re.findall(r'\.move\(\s*"\w+", [^,]+, "(\w+)"', source)}
     assert len(names) > 20
-    assert names <= operator_text._EVENTS.keys()
-    assert operator_text.sentence("from_the_future", {"a": "\x1b"}) == 'From the future: {"a": "\\u001b"}'
+    assert names <= event_text.SENTENCES.keys()
+    assert event_text.describe("from_the_future", {"a": "\x1b"}) == 'From the future: {"a": "\\u001b"}'
+
+
+@pytest.mark.parametrize("matched_by", [{"row": 3}, {"rule": "known_key"}], ids=["first release", "now"])
+def test_an_event_reads_the_same_whether_it_numbers_or_names_its_repeat_rule(matched_by):
+    assert event_text.describe("tool_policy_decision", {"decision": "allow", **matched_by}) == "Allowed by its contract"
+    assert event_text.describe("call_joined", matched_by) == "The call came again and joined this step"
+    stopped = event_text.describe("call_stopped", {"answer": "ask", **matched_by})
+    assert stopped == "Another call was stopped: it may be a repeat of this one"
 
 
 async def test_tool_data_cannot_drive_the_terminal_or_break_out_of_markdown(world):
@@ -205,10 +216,10 @@ async def test_the_audit_trail_has_every_event_and_a_long_timeline_keeps_both_en
     monkeypatch.setattr(step_detail, "MAX_EVENTS", 4)
     store = await world.store()
     cut, whole = (
-        await store.read(step_detail.step_detail, first.id),
-        await store.read(step_detail.step_detail, first.id, whole=True),
+        await store.read(step_detail.read, first.id),
+        await store.read(step_detail.read, first.id, whole=True),
     )
-    assert (cut.events, cut.left_out) == (whole.events[:2] + whole.events[-2:], len(whole.events) - 4)
+    assert (cut.events, cut.omitted_events) == (whole.events[:2] + whole.events[-2:], len(whole.events) - 4)
 
 
 @pytest.mark.parametrize("words", ["steps", "queue", "prune", "console", "approve x"])

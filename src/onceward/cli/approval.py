@@ -6,8 +6,9 @@ import click
 
 from onceward.cli import ledger, terminal
 from onceward.common.values import InputError
-from onceward.reports import operator_text, search
+from onceward.reports import operator_text
 from onceward.store.store import Store
+from onceward.store.tables import processes
 
 if TYPE_CHECKING:
     from onceward.reports.approval_view import Review
@@ -24,7 +25,7 @@ async def decide(store: Store, name: str, *, approve: bool, note: str, yes: bool
     operator = ledger.operator()
     found = await ledger.find_step(store, name)
     review = ledger.require(await store.read(approval_view.review, found.id, operator))
-    step = review.packet.step
+    step = review.detail.step
     if step.state != "planned":
         approved_by = f"{step.approver} approved it, and " if step.approver else ""
         status = operator_text.status(step)
@@ -40,19 +41,19 @@ async def decide(store: Store, name: str, *, approve: bool, note: str, yes: bool
         )
     ledger.require(outcome)
     if approve:
-        proxy_count = await store.read(search.proxies)
+        proxy_count = await store.read(processes.count)
         click.echo(f"Approved step {step.id}. {operator_text.who_sends(proxy_count)}")
     else:
         click.echo(f"Denied step {step.id}.")
 
 
 def _print_review(review: "Review") -> None:
-    terminal.step_summary(review.packet, KEY_FACTS)
+    terminal.step_summary(review.detail, KEY_FACTS)
     terminal.json_section("Arguments, exactly as they will be sent", review.arguments)
-    if review.beside:
-        terminal.json_section("Sent with them", review.beside)
+    if review.other_params:
+        terminal.json_section("Sent with them", review.other_params)
     for other, differences in review.versions:
         same = "" if differences else ", with the same arguments"
         terminal.heading(f"The same caller also has step {other.id} ({operator_text.status(other)}){same}")
         terminal.table([[path, f"there {theirs}", f"here {ours}"] for path, theirs, ours in differences])
-    click.echo(f"\n{review.undo}")
+    click.echo(f"\n{review.undo_text}")

@@ -101,7 +101,7 @@ def operator() -> Operator:
 
 async def find_step(store: Store, name: str) -> Step:
     """Return the one step that has `name` as its id, as the start of its id, or as a key."""
-    found = await store.read(search.named, name, None)
+    found = await store.read(search.steps_named, name, None)
     if not found:
         raise InputError(f"no step has the id or key {shown(name, 80)}; `onceward steps` lists them")
     if len(found) > 1:
@@ -112,7 +112,7 @@ async def find_step(store: Store, name: str) -> Step:
 
 async def find_run(store: Store, name: str) -> str:
     """Return the id of the one run or branch whose id begins with `name`."""
-    found = await store.read(run_trees.named, name, None)
+    found = await store.read(run_trees.ids_starting_with, name, None)
     if len(found) != 1:
         problem = f"names several runs, among them {', '.join(found)}" if found else "names no run"
         raise InputError(f"{shown(name, 80)} {problem}; `onceward runs` lists them")

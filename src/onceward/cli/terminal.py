@@ -68,7 +68,7 @@ def step_table(steps: Iterable[Step], now: float) -> None:
     rows = [
         [
             step.id,
-            operator_text.span(now - step.created),
+            operator_text.duration(now - step.created),
             visible(f"{step.server}/{step.tool}", 50),
             visible(step.principal, 30),
             coloured_status(step),
@@ -105,7 +105,7 @@ def timeline(title: str, events: Sequence[StoredEvent]) -> None:
     if events:
         heading(title)
     for event in events:
-        time = operator_text.moment(event.at)
+        time = operator_text.timestamp(event.at)
         click.echo(f"{click.style(time, dim=True)}  {event.text}")
         indent = " " * len(time)
         for candidate in event.data.get("candidates", ()):
@@ -119,7 +119,7 @@ def pause_table(pauses: Sequence[Json], now: float) -> None:
             pause["name"],
             visible(pause["tenant"] or "all"),
             pause["operator"],
-            operator_text.span(now - pause["at"]),
+            operator_text.duration(now - pause["at"]),
             pause["note"] or "",
         ]
         for pause in pauses

@@ -148,7 +148,7 @@ def _show(out: Console, it: Run) -> None:
 
 
 async def _show_timeline(out: Console, store: Store, step_id: str) -> None:
-    if packet := await store.read(step_detail.step_detail, step_id):
+    if packet := await store.read(step_detail.read, step_id):
         out.print(f'\n[bold]Timeline[/] of step {step_id}, "{KILLED}"')
         _grid(out, [(Text(f"{it.at - packet.step.created:4.1f} s", "dim"), it.text) for it in packet.events])
 

@@ -249,7 +249,7 @@ def _survey(tx: Tx) -> tuple[list[Step], int]:
 
 
 def _events(tx: Tx, of: list[Step]) -> list[StoredEvent]:
-    return [event for step in of for event in step_detail.events(tx, step, redaction.redactor(tx, step))]
+    return [event for step in of for event in step_detail.all_events(tx, step, redaction.redactor(tx, step))]
 
 
 def _enqueue(tx: Tx, route: str, tenant: str, body: Json) -> None:

@@ -1,131 +1,119 @@
-"""What a person is shown before deciding on a step."""
+"""What a person is shown before they approve, deny, resolve or undo a step."""
 
 import re
-from collections.abc import Iterator
-from itertools import islice, takewhile
-from operator import eq
 from typing import NamedTuple
 
-from onceward.common.values import Json, shown, visible
+from onceward.common.values import Json, visible
 from onceward.lifecycle import approvals, resolution
 from onceward.lifecycle.change import StepChange
 from onceward.lifecycle.compensation import plan as plan_compensation
 from onceward.policy import rollback
 from onceward.policy.callers import Operator
 from onceward.policy.config.resolved import Rollback
-from onceward.policy.redaction import HIDDEN
 from onceward.policy.rollback import PlannedCall
 from onceward.policy.step import Refusal, Step
-from onceward.reports import step_detail
+from onceward.reports import differences, step_detail
+from onceward.reports.differences import Difference
 from onceward.reports.step_detail import StepDetail
 from onceward.store import redaction
 from onceward.store.tables import payloads, steps
-from onceward.store.tables.steps import STEPS
+from onceward.store.tables.steps import search
 from onceward.store.tx import Tx
 
-# How far back a version that was denied, withdrawn or replaced is looked for.
+# How many of the ledger's steps are searched for an earlier version of a call that awaits approval.
 EARLIER_STEPS = 2000
-MAX_DIFFERENCES = 20
-MAX_QUOTE = 160
-# What the protocol itself puts in `_meta`, which says nothing of the write.
-_ENVELOPE = re.compile(r"(io\.modelcontextprotocol|onceward)/.*|progressToken|traceparent|tracestate|baggage")
-_MISSING = object()
-
-
-class Difference(NamedTuple):
-    path: str
-    theirs: str
-    ours: str
+# The fields of `_meta` that belong to the protocol or to tracing, and so say nothing about the write.
+_PROTOCOL_META = re.compile(r"(io\.modelcontextprotocol|onceward)/.*|progressToken|traceparent|tracestate|baggage")
 
 
 class Version(NamedTuple):
-    """Another step that this one may correct, or be corrected by."""
+    """Another step of the same caller and tool, which may be an earlier or a corrected form of the same call."""
 
     step: Step
     differences: list[Difference]
 
 
 class Review(NamedTuple):
-    packet: StepDetail
+    """A step as one operator sees it when deciding on it."""
+
+    detail: StepDetail
     arguments: Json
-    """Whole for someone who may have them sent, and otherwise redacted."""
-    beside: Json
-    """The request's other parameters, which are sent with them."""
-    undo: str
+    """These are redacted, unless the step awaits approval and this operator may give it."""
+    other_params: Json
+    """The request's other parameters, which are sent with the arguments. Empty wherever those are redacted."""
+    undo_text: str
+    """Says whether and how the write can be undone."""
     forbidden: str | None
-    """Why this person may not decide."""
+    """Why this operator may not decide, or None if they may."""
     choices: tuple[resolution.Choice, ...]
+    """The ways in which the step can be resolved."""
     versions: list[Version]
+    """Empty unless the step awaits approval."""
 
     @property
-    def can_look(self) -> bool:
-        step, plan = self.packet.step, self.packet.contract.get("reconcile") or {}
-        return step.state == "needs_reconciliation" and step.reason != "partial" and bool(plan.get("lookups"))
+    def can_look_up(self) -> bool:
+        """Whether asking for another lookup could settle the step."""
+        step = self.detail.step
+        reconcile = self.detail.contract.get("reconcile") or {}
+        return step.state == "needs_reconciliation" and step.reason != "partial" and bool(reconcile.get("lookups"))
 
 
 def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
-    packet = step_detail.step_detail(tx, step_id)
-    if packet is None or not operator.acts_in(packet.step.tenant):
+    """Return None if there is no such step, or if it belongs to a tenant that the operator may not see."""
+    detail = step_detail.read(tx, step_id)
+    if detail is None or not operator.acts_in(detail.step.tenant):
         return None
-    step, entry = packet.step, StepChange(tx, packet.step)
-    forbidden, planned = approvals.forbidden(entry, operator), step.state == "planned"
-    whole = payloads.intent(tx, step) if planned else packet.intent
-    intent = packet.intent if forbidden else whole
-    meta = {name: value for name, value in (intent.params.get("_meta") or {}).items() if not _ENVELOPE.fullmatch(name)}
-    beside = {name: value for name, value in intent.params.items() if name != "_meta"} | (
-        {"_meta": meta} if meta else {}
+    step = detail.step
+    change = StepChange(tx, step)
+    forbidden = approvals.forbidden(change, operator)
+
+    intent = detail.intent
+    versions = []
+    if step.state == "planned":
+        unredacted = payloads.intent(tx, step)
+        versions = _versions(tx, step, unredacted.arguments)
+        if not forbidden:
+            # Whoever approves a write must see exactly what will be sent.
+            intent = unredacted
+    return Review(
+        detail=detail,
+        arguments=intent.arguments,
+        other_params=_without_protocol_meta(intent.params),
+        undo_text=visible(rollback.describe(change.contract.rollback)),
+        forbidden=forbidden,
+        choices=resolution.choices(step),
+        versions=versions,
     )
-    versions = (
-        [Version(other, _compared(tx, other, step, whole.arguments)) for other in _versions(tx, step)]
-        if planned
-        else []
-    )
-    undo = visible(rollback.describe(entry.contract.rollback))
-    return Review(packet, intent.arguments, beside, undo, forbidden, resolution.choices(step), versions)
 
 
 def compensation(tx: Tx, step: Step, rule: Rollback | None = None) -> PlannedCall | Refusal:
-    """The call that would undo a step, for showing: its arguments are redacted."""
-    call = plan_compensation(tx, steps.get(tx, step.id) or step, rule)
-    return call if isinstance(call, Refusal) else call._replace(arguments=redaction.redactor(tx, step)(call.arguments))
+    """Return the call that would undo a step, or why there is none. It is redacted, and so only fit for showing."""
+    # The given step may be a redacted copy, and the call must be built from the real values.
+    stored = steps.get(tx, step.id) or step
+    call = plan_compensation(tx, stored, rule)
+    if isinstance(call, Refusal):
+        return call
+    redact = redaction.redactor(tx, step)
+    return call._replace(arguments=redact(call.arguments))
 
 
-def _versions(tx: Tx, step: Step) -> list[Step]:
-    earlier = STEPS.select(
-        tx,
-        "WHERE principal = ? AND seq < ? AND seq > ? AND tool = ? AND tenant = ? AND route = ? "
-        "AND reason IN ('replaced', 'withdrawn', 'denied', 'expired') ORDER BY seq DESC LIMIT 1",
-        *(step.principal, step.seq, step.seq - EARLIER_STEPS, step.tool, step.tenant, step.route),
-    )
-    return steps.pending_beside(tx, step) + earlier
+def _without_protocol_meta(params: Json) -> Json:
+    kept = {name: value for name, value in params.items() if name != "_meta"}
+    meta = params.get("_meta") or {}
+    if own_meta := {name: value for name, value in meta.items() if not _PROTOCOL_META.fullmatch(name)}:
+        kept["_meta"] = own_meta
+    return kept
 
 
-def _compared(tx: Tx, other: Step, step: Step, ours: Json) -> list[Difference]:
-    theirs = payloads.intent(tx, other).arguments
-    hide = redaction.redactor(tx, other, step)
-    # Each step sends its own key, which is no difference to a person.
-    changed = (
-        (path, old, new)
-        for path, old, new in _differences(theirs, ours, (), hide.names)
-        if not (isinstance(old, str) and old.replace(other.key, step.key) == new)
-    )
-    found = []
-    for path, old, new in islice(changed, MAX_DIFFERENCES):
-        secret = not set(path).isdisjoint(hide.names)
-        texts = ["nothing" if it is _MISSING else HIDDEN if secret else shown(hide(it)) for it in (old, new)]
-        alike = sum(takewhile(bool, map(eq, *texts)))
-        start = max(alike - MAX_QUOTE // 2, 0)
-        quotes = ["…" * bool(start) + visible(text[start:], MAX_QUOTE) for text in texts]
-        found.append(Difference(visible(".".join(path), MAX_QUOTE), *quotes))
-    return found
-
-
-def _differences(
-    old: object, new: object, path: tuple[str, ...], hidden: list[str]
-) -> Iterator[tuple[tuple[str, ...], object, object]]:
-    """The names inside a hidden field are hidden with it."""
-    if isinstance(old, dict) and isinstance(new, dict) and set(path).isdisjoint(hidden):
-        for name in new | old:
-            yield from _differences(old.get(name, _MISSING), new.get(name, _MISSING), (*path, name), hidden)
-    elif old != new or isinstance(old, bool) != isinstance(new, bool):
-        yield path, old, new
+def _versions(tx: Tx, step: Step, arguments: Json) -> list[Version]:
+    """Compare a step with the caller's other pending steps for the same tool, and with the last one given up."""
+    others = list(steps.pending_beside(tx, step))
+    if abandoned := search.latest_abandoned_before(tx, step, within=EARLIER_STEPS):
+        others.append(abandoned)
+    versions = []
+    for other in others:
+        their_arguments = payloads.intent(tx, other).arguments
+        redact = redaction.redactor(tx, other, step)
+        found = differences.compare(their_arguments, arguments, redact, their_key=other.key, our_key=step.key)
+        versions.append(Version(other, found))
+    return versions

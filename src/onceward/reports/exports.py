@@ -1,73 +1,99 @@
-"""The audit trail as JSON Lines, and a review packet as Markdown."""
+"""What `onceward export` writes: the audit trail of all steps, and one step's review packet as Markdown."""
 
 import re
+from collections.abc import Sequence
 
 from onceward.common.values import Json, shown, visible
-from onceward.reports import operator_text, search, step_detail
-from onceward.reports.step_detail import StepDetail
+from onceward.policy.step import Step
+from onceward.reports import operator_text, step_detail
+from onceward.reports.step_detail import StepDetail, StoredEvent
 from onceward.store import redaction
 from onceward.store.tables import payloads
-from onceward.store.tables.steps import STEPS
+from onceward.store.tables.steps import search
 from onceward.store.tx import Tx
 
-BATCH = 500
-_HAS_EVENTS = "EXISTS (SELECT 1 FROM ow_events WHERE step = ow_steps_v2.seq AND at >= ?)"
-_ON_EACH_LINE = ("tool", "server", "namespace", "tenant", "principal", "run", "key", "caller_key")
+# About how many steps of the audit trail are read in one transaction.
+BATCH_SIZE = 500
+# The fields of a step that are repeated with each of its events, so that every line of the trail stands alone.
+_STEP_FIELDS = ("tool", "server", "namespace", "tenant", "principal", "run", "key", "caller_key")
 
 
-def trail(tx: Tx, after: int, tenant: str | None, since: float) -> tuple[list[Json], int | None]:
-    """The events of the next few steps, and where to go on. A step's first event comes with its intent."""
-    first = tx.execute("SELECT MIN(seq) FROM ow_steps_v2 WHERE seq > ?", (after,)).fetchone()[0]
-    if first is None:
+def audit_trail(tx: Tx, after: int, tenant: str | None, since: float) -> tuple[list[Json], int | None]:
+    """Return the events of the next batch of steps, and the `after` for the following batch, or None at the end.
+
+    Begin with an `after` of 0. Events from before the time `since` are left out.
+    """
+    first_seq = search.next_seq(tx, after)
+    if first_seq is None:
         return [], None
-    scope, within = search.scoped(tenant)
-    clause = f"WHERE seq BETWEEN ? AND ? AND {scope} AND {_HAS_EVENTS} ORDER BY seq"
-    lines = []
-    for step in STEPS.select(tx, clause, first, first + BATCH, *within, since):
-        hide = redaction.redactor(tx, step)
-        fit = redaction.hidden(step, hide)
-        about = {name: getattr(fit, name) for name in _ON_EACH_LINE}
-        for index, event in enumerate(step_detail.events(tx, step, hide)):
-            if event.at < since:
-                continue
-            lines.append({"step": step.id} | about | event.record())
-            if index == 0:
-                intent = payloads.intent(tx, step)
-                lines[-1]["intent"] = step_detail.intent_record(step, intent) | {"arguments": hide(intent.arguments)}
-    return lines, first + BATCH
+    last_seq = first_seq + BATCH_SIZE
+    records = []
+    for step in search.with_events_since(tx, since, tenant, first_seq, last_seq):
+        records += _audit_records(tx, step, since)
+    return records, last_seq
 
 
-def markdown(packet: StepDetail) -> str:
-    step = packet.step
-    lines = [
-        f"# Step {step.id}: {_code(visible(step.tool))}",
-        "",
+def _audit_records(tx: Tx, step: Step, since: float) -> list[Json]:
+    """Return a record for each of a step's events. That of its very first event also has the step's intent."""
+    redact = redaction.redactor(tx, step)
+    redacted_step = redaction.hidden(step, redact)
+    step_fields = {name: getattr(redacted_step, name) for name in _STEP_FIELDS}
+    records = []
+    for position, event in enumerate(step_detail.all_events(tx, step, redact)):
+        if event.at < since:
+            continue
+        record = {"step": step.id, **step_fields, **event.record()}
+        if position == 0:
+            intent = payloads.intent(tx, step)
+            record["intent"] = step_detail.intent_record(step, intent) | {"arguments": redact(intent.arguments)}
+        records.append(record)
+    return records
+
+
+def markdown(detail: StepDetail) -> str:
+    """Write a step's review packet. Text from a tool or a caller is always put in a code span or a code block."""
+    step = detail.step
+    blocks = [
+        f"# Step {step.id}: {_code_span(visible(step.tool))}",
         f"**{operator_text.status(step)}.** {operator_text.effect(step)}",
     ]
-    lines += ["", _code(visible(step.detail))] if step.detail else []
-    lines += ["", "## Intent", "", *(f"- {label}: {_code(value)}" for label, value in packet.facts())]
-    lines += ["", _block(packet.intent.arguments)]
-    sections = {name: packet.section(name) for name in step_detail.SECTIONS} | {"timeline": packet.events}
-    for name, events in sections.items():
-        lines += ["", f"## {name.capitalize()}", "", *([] if events else ["None."])]
-        for event in events:
-            lines.append(f"- {operator_text.moment(event.at)}: {_code(event.text)}")
-            lines += [f"  - {_code(shown(each))}" for each in event.data.get("candidates", ()) if name == "evidence"]
-    if packet.result is not None:
-        lines += ["", f"## {packet.result_title}", "", _block(packet.result)]
-    return "\n".join(lines) + "\n"
+    if step.detail:
+        blocks.append(_code_span(visible(step.detail)))
+    facts = [f"- {label}: {_code_span(value)}" for label, value in detail.facts()]
+    blocks += ["## Intent", "\n".join(facts), _json_block(detail.intent.arguments)]
+    for name in step_detail.SECTIONS:
+        blocks += [f"## {name.capitalize()}", _event_list(detail.section(name), with_candidates=name == "evidence")]
+    blocks += ["## Timeline", _event_list(detail.events, with_candidates=False)]
+    if detail.result is not None:
+        blocks += [f"## {detail.result_title}", _json_block(detail.result)]
+    return "\n\n".join(blocks) + "\n"
 
 
-def _fence(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+def _event_list(events: Sequence[StoredEvent], *, with_candidates: bool) -> str:
+    """List events. With `with_candidates`, the objects that a lookup matched are listed under its event."""
+    lines = []
+    for event in events:
+        lines.append(f"- {operator_text.timestamp(event.at)}: {_code_span(event.text)}")
+        if with_candidates:
+            lines += [f"  - {_code_span(shown(candidate))}" for candidate in event.data.get("candidates", ())]
+    return "\n".join(lines) or "None."
 
 
-def _code(text: str) -> str:
-    """No renderer makes a link, an image or a mention of what is in a code span."""
-    fence, gap = _fence(text, 1), " " * ("`" in text)
-    return f"{fence}{gap}{text}{gap}{fence}"
+def _code_span(text: str) -> str:
+    """Quote text so that no renderer turns any of it into a link, an image or a mention."""
+    fence = _fence(text, min_length=1)
+    # Without a space, a backtick at either end of the text would become part of the fence.
+    padding = " " if "`" in text else ""
+    return f"{fence}{padding}{text}{padding}{fence}"
 
 
-def _block(value: object) -> str:
-    fence = _fence(text := shown(value, indent=2), 3)
+def _json_block(value: object) -> str:
+    text = shown(value, indent=2)
+    fence = _fence(text, min_length=3)
     return f"{fence}json\n{text}\n{fence}"
+
+
+def _fence(text: str, min_length: int) -> str:
+    """Return more backticks than the text has in a row, so that the text cannot end its own quotation."""
+    longest_in_text = max(map(len, re.findall("`+", text)), default=0)
+    return "`" * max(min_length, longest_in_text + 1)

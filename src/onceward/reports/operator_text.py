@@ -1,15 +1,15 @@
-"""How steps and their events read to an operator, the same in the terminal, the console and exports.
+"""The words in which operators read about steps, runs and figures. The terminal, the console and exports share them.
 
-Everything returned is plain text on one line, with control characters spelled out.
+Everything that is returned is plain text on one line, with control characters spelled out.
 """
 
-from collections.abc import Callable
 from datetime import UTC, datetime
-from string import Formatter
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
-from onceward.common.values import Json, shown, visible
+from onceward.common.values import Json, visible
 from onceward.policy.step import FOREVER, Step
+
+Tone = Literal["good", "bad", "doubt", "waiting", "quiet"]
 
 
 class Choice(NamedTuple):
@@ -17,6 +17,7 @@ class Choice(NamedTuple):
     meaning: str
 
 
+# The ways to resolve a step, each with what it means for a step that is in doubt.
 CHOICES = {
     "applied": Choice("It took effect", "Confirm it, and attach the object that it made."),
     "not-applied": Choice("It had no effect", "Fail it, so that the same call can run."),
@@ -25,152 +26,75 @@ CHOICES = {
     "follow-up": Choice("Follow up", "Stop, and raise the contract's follow-up task and webhooks."),
 }
 
-# What a choice means where nothing is in doubt, by the step's state.
-_MEANINGS = {
+# What a choice means for a step that is not in doubt, by the step's state and the choice.
+_MEANINGS_WITHOUT_DOUBT = {
     ("approved", "stop"): "Withdraw it, so that it is never sent.",
     ("failed", "retry"): "Send it now. It has had no effect, so this duplicates nothing.",
     ("failed", "stop"): "Leave it failed and take it out of the queue. The same call can then run.",
     ("confirmed", "stop"): "Take it out of the queue. The duplicates stay at the server until you remove them.",
 }
 
-# Each part is left out if the event lacks a field that it names.
-_EVENTS: dict[str, tuple[str, ...]] = {
-    "tool_policy_decision": ("{decision}",),
-    "approval_requested": (
-        "Approval {approval_id} requested",
-        ": {why}",
-        "; needs the role {role}",
-        "; expires {expires}",
-    ),
-    "approval_granted": ("Approved by {by} in the {via}", ": {note}"),
-    "approval_denied": ("Denied by {by} in the {via}", ": {note}"),
-    "approval_declined": ("Declined in the client of {by}; it can still be approved elsewhere",),
-    "approval_expired": ("Expired: nobody approved it in time",),
-    "contract_changed": ("Its contract changed from version {old} to {new}",),
-    "step_dispatched": ("Attempt {attempt} recorded for sending",),
-    "tool_execution": ("Attempt {attempt} {outcome}", "{late}", ", giving {external_id}", ": {detail}"),
-    "retry_scheduled": ("Another attempt scheduled in {delay}", " ({reason})"),
-    "resend_stopped": ("Not sent again", ": {detail}"),
-    "step_failed": ("Failed with no effect", " ({reason})", ": {detail}"),
-    "step_confirmed": ("Confirmed on that word", " as {external_id}"),
-    "reconciliation_started": ("In doubt", ": {doubt}"),
-    "lookup_requested": ("{by} asked for another lookup, in the {via}",),
-    "verification_result": (
-        *("Lookup {lookup}", " {query}", " {finding}", " ({external_id})", "{basis}", ": {error}"),
-    ),
-    "write_absent": ("Absent: still not found after the settling time", " of {settle}"),
-    "reconciled": ("Confirmed by the lookup", " as {external_id}"),
-    "partial_effect": ("Only part of it took effect", ": {detail}"),
-    "duplicate_detected": ("Duplicate found: {extra} more than there should be", ", through step {successor}"),
-    "recovery_approval_requested": (
-        *("Handed to a person", " with the role {required_role}", ", under approval {original_approval_id}"),
-    ),
-    "recovery_decision": ("{by} decided in the {via}: {decision}", " ({note})"),
-    "agent_report": ("The agent ({by}) reported that it {finding}", ": {evidence}"),
-    "follow_up_requested": ("Follow-up requested", ", as {no_compensation}", "; its task could not be made: {error}"),
-    "compensation_requested": ("Undo requested", " by {by} in the {via}"),
-    "compensation_confirmed": ("Undone by step {compensation}",),
-    "letter_revived": ("{by} had the dead letter {outbox} delivered again, in the {via}",),
-    "call_joined": ("The call came again", " with the key {caller_key}", " and joined this step"),
-    "call_stopped": ("Another call", " with the key {caller_key}", " was stopped: {answer}"),
-    "result_replayed": ("Its result was replayed; nothing was sent",),
-    "caller_left": ("Its caller left without an answer",),
-    "process_lost": ("The proxy that had it (process {process}) died",),
-    "input_requested": ("The server asked the caller for input",),
-    "input_received": ("The server's question was closed", ": {error}"),
+# The words for a step's `reason` in each state.
+FAILURE_REASONS = {
+    "retries_exhausted": "retries exhausted",
+    "validation_failure": "invalid",
+    "permission_denied": "no permission",
 }
-_WORDS: dict[str, dict[object, str]] = {
-    "decision": {"allow": "Allowed by its contract", "approval_required": "Held for approval"},
-    "via": {"cli": "terminal"},
-    "late": {True: " (a late reply)"},
-    "outcome": {
-        "success": "succeeded",
-        "validation_failure": "was refused as invalid",
-        "permission_denied": "was refused permission",
-        "retryable_failure": "failed with no effect",
-        "side_effect_unknown": "ended with its effect unknown",
-        "partial_side_effect": "took effect in part",
-    },
-    "doubt": {
-        "grave": "it may have arrived, or still be on its way",
-        "mild": "an error does not prove that it had no effect",
-    },
-    "finding": {
-        "found": "found it",
-        "several": "found several matches",
-        "maybe": "found a match that may be another write's",
-        "partial": "found only part of it",
-        "none": "found nothing",
-        "failed": "failed",
-        "applied": "took effect",
-        "not_applied": "had no effect",
-        "withdrawn": "is withdrawn",
-    },
-    "basis": {"key": ", by its key", "before": ", absent before the send", "unique": ", where any match will do"},
-    "answer": {"ask": "it may be a repeat of this one", "conflict": "it names this write, with other arguments"},
-    "reason": {
-        "retries_exhausted": "retries exhausted",
-        "validation_failure": "invalid",
-        "permission_denied": "no permission",
-    },
+_CONFIRMED_REASONS = {"reconciled": "reconciled", "attested": "attested", "undone": "undone"}
+_DOUBT_REASONS = {"partial": "partial", "several": "several matches", "absent": "not found"}
+
+# The words for the unresolved steps in each inbox, in the order in which they are listed.
+_UNRESOLVED_BY_INBOX = {
+    "person": "for a person",
+    "duplicate": "with duplicates",
+    "recovering": "being reconciled",
+    "agent": "left to their callers",
+    "stopped": "stopped by a person",
 }
-_CONFIRMED = {"answered": "confirmed", "reconciled": "reconciled", "attested": "attested", "undone": "undone"}
-_DOUBTS = {"partial": "partial", "several": "several matches", "absent": "not found"}
 
 
-def moment(at: float) -> str:
+def timestamp(at: float) -> str:
     return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def span(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """Write a duration in the largest unit of which it has at least two, such as `90 s` or `3 h`."""
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds // size:.0f} {unit}"
-    return f"{max(seconds, 0):.{0 if seconds >= 10 else 1}f} s".replace(".0 ", " ")
+    if seconds >= 10:
+        return f"{seconds:.0f} s"
+    with_tenths = f"{max(seconds, 0):.1f}"
+    return f"{with_tenths.removesuffix('.0')} s"
 
 
 def capital(text: str) -> str:
-    """For a clause that stands alone. A name at its start keeps its spelling."""
-    return text[0].upper() + text[1:] if text.partition(" ")[0].isalpha() else text
+    """Begin a clause with a capital letter, unless its first word is a name such as `create_ticket`."""
+    first_word, _, _ = text.partition(" ")
+    return text[0].upper() + text[1:] if first_word.isalpha() else text
+
+
+def counted(count: int, noun: str) -> str:
+    """Write a number with its noun, such as `1 step` or `1,200 steps`."""
+    plural = "" if count == 1 else "s"
+    return f"{count:,} {noun}{plural}"
 
 
 def meaning(step: Step, choice: str) -> str:
-    special = None if step.doubt else _MEANINGS.get((step.state, choice))
-    return special or CHOICES[choice].meaning
+    """Say what resolving this step with this choice would do."""
+    usual = CHOICES[choice].meaning
+    return usual if step.doubt else _MEANINGS_WITHOUT_DOUBT.get((step.state, choice), usual)
 
 
-def who_sends(proxies: int) -> str:
-    if proxies:
+def who_sends(running_proxies: int) -> str:
+    """Say what happens next to a step that an operator has released for sending."""
+    if running_proxies:
         return "A running proxy that has its server will send it."
     return "No proxy is running; the next one to start with its server will send it."
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-_FORMS: dict[str, Callable[[Any], str]] = {"expires": moment, "delay": span, "settle": span}
-
-
-def sentence(event: str, data: Json) -> str:
-    """An event that a later release wrote is shown as it stands."""
-    if event not in _EVENTS:
-        return visible(event.replace("_", " ").capitalize()) + (f": {shown(data, 1000)}" if data else "")
-    words = {name: _word(name, value) for name, value in data.items() if value not in ("", {})}
-    parts = [part for part in _EVENTS[event] if all(name in words for _, name, _, _ in Formatter().parse(part) if name)]
-    return "".join(part.format_map(words) for part in parts)
-
-
-def _word(name: str, value: object) -> str:
-    if name in _FORMS:
-        return _FORMS[name](value)
-    if isinstance(value, dict | list):
-        return shown(value, 300)
-    return _WORDS.get(name, {}).get(value) or visible(str(value))
-
-
 def status(step: Step) -> str:
-    """A step's state and reason in a word or three."""
+    """Sum up a step's state and reason in a few words."""
     reason = step.reason or ""
     match step.state:
         case "planned":
@@ -181,26 +105,33 @@ def status(step: Step) -> str:
             return "waiting to resend" if step.attempts else "waiting to send"
         case "dispatched":
             return "sending"
+        case "confirmed" if step.duplicates and reason != "undone":
+            return "duplicated"
         case "confirmed":
-            return "duplicated" if step.duplicates and reason != "undone" else _CONFIRMED.get(reason, "confirmed")
+            return _CONFIRMED_REASONS.get(reason, "confirmed")
         case "failed":
-            return f"failed: {_word('reason', reason)}"
-    return "in doubt" + (f": {_DOUBTS[reason]}" if reason in _DOUBTS else "") + (", stopped" if step.dismissed else "")
+            return f"failed: {FAILURE_REASONS.get(reason) or visible(reason)}"
+    text = "in doubt"
+    if reason in _DOUBT_REASONS:
+        text += f": {_DOUBT_REASONS[reason]}"
+    if step.dismissed:
+        text += ", stopped"
+    return text
 
 
-def tone(step: Step) -> str:
-    """`good`, `bad`, `doubt`, `waiting` or `quiet`, for colour."""
+def tone(step: Step) -> Tone:
+    """Classify a step, to choose the colour of its status."""
     if step.duplicates and not step.left_no_effect:
         return "bad"
-    if step.inbox == "person":
+    if step.inbox == "person" or step.state == "needs_reconciliation":
         return "doubt"
     if step.left_no_effect:
         return "quiet"
-    return {"confirmed": "good", "needs_reconciliation": "doubt"}.get(step.state, "waiting")
+    return "good" if step.state == "confirmed" else "waiting"
 
 
 def effect(step: Step) -> str:
-    """What is known of the world, which is the first thing that an operator wants."""
+    """Say what is known about a step's effect at its server, which is the first thing that an operator asks."""
     if step.reason == "undone":
         return "It took effect, and has been undone."
     if step.duplicates:
@@ -219,57 +150,79 @@ def effect(step: Step) -> str:
     }[step.effect]
 
 
-def spending(run: Json) -> list[tuple[str, str, float | None]]:
-    """What a run or branch has spent: of what, how much, and what share of its own limit if it has one."""
+class Spending(NamedTuple):
+    """How much of one thing a run or branch has used."""
+
+    name: str
+    amount: str
+    """Such as `3`, or `3 of 10` if there is a limit."""
+    share_of_limit: float | None
+
+
+def spending(run: Json) -> list[Spending]:
+    """List what a run or branch has used. Calls and writes are always listed, and the rest if used or limited."""
+    # These limits apply to a run as a whole, so they are not shown beside its branches.
     limits = {} if run["parent"] else run["limits"]
-    spent = [
+    fanout_limits = limits.get("fanout") or {}
+    usage = [
         ("calls", run["calls"], limits.get("max_calls")),
         ("writes", run["writes"], limits.get("max_writes")),
         ("cost", run["cost"], limits.get("max_cost")),
-        ("subagents", run["subagents"], (limits.get("fanout") or {}).get("subagent_count")),
+        ("subagents", run["subagents"], fanout_limits.get("subagent_count")),
         ("tokens", run["tokens_used"], run["token_budget"]),
     ]
-    return [
-        (name, _number(amount), None)
-        if most is None
-        else (name, f"{_number(amount)} of {_number(most)}", amount / most if most else 1.0)
-        for name, amount, most in spent
-        if name in ("calls", "writes") or amount or most is not None
-    ]
+    listed = []
+    for name, used, limit in usage:
+        if limit is not None:
+            share = used / limit if limit else 1.0
+            listed.append(Spending(name, f"{_number(used)} of {_number(limit)}", share))
+        elif used or name in ("calls", "writes"):
+            listed.append(Spending(name, _number(used), None))
+    return listed
 
 
 def _number(value: float) -> str:
+    """Write a number with up to four decimals, and without trailing zeros."""
     return f"{value:,.4f}".rstrip("0").rstrip(".")
 
 
 def run_status(run: Json) -> str:
-    stopped: str = run["stopped"] or "running"
-    plain = stopped in ("running", "finished", "abandoned", "waiting_for_person")
-    return ("" if plain else "stopped: ") + stopped.replace("_", " ")
+    reason: str = run["stopped"] or "running"
+    words = reason.replace("_", " ")
+    is_clear_alone = reason in ("running", "finished", "abandoned", "waiting_for_person")
+    return words if is_clear_alone else f"stopped: {words}"
 
 
-_UNRESOLVED = {
-    "person": "for a person",
-    "duplicate": "with duplicates",
-    "recovering": "being reconciled",
-    "agent": "left to their callers",
-    "stopped": "stopped by a person",
-}
+class Headline(NamedTuple):
+    label: str
+    value: str
+    remark: str
 
 
-def headlines(stats: Json) -> list[tuple[str, str, str]]:
-    """The figures that lead, each with a remark."""
-    share, by_queue = stats["recovered_share"], stats["unresolved_by_queue"]
+def headlines(stats: Json) -> list[Headline]:
+    """Put the most important figures of `stats.summary` into words."""
     recovered = (
         f"{stats['recovered_by_proxy']:,} by the proxy, {stats['recovered_by_agent']:,} by the agent; "
         f"{stats['needed_a_person']:,} needed a person"
     )
-    unresolved = ", ".join(f"{by_queue[kind]:,} {words}" for kind, words in _UNRESOLVED.items() if kind in by_queue)
-    oldest = f"; the oldest is {span(stats['oldest_unresolved_seconds'])} old" if by_queue else "no write is in doubt"
     return [
-        # Rounded down, so that 100% means all.
-        ("Recovered without a person", "n/a" if share is None else f"{int(share * 100 + 1e-9)}%", recovered),
-        ("Duplicates found", f"{stats['duplicates']:,}", "writes that a lookup or a late reply showed twice"),
-        ("Still unresolved", f"{stats['unresolved']:,}", unresolved + oldest),
-        ("Repeats stopped", f"{stats['repeats_stopped']:,}", "calls that were replayed, joined or questioned"),
+        Headline("Recovered without a person", _percentage(stats["recovered_share"]), recovered),
+        Headline("Duplicates found", f"{stats['duplicates']:,}", "writes that a lookup or a late reply showed twice"),
+        Headline("Still unresolved", f"{stats['unresolved']:,}", _unresolved_remark(stats)),
+        Headline("Repeats stopped", f"{stats['repeats_stopped']:,}", "calls that were replayed, joined or questioned"),
     ]
+
+
+def _percentage(share: float | None) -> str:
+    if share is None:
+        return "n/a"
+    # It is rounded down, so that 100% means all. The small addition makes up for 0.29 * 100 being just under 29.
+    return f"{int(share * 100 + 1e-9)}%"
+
+
+def _unresolved_remark(stats: Json) -> str:
+    counts = stats["unresolved_by_queue"]
+    if not counts:
+        return "no write is in doubt"
+    parts = [f"{counts[inbox]:,} {words}" for inbox, words in _UNRESOLVED_BY_INBOX.items() if inbox in counts]
+    return f"{', '.join(parts)}; the oldest is {duration(stats['oldest_unresolved_seconds'])} old"

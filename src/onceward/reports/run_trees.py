@@ -1,55 +1,50 @@
-"""Runs as operators see them: each with the branches below it."""
+"""Runs as operators see them. A run's tree is a flat list in which each run or branch precedes its own branches."""
 
-import json
+from collections import defaultdict
 
 from onceward.common.values import Json, visible
 from onceward.policy.step import Step
-from onceward.reports import search
-from onceward.store.tables.steps import STEPS
+from onceward.reports.search import MAX_EXAMPLES
+from onceward.store.tables import run_search
+from onceward.store.tables.steps import search
 from onceward.store.tx import Tx
-
-_COLUMNS = (
-    *("id", "root", "parent", "depth", "tenant", "principal", "limits", "created", "active", "submission_id"),
-    *("deliveries", "agent_instance_id", "stopped", "detail", "calls", "writes", "cost", "subagents"),
-    *("token_budget", "tokens_reserved", "tokens_used", "task", "delegation_reason", "tools", "resources"),
-)
 
 
 def latest(tx: Tx, tenant: str | None, limit: int, skip: int = 0) -> list[list[Json]]:
-    scope, within = search.scoped(tenant)
-    query = f"SELECT id FROM ow_runs WHERE parent IS NULL AND {scope} ORDER BY created DESC LIMIT ? OFFSET ?"
-    return [tree(tx, root) for (root,) in tx.execute(query, (*within, limit, skip)).fetchall()]
+    """Return the trees of the newest runs."""
+    return [tree(tx, root) for root in run_search.newest_root_ids(tx, tenant, limit, skip)]
 
 
-def named(tx: Tx, name: str, tenant: str | None) -> list[str]:
-    """A few of the runs and branches whose handles begin so."""
-    name, (scope, within) = visible(name.strip()), search.scoped(tenant)
-    query = f"SELECT id FROM ow_runs WHERE id BETWEEN ? AND ? AND {scope} ORDER BY id LIMIT 6"
-    found = tx.execute(query, (name, name + "z" * 64, *within)).fetchall()
-    return [run for (run,) in found if name and run.startswith(name)]
+def ids_starting_with(tx: Tx, prefix: str, tenant: str | None) -> list[str]:
+    """Return the ids of a few of the runs and branches whose ids begin with `prefix`."""
+    prefix = visible(prefix.strip())
+    return run_search.ids_with_prefix(tx, prefix, tenant, MAX_EXAMPLES) if prefix else []
 
 
 def tree(tx: Tx, run_id: str) -> list[Json]:
-    """A run or branch and all below it, each before its own branches."""
-    clause = "WHERE root = (SELECT root FROM ow_runs WHERE id = ?) ORDER BY created DESC, id DESC"
-    below: dict[str | None, list[Json]] = {}
-    ahead = []
-    for run in search.rows(tx, "ow_runs", _COLUMNS, clause, run_id):
-        run |= {name: json.loads(run[name] or "null") for name in ("limits", "tools", "resources")}
-        below.setdefault(run["parent"], []).append(run)
-        if run["id"] == run_id:
-            ahead.append(run)
-    found = []
-    while ahead:
-        found.append(ahead.pop())
-        ahead += below.get(found[-1]["id"], [])
-    return found
+    """Describe a run or branch and all the branches below it. Branches with the same parent come oldest first."""
+    newest_first = run_search.in_same_tree(tx, run_id)
+    branches_of: dict[str | None, list[Json]] = defaultdict(list)
+    for run in newest_first:
+        branches_of[run["parent"]].append(run)
+
+    # This is a depth-first walk. The oldest branch is pushed last, and so it is visited first.
+    records = []
+    stack = [run for run in newest_first if run["id"] == run_id]
+    while stack:
+        run = stack.pop()
+        records.append(run)
+        stack += branches_of[run["id"]]
+    return records
 
 
-def effects(tx: Tx, run_id: str) -> list[Step]:
-    """The steps of a run or branch that have or may have had an effect, the last sent first."""
-    runs = tree(tx, run_id)
-    handles = {run["id"] for run in runs}
-    found = STEPS.select(tx, "WHERE root = ? AND undoes IS NULL", runs[0]["root"])
-    found = [step for step in found if step.run in handles and step.effect != "none"]
+def steps_with_effects(tx: Tx, run_id: str) -> list[Step]:
+    """Return the steps of a run or branch that had or may have had an effect, with the last one sent first.
+
+    They are not redacted, because they are used to undo the run.
+    """
+    records = tree(tx, run_id)
+    run_ids = {record["id"] for record in records}
+    in_whole_tree = search.in_run_tree(tx, records[0]["root"])
+    found = [step for step in in_whole_tree if step.run in run_ids and step.effect != "none"]
     return sorted(found, key=lambda step: (step.first_sent or 0, step.seq), reverse=True)

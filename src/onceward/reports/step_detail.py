@@ -1,42 +1,49 @@
-"""A step's review packet: all that the ledger knows of it, less its contract's `redact` fields."""
+"""All that the ledger knows about one step, with its contract's `redact` fields hidden.
 
-import json
+`onceward show` and the console display it. When it is exported, the manual calls it a review packet.
+"""
+
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from onceward.common.values import Json, visible
 from onceward.policy.redaction import MAX_DEPTH, Redactor
 from onceward.policy.step import Intent, Step
-from onceward.reports import operator_text
+from onceward.reports import event_text, operator_text
 from onceward.store import redaction
-from onceward.store.tables import payloads, steps
+from onceward.store.tables import events, payloads, steps
+from onceward.store.tables.events import EventRow
 from onceward.store.tx import Tx
 
-# A caller that loops can give one step any number of events. A view shows the first and the last half of these.
+# A caller that loops can give a step any number of events. A view shows at most this many, half from each end.
 MAX_EVENTS = 400
+# The events that belong to each section of a review packet.
 SECTIONS = {
     "approvals": ("approval_requested", "approval_granted", "approval_denied", "approval_declined", "approval_expired"),
     "attempts": ("step_dispatched", "tool_execution", "retry_scheduled", "resend_stopped"),
     "evidence": ("verification_result", "write_absent", "duplicate_detected", "agent_report"),
     "decisions": ("recovery_approval_requested", "recovery_decision", "agent_report", "compensation_requested"),
 }
-# The fields of events that can hold a tool's or a person's words.
-_QUOTING = (
+# The fields of an event's data that can quote a tool, a caller or a person, and so must be redacted.
+_FIELDS_TO_REDACT = (
     *("detail", "error", "evidence", "query", "candidates", "why", "note", "no_compensation"),
     *("external_id", "caller_key"),
 )
 
 
 class StoredEvent(NamedTuple):
+    """An event from a step's history, with its data redacted."""
+
     number: int
     at: float
     name: str
     state: str
+    """The state that the step was in after the event."""
     data: Json
 
     @property
     def text(self) -> str:
-        return operator_text.sentence(self.name, self.data)
+        return event_text.describe(self.name, self.data)
 
     def record(self) -> Json:
         return {
@@ -54,23 +61,23 @@ class StepDetail:
     step: Step
     intent: Intent
     events: list[StoredEvent]
-    left_out: int
-    """Events missing from the middle."""
+    omitted_events: int
+    """How many events were left out of the middle of `events`."""
     result: object
-    """Its result or latest error, or the object that a lookup attached."""
+    """The step's result or its latest error, or the object that a lookup or a person attached in their place."""
     contract: Json
-    now: float
+    """The step's contract, as the ledger stores it."""
 
     def section(self, name: str) -> list[StoredEvent]:
         return [event for event in self.events if event.name in SECTIONS[name]]
 
-    def gist(self) -> list[StoredEvent]:
-        """What a decision on a doubt rests on: the approval, the latest attempts, and each lookup's latest finding."""
-        latest = {(event.name, event.data.get("lookup")): event for event in self.section("evidence")}
-        granted, ended = (
-            [it for it in self.events if it.name == name] for name in ("approval_granted", "tool_execution")
-        )
-        return sorted([*granted[-1:], *ended[-3:], *latest.values()], key=lambda event: event.number)
+    def key_events(self) -> list[StoredEvent]:
+        """Return what a decision on a doubt rests on: the approval, the last attempts, and each lookup's last word."""
+        approvals = [event for event in self.events if event.name == "approval_granted"]
+        attempts = [event for event in self.events if event.name == "tool_execution"]
+        # A later event of the same kind and from the same lookup replaces an earlier one.
+        evidence = {(event.name, event.data.get("lookup")): event for event in self.section("evidence")}
+        return sorted([*approvals[-1:], *attempts[-3:], *evidence.values()], key=lambda event: event.number)
 
     @property
     def result_title(self) -> str:
@@ -79,10 +86,15 @@ class StepDetail:
         return "Result" if self.step.state == "confirmed" else "Latest reply"
 
     def facts(self) -> list[tuple[str, str]]:
-        step, intent = self.step, self.intent
+        """Return a label and a printable value for each fact that the step has."""
+        step = self.step
+        intent = self.intent
+        approval = None
+        if step.approval:
+            approval = f"{step.approval}, by {step.approver}" if step.approver else f"{step.approval}, not given"
         facts = {
             "Asked by": f"{step.principal} (tenant {step.tenant})",
-            "Asked at": operator_text.moment(step.created),
+            "Asked at": operator_text.timestamp(step.created),
             "Server": step.server,
             "Target": intent.target,
             "Account": intent.account,
@@ -91,7 +103,7 @@ class StepDetail:
             "Caller's key": step.caller_key,
             "External id": step.external_id,
             "Resource": step.resource,
-            "Approval": step.approval and f"{step.approval}, {f'by {step.approver}' if step.approver else 'not given'}",
+            "Approval": approval,
             "Undoes": step.undoes,
             "Run": step.run,
             "Trace id": _trace_id(intent),
@@ -112,51 +124,68 @@ class StepDetail:
         }
 
 
+def read(tx: Tx, step_id: str, *, whole: bool = False) -> StepDetail | None:
+    """Return None if there is no such step. With `whole`, no event is left out, however many there are."""
+    step = steps.get(tx, step_id)
+    if step is None:
+        return None
+    redact = redaction.redactor(tx, step)
+    intent = payloads.intent(tx, step)
+
+    omitted = 0 if whole else max(events.count(tx, step) - MAX_EVENTS, 0)
+    rows = events.both_ends(tx, step, MAX_EVENTS // 2) if omitted else events.history(tx, step)
+    return StepDetail(
+        step=redaction.hidden(step, redact),
+        intent=replace(intent, arguments=redact(intent.arguments), params={}),
+        events=[_redacted_event(row, redact) for row in rows],
+        omitted_events=omitted,
+        result=redact(_result(tx, step)),
+        contract=redaction.stored_contract(tx, step),
+    )
+
+
+def all_events(tx: Tx, step: Step, redact: Redactor) -> list[StoredEvent]:
+    return [_redacted_event(row, redact) for row in events.history(tx, step)]
+
+
 def intent_record(step: Step, intent: Intent) -> Json:
-    given = {name: getattr(intent, name) for name in ("arguments", "target", "account", "session")}
-    return given | {"arguments_hash": step.args_hash, "risk": step.risk, "trace_id": _trace_id(intent)}
+    return {
+        "arguments": intent.arguments,
+        "target": intent.target,
+        "account": intent.account,
+        "session": intent.session,
+        "arguments_hash": step.args_hash,
+        "risk": step.risk,
+        "trace_id": _trace_id(intent),
+    }
 
 
 def _trace_id(intent: Intent) -> str | None:
+    """Take the id out of a W3C `traceparent`, which reads `VERSION-TRACE-PARENT-FLAGS`. Other text is kept whole."""
     parts = (intent.trace or "").split("-")
     return parts[1] if len(parts) > 2 else intent.trace
 
 
-def step_detail(tx: Tx, step_id: str, *, whole: bool = False) -> StepDetail | None:
-    """With `whole`, no event is left out."""
-    if (step := steps.get(tx, step_id)) is None:
-        return None
-    hide, intent = redaction.redactor(tx, step), payloads.intent(tx, step)
-    step = redaction.hidden(step, hide)
-    count = 0 if whole else tx.execute("SELECT COUNT(*) FROM ow_events WHERE step = ?", (step.seq,)).fetchone()[0]
-    if left_out := max(count - MAX_EVENTS, 0):
-        first, last = (events(tx, step, hide, f"{order} LIMIT {MAX_EVENTS // 2}") for order in ("ASC", "DESC"))
-        found = first + last[::-1]
-    else:
-        found = events(tx, step, hide)
-    intent = replace(intent, arguments=hide(intent.arguments), params={})
-    return StepDetail(
-        step, intent, found, left_out, hide(_result(tx, step)), redaction.stored_contract(tx, step), tx.now
-    )
-
-
-def events(tx: Tx, step: Step, hide: Redactor, order: str = "") -> list[StoredEvent]:
-    query = f"SELECT number, at, name, state, data FROM ow_events WHERE step = ? ORDER BY number {order}"
-    rows = tx.execute(query, (step.seq,)).fetchall()
-    found = [StoredEvent(number, at, name, state, json.loads(data)) for number, at, name, state, data in rows]
-    for event in found:
-        event.data.update({name: hide(event.data[name]) for name in _QUOTING if name in event.data})
-    return found
+def _redacted_event(row: EventRow, redact: Redactor) -> StoredEvent:
+    data = {name: redact(value) if name in _FIELDS_TO_REDACT else value for name, value in row.data.items()}
+    return StoredEvent(row.number, row.at, row.name, row.state, data)
 
 
 def _result(tx: Tx, step: Step) -> object:
-    seen = payloads.reply_variables(tx, step)
-    if (value := seen["error"] or seen["result"]) is not None and _fits(value, MAX_DEPTH):
+    """Return the step's reply or attached object as JSON if possible, or else as text, or None if it has neither."""
+    reply = payloads.reply_variables(tx, step)
+    value = reply["error"] or reply["result"]
+    if value is None and not payloads.reply(tx, step):
+        return None
+    # JSON that was parsed out of a reply's text can be nested too deeply to redact or to print.
+    if value is not None and _within_depth(value, MAX_DEPTH):
         return value
-    return (seen["text"] or None) if value is not None or payloads.reply(tx, step) else None
+    return reply["text"] or None
 
 
-def _fits(value: object, depth: int) -> bool:
-    """JSON that came inside a text has met no limit on its nesting. Too deep, it is shown as that text."""
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return depth > 0 and all(_fits(item, depth - 1) for item in items)
+def _within_depth(value: object, depth: int) -> bool:
+    if depth <= 0:
+        return False
+    if isinstance(value, dict):
+        value = list(value.values())
+    return not isinstance(value, list) or all(_within_depth(item, depth - 1) for item in value)

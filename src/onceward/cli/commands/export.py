@@ -31,7 +31,7 @@ async def command(store: Store, step: str | None, file_format: str, since: str |
 
 async def _export_step(store: Store, name: str, file_format: str) -> None:
     step = await ledger.find_step(store, name)
-    detail = ledger.require(await store.read(step_detail.step_detail, step.id, whole=True))
+    detail = ledger.require(await store.read(step_detail.read, step.id, whole=True))
     if file_format == "json":
         terminal.print_json(detail.record())
     else:
@@ -43,5 +43,5 @@ async def _export_audit_trail(store: Store, since: str | None, tenant: str | Non
     start_time = store.clock() - options.parse_duration("--since", since) if since else 0
     after: int | None = 0
     while after is not None:
-        records, after = await store.read(exports.trail, after, tenant, start_time)
+        records, after = await store.read(exports.audit_trail, after, tenant, start_time)
         click.echo("".join(f"{encode(record)}\n" for record in records), nl=False)

@@ -2,7 +2,7 @@ import click
 
 from onceward.cli import ledger, options, terminal
 from onceward.common.values import InputError, Json, shown, visible
-from onceward.reports import operator_text, search
+from onceward.reports import operator_text, outbox_view
 from onceward.store.store import Store
 
 
@@ -28,11 +28,12 @@ async def command(
     states = [state for state, chosen in (("dead", dead), ("delivered", delivered)) if chosen]
     if not states:
         states = ["dead", "pending"]
-    messages = []
+    records = []
     for state in states:
         # One more than the limit is read, to learn whether the listing is cut short.
-        messages += await store.read(search.letters, state, tenant, limit + 1)
-    records = [search.letter_record(message) for message in messages[:limit]]
+        records += await store.read(outbox_view.latest, state, tenant, limit + 1)
+    cut_short = len(records) > limit
+    records = records[:limit]
 
     if as_json:
         terminal.print_json(records)
@@ -41,7 +42,7 @@ async def command(
         terminal.table(rows, ("ID", "AGE", "STATE", "WHAT", "STEP", "TRIES", "ERROR"))
     else:
         click.echo(f"Nothing in the outbox is {' or '.join(states)}.")
-    if len(messages) > limit:
+    if cut_short:
         terminal.remark(f"These are the first {limit}. See more with --limit.")
 
 
@@ -53,6 +54,6 @@ async def _redeliver(store: Store, message_id: str) -> None:
 
 
 def _row(record: Json, now: float) -> list[str]:
-    age = operator_text.span(now - record["created"])
+    age = operator_text.duration(now - record["created"])
     cells = [visible(str(record[name] or ""), 100) for name in ("state", "what", "step", "attempts", "error")]
     return [visible(record["id"]), age, *cells]

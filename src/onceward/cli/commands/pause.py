@@ -3,13 +3,13 @@ import click
 from onceward.cli import ledger, options, terminal
 from onceward.common.values import InputError
 from onceward.lifecycle import pauses
-from onceward.reports import search, stats
+from onceward.reports import pause_view
 from onceward.store.store import Store
 from onceward.store.tables.pauses import Pausable
 
 
 @click.command("pause", short_help="Hold the writes of a tool, a server or a tenant.")
-@click.argument("kind", type=click.Choice(search.PAUSABLE), required=False)
+@click.argument("kind", type=click.Choice(pause_view.KINDS), required=False)
 @click.argument("name", required=False)
 @options.note
 @options.as_json
@@ -25,10 +25,10 @@ async def command(store: Store, kind: Pausable | None, name: str | None, note: s
         if not name:
             raise InputError(f"name the {kind} to pause, as in `onceward pause {kind} NAME`")
         await store.write(pauses.pause, kind, name, ledger.operator(), note)
-        if warning := await store.read(stats.unmatched, kind, name, None):
+        if warning := await store.read(pause_view.warning_if_unmatched, kind, name, None):
             terminal.remark(warning)
 
-    current = await store.read(search.pauses, None)
+    current = await store.read(pause_view.in_force, None)
     if as_json:
         terminal.print_json(current)
     elif current:

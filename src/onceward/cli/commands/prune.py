@@ -44,7 +44,7 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     removable = await retention.prune(store, keep_seconds, scope, dry=True)
     where = f"in {', '.join(scope.namespaces)}" if scope else "in every namespace"
     click.echo(
-        f"{counted(removable['steps'], 'finished step')} older than {operator_text.span(keep_seconds)}, {where}."
+        f"{counted(removable['steps'], 'finished step')} older than {operator_text.duration(keep_seconds)}, {where}."
     )
     if dry_run:
         return

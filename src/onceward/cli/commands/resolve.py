@@ -4,8 +4,9 @@ import click
 
 from onceward.cli import approval, ledger, options, terminal
 from onceward.common.values import InputError
-from onceward.reports import operator_text, search
+from onceward.reports import operator_text
 from onceward.store.store import Store
+from onceward.store.tables import processes
 
 if TYPE_CHECKING:
     from onceward.lifecycle.resolution import Choice
@@ -31,7 +32,7 @@ async def command(
     operator = ledger.operator()
     found = await ledger.find_step(store, name)
     review = ledger.require(await store.read(approval_view.review, found.id, operator))
-    step = review.packet.step
+    step = review.detail.step
     _check_allowed(review, choice)
 
     _print_evidence(review)
@@ -45,7 +46,7 @@ async def command(
         outcome = await store.write(resolution.resolve, step, operator, choice, note=note, external_id=external_id)
     resolved = ledger.require(outcome)
     if choice == "retry":
-        consequence = operator_text.who_sends(await store.read(search.proxies))
+        consequence = operator_text.who_sends(await store.read(processes.count))
     else:
         consequence = operator_text.effect(resolved)
     click.echo(f"Step {resolved.id}: {terminal.coloured_status(resolved)}. {consequence}")
@@ -53,7 +54,7 @@ async def command(
 
 def _check_allowed(review: "Review", choice: "Choice | None") -> None:
     """End the command if the step does not offer this choice, or if this operator may not resolve it."""
-    step = review.packet.step
+    step = review.detail.step
     status = f"the status of step {step.id} is `{operator_text.status(step)}`"
     if not review.choices:
         raise InputError(f"{status}, so there is nothing to resolve")
@@ -64,10 +65,10 @@ def _check_allowed(review: "Review", choice: "Choice | None") -> None:
 
 
 def _print_evidence(review: "Review") -> None:
-    detail = review.packet
+    detail = review.detail
     terminal.step_summary(detail, (*approval.KEY_FACTS, "External id"))
     terminal.json_section("Arguments", review.arguments)
     terminal.timeline("Original approval", detail.section("approvals"))
     terminal.timeline("Attempts", detail.section("attempts"))
     terminal.timeline("Evidence", detail.section("evidence"))
-    click.echo(f"\n{review.undo}\n")
+    click.echo(f"\n{review.undo_text}\n")

@@ -53,7 +53,7 @@ def _row(run: Json, depth: int, now: float) -> list[str]:
     about = [run["task"] or run["principal"], run["submission_id"], run["detail"]]
     return [
         indent + run["id"],
-        operator_text.span(now - run["created"]),
+        operator_text.duration(now - run["created"]),
         operator_text.run_status(run),
         spent,
         visible("; ".join(part for part in about if part), 120),

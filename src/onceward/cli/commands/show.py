@@ -15,14 +15,14 @@ async def command(store: Store, step: str, as_json: bool) -> None:
     STEP is its id, a unique start of that, its key or its caller's key.
     """
     found = await ledger.find_step(store, step)
-    detail = ledger.require(await store.read(step_detail.step_detail, found.id, whole=as_json))
+    detail = ledger.require(await store.read(step_detail.read, found.id, whole=as_json))
     if as_json:
         terminal.print_json(detail.record())
         return
     terminal.step_summary(detail)
     terminal.json_section("Arguments", detail.intent.arguments)
     terminal.timeline("Timeline", detail.events)
-    if detail.left_out:
-        terminal.remark(f"{detail.left_out:,} events in the middle are left out; --json has them all.")
+    if detail.omitted_events:
+        terminal.remark(f"{detail.omitted_events:,} events in the middle are left out; --json has them all.")
     if detail.result is not None:
         terminal.json_section(detail.result_title, detail.result)

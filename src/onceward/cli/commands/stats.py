@@ -12,7 +12,7 @@ from onceward.store.store import Store
 @ledger.on_ledger
 async def command(store: Store, days: int, tenant: str | None, as_json: bool) -> None:
     """Show the share of doubts recovered without a person, the duplicates found, and what is still unresolved."""
-    figures = await store.read(stats.stats, tenant, days)
+    figures = await store.read(stats.summary, tenant, days)
     if as_json:
         terminal.print_json(figures)
         return

@@ -29,9 +29,9 @@ async def command(store: Store, limit: int, show_all: bool, before: int | None, 
         filters["run"] = await ledger.find_run(store, filters["run"])
     start = search.NEWEST if before is None else before
     page_size = _PAGE_SIZE if show_all else limit
-    steps, next_start = await store.read(search.search, filters, None, page_size, start)
+    steps, next_start = await store.read(search.filter_steps, filters, None, page_size, start)
     while show_all and next_start is not None:
-        page, next_start = await store.read(search.search, filters, None, page_size, next_start)
+        page, next_start = await store.read(search.filter_steps, filters, None, page_size, next_start)
         steps += page
 
     if as_json:

@@ -74,7 +74,7 @@ def _row(token: Json) -> list[str]:
         visible(", ".join(token["roles"])),
         "operator" if token["operator"] else "agent",
         token["status"],
-        operator_text.moment(token["expires"]) if token["expires"] else "never",
+        operator_text.timestamp(token["expires"]) if token["expires"] else "never",
     ]
 
 

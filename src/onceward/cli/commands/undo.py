@@ -7,10 +7,10 @@ import click
 from onceward.cli import ledger, options, terminal
 from onceward.common.values import InputError, shown, visible
 from onceward.policy.step import Step
-from onceward.reports import run_trees, search
+from onceward.reports import run_trees
 from onceward.reports.operator_text import counted
 from onceward.store.store import Store
-from onceward.store.tables import payloads
+from onceward.store.tables import payloads, processes
 from onceward.store.tx import Tx
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ async def command(store: Store, step: str | None, run: str | None, wait: int, ye
         writes = [await ledger.find_step(store, step)]
     elif run is not None and step is None:
         run_id = await ledger.find_run(store, run)
-        writes = await store.read(run_trees.effects, run_id)
+        writes = await store.read(run_trees.steps_with_effects, run_id)
     else:
         raise InputError("name either a STEP or a --run")
     if not writes:
@@ -48,7 +48,7 @@ async def command(store: Store, step: str | None, run: str | None, wait: int, ye
         plan, obstacle = await store.read(undo.plan, writes, rules)
         if obstacle and not plan:
             raise InputError(obstacle.reason)
-        if not await store.read(search.proxies):
+        if not await store.read(processes.count):
             raise InputError("no proxy is running to send it; start one, or pass --config with its servers")
 
     # Our own proxy is stopped while we ask. The prompt blocks the event loop, so any step that the proxy had taken on
@@ -76,7 +76,7 @@ async def _stop_run(store: Store, run_id: str, known_writes: list[Step]) -> None
 
     ledger.require(await store.write(fanout.stop_by_operator, run_id, ledger.operator(), "to undo it"))
     known_ids = {write.id for write in known_writes}
-    current_writes = await store.read(run_trees.effects, run_id)
+    current_writes = await store.read(run_trees.steps_with_effects, run_id)
     if any(write.id not in known_ids for write in current_writes):
         raise InputError("the run wrote more meanwhile, so nothing was undone; it is stopped now, so try again")
 
@@ -96,7 +96,7 @@ async def _own_proxy(store: Store, first_write: Step) -> AsyncIterator["Rules"]:
     if path is None or config is None or not config.servers:
         yield lambda tx, step: None
         return
-    other_proxies = await store.read(search.proxies)
+    other_proxies = await store.read(processes.count)
     async with Proxy(config, store=ledger.given_store(), home=str(path.resolve())) as proxy:
         await proxy.ready()
         if first_write.route not in proxy.catalog.routes and not other_proxies:

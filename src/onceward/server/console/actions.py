@@ -11,8 +11,9 @@ from onceward.common.values import shown
 from onceward.lifecycle import approvals, compensation, fanout, pauses, resolution
 from onceward.policy.states import Reason
 from onceward.policy.step import Refusal, Step
-from onceward.reports import operator_text, search, stats
+from onceward.reports import operator_text, pause_view
 from onceward.server.console.request import OperatorRequest
+from onceward.store.tables import processes
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ async def decide(request: OperatorRequest) -> Response:
         approve=approve,
         note=request.get("note"),
     )
-    sender = operator_text.who_sends(await request.store.read(search.proxies))
+    sender = operator_text.who_sends(await request.store.read(processes.count))
     banner = f"Approved step {request.path_id}. {sender}" if approve else f"Denied step {request.path_id}."
     return _after_step_action(request, outcome, banner)
 
@@ -77,7 +78,7 @@ async def look_again(request: OperatorRequest) -> Response:
 
 async def undo(request: OperatorRequest) -> Response:
     outcome = await request.store.write(compensation.request, request.path_id, request.operator)
-    sender = operator_text.who_sends(await request.store.read(search.proxies))
+    sender = operator_text.who_sends(await request.store.read(processes.count))
     return _after_step_action(request, outcome, f"Undo requested. {sender}")
 
 
@@ -89,20 +90,20 @@ async def stop_run(request: OperatorRequest) -> Response:
 
 
 async def pause(request: OperatorRequest) -> Response:
-    kind = _one_of(request, "kind", search.PAUSABLE)
+    kind = _one_of(request, "kind", pause_view.KINDS)
     name = request.get("name")
     if not name:
         raise HTTPException(400, f"Nothing was changed: name the {kind} to pause.")
     await request.store.write(pauses.pause, kind, name, request.operator, request.get("note"))
     # The pause holds even if the name matches nothing yet, but then it may be a typing mistake.
-    warning = await request.store.read(stats.unmatched, kind, name, request.tenant)
+    warning = await request.store.read(pause_view.warning_if_unmatched, kind, name, request.tenant)
     if warning:
         return request.redirect_with_banner("/servers", warning, "doubt")
     return request.redirect_with_banner("/servers", f"Paused the {kind} {name}.")
 
 
 async def resume(request: OperatorRequest) -> Response:
-    kind = _one_of(request, "kind", search.PAUSABLE)
+    kind = _one_of(request, "kind", pause_view.KINDS)
     name = request.get("name")
     if await request.store.write(pauses.resume, kind, name, request.operator):
         # The ledger deletes a pause that is lifted, so the log is the only record of who lifted it.

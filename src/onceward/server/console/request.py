@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from onceward.capabilities.interfaces import Downstream
 from onceward.common.values import digest, encode, visible
 from onceward.policy.callers import Operator
-from onceward.reports import search
+from onceward.reports import inboxes
 from onceward.server.console.logins import LoginMethods, Logins
 from onceward.store.store import Store
 
@@ -120,14 +120,14 @@ class OperatorRequest:
 
     async def page(self, template: str, **values: object) -> Response:
         """Render a page with the navigation, and with the banner that the last action left, which shows only once."""
-        sizes = await self.store.read(search.queue_sizes, self.tenant)
+        sizes = await self.store.read(inboxes.sizes, self.tenant)
         banner_tone, _, banner = self.site.cookie(self.http, "banner").partition(":")
         shared_values = {
             "base": self.site.private_base,
             "operator": self.operator,
             "csrf": self.csrf,
             "sizes": sizes,
-            "waiting": search.waiting(sizes),
+            "waiting": inboxes.waiting_for_a_person(sizes),
             "banner": banner,
             "banner_tone": banner_tone,
         }

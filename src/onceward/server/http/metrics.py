@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from onceward.policy.step import Inbox
-from onceward.reports import search, stats
+from onceward.reports import inboxes, outbox_view, stats
 from onceward.runtime.services import Services
 from onceward.store.tables import monitoring
 from onceward.store.tx import Tx
@@ -46,7 +46,7 @@ async def page(services: Services, tenant: str | None) -> bytes:
 
 def _from_ledger(tx: Tx, tenant: str | None) -> list[Metric]:
     totals = monitoring.tally_totals(tx, tenant)
-    sizes = search.queue_sizes(tx, tenant)
+    sizes = inboxes.sizes(tx, tenant)
     doubts, oldest = stats.unresolved(tx, tenant)
     settled = CounterMetricFamily("onceward_settled", "Doubts that were settled.", labels=["by"])
     for who in ("proxy", "agent", "person"):
@@ -63,5 +63,5 @@ def _from_ledger(tx: Tx, tenant: str | None) -> list[Metric]:
         queue,
         GaugeMetricFamily("onceward_unresolved", "Steps whose effect is in doubt.", doubts.total()),
         GaugeMetricFamily("onceward_oldest_unresolved_seconds", "The age of the oldest of them.", oldest or 0),
-        GaugeMetricFamily("onceward_dead_letters", "Outbox rows given up on.", search.letter_count(tx, "dead", tenant)),
+        GaugeMetricFamily("onceward_dead_letters", "Outbox rows given up on.", outbox_view.count(tx, "dead", tenant)),
     ]

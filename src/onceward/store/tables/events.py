@@ -3,6 +3,7 @@
 `Tx` imports this module to save its events, so the functions here take an `Executor`. A `Tx` is one.
 """
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,3 +33,37 @@ def append(tx: Executor, events: Sequence[Event], now: float) -> None:
             values += (event.step.seq, event.number, now, event.name, event.state, dumps(event.data))
         rows = ",".join(["(?,?,?,?,?,?)"] * len(chunk))
         tx.execute(f"INSERT INTO ow_events (step, number, at, name, state, data) VALUES {rows}", values)
+
+
+class EventRow(NamedTuple):
+    """An event as it is read back."""
+
+    number: int
+    at: float
+    name: str
+    state: str
+    data: Json
+
+
+_SELECT = "SELECT number, at, name, state, data FROM ow_events WHERE step = ?"
+
+
+def count(tx: Executor, step: Step) -> int:
+    return int(tx.execute("SELECT COUNT(*) FROM ow_events WHERE step = ?", (step.seq,)).fetchone()[0])
+
+
+def history(tx: Executor, step: Step) -> list[EventRow]:
+    """Return all of a step's events, oldest first."""
+    return _read(tx, f"{_SELECT} ORDER BY number", step.seq)
+
+
+def both_ends(tx: Executor, step: Step, at_each_end: int) -> list[EventRow]:
+    """Return the first and the last events of a long history, oldest first."""
+    first = _read(tx, f"{_SELECT} ORDER BY number LIMIT ?", step.seq, at_each_end)
+    last = _read(tx, f"{_SELECT} ORDER BY number DESC LIMIT ?", step.seq, at_each_end)
+    return [*first, *reversed(last)]
+
+
+def _read(tx: Executor, query: str, *parameters: object) -> list[EventRow]:
+    rows = tx.execute(query, parameters).fetchall()
+    return [EventRow(number, at, name, state, json.loads(data)) for number, at, name, state, data in rows]

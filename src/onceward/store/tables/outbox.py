@@ -12,6 +12,7 @@ from typing import Literal
 
 from onceward.common.values import Json, encode, visible
 from onceward.policy.step import Step
+from onceward.store.sql import for_tenant
 from onceward.store.tables.table import Table
 from onceward.store.tx import Tx
 
@@ -128,3 +129,32 @@ def revive(tx: Tx, message_id: str) -> None:
     """Make a dead letter pending again, under its old id."""
     tx.execute("UPDATE ow_outbox SET state = 'pending', attempts = 0, due = ? WHERE id = ?", (tx.now, message_id))
     tx.posted = True
+
+
+# Delivered messages pile up and have no index, so only this many of the newest rows are searched for them.
+_MAX_SCANNED = 100_000
+# The condition for each state is written so that it uses a partial index, or a range of the primary key.
+_IN_STATE = {
+    "dead": "state = 'dead'",
+    "pending": "seq IN (SELECT seq FROM ow_outbox WHERE due IS NOT NULL)",
+    "delivered": f"state = 'delivered' AND seq > (SELECT MAX(seq) FROM ow_outbox) - {_MAX_SCANNED}",
+}
+
+
+def latest_in_state(tx: Tx, state: str, tenant: str | None, limit: int, skip: int) -> list[OutboxMessage]:
+    """Return the newest messages in a state. Here and below, a `tenant` of None means all tenants."""
+    scope = for_tenant(tenant)
+    clause = f"WHERE {_IN_STATE[state]} AND {scope.sql} ORDER BY seq DESC LIMIT ? OFFSET ?"
+    return OUTBOX.select(tx, clause, *scope.parameters, limit, skip)
+
+
+def count_in_state(tx: Tx, state: str, tenant: str | None) -> int:
+    scope = for_tenant(tenant)
+    query = f"SELECT COUNT(*) FROM ow_outbox WHERE {_IN_STATE[state]} AND {scope.sql}"
+    return int(tx.execute(query, scope.parameters).fetchone()[0])
+
+
+def count_due_before(tx: Tx, time: float, tenant: str | None) -> int:
+    scope = for_tenant(tenant)
+    query = f"SELECT COUNT(*) FROM ow_outbox WHERE due < ? AND {scope.sql}"
+    return int(tx.execute(query, (time, *scope.parameters)).fetchone()[0])

@@ -1,0 +1,129 @@
+"""The queries with which operators find steps. None of them gets slower as finished steps pile up.
+
+A `tenant` of None means all tenants. The steps are returned as they are stored, with nothing redacted.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from onceward.policy.step import ID_LENGTH, Inbox, Step
+from onceward.store.sql import ALWAYS, Condition, all_of, for_tenant, id_near_prefix
+from onceward.store.tables.steps import STEPS
+from onceward.store.tx import Tx
+
+FILTERS = ("state", "tool", "server", "tenant", "principal", "namespace", "run", "key", "external_id")
+# The most rows that one page examines if no index serves its filters. An index for each filter would slow every write.
+MAX_SCANNED = 100_000
+
+
+class Page(NamedTuple):
+    steps: list[Step]
+    """Newest first."""
+    before: int | None
+    """The `before` that gives the next page, or None if there can be no more matches."""
+
+
+def page(tx: Tx, filters: Mapping[str, str], tenant: str | None, limit: int, before: int) -> Page:
+    """Return the newest steps that match all of `filters`, among those whose `seq` is less than `before`.
+
+    Where no index narrows the search, only a range of rows is examined. A page can then be short, or even empty,
+    although older matches exist.
+    """
+    oldest_seq = tx.execute("SELECT MIN(seq) FROM ow_steps_v2").fetchone()[0] or 0
+    newest_seq = tx.execute("SELECT MAX(seq) FROM ow_steps_v2").fetchone()[0] or 0
+    before = min(before, newest_seq + 1)
+    candidates, scan_from = _plan_scan(tx, filters, before)
+
+    in_range = Condition("seq >= ? AND seq < ?", (scan_from, before))
+    where = all_of(candidates, in_range, for_tenant(tenant), *_filter_conditions(filters))
+    # One more than the limit is read, to learn whether another page follows.
+    found = STEPS.select(tx, f"WHERE {where.sql} ORDER BY seq DESC LIMIT ?", *where.parameters, limit + 1)
+    if len(found) > limit:
+        return Page(found[:limit], found[limit - 1].seq)
+    return Page(found, scan_from if scan_from > oldest_seq else None)
+
+
+def _plan_scan(tx: Tx, filters: Mapping[str, str], before: int) -> tuple[Condition, int]:
+    """Choose the rows to examine. Return a condition that an index can serve, and the lowest `seq` to go down to."""
+    if subquery := _indexed_subquery(filters):
+        return Condition(f"seq IN ({subquery.sql})", subquery.parameters), 0
+    if principal := filters.get("principal"):
+        # One principal's rows are scattered over the table and cost more to read, so fewer are examined.
+        query = "SELECT seq FROM ow_steps_v2 WHERE principal = ? AND seq < ? ORDER BY seq DESC LIMIT 1 OFFSET ?"
+        last_row = tx.execute(query, (principal, before, MAX_SCANNED // 4)).fetchone()
+        return Condition("principal = ?", (principal,)), last_row[0] if last_row else 0
+    return ALWAYS, before - MAX_SCANNED
+
+
+def _indexed_subquery(filters: Mapping[str, str]) -> Condition | None:
+    """Return a query for the `seq` of the few steps that can match, if one of the filters has an index."""
+    select = "SELECT seq FROM ow_steps_v2 WHERE"
+    if key := filters.get("key"):
+        # The column `key` has no index. But a key begins with the id of the first step that had it, and is handed on
+        # only to steps for the same call, so the index on `call_hash` finds them all.
+        by_own_key = f"{select} call_hash = (SELECT call_hash FROM ow_steps_v2 WHERE id = ?) AND key = ?"
+        return Condition(f"{by_own_key} UNION {select} caller_key = ?", (key[:ID_LENGTH], key, key))
+    if external_id := filters.get("external_id"):
+        return Condition(f"{select} external_id = ?", (external_id,))
+    if run := filters.get("run"):
+        return Condition(f"{select} root = (SELECT root FROM ow_runs WHERE id = ?)", (run,))
+    if filters.get("state") not in (None, "confirmed", "failed"):
+        return Condition(f"{select} open = 1", ())
+    return None
+
+
+def _filter_conditions(filters: Mapping[str, str]) -> list[Condition]:
+    conditions = []
+    for name in FILTERS:
+        # `_indexed_subquery` has already matched the key exactly.
+        if name not in filters or name == "key":
+            continue
+        # Appending '' hides the column from the query planner, so that it keeps to the index that we chose.
+        sql = "? IN (run, root)" if name == "run" else f"{name} || '' = ?"
+        conditions.append(Condition(sql, (filters[name],)))
+    return conditions
+
+
+def with_id_prefix(tx: Tx, prefix: str, tenant: str | None, limit: int) -> list[Step]:
+    where = all_of(id_near_prefix(prefix), for_tenant(tenant))
+    found = STEPS.select(tx, f"WHERE {where.sql} ORDER BY id LIMIT ?", *where.parameters, limit)
+    return [step for step in found if step.id.startswith(prefix)]
+
+
+def in_inbox(tx: Tx, inbox: Inbox, tenant: str | None, limit: int, after: int) -> list[Step]:
+    """Return the oldest steps in an inbox, among those whose `seq` is greater than `after`."""
+    where = all_of(Condition("inbox = ? AND seq > ?", (inbox, after)), for_tenant(tenant))
+    return STEPS.select(tx, f"WHERE {where.sql} ORDER BY seq LIMIT ?", *where.parameters, limit)
+
+
+def in_run_tree(tx: Tx, root: str) -> list[Step]:
+    """Return the steps of a run and of all its branches, without their compensations."""
+    return STEPS.select(tx, "WHERE root = ? AND undoes IS NULL", root)
+
+
+def latest_abandoned_before(tx: Tx, step: Step, *, within: int) -> Step | None:
+    """Return the caller's latest earlier step with the same tool that was replaced, withdrawn, denied or expired.
+
+    Only the `within` steps that were created just before `step` are examined.
+    """
+    clause = (
+        "WHERE principal = ? AND seq < ? AND seq > ? AND tool = ? AND tenant = ? AND route = ? "
+        "AND reason IN ('replaced', 'withdrawn', 'denied', 'expired') ORDER BY seq DESC"
+    )
+    return STEPS.first(tx, clause, step.principal, step.seq, step.seq - within, step.tool, step.tenant, step.route)
+
+
+def next_seq(tx: Tx, after: int) -> int | None:
+    """Return the lowest `seq` that is greater than `after`, or None if there is no such step."""
+    seq: int | None = tx.execute("SELECT MIN(seq) FROM ow_steps_v2 WHERE seq > ?", (after,)).fetchone()[0]
+    return seq
+
+
+def with_events_since(tx: Tx, since: float, tenant: str | None, first_seq: int, last_seq: int) -> list[Step]:
+    """Return the steps in a range of `seq` that have an event at or after a time, oldest first."""
+    where = all_of(
+        Condition("seq BETWEEN ? AND ?", (first_seq, last_seq)),
+        for_tenant(tenant),
+        Condition("EXISTS (SELECT 1 FROM ow_events WHERE step = ow_steps_v2.seq AND at >= ?)", (since,)),
+    )
+    return STEPS.select(tx, f"WHERE {where.sql} ORDER BY seq", *where.parameters)
