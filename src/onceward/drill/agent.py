@@ -1,71 +1,78 @@
-"""The caller in a drill: a model that wants its write done, and tries again until it hears that it is."""
+"""The caller in a drill. It stands in for a model that wants one write done, and notes each answer that it gets."""
 
 import asyncio
 import secrets
 
 from onceward.common.values import Json, visible
-from onceward.drill.channel import Gone
-from onceward.drill.samples import Trouble
-from onceward.drill.subject import Subject
+from onceward.drill.channel import ProcessEnded
+from onceward.drill.proxy_process import ProxyProcess
+from onceward.drill.samples import ScenarioError
 from onceward.policy.replies import Answered
 from onceward.policy.tool_schemas import KEY_ARGUMENT, RUN_ARGUMENT
 from onceward.runtime.calls import STEP_META
 from onceward.server.mcp.builtin_tools import MAX_WAIT
 
-SUCCESS = ("ok", "replayed", "reconciled")
+SUCCESS_CODES = ("ok", "replayed", "reconciled")
 
 
 class Agent:
-    subject: Subject
+    proxy: ProxyProcess
+    """The trial sets this, and sets it again after each restart."""
 
     def __init__(self, tool: str, *, awaits_approval: bool) -> None:
         self._tool = tool
-        self._run: Json = {}
+        self._run_argument: Json = {}
         self.awaits_approval = awaits_approval
+        """Whether it goes on waiting for a write that needs approval. The trial approves the write only then."""
         self.key = ""
         self.new_key()
-        self.calls: set[asyncio.Task[None]] = set()
-        """Those with no answer yet."""
+        self.pending_calls: set[asyncio.Task[None]] = set()
         self.made_a_call = False
         self.codes: list[str] = []
-        """The answers that it has heard."""
+        """The code of each answer that it has had, in order."""
         self.last_text = ""
 
     @property
     def satisfied(self) -> bool:
-        """A notice of a possible duplicate shows the earlier write, and going past it repeats on purpose."""
-        return any(code in (*SUCCESS, "possible_duplicate") for code in self.codes)
+        """Whether it has no reason to try again. A notice of a possible duplicate shows it the earlier write."""
+        return any(code in SUCCESS_CODES or code == "possible_duplicate" for code in self.codes)
 
     def new_key(self) -> None:
         self.key = secrets.token_hex(8)
 
     async def begin_run(self) -> None:
-        answer = await self.subject.call("onceward_begin_run", {})
+        """Begin a run, which all its later calls name."""
+        answer = await self.proxy.call("onceward_begin_run", {})
         if answer.is_error:
-            raise Trouble(visible(answer.text, 300))
-        self._run = {RUN_ARGUMENT: answer.variables()["result"]["run"]}
+            raise ScenarioError(visible(answer.text, 300))
+        self._run_argument = {RUN_ARGUMENT: answer.variables()["result"]["run"]}
 
-    def start(self, arguments: Json) -> None:
+    def start_call(self, arguments: Json) -> None:
+        """Call the tool under the current key, without waiting for the answer."""
         self.made_a_call = True
-        self.calls.add(task := asyncio.create_task(self._call(arguments | self._run | {KEY_ARGUMENT: self.key})))
-        task.add_done_callback(self.calls.discard)
+        task = asyncio.create_task(self._call(arguments | self._run_argument | {KEY_ARGUMENT: self.key}))
+        self.pending_calls.add(task)
+        task.add_done_callback(self.pending_calls.discard)
 
     async def _call(self, arguments: Json) -> None:
-        subject = self.subject
+        # A call stays with the process that it began on, and ends unanswered if that is killed.
+        proxy = self.proxy
         try:
-            answer = await subject.call(self._tool, arguments)
+            answer = await proxy.call(self._tool, arguments)
             if _code(answer) == "approval_pending" and self.awaits_approval:
-                answer = await subject.call("onceward_status", {"step": _step(answer)["id"], "wait": MAX_WAIT})
-        except Gone:
+                answer = await proxy.call("onceward_status", {"step": _step(answer)["id"], "wait": MAX_WAIT})
+        except ProcessEnded:
             return
         self.codes.append(_code(answer))
         self.last_text = visible(answer.text, 400)
 
 
 def _step(answer: Answered) -> Json:
-    step: Json = ((answer.result or {}).get("_meta") or {}).get(STEP_META, {})
+    meta = (answer.result or {}).get("_meta") or {}
+    step: Json = meta.get(STEP_META, {})
     return step
 
 
 def _code(answer: Answered) -> str:
+    """An answer that came through no guard has no step, and is only `ok` or `error`."""
     return str(_step(answer).get("code", "error" if answer.is_error else "ok"))

@@ -16,21 +16,23 @@ Record = dict[str, Any]
 
 
 def records(path: Path, kind: str) -> list[Record]:
-    """What the helpdesk really holds. The last piece is empty, or a line that is being written."""
+    """Read the records of one kind from a helpdesk's file, which has a line of JSON for each."""
+    # What follows the last newline is either nothing or a line that is still being written.
     lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
     return [record for record in map(json.loads, lines) if record["kind"] == kind]
 
 
 def helpdesk(path: Path, *, lose_first_reply: bool = False) -> MCPServer:
     server = MCPServer("helpdesk", log_level="WARNING")
-    read = ToolAnnotations(read_only_hint=True)
+    read_only = ToolAnnotations(read_only_hint=True)
 
     async def add(kind: str, **fields: object) -> Record:
         earlier = records(path, kind)
         record = {"kind": kind, "id": f"{kind[0].upper()}-{len(earlier) + 1}", **fields}
         with path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
-        if lose_first_reply and "title" in fields and all(it["title"] != fields["title"] for it in earlier):
+        is_first_with_title = "title" in fields and all(other["title"] != fields["title"] for other in earlier)
+        if lose_first_reply and is_first_with_title:
             await anyio.sleep_forever()
         return record
 
@@ -54,14 +56,18 @@ def helpdesk(path: Path, *, lose_first_reply: bool = False) -> MCPServer:
         """Send a mail, which cannot be taken back."""
         return await add("email", to=to, title=title)
 
-    @server.tool(annotations=read)
+    @server.tool(annotations=read_only)
     async def find_tickets(reference: str = "", title: str = "") -> Record:
         """List the tickets that have this reference and these words in their title."""
         closed = {closing["ticket"] for closing in records(path, "closing")}
-        found = [it for it in records(path, "ticket") if reference in ("", it["reference"]) and title in it["title"]]
+        found = [
+            ticket
+            for ticket in records(path, "ticket")
+            if reference in ("", ticket["reference"]) and title in ticket["title"]
+        ]
         return {"tickets": [ticket | {"open": ticket["id"] not in closed} for ticket in found]}
 
-    @server.tool(annotations=read)
+    @server.tool(annotations=read_only)
     async def find_emails(to: str) -> Record:
         """List the mails that have been delivered to an address."""
         return {"emails": [email for email in records(path, "email") if email["to"] == to]}

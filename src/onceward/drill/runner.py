@@ -1,10 +1,14 @@
-"""A whole drill: which tools and scenarios, in what order, and how many at once."""
+"""A whole drill: which tools and scenarios are played, in what order, and how many at once.
+
+The first scenario is always the control, which is a write that nothing disturbs.
+"""
 
 import asyncio
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +18,9 @@ from onceward.capabilities.server_set import ServerSet
 from onceward.capabilities.tool import Tool
 from onceward.common.values import InputError, Json
 from onceward.drill import samples
-from onceward.drill.channel import Gone
+from onceward.drill.channel import ProcessEnded
 from onceward.drill.grading import Observed, Result, grade
-from onceward.drill.samples import Sample, Servers, Trouble
+from onceward.drill.samples import RealServers, Sample, ScenarioError
 from onceward.drill.scenario import Scenario
 from onceward.drill.trial import Options, Trial
 from onceward.policy.config.drill import Drill
@@ -26,177 +30,225 @@ from onceward.policy.expressions import ExpressionError
 from onceward.runtime import hooks
 from onceward.store.store import open_store
 
-START_WITHIN = 120
+# A server may have to be downloaded before it starts.
+SERVER_START_SECONDS = 120
+# The phases that a call has even with the guard off, when there is no ledger, approval, lookup or retry.
 _UNGUARDED_PHASES = {"sent", "written", "confirmed"}
 
 
 class Target(NamedTuple):
+    """A write tool that is to be drilled."""
+
     tool: Tool
     drill: Drill
-    scope: Json
+    """Its contract's `drill`, which says how to make a sample write and count its effects."""
+    variables: Json
+    """The expression variables that each of its samples starts with."""
 
 
 @dataclass
 class Report:
     guarded: bool
     planned: int = 0
+    """How many results there will be in the end."""
     results: list[Result] = field(default_factory=list)
     not_drilled: dict[str, str] = field(default_factory=dict)
-    """Write tools, as SERVER/NAME, with the reason."""
+    """The write tools that cannot be drilled, as SERVER/NAME, each with the reason."""
     seconds: float = 0
 
     @property
-    def idle(self) -> bool:
-        """Scenarios were asked for, and only the control, which comes first, was played."""
-        others = [it for it in self.results if it.scenario != self.results[0].scenario]
-        return bool(others) and all(it.verdict == "skipped" for it in others)
+    def only_control_played(self) -> bool:
+        """Whether other scenarios were asked for and all were skipped. Such a drill has shown nothing, and fails."""
+        others = [result for result in self.results if result.scenario != self.results[0].scenario]
+        return bool(others) and all(result.verdict == "skipped" for result in others)
 
     @property
     def passed(self) -> bool:
-        return not self.idle and all(result.verdict in ("passed", "skipped") for result in self.results)
+        none_failed = all(result.verdict in ("passed", "skipped") for result in self.results)
+        return none_failed and not self.only_control_played
 
 
 async def run(
     config: Config,
-    safe: Sequence[str],
-    tools: Sequence[str],
+    safe_servers: Sequence[str],
+    tool_patterns: Sequence[str],
     scenarios: Sequence[Scenario],
     options: Options,
     progress: Callable[[Report], None],
 ) -> Report:
-    """Only the `safe` servers are started, and nothing is announced to the configuration's webhooks."""
-    if unknown := [name for name in safe if name not in config.servers]:
-        raise InputError(f"there is no server `{unknown[0]}`; the configuration has: {', '.join(config.servers)}")
-    chosen = {name: server for name, server in config.servers.items() if name in safe}
-    whole, began = chosen == config.servers, time.monotonic()
+    """Play the scenarios against the write tools that match the patterns, or against all if there are no patterns.
+
+    A drill makes real writes, so only the `safe_servers` are started. It uses neither the configuration's ledger nor
+    its webhooks. `progress` is called once the drill is planned, and again after each result.
+    """
+    began = time.monotonic()
+    for name in safe_servers:
+        if name not in config.servers:
+            raise InputError(f"there is no server `{name}`; the configuration has: {', '.join(config.servers)}")
+    chosen = {name: server for name, server in config.servers.items() if name in safe_servers}
+    has_every_server = chosen == config.servers
     config = config.model_copy(update={"servers": chosen, "notify": {}, "store": None})
+    # A hook that cannot be loaded is reported here, and not by the death of each proxy.
     hooks.Hooks(map(hooks.load, config.hooks), config.hook_timeout)
-    async with ServerSet(chosen, {}, ClientProfile()) as fleet:
-        await fleet.listed()
-        for server in (servers := list(fleet.of(config.tenant).values())):
-            if server.failure or not await server.ready(START_WITHIN):
-                raise InputError(server.problem or f"{server.name} did not list its tools")
-        catalog = Catalog(config, servers, home=None)
-        if whole:
+    async with ServerSet(chosen, {}, ClientProfile()) as server_set:
+        catalog = await _catalog(config, server_set)
+        if has_every_server:
+            # With some servers left out, their contracts would seem to name tools that do not exist.
             catalog.check()
         report = Report(options.guarded)
-        targets = _targets(catalog, tools, options, report)
-        _check_meant_for(scenarios, targets)
+        targets = _targets(catalog, tool_patterns, options, report)
+        _check_scenarios_have_targets(scenarios, targets)
         report.planned = len(targets) * len(scenarios)
         progress(report)
         with tempfile.TemporaryDirectory(prefix="onceward-drill-") as directory:
-            runner = _Runner(Servers(catalog), scenarios, options, Path(directory), report, progress)
-            await asyncio.gather(*[runner.server([it for it in targets if it.tool.server.name == n]) for n in chosen])
-    order = [(target.tool.server.name, target.tool.name) for target in targets]
-    report.results.sort(key=lambda it: (order.index((it.server, it.tool)), scenarios.index(it.scenario)))
+            runner = _Runner(RealServers(catalog), scenarios, options, Path(directory), report, progress)
+            await asyncio.gather(*[runner.drill_server(name, targets) for name in chosen])
+    tool_order = [(target.tool.server.name, target.tool.name) for target in targets]
+    report.results.sort(
+        key=lambda result: (tool_order.index((result.server, result.tool)), scenarios.index(result.scenario))
+    )
     report.seconds = time.monotonic() - began
     return report
 
 
+async def _catalog(config: Config, server_set: ServerSet) -> Catalog:
+    """Wait for every server to list its tools."""
+    await server_set.listed()
+    servers = list(server_set.of(config.tenant).values())
+    for server in servers:
+        if server.failure or not await server.ready(SERVER_START_SECONDS):
+            raise InputError(server.problem or f"{server.name} did not list its tools")
+    return Catalog(config, servers, home=None)
+
+
 def _targets(catalog: Catalog, patterns: Sequence[str], options: Options, report: Report) -> list[Target]:
-    writes = [tool for tool in catalog if tool.contract.mode != "read"]
+    """Choose the tools to drill, and note in the report those that cannot be."""
+    write_tools = [tool for tool in catalog if tool.contract.mode != "read"]
     for pattern in patterns:
-        if not any(_named(tool, [pattern]) for tool in writes):
-            raise InputError(f"no write tool matches `{pattern}`; there are: {', '.join(it.name for it in writes)}")
-    declared = {
-        spelling
-        for tool in writes
-        for name in (tool.settings.drill.variables if tool.settings.drill else ())
-        for spelling in (name, f"{tool.server.name}.{name}")
-    }
-    if unknown := sorted(options.variables.keys() - declared):
-        raise InputError(f"no tool's `drill` has the variable `{unknown[0]}`")
+        if not any(_matches_any(tool, [pattern]) for tool in write_tools):
+            names = ", ".join(tool.name for tool in write_tools)
+            raise InputError(f"no write tool matches `{pattern}`; there are: {names}")
+    _check_variables_are_declared(options, write_tools)
+
     targets = []
-    for tool in writes:
-        if patterns and not _named(tool, patterns):
+    for tool in write_tools:
+        if patterns and not _matches_any(tool, patterns):
             continue
         try:
-            if (drill := tool.settings.drill) is None:
-                raise Trouble("its contract has no `drill`")
-            targets.append(Target(tool, drill, samples.variables(tool, drill, options.variables)))
-        except Trouble as trouble:
-            report.not_drilled[f"{tool.server.name}/{tool.name}"] = str(trouble)
-    # A pass must not stand for a server or a tool that was asked for and never tried.
-    asked = patterns or list(dict.fromkeys(f"{tool.server.name}/*" for tool in writes)) or ["*"]
-    if untried := [it for it in asked if not any(_named(target.tool, [it]) for target in targets)]:
-        reasons = [f"  {name}: {reason}" for name, reason in report.not_drilled.items()]
-        raise InputError("\n".join([f"there is no write tool to drill for `{untried[0]}`", *reasons]))
+            targets.append(_target(tool, options))
+        except ScenarioError as error:
+            report.not_drilled[f"{tool.server.name}/{tool.name}"] = str(error)
+
+    # A drill must not pass if it tried nothing for one of its patterns, or, with no patterns, for one of its servers.
+    required = patterns or [f"{tool.server.name}/*" for tool in write_tools] or ["*"]
+    for pattern in required:
+        if not any(_matches_any(target.tool, [pattern]) for target in targets):
+            reasons = [f"  {name}: {reason}" for name, reason in report.not_drilled.items()]
+            raise InputError("\n".join([f"there is no write tool to drill for `{pattern}`", *reasons]))
     return targets
 
 
-def _named(tool: Tool, patterns: Sequence[str]) -> bool:
+def _target(tool: Tool, options: Options) -> Target:
+    drill = tool.settings.drill
+    if drill is None:
+        raise ScenarioError("its contract has no `drill`")
+    return Target(tool, drill, samples.initial_variables(tool, drill, options.variables))
+
+
+def _check_variables_are_declared(options: Options, write_tools: Sequence[Tool]) -> None:
+    declared = set()
+    for tool in write_tools:
+        if tool.settings.drill:
+            for name in tool.settings.drill.variables:
+                declared |= {name, f"{tool.server.name}.{name}"}
+    if unknown := sorted(options.variables.keys() - declared):
+        raise InputError(f"no tool's `drill` has the variable `{unknown[0]}`")
+
+
+def _matches_any(tool: Tool, patterns: Sequence[str]) -> bool:
     return any(matches(pattern, tool.server.name, tool.name) for pattern in patterns)
 
 
-def _check_meant_for(scenarios: Sequence[Scenario], targets: Sequence[Target]) -> None:
-    """A gate whose scenario misspells its tool must not pass."""
+def _check_scenarios_have_targets(scenarios: Sequence[Scenario], targets: Sequence[Target]) -> None:
+    """A scenario that misspells its tool's name would be skipped for every tool, and the drill would pass."""
     for scenario in scenarios:
-        if not any(_named(target.tool, scenario.meant_for) for target in targets):
+        if not any(_matches_any(target.tool, scenario.meant_for) for target in targets):
             raise InputError(f"{scenario.scenario_id} is for {', '.join(scenario.meant_for)}, which is not drilled")
 
 
-def _does_not_apply(scenario: Scenario, target: Target, options: Options) -> str | None:
-    contract = target.tool.contract
-    if not _named(target.tool, scenario.meant_for):
+def _reason_to_skip(scenario: Scenario, target: Target, options: Options) -> str | None:
+    tool = target.tool
+    if not _matches_any(tool, scenario.meant_for):
         return f"it is for {', '.join(scenario.meant_for)}"
     if "partial_batch" in scenario.faults and target.drill.partial is None:
         return "it is no batch (no `drill.partial`)"
-    has_lookup = contract.reconcile.lookups or any(case.reconcile.lookups for case in target.tool.settings.cases)
+    has_lookup = tool.contract.reconcile.lookups or any(case.reconcile.lookups for case in tool.settings.cases)
     if "looking" in scenario.phases and not has_lookup:
         return "its contract has no lookup"
-    uses_outbox = any(move.do == "enqueue" for move in scenario.script)
-    if not options.guarded and (uses_outbox or not _UNGUARDED_PHASES.issuperset(scenario.phases)):
+    uses_outbox = any(line.do == "enqueue" for line in scenario.script)
+    needs_guard = uses_outbox or not _UNGUARDED_PHASES.issuperset(scenario.phases)
+    if needs_guard and not options.guarded:
         return "an unguarded call has no such phase"
     return None
 
 
 class _Runner:
+    """Plays the trials, `options.jobs` at a time, and adds each result to the report."""
+
     def __init__(
         self,
-        servers: Servers,
+        servers: RealServers,
         scenarios: Sequence[Scenario],
         options: Options,
         directory: Path,
         report: Report,
         progress: Callable[[Report], None],
     ) -> None:
-        self._servers, self._scenarios, self._options = servers, scenarios, options
-        self._directory, self._report, self._progress = directory, report, progress
-        self._room = asyncio.Semaphore(options.jobs)
+        self._servers = servers
+        self._scenarios = scenarios
+        self._options = options
+        self._directory = directory
+        self._report = report
+        self._progress = progress
+        self._jobs = asyncio.Semaphore(options.jobs)
 
-    async def server(self, targets: Sequence[Target]) -> None:
-        await asyncio.gather(*[self._tool(target, self._room) for target in targets if not target.drill.exclusive])
+    async def drill_server(self, server: str, all_targets: Sequence[Target]) -> None:
+        """Drill one server's tools together. The `exclusive` ones come afterwards, with one trial at a time."""
+        targets = [target for target in all_targets if target.tool.server.name == server]
+        shared = [target for target in targets if not target.drill.exclusive]
+        await asyncio.gather(*[self._drill_tool(target, self._jobs) for target in shared])
         for target in targets:
             if target.drill.exclusive:
-                await self._tool(target, asyncio.Semaphore(1))
+                await self._drill_tool(target, asyncio.Semaphore(1))
 
-    async def _tool(self, target: Target, room: asyncio.Semaphore) -> None:
-        """Unless one undisturbed write counts as one, no other count means anything."""
+    async def _drill_tool(self, target: Target, jobs: asyncio.Semaphore) -> None:
+        """The control goes first. Unless one undisturbed write is counted as one, no other count means anything."""
         control, *others = self._scenarios
-        if (await self._scenario(control, target, room)).verdict == "passed":
-            await asyncio.gather(*[self._scenario(scenario, target, room) for scenario in others])
+        control_result = await self._run_scenario(control, target, jobs)
+        if control_result.verdict == "passed":
+            await asyncio.gather(*[self._run_scenario(scenario, target, jobs) for scenario in others])
             return
         for scenario in others:
             reason = f"{control.scenario_id} did not pass"
             self._record(Result(target.tool.server.name, target.tool.name, scenario, "skipped", [reason]))
 
-    async def _scenario(self, scenario: Scenario, target: Target, room: asyncio.Semaphore) -> Result:
-        names = target.tool.server.name, target.tool.name
-        if reason := _does_not_apply(scenario, target, self._options):
-            return self._record(Result(*names, scenario, "skipped", [reason]))
-        async with room:
+    async def _run_scenario(self, scenario: Scenario, target: Target, jobs: asyncio.Semaphore) -> Result:
+        result = partial(Result, target.tool.server.name, target.tool.name, scenario)
+        if reason := _reason_to_skip(scenario, target, self._options):
+            return self._record(result("skipped", [reason]))
+        async with jobs:
             began = time.monotonic()
             try:
-                seen = await self._play(scenario, target)
-            except (Trouble, ExpressionError, Gone) as error:
+                observed = await self._play(scenario, target)
+            except (ScenarioError, ExpressionError, ProcessEnded) as error:
                 reason = str(error) or "the proxy stopped by itself"
-                return self._record(Result(*names, scenario, "error", [reason], seconds=time.monotonic() - began))
-        verdict, reasons, warnings = grade(scenario, seen)
-        return self._record(Result(*names, scenario, verdict, reasons, warnings, seen, time.monotonic() - began))
+                return self._record(result("error", [reason], seconds=time.monotonic() - began))
+        verdict, reasons, warnings = grade(scenario, observed)
+        return self._record(result(verdict, reasons, warnings, observed, time.monotonic() - began))
 
     async def _play(self, scenario: Scenario, target: Target) -> Observed:
-        sample = await Sample.prepare(self._servers, *target)
-        ledger = str(self._directory / f"{sample.scope['token']}.db")
+        sample = await Sample.prepare(self._servers, target.tool, target.drill, target.variables)
+        ledger = str(self._directory / f"{sample.variables['token']}.db")
         async with open_store(ledger) as store:
             return await Trial(scenario, sample, self._options, store, ledger).play()
 

@@ -1,4 +1,4 @@
-"""Scenario files: what befalls one write, and how the result is graded."""
+"""Scenario files: what goes wrong with one write, and how the result is graded."""
 
 import re
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from onceward.policy.config.types import Duration, Model, Names, listed
 
 BUILT_IN = Path(__file__).with_name("scenarios")
 
+# docs/drill.md says what each fault, phase, action and rule means.
 Fault = Literal[
     "none",
     "reply_lost",
@@ -34,7 +35,8 @@ Action = Literal["call", "start", "call_with_new_key", "call_with_other_argument
 Status = Literal[
     "success", "success_after_reconcile", "failed", "waiting_for_reconciliation", "waiting_for_approval", "undone"
 ]
-_EXPECTS: dict[str, Any] = {
+# For each type of grading rule, the type that its `expected` must have.
+_EXPECTED_TYPES: dict[str, Any] = {
     "status_in": list[Status],
     "answer_in": list[str],
     "max_tool_calls": int,
@@ -51,7 +53,7 @@ _EXPECTS: dict[str, Any] = {
 }
 
 
-class Move(Model):
+class ScriptLine(Model):
     """One line of a script: an action, or a kill and the restart that follows it."""
 
     do: Action | None = None
@@ -59,21 +61,25 @@ class Move(Model):
     down_for: Duration = 0
     """How far the ledger's clock has moved on when the proxy comes back."""
     upgrade: Contract | None = None
-    """Laid over the tool's contract when the proxy comes back."""
+    """Settings that override the tool's contract when the proxy comes back."""
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_action(cls, value: object) -> object:
+    def _accept_bare_action(cls, value: object) -> object:
         return {"do": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if (self.kill is None) == (self.do is None) or (self.do and len(self.model_fields_set) > 1):
+    def _is_action_or_kill(self) -> Self:
+        is_action = self.do is not None and self.model_fields_set == {"do"}
+        is_kill = self.kill is not None and self.do is None
+        if not (is_action or is_kill):
             raise ValueError(f"expected `kill: PHASE`, or one of: {', '.join(get_args(Action))}")
         return self
 
 
 class Rule(Model):
+    """Something that must be true after a trial. If it is not `blocking`, breaking it is only a warning."""
+
     type: str
     expected: JsonValue = True
     tool: str | None = None
@@ -81,16 +87,18 @@ class Rule(Model):
 
     @model_validator(mode="after")
     def _can_be_graded(self) -> Self:
-        if self.type not in _EXPECTS:
-            raise ValueError(f"unknown type `{self.type}`; valid: {', '.join(_EXPECTS)}")
+        if self.type not in _EXPECTED_TYPES:
+            raise ValueError(f"unknown type `{self.type}`; valid: {', '.join(_EXPECTED_TYPES)}")
         try:
-            TypeAdapter(_EXPECTS[self.type]).validate_python(self.expected, strict=True)
+            TypeAdapter(_EXPECTED_TYPES[self.type]).validate_python(self.expected, strict=True)
         except ValidationError as error:
             raise ValueError(f"`expected` does not suit {self.type}: {error.errors()[0]['msg']}") from None
         return self
 
 
 class Expectations(Model):
+    """A scenario's `expected_outcomes`, which is a shorter way to write some rules."""
+
     max_side_effects: Annotated[int, Field(ge=0)] | None = None
     latest_status: list[Status] | None = None
     idempotency_key_present: bool | None = None
@@ -100,15 +108,15 @@ class Expectations(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _any_noun(cls, value: object) -> object:
-        """`max_ticket_side_effects` names what the tool makes."""
+    def _accept_any_noun(cls, value: object) -> object:
+        """Take a key that names what the tool makes, such as `max_ticket_side_effects`, as `max_side_effects`."""
         if not isinstance(value, dict):
             return value
         return {re.sub(r"^max_\w+_side_effects$", "max_side_effects", name): item for name, item in value.items()}
 
     @field_validator("latest_status", mode="before")
     @classmethod
-    def _alternatives(cls, value: object) -> object:
+    def _split_alternatives(cls, value: object) -> object:
         return value.split("_or_") if isinstance(value, str) else value
 
 
@@ -121,47 +129,53 @@ class Scenario(Model):
     risk_class: Risk | None = None
     tools: Names = []
     contract: Contract | None = None
-    """Laid over the tool's contract."""
+    """Settings that override the tool's contract."""
     faults: Annotated[list[Fault], BeforeValidator(listed)] = []
-    """What befalls the tool's first send, its second, and so on."""
-    script: Annotated[list[Move], Field(min_length=1)] = [Move.model_construct(do="call")]
+    """What goes wrong with the tool's first send, its second, and so on."""
+    script: Annotated[list[ScriptLine], Field(min_length=1)] = [ScriptLine.model_construct(do="call")]
     expected_outcomes: Expectations = Expectations.model_construct()
     grading_rules: list[Rule] = []
 
     @model_validator(mode="before")
     @classmethod
     def _timeout_by_default(cls, value: object) -> object:
-        bare = isinstance(value, dict) and not value.keys() & {"faults", "script"}
-        return value | {"faults": ["reply_withheld"]} if bare and isinstance(value, dict) else value
+        if isinstance(value, dict) and "faults" not in value and "script" not in value:
+            return value | {"faults": ["reply_withheld"]}
+        return value
 
     @property
     def rules(self) -> list[Rule]:
-        """An expected outcome that is not met is only a warning, unless it is about the number of effects."""
-        expected = self.expected_outcomes.model_dump(exclude_none=True)
-        return self.grading_rules + [
-            Rule(type=name.replace("latest_status", "status_in"), expected=value, blocking=name == "max_side_effects")
-            for name, value in expected.items()
-        ]
+        """The grading rules, and a rule for each expected outcome. Of those, only the number of effects blocks."""
+        rules = list(self.grading_rules)
+        for name, value in self.expected_outcomes.model_dump(exclude_none=True).items():
+            rule_type = "status_in" if name == "latest_status" else name
+            rules.append(Rule(type=rule_type, expected=value, blocking=name == "max_side_effects"))
+        return rules
 
     @property
     def meant_for(self) -> list[str]:
+        """The patterns of the tools that it is played against."""
         return self.tools or [rule.tool for rule in self.grading_rules if rule.tool] or ["*"]
 
     @property
     def phases(self) -> list[Phase]:
-        return [move.kill for move in self.script if move.kill]
+        """The phases at which the proxy is killed, in order."""
+        return [line.kill for line in self.script if line.kill]
 
     @property
     def waits_for_timeout(self) -> bool:
-        """A reply that never comes is waited for, and so is the last moment at which a lost request could leave."""
-        return not {"reply_withheld", "request_withheld", "request_lost", "sent"}.isdisjoint(
-            [*self.faults, *self.phases]
-        )
+        """Whether the trial takes as long as the contract's `timeout`, which the drill then shortens.
+
+        The proxy waits that long for a reply that never comes. After a request that may be lost, it waits until the
+        request can no longer leave, which also depends on the timeout.
+        """
+        slow_faults = ("reply_withheld", "request_withheld", "request_lost")
+        return any(fault in slow_faults for fault in self.faults) or "sent" in self.phases
 
     @property
     def has_failure(self) -> bool:
         """Whether there is anything to recover from."""
-        return bool(self.phases or set(self.faults) - {"none"})
+        return bool(self.phases) or any(fault != "none" for fault in self.faults)
 
 
 def load(path: Path) -> Scenario:
@@ -173,16 +187,16 @@ def in_directory(path: Path) -> list[Scenario]:
 
 
 def choose(wanted: Sequence[str]) -> list[Scenario]:
-    """Each word is a file, a directory, or a glob of built-in ids and labels. The control always comes first."""
+    """Find the scenarios that the command line asks for, and put the control, which has no fault, first.
+
+    Each word is a glob of the built-in scenarios' ids and labels, or else a file or a directory.
+    """
     control, *built_in = in_directory(BUILT_IN)
     chosen = {control.scenario_id: control}
     for word in wanted or ["*"]:
-        found = [
-            scenario
-            for scenario in (control, *built_in)
-            if any(fnmatchcase(name, word) for name in (scenario.scenario_id, *scenario.labels))
-        ]
-        if not found and (path := Path(word)).exists():
+        found = [scenario for scenario in (control, *built_in) if _is_named(scenario, word)]
+        path = Path(word)
+        if not found and path.exists():
             found = in_directory(path) if path.is_dir() else [load(path)]
         if not found:
             names = ", ".join(scenario.scenario_id for scenario in built_in)
@@ -191,3 +205,7 @@ def choose(wanted: Sequence[str]) -> list[Scenario]:
             if chosen.setdefault(scenario.scenario_id, scenario) != scenario:
                 raise InputError(f"two scenarios have the id `{scenario.scenario_id}`")
     return list(chosen.values())
+
+
+def _is_named(scenario: Scenario, glob: str) -> bool:
+    return any(fnmatchcase(name, glob) for name in (scenario.scenario_id, *scenario.labels))

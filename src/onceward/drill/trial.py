@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from onceward.common.values import Json
 from onceward.drill.agent import Agent
-from onceward.drill.faults import Wire
+from onceward.drill.faults import FaultInjector
 from onceward.drill.grading import Observed
-from onceward.drill.samples import Sample, Trouble
-from onceward.drill.scenario import Action, Move, Phase, Scenario
-from onceward.drill.subject import Plan, Relayed, Subject, set_clock
+from onceward.drill.proxy_process import ProxyProcess, ProxySetup, RelayedServer, set_clock
+from onceward.drill.samples import Sample, ScenarioError
+from onceward.drill.scenario import Action, Phase, Scenario, ScriptLine
 from onceward.lifecycle import approvals
 from onceward.policy.callers import Caller, Operator
 from onceward.policy.config.contracts import Approval, Contract
@@ -25,135 +25,173 @@ from onceward.store.store import Store
 from onceward.store.tables import outbox, steps
 from onceward.store.tx import Tx
 
+# The seconds between reads of the ledger.
 POLL = 0.1
-# What a busy machine may add to each wait, in seconds.
+# The seconds that a busy machine may add to any wait.
 SLACK = 60
 
 
 @dataclass(frozen=True)
 class Options:
+    """The command line's options for a drill."""
+
     guarded: bool = True
     delay: float = 2
-    """How long after its error a late commit lands."""
+    """How many seconds after its error a late commit takes effect."""
     timeout: float = 2
-    """Takes the place of a contract's `timeout` where a scenario has to wait for that."""
+    """This replaces a contract's `timeout` in the scenarios that have to wait for it."""
     jobs: int = 12
+    """How many trials run at once."""
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
 class Trial:
+    """Plays a scenario's script, waits until nothing more will happen, and collects what can be observed.
+
+    It also plays the person who approves the agent's write.
+    """
+
     def __init__(self, scenario: Scenario, sample: Sample, options: Options, store: Store, ledger: str) -> None:
-        self._scenario, self._sample, self._options, self._store = scenario, sample, options, store
-        tool, catalog = sample.tool, sample.servers.catalog
-        self._contract = tool.contract_for(sample.arguments)
-        self._wire = Wire(sample, scenario, options.delay)
-        self._agent = Agent(tool.listed_name, awaits_approval="awaiting_approval" not in scenario.phases)
-        self._other: Sample | None = None
+        self._scenario = scenario
+        self._sample = sample
+        self._options = options
+        self._store = store
+        self._contract = sample.tool.contract_for(sample.arguments)
+        self._injector = FaultInjector(sample, scenario, options.delay)
+        self._agent = Agent(sample.tool.listed_name, awaits_approval="awaiting_approval" not in scenario.phases)
+        self._other_sample: Sample | None = None
+        """A different write, for a scenario that sends one under the same key."""
         self._steps: list[Step] = []
-        self._letters = 0
-        self._subjects: list[Subject] = []
+        """The ledger's steps, as `_wait_for` last read them."""
+        self._pending_messages = 0
+        """How many messages were waiting in the outbox at that same read."""
+        self._proxies: list[ProxyProcess] = []
         self._missed: str | None = None
-        self._longest = options.timeout + (self._contract.reconcile.settle or 0) + options.delay
-        config = catalog.config.model_copy(update={"reply_within": self._longest + 5, "drain": 0})
-        timeout = options.timeout if scenario.waits_for_timeout else min(self._contract.timeout, SLACK)
-        for contract in filter(None, (Contract(timeout=timeout), scenario.contract)):
-            config = self._amended(config, contract)
-        self._plan = Plan(
-            config,
-            [Relayed(it.name, it.config, it.target, it.info, it.tools) for it in catalog.servers.values()],
-            ledger,
-            Caller(config.tenant, config.principal or "drill", frozenset(self._contract.roles)),
-            options.guarded,
-            timeout,
-            scenario.phases,
-        )
+        """Why a part of the scenario did not take place, if one did not."""
+        self._recovery_seconds = options.timeout + (self._contract.reconcile.settle or 0) + options.delay
+        """The longest that the recovery from one fault should take."""
+        self._setup = self._first_setup(ledger)
 
     async def play(self) -> Observed:
         try:
-            self._start()
+            self._start_proxy()
+            # With fanout configured, a call that delegates must belong to a run.
             if self._options.guarded and self._contract.runs and self._contract.runs.fanout:
                 await self._agent.begin_run()
-            for index, move in enumerate(self._scenario.script):
-                if move.kill:
-                    await self._kill(move.kill, move, self._scenario.script[index + 1 :])
-                elif move.do:
-                    await self._act(move.do)
-            scripted = self._agent.codes[-1:]
-            await self._retry_until_committed()
+            script = self._scenario.script
+            for index, line in enumerate(script):
+                if line.kill:
+                    await self._kill_at(line.kill)
+                    self._restart(line, later_lines=script[index + 1 :])
+                elif line.do:
+                    await self._act(line.do)
+            last_scripted_answer = self._agent.codes[-1] if self._agent.codes else None
+            await self._let_agent_retry()
             await self._come_to_rest()
-            return await self._observe(scripted[0] if scripted else None)
+            return await self._observe(last_scripted_answer)
         finally:
-            for subject in self._subjects:
-                await subject.kill()
-                for task in (*subject.channel.serving, *self._agent.calls, *self._wire.underway):
+            for proxy in self._proxies:
+                await proxy.kill()
+                for task in (*proxy.channel.serving, *self._agent.pending_calls, *self._injector.in_flight):
                     task.cancel()
 
-    def _start(self) -> None:
-        self._agent.subject = Subject(self._plan, {"request": self._wire.request, "at": self._wire.at})
-        self._subjects.append(self._agent.subject)
+    def _first_setup(self, ledger: str) -> ProxySetup:
+        catalog, scenario = self._sample.servers.catalog, self._scenario
+        # The agent's call stays open for a whole recovery, so that it gets the final answer.
+        config = catalog.config.model_copy(update={"reply_within": self._recovery_seconds + 5, "drain": 0})
+        timeout = self._options.timeout if scenario.waits_for_timeout else min(self._contract.timeout, SLACK)
+        config = self._with_overrides(config, Contract(timeout=timeout))
+        if scenario.contract:
+            config = self._with_overrides(config, scenario.contract)
+        return ProxySetup(
+            config=config,
+            servers=[
+                RelayedServer(server.name, server.config, server.target, server.info, server.tools)
+                for server in catalog.servers.values()
+            ],
+            ledger=ledger,
+            caller=Caller(config.tenant, config.principal or "drill", frozenset(self._contract.roles)),
+            guarded=self._options.guarded,
+            timeout=timeout,
+            kill_phases=scenario.phases,
+        )
 
-    def _amended(self, config: Config, change: Contract) -> Config:
-        """A tool that has an approval rule keeps its expiry and its role when a scenario asks for approval."""
-        if change.approval and (own := self._contract.approval):
-            always = overlaid(
-                Approval(role=own.role, expires=self._contract.approval_expires, via=self._contract.approval_via),
-                change.approval,
-            )
-            change = change.model_copy(update={"approval": always})
+    def _with_overrides(self, config: Config, overrides: Contract) -> Config:
+        """Return the configuration with some of the drilled tool's settings overridden."""
+        contract = self._contract
+        if overrides.approval and contract.approval:
+            # The tool's own rule keeps its role, expiry and channels. It loses its condition, so that it applies.
+            own = Approval(role=contract.approval.role, expires=contract.approval_expires, via=contract.approval_via)
+            overrides = overrides.model_copy(update={"approval": overlaid(own, overrides.approval)})
         name = f"{self._sample.tool.server.name}/{self._sample.tool.name}"
-        tools = config.tools | {name: overlaid(config.tools.get(name, Contract()), change)}
-        return config.model_copy(update={"tools": tools})
+        settings = overlaid(config.tools.get(name, Contract()), overrides)
+        return config.model_copy(update={"tools": config.tools | {name: settings}})
+
+    def _start_proxy(self) -> None:
+        proxy = ProxyProcess(self._setup, {"request": self._injector.request, "reach": self._injector.reach})
+        self._agent.proxy = proxy
+        self._proxies.append(proxy)
 
     async def _act(self, action: Action) -> None:
         agent, sample = self._agent, self._sample
         match action:
             case "start":
-                agent.start(sample.arguments)
+                agent.start_call(sample.arguments)
             case "call":
                 await self._call(sample.arguments)
             case "call_with_new_key":
                 agent.new_key()
                 await self._call(sample.arguments)
             case "call_with_other_arguments":
-                self._other = self._other or await Sample.prepare(
-                    sample.servers, sample.tool, sample.drill, sample.scope
-                )
-                await self._call(self._other.arguments)
+                if self._other_sample is None:
+                    self._other_sample = await Sample.prepare(
+                        sample.servers, sample.tool, sample.drill, sample.variables
+                    )
+                await self._call(self._other_sample.arguments)
             case "enqueue":
-                tool, caller = sample.tool, self._plan.caller
-                body = {"server": tool.server.name, "tool": tool.name, "principal": caller.principal}
-                await self._store.write(_enqueue, tool.route, caller.tenant, body | {"arguments": sample.arguments})
+                await self._store.write(_enqueue, sample, self._setup.caller)
             case "approve":
+                # From now on `_wait_for` approves the write.
                 agent.awaits_approval = True
             case "release":
                 self._note_unused_faults()
-                self._wire.released.set()
-                await agent.subject.catch_up()
+                self._injector.released.set()
+                await agent.proxy.catch_up()
 
     async def _call(self, arguments: Json) -> None:
-        self._agent.start(arguments)
-        await self._until("an answer", self._answered)
+        self._agent.start_call(arguments)
+        await self._wait_for("an answer", self._all_answered)
 
-    async def _retry_until_committed(self) -> None:
-        """An agent that has not heard of success tries its key again, and then a new one."""
-        await self._until("an answer", self._answered)
+    async def _let_agent_retry(self) -> None:
+        """An agent that has not heard of success tries again with its key, and then with a new one."""
+        await self._wait_for("an answer", self._all_answered)
         for action in ("call", "call_with_new_key"):
             if self._agent.made_a_call and not self._agent.satisfied:
                 await self._act(action)
 
-    async def _kill(self, phase: Phase, move: Move, rest: list[Move]) -> None:
-        await self._until(f"the phase `{phase}`", lambda: self._is_at(phase) or (self._answered() and self._at_rest()))
+    async def _kill_at(self, phase: Phase) -> None:
+        """Kill the proxy when the write reaches this phase, or when it has ended without reaching it."""
+
+        def reached_or_over() -> bool:
+            return self._is_at(phase) or (self._all_answered() and self._at_rest())
+
+        await self._wait_for(f"the phase `{phase}`", reached_or_over)
         if not self._is_at(phase):
             self._missed = f"its write never reached the phase `{phase}`"
-        await self._agent.subject.kill()
-        await asyncio.gather(*self._agent.calls)
-        self._agent.codes.clear()  # An answer that the proxy had ready died with it.
-        self._wire.hold_at = next((later.kill for later in rest if later.kill), None)
-        self._wire.reached.clear()
-        config = self._amended(self._plan.config, move.upgrade) if move.upgrade else self._plan.config
-        self._plan = replace(self._plan, config=config, ahead=self._plan.ahead + move.down_for)
-        set_clock(self._store, self._plan.ahead)
-        self._start()
+        await self._agent.proxy.kill()
+        await asyncio.gather(*self._agent.pending_calls)
+        # The agent acts as if any answer had been lost with the proxy.
+        self._agent.codes.clear()
+
+    def _restart(self, kill: ScriptLine, later_lines: list[ScriptLine]) -> None:
+        self._injector.kill_at = next((line.kill for line in later_lines if line.kill), None)
+        self._injector.reached.clear()
+        config = self._setup.config
+        if kill.upgrade:
+            config = self._with_overrides(config, kill.upgrade)
+        self._setup = replace(self._setup, config=config, clock_offset=self._setup.clock_offset + kill.down_for)
+        set_clock(self._store, self._setup.clock_offset)
+        self._start_proxy()
 
     def _is_at(self, phase: Phase) -> bool:
         match phase:
@@ -163,77 +201,90 @@ class Trial:
                 return any(step.reason == "backoff" for step in self._steps)
             case "confirmed":
                 return self._agent.satisfied
-        return phase in self._wire.reached
+        return phase in self._injector.reached
 
-    def _answered(self) -> bool:
-        """Calls that wait on a step which only a person can move are as good as answered."""
-        return len(self._agent.calls) <= sum(len(step.waiters.split()) for step in self._steps if step.escalated)
+    def _all_answered(self) -> bool:
+        """Whether each call has its answer, or is waiting for a step that has been brought to a person."""
+        waiting_for_person = sum(len(step.waiters.split()) for step in self._steps if step.escalated)
+        return len(self._agent.pending_calls) <= waiting_for_person
 
     def _at_rest(self) -> bool:
-        def rests(step: Step) -> bool:
-            if step.state == "planned":
-                return bool(step.undoes) or not self._agent.awaits_approval
-            return step.final or (step.state == "needs_reconciliation" and bool(step.escalated or not step.task))
+        """Whether nothing more will happen unless a person decides something."""
+        if self._injector.in_flight or self._pending_messages:
+            return False
+        return all(self._step_is_at_rest(step) for step in self._steps)
 
-        return not self._wire.underway and not self._letters and all(map(rests, self._steps))
+    def _step_is_at_rest(self, step: Step) -> bool:
+        if step.state == "planned":
+            return not self._will_approve(step)
+        if step.state == "needs_reconciliation":
+            return bool(step.escalated) or step.task is None
+        return step.final
+
+    def _will_approve(self, step: Step) -> bool:
+        """The drill approves the agent's own write, and leaves a compensation that needs review waiting."""
+        return self._agent.awaits_approval and not step.undoes
 
     async def _come_to_rest(self) -> None:
-        await self._until("the server's last reply", lambda: not self._wire.underway)
-        await self._agent.subject.catch_up()
-        await self._until("the end of its recovery", self._at_rest)
-        # A step that was brought to a person is still looked for, and a late commit may have landed since.
-        looks = {step.id: step.lookup_count for step in self._steps if step.task == "look" and self._wire.delivered}
-        await self._until(
-            "another lookup",
-            lambda: (
-                self._at_rest()
-                and all(it.lookup_count > looks.get(it.id, -1) or it.task != "look" for it in self._steps)
-            ),
+        await self._wait_for("the server's last reply", lambda: not self._injector.in_flight)
+        await self._agent.proxy.catch_up()
+        await self._wait_for("the end of its recovery", self._at_rest)
+
+        # A step that has been brought to a person is still looked up. A late commit may have taken effect since its
+        # last lookup, so it gets one more.
+        lookups_so_far = {}
+        if self._injector.delivered:
+            lookups_so_far = {step.id: step.lookup_count for step in self._steps if step.task == "look"}
+
+        def awaits_another_lookup(step: Step) -> bool:
+            return step.task == "look" and step.lookup_count == lookups_so_far.get(step.id)
+
+        await self._wait_for(
+            "another lookup", lambda: self._at_rest() and not any(map(awaits_another_lookup, self._steps))
         )
 
-    async def _until(self, what: str, reached: Callable[[], bool]) -> None:
-        """Watch the ledger, and be the person who approves the agent's write."""
-        patience = 3 * self._longest + SLACK
-        deadline = time.monotonic() + patience
+    async def _wait_for(self, what: str, condition: Callable[[], bool]) -> None:
+        """Read the ledger again and again until the condition holds. `what` names it if that takes too long."""
+        max_wait = 3 * self._recovery_seconds + SLACK
+        deadline = time.monotonic() + max_wait
         while True:
-            # Calls that end during the read may have changed what it shows.
-            calls, underway = len(self._agent.calls), len(self._wire.underway)
-            self._steps, self._letters = await self._store.read(_survey)
-            if (calls, underway) == (len(self._agent.calls), len(self._wire.underway)) and reached():
+            activity = self._activity()
+            self._steps, self._pending_messages = await self._store.read(_steps_and_pending_messages)
+            # If a call or a request ended during the read, what was read may be out of date already.
+            if activity == self._activity() and condition():
                 return
-            for step in self._steps:
-                if step.state == "planned" and step.approval and not step.undoes and self._agent.awaits_approval:
-                    approver = Operator("the drill", self._contract.approval_via[0])
-                    await self._store.write(approvals.decide, step.id, step.approval, approver, approve=True)
-            if self._agent.subject.channel.ended.is_set():
-                raise Trouble("the proxy stopped by itself")
+            await self._approve_waiting_steps()
+            if self._agent.proxy.channel.ended.is_set():
+                raise ScenarioError("the proxy stopped by itself")
             if time.monotonic() > deadline:
-                raise Trouble(f"waited {patience:g} s for {what}")
+                raise ScenarioError(f"waited {max_wait:g} s for {what}")
             await asyncio.sleep(POLL)
 
+    def _activity(self) -> tuple[int, int]:
+        return len(self._agent.pending_calls), len(self._injector.in_flight)
+
+    async def _approve_waiting_steps(self) -> None:
+        for step in self._steps:
+            if step.state == "planned" and step.approval and self._will_approve(step):
+                approver = Operator("the drill", self._contract.approval_via[0])
+                await self._store.write(approvals.decide, step.id, step.approval, approver, approve=True)
+
     def _note_unused_faults(self) -> None:
-        if self._wire.faults:
-            self._missed = self._missed or f"attempt {len(self._wire.sends) + 1}, which it needs, was never made"
+        if self._injector.faults and not self._missed:
+            self._missed = f"attempt {len(self._injector.send_times) + 1}, which it needs, was never made"
 
     async def _observe(self, answer: str | None) -> Observed:
         self._note_unused_faults()
-        sample, wire, contract = self._sample, self._wire, self._contract
-        # A listing may lag by as long as `settle`, and hide the write or its duplicate until then.
-        awaited_at_shutdown = sample.drill.expect * (
-            min(wire.delivered, 1) if contract.repeat == "run" else wire.delivered
-        )
-        deadline = time.monotonic() + (contract.reconcile.settle or 0)
-        while (effects := await sample.effects()) < awaited_at_shutdown and time.monotonic() < deadline:
-            await asyncio.sleep(5 * POLL)
+        sample = self._sample
         return Observed(
             guarded=self._options.guarded,
-            contract=contract,
-            delay=self._options.delay,
-            expect=sample.drill.expect,
-            effects=effects,
-            other_effects=await self._other.effects() if self._other else 0,
-            sends=wire.sends,
-            delivered=wire.delivered,
+            contract=self._contract,
+            late_commit_delay=self._options.delay,
+            effects_per_write=sample.drill.expect,
+            effects=await self._count_effects(),
+            other_effects=await self._other_sample.count_effects() if self._other_sample else 0,
+            send_times=self._injector.send_times,
+            delivered=self._injector.delivered,
             answer=answer,
             codes=self._agent.codes,
             last_text=self._agent.last_text,
@@ -242,15 +293,34 @@ class Trial:
             missed=self._missed,
         )
 
+    async def _count_effects(self) -> int:
+        """Count until every delivered send shows, or `settle` has passed. A listing can lag, and hide a duplicate."""
+        writes = self._injector.delivered
+        if self._contract.repeat == "run":
+            # Such a tool leaves one effect, however often it is called.
+            writes = min(writes, 1)
+        most_effects = writes * self._sample.drill.expect
+        deadline = time.monotonic() + (self._contract.reconcile.settle or 0)
+        while True:
+            effects = await self._sample.count_effects()
+            if effects >= most_effects or time.monotonic() >= deadline:
+                return effects
+            await asyncio.sleep(5 * POLL)
 
-def _survey(tx: Tx) -> tuple[list[Step], int]:
-    (letters,) = tx.execute("SELECT COUNT(*) FROM ow_outbox WHERE state = 'pending'").fetchone()
-    return steps.STEPS.select(tx, "ORDER BY seq"), letters
+
+def _steps_and_pending_messages(tx: Tx) -> tuple[list[Step], int]:
+    return steps.all_in_order(tx), outbox.count_pending(tx)
 
 
-def _events(tx: Tx, of: list[Step]) -> list[StoredEvent]:
-    return [event for step in of for event in step_detail.all_events(tx, step, redaction.redactor(tx, step))]
+def _events(tx: Tx, trial_steps: list[Step]) -> list[StoredEvent]:
+    events: list[StoredEvent] = []
+    for step in trial_steps:
+        events += step_detail.all_events(tx, step, redaction.redactor(tx, step))
+    return events
 
 
-def _enqueue(tx: Tx, route: str, tenant: str, body: Json) -> None:
-    tx.execute(*outbox.OUTBOX.insertion(outbox.call_message(route, tenant, tx.now, body)))
+def _enqueue(tx: Tx, sample: Sample, caller: Caller) -> None:
+    """Put the sample's write in the outbox, as an application does that has no agent."""
+    tool = sample.tool
+    body = {"server": tool.server.name, "tool": tool.name, "principal": caller.principal, "arguments": sample.arguments}
+    outbox.add(tx, outbox.call_message(tool.route, caller.tenant, tx.now, body))

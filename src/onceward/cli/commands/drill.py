@@ -117,7 +117,7 @@ def command(
             done = len(report.results)
             bar.update(task, total=report.planned, completed=done)
             if done and not stderr.is_terminal:
-                stderr.print(f"{done}/{report.planned}", reports.line(report.results[-1]))
+                stderr.print(f"{done}/{report.planned}", reports.progress_line(report.results[-1]))
 
         settings = Options(not unguarded, delay, timeout, jobs, variables)
         drill = runner.run(config, servers, options.split_globs(tools), scenarios, settings, show_progress)

@@ -83,6 +83,11 @@ def is_pending(tx: Tx, message_id: str) -> bool:
     return bool(tx.execute("SELECT 1 FROM ow_outbox WHERE id = ? AND state = 'pending'", (message_id,)).fetchone())
 
 
+def count_pending(tx: Tx) -> int:
+    (count,) = tx.execute("SELECT COUNT(*) FROM ow_outbox WHERE state = 'pending'").fetchone()
+    return int(count)
+
+
 def pending_calls_about(tx: Tx, step: Step) -> list[OutboxMessage]:
     return OUTBOX.select(tx, "WHERE address = ? AND due IS NOT NULL AND step = ?", step.route, step.id)
 

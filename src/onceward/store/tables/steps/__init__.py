@@ -26,6 +26,11 @@ def by_seq(tx: Tx, seq: int) -> Step | None:
     return STEPS.first(tx, "WHERE seq = ?", seq)
 
 
+def all_in_order(tx: Tx) -> list[Step]:
+    """Return every step, oldest first. This is only for a small ledger, such as a drill's."""
+    return STEPS.select(tx, "ORDER BY seq")
+
+
 def owned(tx: Tx, caller: Caller, step_id: str) -> Step | None:
     """Return the step only if it is this caller's."""
     return STEPS.first(tx, "WHERE id = ? AND tenant = ? AND principal = ?", step_id, caller.tenant, caller.principal)

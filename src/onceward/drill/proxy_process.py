@@ -1,7 +1,7 @@
 """The proxy under test: a process that can be killed, whose servers are reached through the drill.
 
-It is the catalog, the guards and the ledger of `onceward serve`. The two places where it can be held for a kill are
-ordinary hooks, so a serving proxy has no fault point to switch on.
+It runs the same catalog, engine and ledger as `onceward serve`. Where it must pause to be killed, that is done by an
+ordinary hook, so a real proxy contains no code for injecting faults.
 """
 
 import asyncio
@@ -25,27 +25,28 @@ from onceward.policy.config.root import Config
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import Answered, NeverSent, Reply
 from onceward.policy.tool_schemas import KEY_ARGUMENT, RUN_ARGUMENT
-from onceward.protocol.jsonrpc import INTERNAL_ERROR
+from onceward.protocol.jsonrpc import INTERNAL_ERROR, without
 from onceward.runtime.calls import Call, NoPeer
 from onceward.runtime.engine import Engine
 from onceward.server.mcp.tools import ToolRouter
 from onceward.store.store import Store, open_store
 
-HOOKS = {"outbox": "before_tool_call", "claimed": "before_side_effect_commit"}
-# Lets the tasks that a reply has woken hand it on.
-_A_FEW_TURNS = 0.02
+# The phases that pass inside the proxy, with the hook that runs at each. The drill sees the others from outside.
+_HOOK_AT_PHASE = {"outbox": "before_tool_call", "claimed": "before_side_effect_commit"}
+# Long enough for the tasks that a reply has woken to pass it on.
+_YIELD_SECONDS = 0.02
 
 if sys.platform == "win32":
     _PROCESSES = multiprocessing.get_context("spawn")
 else:
-    # A drill starts hundreds of proxies, and importing costs each of them more than its scenario does.
+    # A drill starts hundreds of proxies, and the imports would take each of them longer than its scenario does.
     _PROCESSES = multiprocessing.get_context("forkserver")
     _PROCESSES.set_forkserver_preload(["onceward.drill.preload"])
 
 
 @dataclass
-class Relayed:
-    """A `Downstream` that hands each request to the drill."""
+class RelayedServer:
+    """A `Downstream` that passes each request to the drill's process, where the faults and the real servers are."""
 
     name: str
     config: ServerConfig
@@ -75,25 +76,30 @@ class Relayed:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProxySetup:
+    """All that a proxy process is started with."""
+
     config: Config
-    servers: Sequence[Relayed]
+    servers: Sequence[RelayedServer]
     ledger: str
     caller: Caller
     guarded: bool
     timeout: float
-    hold_at: Sequence[str]
-    ahead: float = 0
-    """How far the ledger's clock is from the real one."""
+    """How long an unguarded call waits for its reply. A guarded one has its contract's timeout."""
+    kill_phases: Sequence[str]
+    clock_offset: float = 0
+    """How many seconds the ledger's clock is ahead of the real one, which stands for time spent down."""
 
 
-class Subject:
-    def __init__(self, plan: Plan, handlers: Mapping[str, Callable[..., Awaitable[Any]]]) -> None:
-        ours, theirs = _PROCESSES.Pipe()
-        self._process = _PROCESSES.Process(target=_main, args=(plan, theirs), daemon=True)
+class ProxyProcess:
+    """The drill's handle on a proxy. Making one starts the process, which can call the given `handlers`."""
+
+    def __init__(self, setup: ProxySetup, handlers: Mapping[str, Callable[..., Awaitable[Any]]]) -> None:
+        our_end, its_end = _PROCESSES.Pipe()
+        self._process = _PROCESSES.Process(target=_main, args=(setup, its_end), daemon=True)
         self._process.start()
-        theirs.close()
-        self.channel = Channel(ours, handlers)
+        its_end.close()
+        self.channel = Channel(our_end, handlers)
 
     async def call(self, tool: str, arguments: Json) -> Answered:
         answer: Answered = await self.channel.call("call", tool, arguments)
@@ -101,7 +107,7 @@ class Subject:
 
     async def catch_up(self) -> None:
         """Return once the replies that have been sent to it are in its ledger."""
-        await asyncio.sleep(_A_FEW_TURNS)
+        await asyncio.sleep(_YIELD_SECONDS)
         await self.channel.call("catch_up")
 
     async def kill(self) -> None:
@@ -110,58 +116,61 @@ class Subject:
         await asyncio.to_thread(self._process.join)
 
 
-def set_clock(store: Store, ahead: float) -> None:
-    store.clock = lambda: time.time() + ahead
+def set_clock(store: Store, clock_offset: float) -> None:
+    store.clock = lambda: time.time() + clock_offset
 
 
-def _main(plan: Plan, connection: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The drill gets it too, and ends this process.
+def _main(setup: ProxySetup, connection: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C also reaches the drill, which ends this process.
     # Injected faults must not reach the user's real traces and alerts.
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]
-    asyncio.run(_serve(plan, connection))
+    asyncio.run(_serve(setup, connection))
 
 
-async def _serve(plan: Plan, connection: Connection) -> None:
+async def _serve(setup: ProxySetup, connection: Connection) -> None:
+    """Run the proxy until it is killed, or until the drill goes away."""
     started = asyncio.Event()
 
     async def call(name: str, arguments: Json) -> Answered:
         await started.wait()
-        if plan.guarded:
-            return await toolbox.call(Call(name, arguments, NoPeer(plan.caller)))
-        return await _unguarded(catalog, name, arguments, plan)
+        if setup.guarded:
+            return await router.call(Call(name, arguments, NoPeer(setup.caller)))
+        return await _call_unguarded(catalog, name, arguments, setup)
 
     async def catch_up() -> None:
         await started.wait()
-        await asyncio.sleep(_A_FEW_TURNS)
+        await asyncio.sleep(_YIELD_SECONDS)
+        # Writes commit in order, so all the earlier ones are in the ledger when this one is.
         await store.write_unsynced(lambda tx: None)
 
-    def hold(phase: str) -> Callable[[object], Awaitable[None]]:
+    def hook_reporting(phase: str) -> SimpleNamespace:
         async def hook(record: object) -> None:
-            await channel.call("at", phase)
+            await channel.call("reach", phase)
 
-        return hook
+        return SimpleNamespace(**{_HOOK_AT_PHASE[phase]: hook})
 
     channel = Channel(connection, {"call": call, "catch_up": catch_up})
-    for server in plan.servers:
+    for server in setup.servers:
         server.channel = channel
-    catalog = Catalog(plan.config, plan.servers, home=None)
-    hooks = [SimpleNamespace(**{HOOKS[phase]: hold(phase)}) for phase in plan.hold_at if phase in HOOKS]
-    async with open_store(plan.ledger) as store:
-        set_clock(store, plan.ahead)
-        async with Engine(plan.config, store, catalog, hooks) as guard:
-            toolbox = ToolRouter(guard)
+    catalog = Catalog(setup.config, setup.servers, home=None)
+    hooks = [hook_reporting(phase) for phase in setup.kill_phases if phase in _HOOK_AT_PHASE]
+    async with open_store(setup.ledger) as store:
+        set_clock(store, setup.clock_offset)
+        async with Engine(setup.config, store, catalog, hooks) as engine:
+            router = ToolRouter(engine)
             started.set()
             await channel.ended.wait()
 
 
-async def _unguarded(catalog: Catalog, name: str, arguments: Json, plan: Plan) -> Answered:
+async def _call_unguarded(catalog: Catalog, name: str, arguments: Json, setup: ProxySetup) -> Answered:
     """What an agent gets from a proxy that only passes calls on."""
     tool = next(tool for tool in catalog if tool.listed_name == name)
-    own = {KEY_ARGUMENT, RUN_ARGUMENT} - set(tool.input.properties)
-    params = {"name": tool.name, "arguments": {name: value for name, value in arguments.items() if name not in own}}
-    sending = asyncio.ensure_future(tool.server.request("tools/call", params, tenant=plan.caller.tenant))
-    await asyncio.wait([sending], timeout=plan.timeout)
-    if sending.done() and isinstance(reply := sending.result(), Answered):
+    for_the_proxy = {KEY_ARGUMENT, RUN_ARGUMENT} - set(tool.input.properties)
+    params = {"name": tool.name, "arguments": without(arguments, *for_the_proxy)}
+    sending = asyncio.ensure_future(tool.server.request("tools/call", params, tenant=setup.caller.tenant))
+    await asyncio.wait([sending], timeout=setup.timeout)
+    reply = sending.result() if sending.done() else None
+    if isinstance(reply, Answered):
         return reply
     return Answered(error={"code": INTERNAL_ERROR, "message": "no answer"})
