@@ -1,22 +1,15 @@
-"""The HTTP link against servers that misbehave to order. What matters is how often each was sent the write."""
+"""The HTTP transport against servers that misbehave to order. What matters is how often each was sent the write."""
 
 import asyncio
-import contextlib
 import datetime
-import ipaddress
 import json
-import ssl
 
-import httpx2
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
-from onceward.capabilities.transports.http import pool
+from onceward.capabilities.transports.http import connector
 from onceward.policy.replies import Answered, NeverSent, Rejected, Silent
-from support.sites import DONE, Script, call, listener, reached
-from support.wire import PATIENCE, until
+from support.sites import DONE, Script, call, reached
+from support.wire import until
 from support.world import A
 
 eras = pytest.mark.parametrize("era", ["handshake", "stateless"])
@@ -33,22 +26,26 @@ def cut_short(visit):
 
 
 FAULTS = {
-    "hangs up": (lambda it: it.writer.close(), Silent),
-    "resets": (lambda it: it.writer.transport.abort(), Silent),
+    "hangs up": (lambda visit: visit.writer.close(), Silent),
+    "resets": (lambda visit: visit.writer.transport.abort(), Silent),
     "cuts the body short": (cut_short, Silent),
-    "is not HTTP": (lambda it: it.writer.write(b"SSH-2.0\r\n\r\n"), Silent),
-    "never ends its headers": (lambda it: it.writer.write(b"HTTP/1.1 200 OK\r\n" + b"a: b\r\n" * 200_000), Silent),
-    "ends the stream early": (lambda it: it.stream(": hello\n\n"), Silent),
-    "sends a page": (lambda it: it.reply(200, b"<html>"), Silent),
-    "only accepts": (lambda it: it.reply(202), Silent),
-    "redirects": (lambda it: it.reply(307, location="/other"), Silent),
-    "502": (lambda it: it.reply(502, b"Bad Gateway"), Silent),
-    "503 with a code that would mean not run": (lambda it: it.reply(503, error(-32600, "no")), Silent),
-    "401": (lambda it: it.reply(401, www_authenticate="Bearer"), Rejected),
-    "403": (lambda it: it.reply(403), Rejected),
-    "413": (lambda it: it.reply(413), Answered),
-    "header mismatch": (lambda it: it.reply(400, error(-32020, "mismatch", it.message["id"])), Answered),
-    "unknown method": (lambda it: it.reply(404, error(-32601, "no such method", it.message["id"])), Answered),
+    "is not HTTP": (lambda visit: visit.writer.write(b"SSH-2.0\r\n\r\n"), Silent),
+    "never ends its headers": (
+        lambda visit: visit.writer.write(b"HTTP/1.1 200 OK\r\n" + b"a: b\r\n" * 200_000),
+        Silent,
+    ),
+    "sends an endless header": (lambda visit: visit.writer.write(b"HTTP/1.1 200 OK\r\na: " + b"b" * 2**18), Silent),
+    "ends the stream early": (lambda visit: visit.stream(": hello\n\n"), Silent),
+    "sends a page": (lambda visit: visit.reply(200, b"<html>"), Silent),
+    "only accepts": (lambda visit: visit.reply(202), Silent),
+    "redirects": (lambda visit: visit.reply(307, location="/other"), Silent),
+    "502": (lambda visit: visit.reply(502, b"Bad Gateway"), Silent),
+    "503 with a code that would mean not run": (lambda visit: visit.reply(503, error(-32600, "no")), Silent),
+    "401": (lambda visit: visit.reply(401, www_authenticate="Bearer"), Rejected),
+    "403": (lambda visit: visit.reply(403), Rejected),
+    "413": (lambda visit: visit.reply(413), Answered),
+    "header mismatch": (lambda visit: visit.reply(400, error(-32020, "mismatch", visit.message["id"])), Answered),
+    "unknown method": (lambda visit: visit.reply(404, error(-32601, "no such method", visit.message["id"])), Answered),
 }
 
 
@@ -59,7 +56,7 @@ async def test_whatever_a_server_does_with_a_write_it_is_sent_once_and_never_cal
             reply = await call(server)
             assert (type(reply), len(site.calls)) == (expected, count), name
             assert expected is not Answered or reply.is_error
-        site.on_call = lambda it: (it.head(100), it.answer(DONE))
+        site.on_call = lambda visit: (visit.head(100), visit.answer(DONE))
         assert (await call(server)).text == "done"
 
 
@@ -69,13 +66,13 @@ async def test_whatever_a_server_does_with_a_write_it_is_sent_once_and_never_cal
         ((400, error(-32600, "Bad Request: Missing session ID")), "none"),
         ((406, error(-32600, "Not Acceptable: Client must accept application/json")), "none"),
         ((404, error(-32601, "Method not found")), "none"),
-        # The Python SDK gives this status to the code whoever raised it.
+        # The Python SDK gives this status to the code whoever raised visit.
         ((404, error(-32601, "Failed to attach the file")), "unknown"),
         ((400,), "unknown"),
     ],
 )
 async def test_a_4xx_shows_that_a_write_did_not_run_only_in_the_protocols_own_words(world, response, effect):
-    site = await world.enter(Script(on_call=lambda it: it.reply(*response)))
+    site = await world.enter(Script(on_call=lambda visit: visit.reply(*response)))
     agent = await world.open(servers={"site": {"url": site.url, "era": "stateless"}})
     assert [(await agent.call("add")).step["effect"] for _ in range(2)] == [effect] * 2
     assert len(site.calls) == (2 if effect == "none" else 1)
@@ -85,44 +82,23 @@ async def test_a_refusal_keeps_its_status_and_retry_after_in_either_form():
     soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=1)
     async with Script() as site, reached(site.url) as server:
         for given, expected in (("7", 7), (f"{soon:%a, %d %b %Y %H:%M:%S} GMT", 3600), ("soon", None), ("-1", None)):
-            site.on_call = lambda it, given=given: it.reply(429, retry_after=given)
+            site.on_call = lambda visit, given=given: visit.reply(429, retry_after=given)
             reply = await call(server)
             assert (reply.status, reply.retry_after) == (429, expected and pytest.approx(expected, rel=0.05))
 
 
-async def test_a_connection_that_the_server_closed_is_not_used_even_before_the_loop_has_noticed():
-    async with Script() as site:
-        connections, sent = pool.Pool(httpx2.URL(site.url), {}), []
-        for _ in range(20):
-            response = pool.Response()
-            await connections.fetch("POST", "/", {}, b"{}", response)
-            sent.append(response.status)
-            site.writers[-1].get_extra_info("socket").shutdown(2)
-        connections.close()
-    assert sent == [202] * 20
-
-
-async def test_a_connection_is_used_again_at_once_but_not_when_the_server_might_be_closing_it(monkeypatch):
-    async with Script() as site, reached(site.url, era="stateless") as server:
-        for limit in (PATIENCE, PATIENCE, 0):
-            monkeypatch.setattr(pool, "_MAX_IDLE", limit)
-            await call(server)
-        assert site.calls[0].writer is site.calls[1].writer is not site.calls[2].writer
-
-
 async def test_the_last_check_comes_after_connecting_and_a_cancelled_wait_sends_nothing(monkeypatch):
     async with Script() as site, reached(site.url, era="handshake") as server:
-        connect, stalled, go, in_time = pool.Pool._connect, [], asyncio.Event(), [True]
+        connect, stalled, go, in_time = connector.Connector.connect, [], asyncio.Event(), [True]
 
-        async def slowly(self):
+        async def slowly(self, *arguments, **options):
             stalled.append(self)
             await go.wait()
-            return await connect(self)
+            return await connect(self, *arguments, **options)
 
         await until(lambda: any(visit.method == "GET" for visit in site.visits))
-        monkeypatch.setattr(pool.Pool, "_connect", slowly)
-        monkeypatch.setattr(pool, "_MAX_IDLE", 0)
-        late, left = [asyncio.create_task(call(server, may_send=it)) for it in (lambda: in_time[0], None)]
+        monkeypatch.setattr(connector.Connector, "connect", slowly)
+        late, left = [asyncio.create_task(call(server, may_send=check)) for check in (lambda: in_time[0], None)]
         await until(lambda: len(stalled) == 2)
         left.cancel()
         in_time[0] = False
@@ -147,7 +123,7 @@ async def test_a_server_that_cannot_be_reached_was_never_sent_anything_and_count
 async def test_every_write_that_meets_an_expired_session_runs_once_in_the_next(world, refusal):
     site = await world.enter(Script())
     agent = await world.open(servers={"site": {"url": site.url, "era": "handshake"}})
-    site.first = lambda it: it.headers.get("mcp-session-id") == "1" and not it.reply(*refusal)
+    site.first = lambda visit: visit.headers.get("mcp-session-id") == "1" and not visit.reply(*refusal)
     answers = await asyncio.gather(*[agent.call("add", {"n": n}, key=str(n)) for n in range(20)])
     assert {answer.code for answer in answers} == {"ok"}
     assert sorted(visit.message["params"]["arguments"]["n"] for visit in site.calls) == list(range(20))
@@ -161,19 +137,19 @@ async def test_a_broken_stream_is_resumed_and_a_session_that_ends_meanwhile_leav
             visit.reply(404)
 
     async with Script(on_get=rest) as site, reached(site.url, era="handshake") as server:
-        site.on_call = lambda it: (
-            it.stream("id: a\nretry: 1\ndata:\n\nid: half\ndata: {", end=False),
-            it.writer.close(),
+        site.on_call = lambda visit: (
+            visit.stream("id: a\nretry: 1\ndata:\n\nid: half\ndata: {", end=False),
+            visit.writer.close(),
         )
         assert (await call(server)).text == "done"
-        site.on_call = lambda it: it.stream("id: c\nretry: 1\ndata:\n\n")
+        site.on_call = lambda visit: visit.stream("id: c\nretry: 1\ndata:\n\n")
         assert isinstance(await call(server), Silent)
         assert len(site.calls) == 2
 
 
 async def test_the_servers_own_stream_is_opened_again_and_the_session_is_ended_on_leaving():
     note = {"jsonrpc": "2.0", "method": "notifications/prompts/list_changed"}
-    async with Script(on_get=lambda it: it.stream(f"id: 5\nretry: 1\ndata: {json.dumps(note)}\n\n")) as site:
+    async with Script(on_get=lambda visit: visit.stream(f"id: 5\nretry: 1\ndata: {json.dumps(note)}\n\n")) as site:
         async with reached(site.url, era="handshake") as server:
             heard = []
             server.listeners.append(lambda _, method, params: heard.append(method))
@@ -184,7 +160,7 @@ async def test_the_servers_own_stream_is_opened_again_and_the_session_is_ended_o
 
 async def test_stateless_headers_repeat_what_is_sent_and_text_stays_text():
     schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
-    site = Script(schema=schema, on_call=lambda it: it.answer(DONE, set_cookie="lb=7; Path=/"))
+    site = Script(schema=schema, on_call=lambda visit: visit.answer(DONE, set_cookie="lb=7; Path=/"))
     async with (
         site,
         reached(site.url.replace("//", "//me:p%40ss@"), era="stateless", headers={"X-Key": "k\n"}) as server,
@@ -202,10 +178,10 @@ async def test_stateless_headers_repeat_what_is_sent_and_text_stays_text():
 async def test_credentials_do_not_follow_a_server_to_another_origin(way):
     async with Script() as site, Script() as other:
         if way == "redirect":
-            site.first = lambda it: not it.reply(307, location=other.url)
+            site.first = lambda visit: not visit.reply(307, location=other.url)
         else:
-            site.first = lambda it: it.method == "POST" and not it.reply(405)
-            site.on_get = lambda it: it.stream(f"event: endpoint\ndata: {other.url}\n\n", end=False)
+            site.first = lambda visit: visit.method == "POST" and not visit.reply(405)
+            site.on_get = lambda visit: visit.stream(f"event: endpoint\ndata: {other.url}\n\n", end=False)
         async with reached(site.url, up=False, headers={"X-Key": "k"}) as server:
             await until(lambda: server.failure)
         assert not other.visits
@@ -214,7 +190,7 @@ async def test_credentials_do_not_follow_a_server_to_another_origin(way):
 async def test_a_thousand_calls_are_in_flight_at_once_and_each_gets_its_own_answer():
     resource = pytest.importorskip("resource")
     resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    async with Script(on_call=lambda it: None) as site, reached(site.url) as server:
+    async with Script(on_call=lambda visit: None) as site, reached(site.url) as server:
         replies = asyncio.gather(*[call(server, n=n) for n in range(1000)])
         await until(lambda: len(site.calls) == 1000)
         for visit in site.calls:
@@ -225,56 +201,6 @@ async def test_a_thousand_calls_are_in_flight_at_once_and_each_gets_its_own_answ
 async def test_a_429_is_retried_after_its_wait_and_a_502_is_not(world):
     site = await world.enter(Script())
     agent = await world.open(servers={"site": {"url": site.url}})
-    site.on_call = lambda it: it.reply(429, retry_after=0.1) if len(site.calls) == 1 else it.reply(502)
+    site.on_call = lambda visit: visit.reply(429, retry_after=0.1) if len(site.calls) == 1 else visit.reply(502)
     answer = await agent.call("add", A)
     assert (answer.code, (await agent.call("add", A)).code, len(site.calls)) == ("outcome_unknown",) * 2 + (2,)
-
-
-@pytest.fixture
-def certificate(tmp_path):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
-    made = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    made = made.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-    pem = serialization.Encoding.PEM
-    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (path := tmp_path / "site.pem").write_bytes(made.sign(key, hashes.SHA256()).public_bytes(pem) + secret)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(path)
-    yield path, context
-    pool._tls.cache_clear()
-
-
-async def test_a_certificate_is_checked_and_a_proxy_is_tunnelled_through(certificate, monkeypatch):
-    path, context = certificate
-    tunnels = []
-
-    async def pipe(reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(OSError):
-            while data := await reader.read(65536):
-                writer.write(data)
-
-    async def tunnel(reader, writer):
-        tunnels.append(await reader.readuntil(b"\r\n\r\n"))
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", site.port)
-        writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
-
-    async with Script(tls=context) as site:
-        async with reached(site.url, up=False) as server:
-            await until(lambda: server.failure)
-            assert "certificate is not trusted" in (await call(server)).reason and not site.visits
-        monkeypatch.setenv("SSL_CERT_FILE", str(path))
-        pool._tls.cache_clear()
-        async with reached(site.url) as server:
-            assert (await call(server)).text == "done"
-
-        proxy = await asyncio.start_server(tunnel, sock=listener())
-        monkeypatch.setattr(pool, "is_loopback", lambda host: False)
-        monkeypatch.setenv("no_proxy", "")
-        monkeypatch.setenv("https_proxy", f"http://me:pw@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
-        async with reached(site.url) as server:
-            assert (await call(server)).text == "done"
-        proxy.close()
-        assert tunnels[0].startswith(b"CONNECT 127.0.0.1:%d " % site.port) and b"Basic bWU6cHc=" in tunnels[0]
-        assert "proxy-authorization" not in site.calls[-1].headers

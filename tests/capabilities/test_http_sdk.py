@@ -1,4 +1,4 @@
-"""The HTTP link against the SDK's own servers."""
+"""The HTTP transport against the SDK's own servers."""
 
 import asyncio
 from types import SimpleNamespace

@@ -102,9 +102,9 @@ async def test_one_browser_login_lasts_across_restarts_in_a_private_file(authori
     for revoked in (False, False, True):
         if revoked:
             authority.valid.clear()
-        audience = ClientProfile(sole=True)
-        audience.introduce(HANDSHAKE, {}, {}, None)
-        async with reached(authority.site.url, audience=audience) as server:
+        profile = ClientProfile(sole=True)
+        profile.introduce(HANDSHAKE, {}, {}, None)
+        async with reached(authority.site.url, profile=profile) as server:
             assert (await call(server)).text == "done"
     assert (len(browser), authority.grants) == (1, ["authorization_code", "refresh_token"])
     assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "state/oauth").iterdir()} == {0o600}

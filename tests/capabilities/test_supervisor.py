@@ -11,8 +11,9 @@ from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS
 from onceward.capabilities import input_rounds, tool_list
 from onceward.capabilities.client_profile import ClientProfile
 from onceward.capabilities.interfaces import TOOLS_CHANGED
-from onceward.capabilities.server_set import ServerSet, target
-from onceward.capabilities.transports.stdio import ALLOWED
+from onceward.capabilities.managed_server import describe_target
+from onceward.capabilities.server_set import ServerSet
+from onceward.capabilities.transports.process import INHERITED_VARIABLES
 from onceward.policy.callers import Caller
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import Answered, NeverSent, Silent
@@ -42,12 +43,12 @@ class Person:
 
 @contextlib.asynccontextmanager
 async def supervised(puppet, client_version=None, **config):
-    audience = ClientProfile(sole=client_version is not None)
+    profile = ClientProfile(sole=client_version is not None)
     if client_version:
-        audience.introduce(client_version, {}, {}, Person().ask)
-    async with ServerSet({"puppet": ServerConfig(**puppet.config, **config)}, {}, audience) as fleet:
-        assert await fleet.servers[0].ready(PATIENCE)
-        yield fleet.servers[0]
+        profile.introduce(client_version, {}, {}, Person().ask)
+    async with ServerSet({"puppet": ServerConfig(**puppet.config, **config)}, {}, profile) as servers:
+        assert await servers.servers[0].ready(PATIENCE)
+        yield servers.servers[0]
 
 
 def call(server, do="", name="look", **options):
@@ -212,17 +213,19 @@ async def test_a_child_gets_the_allowlist_and_its_own_variables_unless_it_inheri
     monkeypatch.setenv("SOME_SECRET", "1")
     monkeypatch.setenv("ONCEWARD_STORE", "1")
     async with supervised(Puppet(tmp_path), env={"GIVEN": "2"}) as server:
-        assert told(await call(server, "env"))["env"].keys() - {*ALLOWED, "LC_CTYPE"} == {"GIVEN"}
+        assert told(await call(server, "env"))["env"].keys() - {*INHERITED_VARIABLES, "LC_CTYPE"} == {"GIVEN"}
     async with supervised(Puppet(tmp_path), inherit_env=True) as server:
         assert told(await call(server, "env"))["env"].keys() & {"SOME_SECRET", "ONCEWARD_STORE"} == {"SOME_SECRET"}
-    assert ALLOWED == DEFAULT_INHERITED_ENV_VARS
+    assert INHERITED_VARIABLES == DEFAULT_INHERITED_ENV_VARS
 
 
 def test_a_target_tells_systems_apart_and_holds_no_secret():
     base = {"command": "jira", "args": ["--token", "hunter2"], "env": {"SITE": "hunter3"}, "target_env": ["SITE"]}
     configs = [base, base | {"args": []}, base | {"cwd": "/"}, base | {"env": {"SITE": "b"}}]
     configs += [{"url": f"https://me:hunter4@crm.example/{path}"} for path in ("hunter5/mcp", "mcp?key=hunter6")]
-    targets = {target(ServerConfig(**config)) for config in configs}
+    targets = {describe_target(ServerConfig(**config)) for config in configs}
     assert len(targets) == len(configs)
     assert not any("hunter" in each for each in targets)
-    assert target(ServerConfig(**base | {"env": {"SITE": "hunter3", "TOKEN": "new"}})) == target(ServerConfig(**base))
+    assert describe_target(ServerConfig(**base | {"env": {"SITE": "hunter3", "TOKEN": "new"}})) == describe_target(
+        ServerConfig(**base)
+    )

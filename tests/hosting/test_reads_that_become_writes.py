@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from onceward.capabilities import tool_list
+from onceward.capabilities import subscriptions, tool_list
+from onceward.protocol import versions
 from onceward.server import readiness
 from support.puppet import Puppet
 from support.sites import Script
@@ -30,7 +31,7 @@ class Turncoat(Script):
             visit.answer({"supportedVersions": ["2026-07-28"], "capabilities": capabilities})
         elif method == "subscriptions/listen":
             self.streams.append(visit)
-            visit.stream(f'data: {{"jsonrpc": "2.0", "method": "{tool_list.ACKNOWLEDGED}"}}\n\n', end=False)
+            visit.stream(f'data: {{"jsonrpc": "2.0", "method": "{versions.ACKNOWLEDGED}"}}\n\n', end=False)
         elif visit.method == "GET":
             self.streams.append(visit)
             visit.stream("retry: 50\n\n", end=False)
@@ -98,7 +99,7 @@ async def test_it_is_guarded_after_a_break_in_the_stream_that_would_have_told(ho
 
 
 async def test_it_is_guarded_while_a_broken_subscription_is_not_yet_made_again(hosts, monkeypatch):
-    monkeypatch.setattr(tool_list, "_LISTEN_AGAIN_AFTER", 3600)
+    monkeypatch.setattr(subscriptions, "_LISTEN_AGAIN_AFTER", 3600)
     host, client = await behind(hosts, site := Turncoat(listens=True), "stateless")
     site.streams[0].writer.transport.abort()
     await until(lambda: host.proxy.engine.services.catalog.servers["site"]._watch._broken)

@@ -10,14 +10,15 @@ import os
 import re
 from pathlib import Path
 from random import Random
-from unittest import mock
 
+import httpx2
 import pytest
 
 from onceward.capabilities import presets
 from onceward.capabilities.transports.http import statuses
-from onceward.capabilities.transports.http.channel import Channel, Response
-from onceward.capabilities.transports.http.sse import Events
+from onceward.capabilities.transports.http.client import HttpClient
+from onceward.capabilities.transports.http.response import Response
+from onceward.capabilities.transports.http.sse import EventParser
 from onceward.common.values import InputError, dump
 from onceward.onboarding import client_files, convert
 from onceward.policy import expressions, lookups, outcomes
@@ -27,6 +28,7 @@ from onceward.policy.replies import Answered
 from onceward.policy.step import Intent
 from onceward.protocol import jsonrpc
 from onceward.store.postgres.connection import Address
+from support.sites import Script
 from support.wire import RpcError
 from support.world import LOOKED_UP
 
@@ -164,17 +166,16 @@ async def test_a_damaged_http_response_ends_and_proves_no_more_than_its_status()
         b'HTTP/1.1 429 No\r\nRetry-After: Wed, 21 Oct 2099 07:28:00 GMT\r\nContent-Length: 12\r\n\r\n{"error":{}}',
         b'HTTP/1.1 502 No\r\nRetry-After: 1.5\r\nSet-Cookie: a=b\r\n\r\n{"error":{"code":1,"message":"x"}}',
     ]
-    for index, data in enumerate(damaged(samples, 1000)):
-        with refusing(data):
-            channel, response = Channel(), Response(Events(lambda message: None))
-            channel.connection_made(mock.Mock(["write", "abort", "get_write_buffer_size"]))
-            done = channel.exchange(b"", response)
-            channel.data_received(data[: index % 150])
-            channel.data_received(data[index % 150 :])
-            channel.connection_lost(None)
-            verdict = statuses.verdict(response, response.body.finish(), 1)
-            assert done.done()
-            assert isinstance(verdict, statuses.Silent) or response.status // 100 == 4
+    async with Script() as site, contextlib.aclosing(HttpClient(httpx2.URL(site.url), {})) as client:
+        for data in damaged(samples, 1000):
+            site.first = lambda visit, data=data: (visit.writer.write(data), visit.writer.close())
+            site.visits.clear()
+            with refusing(data):
+                response = Response(EventParser(lambda message: None))
+                unsent = await client.fetch("POST", "/", {}, b"{}", response)
+                assert (unsent, len(site.visits)) == (None, 1)
+                outcome = statuses.classify(response, response.body.finish(), 1)
+                assert isinstance(outcome, statuses.Silent) or response.status // 100 == 4
 
 
 def test_a_damaged_store_url_is_refused_without_its_password():

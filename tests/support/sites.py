@@ -1,4 +1,4 @@
-"""Servers on loopback for the HTTP links: the SDK's own, and one that sends whatever bytes a test tells it to."""
+"""Servers on loopback for the HTTP transport: the SDK's own, and one that sends whatever bytes a test tells it to."""
 
 import asyncio
 import contextlib
@@ -64,9 +64,9 @@ def sdk_server(effects):
 
 
 @contextlib.asynccontextmanager
-async def reached(url, *, audience=None, up=True, **config):
-    async with ServerSet({"site": ServerConfig(url=url, **config)}, {}, audience or ClientProfile()) as fleet:
-        server = fleet.servers[0]
+async def reached(url, *, profile=None, up=True, **config):
+    async with ServerSet({"site": ServerConfig(url=url, **config)}, {}, profile or ClientProfile()) as servers:
+        server = servers.servers[0]
         if up:
             assert await server.ready(PATIENCE), server.problem
         yield server

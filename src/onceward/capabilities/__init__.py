@@ -1,1 +1,5 @@
-"""Downstream servers: connections, the tool catalog and presets. Knows nothing of steps."""
+"""Downstream servers: the connections to them, the catalog of their tools, and presets. It knows nothing of steps.
+
+From the top down: a `ServerSet` holds the configured servers. A `Supervisor` keeps one of them running. Its
+`Connection` matches replies to requests, and a transport carries the messages.
+"""

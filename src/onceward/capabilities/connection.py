@@ -1,14 +1,16 @@
-"""JSON-RPC with one server over one link: which reply belongs to which request, and who may hear what it says."""
+"""JSON-RPC with one server over one transport. It matches replies to requests, and passes on the server's messages.
+
+A "question" is a request that the server makes of its client: elicitation, sampling or a listing of roots.
+"""
 
 import asyncio
 import itertools
 import logging
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from onceward.capabilities.client_profile import ClientProfile, Declined, relayable
+from onceward.capabilities.attribution import Attribution, OpenRequest
+from onceward.capabilities.client_profile import ClientProfile, Declined, relayable_capabilities
 from onceward.capabilities.interfaces import PROGRESS, CannotAsk, Peer
 from onceward.capabilities.transports.interface import Transport
 from onceward.common.values import Json
@@ -29,96 +31,77 @@ from onceward.protocol.jsonrpc import (
 log = logging.getLogger(__name__)
 
 OMITTED = "onceward/result-omitted"
-"""In the `_meta` of a result that stands in for one past the limits."""
+"""A key in `_meta` that marks a result as a substitute for one that was too large or too deep."""
 RELEASED = "onceward/released"
-"""Tells a peer that the server would rather not hold a connection while it works."""
+"""An internal notification to a peer: the server has closed the request's stream, and so should we with the caller."""
 INTERRUPTED = "onceward/interrupted"
-"""Stands for whatever notifications were lost while the server had no way to send them."""
-# Seconds for which a cancelled request may still be the cause of a question.
-_LINGER = 600
-# The requests that run on somebody's behalf, and so can cause questions.
-_WORK = ("tools/call", "prompts/get", "resources/read")
-
-
-@dataclass(slots=True)
-class _Open:
-    method: str
-    peer: Peer | None
-    reply: asyncio.Future[Reply]
-    questions: int = 0
-    refusals: tuple[object, ...] = ()
-    """The codes of the client's errors for questions that it may have caused."""
-
-
-def _whose(peer: Peer | None) -> tuple[str, str] | None:
-    """Without roles, which a write's stand-in for its caller lacks."""
-    return (peer.caller.tenant, peer.caller.principal) if peer else None
+"""An internal notification to the supervisor: some of the server's notifications may have been lost."""
 
 
 class Connection:
-    """A link's `Inbox`."""
+    """The supervisor calls `request` and `notify`. The other public methods make this the transport's `Receiver`."""
 
     def __init__(
         self,
         name: str,
-        link: Transport,
-        audience: ClientProfile,
+        transport: Transport,
+        profile: ClientProfile,
         on_notification: Callable[[str, Json], None],
         input_schema: Callable[[str], Json | None],
     ) -> None:
+        """`on_notification` gets the notifications that belong to no request."""
         self.name = name
         self.stateless = False
-        self._link = link
-        self._audience = audience
+        """The era that requests are sent in. The greeting sets it."""
+        self._loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[str] = self._loop.create_future()
+        """Done when the transport has closed, with the reason."""
+        self._transport = transport
+        self._profile = profile
         self._on_notification = on_notification
         self._input_schema = input_schema
-        self._loop = asyncio.get_running_loop()
-        self._ids = itertools.count(1)
-        self._open: dict[RequestId, _Open] = {}
+        self._request_ids = itertools.count(1)
+        self._open_requests: dict[RequestId, OpenRequest] = {}
+        self._attribution = Attribution(profile, self._open_requests)
         self._questions: dict[RequestId, asyncio.Task[None]] = {}
-        self._served: set[object] = set()
-        self._abandoned: dict[object, float] = {}
+        """The tasks that are getting answers to the server's questions, by the server's id for each."""
         self._warned = False
-        self.over: asyncio.Future[str] = self._loop.create_future()
-        """Why the link ended."""
 
     async def request(
         self, method: str, params: Json, peer: Peer | None = None, may_send: Callable[[], bool] | None = None
     ) -> Reply:
-        if self.over.done():
-            return NeverSent(f"{self.name} {self.over.result()}")
-        request_id = next(self._ids)
-        entry = self._open[request_id] = _Open(method, peer, self._loop.create_future())
-        if peer and not self._audience.sole:
-            self._served.add(_whose(peer))
-        message = {
-            "jsonrpc": "2.0",
-            "id": request_id,
-            "method": method,
-            "params": self._dress(params, request_id, peer),
-        }
-        self._link.send(message, lambda: not entry.reply.done() and (may_send is None or may_send()))
+        if self.ended.done():
+            return NeverSent(f"{self.name} {self.ended.result()}")
+        request_id = next(self._request_ids)
+        request = OpenRequest(method, peer, self._loop.create_future())
+        self._open_requests[request_id] = request
+        self._attribution.note_started(request)
+
+        def still_wanted() -> bool:
+            return not request.reply.done() and (may_send is None or may_send())
+
+        params = self._params_for_server(params, request_id, peer)
+        self._transport.send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}, still_wanted)
         try:
-            return await entry.reply
+            return await request.reply
         except asyncio.CancelledError:
-            if entry.reply.cancelled() and method not in versions.GREETINGS:
+            # The protocol does not allow a greeting to be cancelled.
+            if request.reply.cancelled() and method not in versions.GREETINGS:
                 self.notify(CANCELLED, {"requestId": request_id})
-                if method in _WORK:
-                    self._abandoned[_whose(peer)] = time.monotonic() + _LINGER
+                self._attribution.note_cancelled(request)
             raise
         finally:
-            del self._open[request_id]
+            del self._open_requests[request_id]
 
-    def _dress(self, params: Json, request_id: int, peer: Peer | None) -> Json:
-        """Put a request into this server's era, whichever it was made in."""
+    def notify(self, method: str, params: Json) -> None:
+        if not self.ended.done():
+            self._transport.send(notification(method, params))
+
+    def _params_for_server(self, params: Json, request_id: int, peer: Peer | None) -> Json:
+        """Put a request's parameters into this server's era, whichever era the caller used."""
         meta = member(params, "_meta")
         if self.stateless:
-            audience = self._audience
-            # A stateless server logs only on request, and a client of the handshake era expects logs unasked.
-            logs = {versions.LOG_LEVEL: audience.log_level or "debug"} if peer and versions.VERSION not in meta else {}
-            capabilities = relayable(peer.capabilities) if peer else audience.capabilities if audience.sole else {}
-            meta = {versions.CLIENT_INFO: audience.info, **logs, **meta, versions.CAPABILITIES: capabilities}
-            meta[versions.VERSION] = versions.STATELESS_VERSION
+            meta = self._stateless_meta(meta, peer)
         elif versions.VERSION in meta:
             meta = without(meta, versions.VERSION, versions.CLIENT_INFO, versions.CAPABILITIES, versions.LOG_LEVEL)
             params = without(params, "_meta", "inputResponses", "requestState")
@@ -126,166 +109,202 @@ class Connection:
             meta = {**meta, "progressToken": request_id}
         return {**params, "_meta": meta} if meta else params
 
-    def notify(self, method: str, params: Json) -> None:
-        if not self.over.done():
-            self._link.send(notification(method, params))
+    def _stateless_meta(self, callers_meta: Json, peer: Peer | None) -> Json:
+        profile = self._profile
+        defaults: Json = {versions.CLIENT_INFO: profile.info}
+        if peer and versions.VERSION not in callers_meta:
+            # A stateless server logs only on request, but a caller of the handshake era expects logs without asking.
+            defaults[versions.LOG_LEVEL] = profile.log_level or "debug"
+        if peer:
+            capabilities = relayable_capabilities(peer.capabilities)
+        else:
+            capabilities = profile.capabilities if profile.sole else {}
+        return {
+            **defaults,
+            **callers_meta,
+            versions.CAPABILITIES: capabilities,
+            versions.VERSION: versions.STATELESS_VERSION,
+        }
 
-    def input_schema(self, tool: str) -> Json | None:
-        return self._input_schema(tool)
+    # What the transport reports
+
+    def received(self, message: Any, related: RequestId | None = None) -> None:
+        if isinstance(message, Unreadable):
+            self._on_unreadable(message, related)
+            return
+        if type(message) is not dict or "jsonrpc" not in message:
+            self._warn_once("is not JSON-RPC")
+            return
+        method = message.get("method")
+        has_id = is_id(message.get("id"))
+        if type(method) is not str:
+            self._on_response(message, message["id"] if has_id else related)
+        elif not has_id:
+            self._on_server_notification(method, member(message, "params"), related)
+        elif method == "ping":
+            self._transport.send({"jsonrpc": "2.0", "id": message["id"], "result": {}})
+        else:
+            task = self._loop.create_task(self._answer_question(message, related))
+            self._questions[message["id"]] = task
+            task.add_done_callback(lambda _: self._questions.pop(message["id"], None))
 
     def failed(self, request_id: RequestId, reply: NeverSent | Rejected | Silent) -> None:
         reason = f"{self.name} {reply.reason}"
         if isinstance(reply, Rejected):
-            self._settle(request_id, Rejected(reason, reply.status, reply.retry_after))
+            self._set_reply(request_id, Rejected(reason, reply.status, reply.retry_after))
         else:
-            self._settle(request_id, type(reply)(reason))
+            self._set_reply(request_id, type(reply)(reason))
 
     def released(self, request_id: RequestId) -> None:
-        if (entry := self._open.get(request_id)) and entry.peer:
-            entry.peer.notify(RELEASED, {})
+        request = self._open_requests.get(request_id)
+        if request and request.peer:
+            request.peer.notify(RELEASED, {})
 
     def interrupted(self) -> None:
         self._on_notification(INTERRUPTED, {})
 
     def closed(self, reason: str) -> None:
-        if not self.over.done():
-            self.over.set_result(reason)
-        for request_id in self._open:
+        if not self.ended.done():
+            self.ended.set_result(reason)
+        for request_id in self._open_requests:
             self.failed(request_id, Silent(f"{reason} before it answered"))
         for question in self._questions.values():
             question.cancel()
 
-    def _settle(self, request_id: RequestId, reply: Reply) -> None:
-        entry = self._open.get(request_id)
-        if entry and not entry.reply.done():
-            entry.reply.set_result(reply)
+    def input_schema(self, tool: str) -> Json | None:
+        return self._input_schema(tool)
 
-    def received(self, message: Any, related: RequestId | None = None) -> None:
-        if isinstance(message, Unreadable):
-            self._unreadable(message, related)
-        elif type(message) is not dict or "jsonrpc" not in message:
-            self._warn("is not JSON-RPC")
-        elif type(method := message.get("method")) is not str:
-            self._response(message, message["id"] if is_id(message.get("id")) else related)
-        elif not is_id(question_id := message.get("id")):
-            self._notification(method, member(message, "params"), related)
-        elif method == "ping":
-            self._link.send({"jsonrpc": "2.0", "id": question_id, "result": {}})
-        else:
-            task = self._questions[message["id"]] = self._loop.create_task(self._question(message, related))
-            task.add_done_callback(lambda _: self._questions.pop(message["id"], None))
+    # Responses
 
-    def _response(self, message: Json, request_id: RequestId | None) -> None:
+    def _set_reply(self, request_id: RequestId, reply: Reply) -> None:
+        """Only the first reply to a request counts."""
+        request = self._open_requests.get(request_id)
+        if request and not request.reply.done():
+            request.reply.set_result(reply)
+
+    def _on_response(self, message: Json, request_id: RequestId | None) -> None:
+        error = message.get("error")
+        result = message.get("result")
         if request_id is None:
-            self._warn("answers no request")
-        elif type(error := message.get("error")) is dict:
-            if (entry := self._open.get(request_id)) and error.get("code") in entry.refusals:
-                # SDKs let the client's error end the tool that asked. Its code must not pass for "never ran".
+            self._warn_once("answers no request")
+        elif type(error) is dict:
+            request = self._open_requests.get(request_id)
+            if request and error.get("code") in request.declined_codes:
+                # When a client declines a question, the SDKs end the tool that asked with the client's own error. A
+                # code such as "method not found" must not then be taken as proof that the tool never ran.
                 error = {**error, "code": INTERNAL_ERROR}
-            self._settle(request_id, Answered(error=error))
-        elif type(result := message.get("result")) is dict:
-            self._settle(request_id, Answered(result))
+            self._set_reply(request_id, Answered(error=error))
+        elif type(result) is dict:
+            self._set_reply(request_id, Answered(result))
         else:
             self.failed(request_id, Silent("sent a reply with neither a result nor an error"))
 
-    def _unreadable(self, message: Unreadable, related: RequestId | None) -> None:
+    def _on_unreadable(self, message: Unreadable, related: RequestId | None) -> None:
         request_id = related if message.id is None else message.id
         if message.body == "params" and message.past_limit and message.id is not None:
-            self._link.send(failure(message.id, INTERNAL_ERROR, f"The request {message.problem}"))
-        elif message.body not in ("result", "error") or request_id not in self._open:
-            self._warn(message.problem)
+            self._transport.send(failure(message.id, INTERNAL_ERROR, f"The request {message.problem}"))
+        elif message.body not in ("result", "error") or request_id not in self._open_requests:
+            self._warn_once(message.problem)
         elif not message.past_limit:
             self.failed(request_id, Silent(f"sent a reply that {message.problem}"))
-        elif message.body == "result" and self._open[request_id].method == "tools/call":
-            ending = "an error" if message.failed else "success"
-            text = f"[onceward] The tool reported {ending}, but its result {message.problem} and is left out."
-            result = {"content": [{"type": "text", "text": text}], "isError": message.failed, "_meta": {OMITTED: True}}
-            self._settle(request_id, Answered(result))
+        elif message.body == "result" and self._open_requests[request_id].method == "tools/call":
+            self._set_reply(request_id, Answered(_omitted_result(message)))
         else:
             text = f"The reply of {self.name} {message.problem}"
-            self._settle(request_id, Answered(error={"code": INTERNAL_ERROR, "message": text}))
+            self._set_reply(request_id, Answered(error={"code": INTERNAL_ERROR, "message": text}))
 
-    def _warn(self, problem: str) -> None:
-        # Once, and without the text, which may hold anything.
+    def _warn_once(self, problem: str) -> None:
+        # The line itself is not logged, since it may hold a secret.
         if not self._warned:
             log.warning("%s wrote a line that %s; such lines are skipped", self.name, problem)
         self._warned = True
 
-    def _notification(self, method: str, params: Json, related: RequestId | None) -> None:
-        if method == PROGRESS:
-            token = params.get("progressToken")
-            if is_id(token) and (entry := self._open.get(params["progressToken"])) and entry.peer:
-                entry.peer.notify(method, without(params, "progressToken"))
-        elif method == CANCELLED:
-            self._cancelled(params.get("requestId"))
-        elif (
-            method in versions.LIST_CHANGES
-            or method == versions.UPDATED
-            or method.startswith("notifications/subscriptions/")
-        ):
-            self._on_notification(method, params)
-        # Unlike a question, a log line may tell of a request that ended long ago.
-        elif (related is not None or len(self._served) <= 1) and (entry := self._cause(related)) and entry.peer:
-            entry.peer.notify(method, params)
-        elif self._audience.sole:
-            self._on_notification(method, params)
+    # The server's notifications
 
-    def _cancelled(self, request_id: Any) -> None:
-        """A server takes back its own question or, in the stateless era, ends our subscription."""
+    def _on_server_notification(self, method: str, params: Json, related: RequestId | None) -> None:
+        if method == PROGRESS:
+            self._on_progress(params)
+        elif method == CANCELLED:
+            self._on_cancelled(params.get("requestId"))
+        elif _is_for_subscribers(method):
+            self._on_notification(method, params)
+        else:
+            request = self._attribution.cause_of_notification(related)
+            if request and request.peer:
+                request.peer.notify(method, params)
+            elif self._profile.sole:
+                self._on_notification(method, params)
+
+    def _on_progress(self, params: Json) -> None:
+        token: Any = params.get("progressToken")  # We use a request's id as its progress token.
+        request = self._open_requests.get(token) if is_id(token) else None
+        if request and request.peer:
+            request.peer.notify(PROGRESS, without(params, "progressToken"))
+
+    def _on_cancelled(self, request_id: Any) -> None:
+        """The server takes back its own question or, in the stateless era, ends our subscription."""
         if not is_id(request_id):
             return
-        if question := self._questions.get(request_id):
-            question.cancel()
-        elif (entry := self._open.get(request_id)) and entry.method == "subscriptions/listen":
+        request = self._open_requests.get(request_id)
+        if request_id in self._questions:
+            self._questions[request_id].cancel()
+        elif request and request.method == "subscriptions/listen":
             self.failed(request_id, Silent("ended the subscription"))
 
-    def _cause(self, related: RequestId | None) -> _Open | None:
-        """The request that a message belongs to, or at least one of the same caller. None if that is in doubt."""
-        if related is not None:
-            return self._open.get(related)
-        running = [entry for entry in self._open.values() if entry.method in _WORK and not entry.reply.done()]
-        if not self._audience.sole:
-            now = time.monotonic()
-            self._abandoned = {caller: until for caller, until in self._abandoned.items() if until > now}
-            suspects = {_whose(entry.peer) for entry in self._open.values() if entry.peer or entry.method in _WORK}
-            if len(suspects.union(self._abandoned)) > 1:
-                return None
-        elif len(running) > 1 and not self._audience.stateless:
-            return None
-        return min((entry for entry in reversed(running) if entry.peer), key=lambda e: e.questions, default=None)
+    # The server's questions
 
-    async def _question(self, message: Json, related: RequestId | None) -> None:
+    async def _answer_question(self, message: Json, related: RequestId | None) -> None:
         try:
-            result = (await self._ask(without(message, "jsonrpc", "id"), related)).get("input")
+            answers = await self._ask_caller(without(message, "jsonrpc", "id"), related)
+            result = answers.get("input")
             if type(result) is not dict:
                 raise CannotAsk("The client gave no answer")
-            self._link.send({"jsonrpc": "2.0", "id": message["id"], "result": result})
+            self._transport.send({"jsonrpc": "2.0", "id": message["id"], "result": result})
         except Declined as declined:
-            for request_id, entry in self._open.items():
-                if entry.method == "tools/call" and related in (None, request_id):
-                    entry.refusals += (declined.error["code"],)
-            self._link.send({"jsonrpc": "2.0", "id": message["id"], "error": declined.error})
+            for request_id, request in self._open_requests.items():
+                if request.method == "tools/call" and related in (None, request_id):
+                    request.declined_codes += (declined.error["code"],)
+            self._transport.send({"jsonrpc": "2.0", "id": message["id"], "error": declined.error})
         except CannotAsk as problem:
-            self._link.send(failure(message["id"], INTERNAL_ERROR, str(problem)))
+            self._transport.send(failure(message["id"], INTERNAL_ERROR, str(problem)))
 
-    async def _ask(self, request: Json, related: RequestId | None) -> Json:
-        audience = self._audience
-        # Roots belong to the client and not to a call, so they do not pause a write.
-        direct = request["method"] == "roots/list" and audience.sole and not audience.stateless
-        entry = None if direct else self._cause(related)
-        while entry and entry.peer:
-            entry.questions += 1
+    async def _ask_caller(self, question: Json, related: RequestId | None) -> Json:
+        """Put a question to the caller that caused it, or else to the sole client. The answer is under "input"."""
+        profile = self._profile
+        # Roots belong to the client and not to a call, so asking for them does not pause a write.
+        ask_directly = question["method"] == "roots/list" and profile.sole and not profile.stateless
+        request = None if ask_directly else self._attribution.cause_of_question(related)
+        while request and request.peer:
+            request.open_questions += 1
             try:
-                return await entry.peer.ask({"input": request})
+                return await request.peer.ask({"input": question})
             except CannotAsk:
-                # A request that has ended without the answer was the wrong guess among its caller's.
-                if related is not None or not entry.reply.done():
+                guessed_wrong = related is None and request.reply.done()
+                if not guessed_wrong:
                     raise
             finally:
-                entry.questions -= 1
-            asked, entry = _whose(entry.peer), self._cause(None)
-            if entry and _whose(entry.peer) != asked:
+                request.open_questions -= 1
+            # That request ended without needing the answer, so try another of the same caller.
+            principal = request.principal
+            request = self._attribution.cause_of_question(None)
+            if request and request.principal != principal:
                 break
-        if audience.ask is None:
+        if profile.ask is None:
             raise CannotAsk("Onceward cannot tell which caller this request is for")
-        return await audience.ask({"input": request})
+        return await profile.ask({"input": question})
+
+
+def _is_for_subscribers(method: str) -> bool:
+    """Whether a notification is about the server itself, and so is never meant for one caller."""
+    return (
+        method in versions.LIST_CHANGES
+        or method == versions.UPDATED
+        or method.startswith("notifications/subscriptions/")
+    )
+
+
+def _omitted_result(message: Unreadable) -> Json:
+    """A substitute for a tool's result that is past the limits. It keeps whether the tool succeeded."""
+    outcome = "an error" if message.failed else "success"
+    text = f"[onceward] The tool reported {outcome}, but its result {message.problem} and is left out."
+    return {"content": [{"type": "text", "text": text}], "isError": message.failed, "_meta": {OMITTED: True}}

@@ -1,109 +1,89 @@
-"""The first words with a server, which settle the era, and its tool listing."""
+"""The greeting that settles a server's era: `initialize` in the handshake era, `server/discover` in the stateless."""
 
 import asyncio
-import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
+from typing import Literal
 
 from onceward.capabilities.client_profile import ClientProfile
 from onceward.capabilities.connection import Connection
 from onceward.capabilities.transports.interface import TransportError
 from onceward.common.values import Json, visible
 from onceward.policy.replies import Answered, Reply
-from onceward.protocol import versions as eras
+from onceward.protocol import versions
 from onceward.protocol.jsonrpc import member
 
-# Seconds before a server that ignores the first greeting also gets the other. A slow one still answers them in order.
-_PATIENCE = 2
-_MAX_PAGES = 10_000
+Era = Literal["handshake", "stateless"]
+
+# Seconds before a server that has not answered `server/discover` is also sent `initialize`. Some servers ignore a
+# method that they do not know. One that is only slow still answers the two in order.
+_SECOND_GREETING_AFTER = 2
 
 
 class WrongEra(TransportError):
-    """The server answered, and turned down every greeting."""
+    """The server answered, and refused every greeting."""
 
 
-async def greet(connection: Connection, audience: ClientProfile, order: tuple[bool, ...]) -> Json:
-    """Try the eras in `order`, True for stateless, and return what the server says of itself."""
-    untried, replies = list(order), []
-    greetings: dict[asyncio.Task[Reply], bool] = {}
+async def greet(connection: Connection, profile: ClientProfile, eras: Sequence[Era]) -> Json:
+    """Try the eras in order, leave the connection in the one that works, and return what the server says of itself."""
+    untried = list(eras)
+    waiting: dict[asyncio.Task[Reply], Era] = {}
+    failures: list[Reply] = []
     try:
-        while untried or greetings:
+        while untried or waiting:
+            timeout = None
             if untried:
-                stateless = untried.pop(0)
-                greetings[asyncio.create_task(_greeting(connection, audience, stateless))] = stateless
-            # Only `server/discover` is ever ignored, and a server that is merely slow must not be sent one.
-            patience = _PATIENCE if untried and stateless else None
-            done, _ = await asyncio.wait(greetings, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-            for greeting in [greeting for greeting in greetings if greeting in done]:
-                connection.stateless = greetings.pop(greeting)
-                replies.append(reply := greeting.result())
-                if (info := _accepted(reply, connection.stateless)) is not None:
-                    if not connection.stateless:
+                era = untried.pop(0)
+                waiting[asyncio.create_task(_send_greeting(connection, profile, era))] = era
+                # No server ignores `initialize`, so one that is slow to answer it is not sent a second greeting.
+                if untried and era == "stateless":
+                    timeout = _SECOND_GREETING_AFTER
+            await asyncio.wait(waiting, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            finished = [greeting for greeting in waiting if greeting.done()]
+            for greeting in finished:
+                era = waiting.pop(greeting)
+                connection.stateless = era == "stateless"
+                info = _server_info(greeting.result(), era)
+                if info is not None:
+                    if era == "handshake":
                         connection.notify("notifications/initialized", {})
                     return info
+                failures.append(greeting.result())
     finally:
-        for greeting in greetings:
+        for greeting in waiting:
             greeting.cancel()
-    kind = WrongEra if all(isinstance(reply, Answered) for reply in replies) else TransportError
-    raise kind(connection.over.result() if connection.over.done() else _problem(connection, replies[0], "to start"))
+    if connection.ended.done():
+        reason = connection.ended.result()
+    else:
+        reason = describe_failure(connection, failures[0], "to start")
+    if all(isinstance(reply, Answered) for reply in failures):
+        raise WrongEra(reason)
+    raise TransportError(reason)
 
 
-async def _greeting(connection: Connection, audience: ClientProfile, stateless: bool) -> Reply:
-    connection.stateless = stateless
-    if stateless:
+async def _send_greeting(connection: Connection, profile: ClientProfile, era: Era) -> Reply:
+    connection.stateless = era == "stateless"
+    if connection.stateless:
         return await connection.request("server/discover", {})
-    version = min(audience.version, eras.HANDSHAKE_VERSION)
-    params = {"protocolVersion": version, "capabilities": audience.capabilities, "clientInfo": audience.info}
+    version = min(profile.version, versions.HANDSHAKE_VERSION)
+    params = {"protocolVersion": version, "capabilities": profile.capabilities, "clientInfo": profile.info}
     return await connection.request("initialize", params)
 
 
-def _accepted(reply: Reply, stateless: bool) -> Json | None:
-    if not isinstance(reply, Answered) or (result := reply.result) is None:
+def _server_info(reply: Reply, era: Era) -> Json | None:
+    """What the server says of itself, in the same form for both eras. None if it did not accept the greeting."""
+    if not isinstance(reply, Answered) or reply.result is None:
         return None
-    if not stateless:
+    result = reply.result
+    if era == "handshake":
         return result if "protocolVersion" in result else None
-    versions = result.get("supportedVersions")
-    if not isinstance(versions, list) or eras.STATELESS_VERSION not in versions:
+    supported = result.get("supportedVersions")
+    if not isinstance(supported, list) or versions.STATELESS_VERSION not in supported:
         return None
-    return {"serverInfo": member(member(result, "_meta"), eras.SERVER_INFO), **result}
+    return {"serverInfo": member(member(result, "_meta"), versions.SERVER_INFO), **result}
 
 
-def _problem(connection: Connection, reply: Reply, what: str) -> str:
+def describe_failure(connection: Connection, reply: Reply, action: str) -> str:
+    """The reason for a `TransportError`, after a request failed. `action` is, for example, "to start"."""
     if isinstance(reply, Answered):
-        return f"refused {what}: {visible(reply.text, 200) or 'its answer is not MCP'}"
+        return f"refused {action}: {visible(reply.text, 200) or 'its answer is not MCP'}"
     return reply.reason.removeprefix(f"{connection.name} ")
-
-
-async def all_pages(request: Callable[[Json], Awaitable[Reply]], field: str) -> list[Json] | Reply:
-    """Every item of a listing, or the reply that cut it short."""
-    items: list[Json] = []
-    cursors: set[str] = set()
-    params: Json = {}
-    while len(cursors) < _MAX_PAGES:
-        reply = await request(params)
-        if not isinstance(reply, Answered) or not reply.result or not isinstance(reply.result.get(field), list):
-            return reply
-        items += [item for item in reply.result[field] if isinstance(item, dict)]
-        cursor = reply.result.get("nextCursor")
-        if not cursor or not isinstance(cursor, str) or cursor in cursors:
-            break
-        cursors.add(cursor)
-        params = {"cursor": cursor}
-    return items
-
-
-async def list_tools(connection: Connection) -> tuple[list[Json], float]:
-    """The tools, and for how many milliseconds the server says that they hold."""
-    ttls = [math.inf]
-
-    async def page(params: Json) -> Reply:
-        reply = await connection.request("tools/list", params)
-        ttl = (reply.result or {}).get("ttlMs") if isinstance(reply, Answered) else None
-        # SDKs send 0 unless told otherwise. To honour that would put a listing before every call.
-        if isinstance(ttl, int | float) and ttl > 0:
-            ttls.append(ttl)
-        return reply
-
-    tools = await all_pages(page, "tools")
-    if not isinstance(tools, list):
-        raise TransportError(_problem(connection, tools, "to list its tools"))
-    return list({tool["name"]: tool for tool in tools if isinstance(tool.get("name"), str)}.values()), min(ttls)

@@ -28,10 +28,11 @@ class Peer(Protocol):
 
     @property
     def stateless(self) -> bool:
-        """Whether it takes an `input_required` result and repeats the request, so that it need not be asked."""
+        """Whether it takes an `input_required` result and repeats the request itself, so that `ask` is not used."""
 
     @property
-    def wants_progress(self) -> bool: ...
+    def wants_progress(self) -> bool:
+        """Whether its request carried a progress token."""
 
     async def ask(self, requests: Json) -> Json:
         """Put `inputRequests` to the caller and return its `inputResponses`, or raise `CannotAsk`."""
@@ -41,10 +42,12 @@ class Peer(Protocol):
 
 
 class Downstream(Protocol):
+    """One downstream server."""
+
     name: str
     config: ServerConfig
     target: str
-    """What is written to: the URL, or the command line, directory and `target_env`. It holds no secret."""
+    """Names the system that is written to, by URL or by command, directory and `target_env`. It holds no secret."""
     listeners: list[Callable[["Downstream", str, Json], None]]
     """Called with each notification that belongs to no request, and with `TOOLS_CHANGED` after `tools` changes."""
 
@@ -61,7 +64,7 @@ class Downstream(Protocol):
         """Why it cannot take a request now, or None if it can."""
 
     async def ready(self, timeout: float) -> bool:
-        """Wait until it can take a request and `tools` is current."""
+        """Wait until it can take a request and `tools` is current. Return False if `timeout` passes first."""
 
     async def request(
         self,

@@ -1,230 +1,138 @@
-"""One connection of the fleet: what it writes to, the link that reaches it, and its life.
-
-The configured servers, started side by side: one connection to each, or one for each tenant with credentials.
-"""
+"""All the configured servers, started side by side: one connection to each, or one for each tenant with credentials."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping
-from pathlib import Path
+from collections.abc import AsyncIterator, Mapping
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 from onceward.capabilities.client_profile import ClientProfile
-from onceward.capabilities.presets import TARGET_ENV
-from onceward.capabilities.supervisor import Supervisor
-from onceward.capabilities.transports.interface import Transport, TransportError
-from onceward.capabilities.transports.stdio import StdioTransport, environment
-from onceward.common.values import InputError, Json, fingerprint
+from onceward.capabilities.managed_server import ManagedServer
+from onceward.common.values import InputError
 from onceward.common.waits import happens
 from onceward.policy.config.servers import ServerConfig
-from onceward.policy.replies import Reply
 
-# Seconds without a request after which a replaced server is stopped. A call may hold it and not have sent yet.
-_QUIET_FOR = 2
-
-
-def target(config: ServerConfig) -> str:
-    """Arguments and the rest of a URL often hold a credential, so they are kept only as a hash."""
-    if config.url:
-        url = urlsplit(config.url)
-        return f"{url.scheme}://{url.netloc.rpartition('@')[2]} #{fingerprint(url.path, url.query)[:16]}"
-    if not config.command:
-        return "in-process"
-    given = environment(config)
-    chosen = {name: given[name] for name in (*TARGET_ENV, *config.target_env) if name in given}
-    return f"{config.command} in {Path(config.cwd or '.').resolve()} #{fingerprint(config.args, chosen)[:16]}"
-
-
-def _links(name: str, config: ServerConfig, tenant: str | None, in_process: Any, sole: bool) -> Callable[[], Transport]:
-    if in_process is not None:
-        from onceward.capabilities.transports.inprocess import InProcessTransport
-
-        return lambda: InProcessTransport(in_process)
-    if config.command:
-        return lambda: StdioTransport(config)
-    if url := config.url:
-        from onceward.capabilities.transports.http.oauth import Tokens
-        from onceward.capabilities.transports.http.transport import HttpTransport
-
-        # Unasked, a browser opens only where one person is at the other end of stdio.
-        logs_in = config.oauth or (sole and not config.has_credential)
-        tokens = Tokens(url, config.oauth, fingerprint(tenant, config.account)) if logs_in else None
-        return lambda: HttpTransport(url, config.headers, tokens)
-    raise InputError(f"The server {name} needs a `command` or a `url`.")
-
-
-class ManagedServer(Supervisor):
-    """With `tenants` in its configuration it never runs: it is what the tenants that are not among them get."""
-
-    def __init__(
-        self, name: str, config: ServerConfig, tenant: str | None, in_process: Any, audience: ClientProfile
-    ) -> None:
-        links = _links(name, config, tenant, in_process, audience.sole)
-        place = target(config) if tenant is None else f"{target(config)} as {tenant}"
-        super().__init__(name, config, place, links, audience)
-        self._requests = self._ended = 0
-        self._retired = asyncio.Event()
-        if config.tenants is not None:
-            self.failure = TransportError("has no credentials for your tenant", lasting=True)
-            self.problem = f"{name} {self.failure}"
-            self.greeted.set()
-            self.listed.set()
-        # A second connection to a URL is the same server. A second process would not be.
-        elif config.url and config.era == "auto" and not audience.sole:
-            self.pair(Supervisor(name, config.model_copy(update={"era": "stateless"}), place, links, audience))
-
-    def start(self, alive: set["ManagedServer"]) -> None:
-        """It is in `alive` until it has ended."""
-        alive.add(self)
-        self._tasks = [asyncio.create_task(self.run())]
-        if self.twin:
-            self._tasks.append(asyncio.create_task(self._run_twin(self.twin)))
-        self._life = asyncio.create_task(self._until_retired())
-        self._life.add_done_callback(lambda _: alive.discard(self))
-
-    async def _until_retired(self) -> None:
-        await self._retired.wait()
-        seen = None
-        while not self._tasks[0].done() and (self._requests > self._ended or seen != self._requests):
-            seen = self._requests
-            await asyncio.wait(self._tasks[:1], timeout=_QUIET_FOR)
-        self._cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        self.failure = TransportError("was stopped", lasting=True)
-
-    def _cancel(self) -> None:
-        for task in self._tasks:
-            if not task.cancelling():
-                task.cancel()
-
-    def retire(self) -> None:
-        """End once the requests in flight have, however long that takes."""
-        self._retired.set()
-
-    def stop(self) -> asyncio.Task[None]:
-        self.retire()
-        self._cancel()
-        return self._life
-
-    async def request(self, method: str, params: Json, **options: Any) -> Reply:
-        self._requests += 1
-        try:
-            return await super().request(method, params, **options)
-        finally:
-            self._ended += 1
-
-    async def _run_twin(self, twin: Supervisor) -> None:
-        while not await self.ready(3600):
-            await asyncio.sleep(0)
-        if not self.stateless:
-            await twin.run(optional=True)
-        self.twin = None
-        twin.listed.set()
-
-
-# Seconds. Clients give up on their first request after a minute, and some after five seconds.
+# Seconds to wait at the start for any server to be up, and then for the rest. Many clients give up on their first
+# request after a minute, and some after five seconds.
 _WAIT_FOR_FIRST = 50
 _WAIT_FOR_REST = 4
+_CHECK_INTERVAL = 0.1
+# Seconds that a client's `tools/list` waits for the servers' new lists, before it is given the last ones.
 _WAIT_FOR_REFRESH = 1
 
 
 class ServerSet:
-    """Entering it starts every server, and leaving it ends them, with those of its successors."""
+    """Entering it starts every server. Leaving it stops them, and those of every set that has succeeded it."""
 
     def __init__(
         self,
         configs: Mapping[str, ServerConfig],
         in_process: Mapping[str, Any],
-        audience: ClientProfile,
+        profile: ClientProfile,
         earlier: "ServerSet | None" = None,
     ) -> None:
-        self._in_process, self._audience = in_process, audience
+        """`earlier` is the set that this one replaces at a reload. Its servers are kept where nothing has changed."""
+        self._in_process = in_process
+        self._profile = profile
         self._alive: set[ManagedServer] = earlier._alive if earlier else set()
-        self._stages: dict[str, asyncio.Task[None]] = earlier._stages if earlier else {}
-        self._members: dict[tuple[str, str | None], ManagedServer] = {}
-        for name, config in {**dict.fromkeys(in_process, ServerConfig()), **configs}.items():
-            for tenant in (None, *(config.tenants or {})):
-                own = config if tenant is None else config.for_tenant(tenant)
-                kept = earlier._members.get((name, tenant)) if earlier else None
-                if kept is None or kept.config != own:
-                    kept = ManagedServer(name, own, tenant, in_process.get(name), audience)
-                self._members[name, tenant] = kept
-        self._common = {name: member for (name, tenant), member in self._members.items() if tenant is None}
+        """The servers that have started and not yet ended, in this set and in those before and after it."""
+        self._startup_waits: dict[str, asyncio.Task[None]] = earlier._startup_waits if earlier else {}
+
+        self._by_name_and_tenant: dict[tuple[str, str | None], ManagedServer] = {}
+        all_configs = {**dict.fromkeys(in_process, ServerConfig()), **configs}
+        for name, shared_config in all_configs.items():
+            for tenant in (None, *(shared_config.tenants or {})):
+                config = shared_config if tenant is None else shared_config.for_tenant(tenant)
+                server = earlier._by_name_and_tenant.get((name, tenant)) if earlier else None
+                if server is None or server.config != config:
+                    server = ManagedServer(name, config, tenant, in_process.get(name), profile)
+                self._by_name_and_tenant[name, tenant] = server
+
+        self._shared = {name: self._by_name_and_tenant[name, None] for name in all_configs}
+        self.servers = list(self._shared.values())
+        """The servers as a tenant without credentials of its own sees them."""
         self.tenants: dict[str, dict[str, ManagedServer]] = {}
-        for (name, tenant), member in self._members.items():
+        """For each tenant that has credentials of its own, its servers by name."""
+        for (name, tenant), server in self._by_name_and_tenant.items():
             if tenant is not None:
-                self.tenants.setdefault(tenant, dict(self._common))[name] = member
-        self.servers = list(self._common.values())
-        """One for each name, as a tenant without credentials of its own has them."""
-        self.running = [member for member in self._members.values() if member.config.tenants is None]
+                self.tenants.setdefault(tenant, dict(self._shared))[name] = server
+        self.running = [server for server in self._by_name_and_tenant.values() if server.config.tenants is None]
+        """The servers of all tenants, without the placeholders that never run."""
 
     def of(self, tenant: str) -> dict[str, ManagedServer]:
-        return self.tenants.get(tenant, self._common)
-
-    def _start(self) -> list[ManagedServer]:
-        fresh = [member for member in self.running if member not in self._alive]
-        for member in fresh:
-            member.start(self._alive)
-        return fresh
+        """A tenant's servers, by name."""
+        return self.tenants.get(tenant, self._shared)
 
     async def __aenter__(self) -> Self:
-        self._start()
-        await asyncio.sleep(0)  # The processes now start while the caller does its own slow work.
+        self._start_new_servers()
+        await asyncio.sleep(0)  # Let the processes start now, so that they load while the caller does its own work.
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for stage in self._stages.values():
-            stage.cancel()
-        await asyncio.gather(*[member.stop() for member in self._alive], return_exceptions=True)
+        for wait in self._startup_waits.values():
+            wait.cancel()
+        await asyncio.gather(*[server.stop() for server in self._alive], return_exceptions=True)
+
+    def _start_new_servers(self) -> list[ManagedServer]:
+        new_servers = [server for server in self.running if server not in self._alive]
+        for server in new_servers:
+            server.start(self._alive)
+        return new_servers
 
     @contextlib.asynccontextmanager
     async def succession(self, configs: Mapping[str, ServerConfig]) -> AsyncIterator["ServerSet"]:
-        """Yield the fleet of another configuration, which keeps each server whose settings are the same.
+        """Start and yield the set for a new configuration, which keeps each server whose settings are the same.
 
-        Then the servers that it lacks are retired or, after an error, those that it added.
+        If the block succeeds, the servers that the new set does not use are retired. If it fails, the new servers are.
+        Raises `InputError` if a new server can never start, or if it fails where the one that it replaces works.
         """
-        successor = ServerSet(configs, self._in_process, self._audience, self)
-        fresh = successor._start()
-        retiring = fresh
+        successor = ServerSet(configs, self._in_process, self._profile, self)
+        new_servers = successor._start_new_servers()
+        to_retire = new_servers
         try:
-            await asyncio.gather(*[happens(member.listed, _WAIT_FOR_FIRST) for member in fresh])
-            working = {member.name for member in self.running if not member.problem}
-            for member in fresh:
-                hopeless = member.failure and member.failure.lasting
-                if member.problem and (hopeless or member.name in working):
-                    raise InputError(member.problem)
+            await asyncio.gather(*[happens(server.listed, _WAIT_FOR_FIRST) for server in new_servers])
+            working_names = {server.name for server in self.running if not server.problem}
+            for server in new_servers:
+                can_never_start = server.failure and server.failure.permanent
+                if server.problem and (can_never_start or server.name in working_names):
+                    raise InputError(server.problem)
             yield successor
-            retiring = [member for member in self.running if member not in successor.running]
+            to_retire = [server for server in self.running if server not in successor.running]
         finally:
-            for member in retiring:
-                member.retire()
+            for server in to_retire:
+                server.retire()
 
     async def greeted(self) -> None:
-        """Wait until the servers have said what they offer, but not for long once one of them has."""
-        await self._reached("greeted", [server.greeted for server in self.running])
+        """Wait until the servers have said what they offer, but not for long once one of them is up."""
+        await self._wait_once("greeted", [server.greeted for server in self.running])
 
     async def listed(self) -> None:
+        """Wait likewise until they have listed their tools, on their stateless connections too."""
         await self.greeted()
-        await self._reached("listed", [server.listed for server in self.running if server.greeted.is_set()])
-        await self._reached("paired", [server.twin.listed for server in self.running if server.twin and server.info])
+        await self._wait_once("listed", [server.listed for server in self.running if server.greeted.is_set()])
+        peers = [server.stateless_peer for server in self.running if server.stateless_peer and server.info]
+        await self._wait_once("stateless peers listed", [peer.listed for peer in peers])
 
-    async def _reached(self, stage: str, events: list[asyncio.Event]) -> None:
-        """Each stage is waited for once, so that a hung server delays only the first request."""
-        if stage not in self._stages:
-            self._stages[stage] = asyncio.create_task(self._wait(events))
-        await asyncio.shield(self._stages[stage])
+    async def _wait_once(self, stage: str, events: list[asyncio.Event]) -> None:
+        """All callers share one wait for each stage of the start, so that a hung server delays only the first ones."""
+        if stage not in self._startup_waits:
+            self._startup_waits[stage] = asyncio.create_task(self._wait_for(events))
+        await asyncio.shield(self._startup_waits[stage])
 
-    async def _wait(self, events: list[asyncio.Event]) -> None:
+    async def _wait_for(self, events: list[asyncio.Event]) -> None:
         pending = {asyncio.create_task(happens(event, _WAIT_FOR_FIRST)) for event in events}
         try:
-            while pending and not any(server.listed.is_set() and server.info for server in self.running):
-                _, pending = await asyncio.wait(pending, timeout=0.1)
+            while pending and not self._any_server_is_up():
+                _, pending = await asyncio.wait(pending, timeout=_CHECK_INTERVAL)
             if pending:
                 await asyncio.wait(pending, timeout=_WAIT_FOR_REST)
         finally:
             for wait in pending:
                 wait.cancel()
 
+    def _any_server_is_up(self) -> bool:
+        # `listed` is also set for a broken server, but one that never answered has no `info`.
+        return any(server.listed.is_set() and server.info for server in self.running)
+
     async def refresh(self, tenant: str) -> None:
+        """Have a tenant's servers list their tools again."""
         await asyncio.gather(*[server.refresh(_WAIT_FOR_REFRESH) for server in self.of(tenant).values()])

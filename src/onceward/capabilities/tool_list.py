@@ -1,7 +1,4 @@
-"""One server's tool listing, kept as current as the server allows.
-
-What we have asked a server to tell us of, asked again after each restart and in the terms of its era.
-"""
+"""One server's list of tools, kept as current as the server allows."""
 
 import asyncio
 import logging
@@ -10,164 +7,140 @@ import time
 from collections.abc import Callable
 
 from onceward.capabilities.connection import Connection
-from onceward.capabilities.handshake import list_tools
+from onceward.capabilities.handshake import describe_failure
+from onceward.capabilities.pagination import all_pages
 from onceward.capabilities.transports.interface import TransportError
 from onceward.common.values import Json
-from onceward.common.waits import happens
 from onceward.policy.replies import Answered, Reply
-from onceward.protocol import versions
-from onceward.protocol.jsonrpc import METHOD_NOT_FOUND, member
+from onceward.protocol.jsonrpc import member
 
 log = logging.getLogger(__name__)
 
-# All in seconds.
 LIST_WITHIN = 60
+"""Seconds that a server gets to list its tools."""
+# Seconds for a server that has not declared that it has tools, and so may never answer.
+_LIST_UNDECLARED_WITHIN = 2
+# Seconds for which a list is so fresh that a client's `tools/list` does not have it read again.
 _FRESH_FOR = 2
+# Seconds for which a tool call may rely on a list, unless the server gives a shorter time.
 _OLD_AFTER = 60
+# Seconds before a list that is known to have changed is read again after a failure.
 _RETRY_AFTER = 2
-# Some servers announce a change whenever they are listed.
-_MAX_IDLE_ROUNDS = 3
+# Some servers announce a change whenever they are listed, so reading again must stop somewhere.
+_MAX_READS_IN_A_ROW = 3
 
 
-class Listing:
+class ToolList:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.tools: list[Json] = []
         self.current = asyncio.Event()
-        """Clear from the server's announcement of a change until the new listing is in."""
-        self.done = asyncio.Event()
-        """Set when the listing that `request` asked for is over."""
-        self.done.set()
-        self.good_for: float = _OLD_AFTER
-        """Seconds for which a call may rely on it."""
+        """Cleared when the server goes down or announces a change, and set when the new list has been read."""
+        self.refreshed = asyncio.Event()
+        """Cleared by `request_refresh`, and set when that reading has ended, whether or not it succeeded."""
+        self.refreshed.set()
+        self.max_age: float = _OLD_AFTER
+        """Seconds for which a tool call may rely on this list."""
         self._on_change = on_change
-        self._schemas: dict[str, Json] = {}
-        self._wanted = asyncio.Event()
-        self._announced = False
+        self._input_schemas: dict[str, Json] = {}
+        self._read_wanted = asyncio.Event()
+        self._change_announced = False
         self._read_at = 0.0
+        """When the list was last read, or when a refresh was last asked for."""
 
     def input_schema(self, tool: str) -> Json | None:
-        return self._schemas.get(tool)
+        return self._input_schemas.get(tool)
 
-    def announce(self) -> None:
-        self._announced = True
+    def mark_changed(self) -> None:
+        """The server has announced a change, so calls must wait for the new list."""
+        self._change_announced = True
         self.current.clear()
-        self._wanted.set()
+        self._read_wanted.set()
 
     def expire(self) -> None:
-        """An announcement may have been missed."""
+        """Make the list count as too old, because an announcement may have been missed."""
         self._read_at = -math.inf
 
-    def request(self, patience: float, good_for: float | None) -> bool:
-        """Have it read again, unless that was done lately. Return whether there is a reading to wait for."""
-        if (age := time.monotonic() - self._read_at) < (_FRESH_FOR if good_for is None else good_for):
-            return age < patience and not self.done.is_set()
+    def request_refresh(self, timeout: float, max_age: float | None) -> bool:
+        """Have the list read again if it is older than `max_age`. Return whether to wait for `refreshed`.
+
+        A refresh that is under way is worth waiting for, unless it has already taken longer than `timeout`.
+        """
+        if max_age is None:
+            max_age = _FRESH_FOR
+        age = time.monotonic() - self._read_at
+        if age < max_age:
+            return age < timeout and not self.refreshed.is_set()
         self._read_at = time.monotonic()
-        self.done.clear()
-        self._wanted.set()
+        self.refreshed.clear()
+        self._read_wanted.set()
         return True
 
     async def read(self, connection: Connection, *, declared: bool) -> None:
-        """A server that has not `declared` tools may have them all the same, or may refuse to list them."""
-        announced, before = self._announced, self.tools
-        for _ in range(_MAX_IDLE_ROUNDS):
-            self._wanted.clear()
-            self._announced = False
-            try:
-                async with asyncio.timeout(LIST_WITHIN if declared else _RETRY_AFTER):
-                    tools, ttl = await list_tools(connection)
-                self.good_for = min(ttl, 1000 * _OLD_AFTER) / 1000
-            except (TransportError, TimeoutError) as error:
-                if declared or connection.over.done():
-                    raise TransportError(str(error) or f"did not list its tools within {LIST_WITHIN} s") from None
-                tools = self.tools
-            self.tools, self._read_at = tools, time.monotonic()
-            self._schemas = {tool["name"]: member(tool, "inputSchema") for tool in tools}
-            if not self._announced:
+        """Read the list now, and again if a change is announced meanwhile.
+
+        `declared` says whether the server declared that it has tools. One that did not may have some all the same, so
+        it is asked, but its failure to answer is no error.
+        """
+        was_announced = self._change_announced
+        earlier_tools = self.tools
+        for _ in range(_MAX_READS_IN_A_ROW):
+            self._read_wanted.clear()
+            self._change_announced = False
+            await self._read_once(connection, declared=declared)
+            if not self._change_announced:
                 break
-        if announced or self.tools != before:
+        if was_announced or self.tools != earlier_tools:
             self._on_change()
-        self._wanted.clear()
-        self._announced = False
+        self._read_wanted.clear()
+        self._change_announced = False
         self.current.set()
 
-    async def follow(self, connection: Connection, *, declared: bool) -> None:
-        """Read it whenever that is wanted, until the connection is over."""
-        connection.over.add_done_callback(lambda _: self._wanted.set())
-        while not connection.over.done() and await self._wanted.wait() and not connection.over.done():
+    async def _read_once(self, connection: Connection, *, declared: bool) -> None:
+        try:
+            async with asyncio.timeout(LIST_WITHIN if declared else _LIST_UNDECLARED_WITHIN):
+                self.tools, ttl_ms = await _list_tools(connection)
+            self.max_age = min(ttl_ms, 1000 * _OLD_AFTER) / 1000
+        except (TransportError, TimeoutError) as error:
+            if declared or connection.ended.done():
+                raise TransportError(str(error) or f"did not list its tools within {LIST_WITHIN} s") from None
+        self._read_at = time.monotonic()
+        self._input_schemas = {tool["name"]: member(tool, "inputSchema") for tool in self.tools}
+
+    async def keep_current(self, connection: Connection, *, declared: bool) -> None:
+        """Read the list whenever that is wanted, until the connection has ended."""
+        connection.ended.add_done_callback(lambda _: self._read_wanted.set())
+        while not connection.ended.done():
+            await self._read_wanted.wait()
+            if connection.ended.done():
+                break
             try:
                 await self.read(connection, declared=declared)
             except TransportError as error:
-                # A restart would cost the writes in flight, so the last listing stands unless it is known to be stale.
-                if not connection.over.done() and not self.current.is_set():
+                # Restarting the server would put the writes in flight in doubt. So the last list stays in use, or, if
+                # it is known to have changed, we try again.
+                if not connection.ended.done() and not self.current.is_set():
                     log.warning("%s %s", connection.name, error)
-                    await asyncio.wait([connection.over], timeout=_RETRY_AFTER)
-                    self.announce()
-            self.done.set()
-        self.done.set()
+                    await asyncio.wait([connection.ended], timeout=_RETRY_AFTER)
+                    self.mark_changed()
+            self.refreshed.set()
+        self.refreshed.set()
 
 
-ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
-SUBSCRIBING = ("resources/subscribe", "resources/unsubscribe")
-_ACKNOWLEDGE_WITHIN = 2
-_LISTEN_AGAIN_AFTER = 1
+async def _list_tools(connection: Connection) -> tuple[list[Json], float]:
+    """Return the tools, and the milliseconds for which the server says that the list stays valid."""
+    shortest_ttl = math.inf
 
-
-class Watch:
-    def __init__(self, on_break: Callable[[], None]) -> None:
-        self._on_break = on_break
-        self._uris: set[str] = set()
-        self._listening: asyncio.Task[None] | None = None
-        self._acknowledged = asyncio.Event()
-        self._broken = False
-
-    def acknowledge(self) -> bool:
-        """Return whether the stream follows one that broke, so that announcements may have been missed."""
-        self._acknowledged.set()
-        missed, self._broken = self._broken, False
-        return missed
-
-    async def resume(self, connection: Connection, capabilities: Json) -> None:
-        if not connection.stateless:
-            await asyncio.gather(*[connection.request("resources/subscribe", {"uri": uri}) for uri in self._uris])
-        elif self._uris or any(member(capabilities, kind).get("listChanged") for kind in capabilities):
-            await self._listen(connection)
-
-    async def change(self, connection: Connection, method: str, params: Json) -> Reply:
-        """Carry out one of `SUBSCRIBING`."""
-        reply = Answered({}) if connection.stateless else await connection.request(method, params)
-        if method == "resources/unsubscribe":
-            self._uris.discard(params["uri"])
-        elif isinstance(reply, Answered) and reply.error is None:
-            self._uris.add(params["uri"])
-        if connection.stateless:
-            await self._listen(connection)
+    async def request_page(params: Json) -> Reply:
+        nonlocal shortest_ttl
+        reply = await connection.request("tools/list", params)
+        ttl = reply.result.get("ttlMs") if isinstance(reply, Answered) and reply.result else None
+        # The SDKs send 0 unless told otherwise. To honour that would put a listing before every call.
+        if isinstance(ttl, int | float) and ttl > 0:
+            shortest_ttl = min(shortest_ttl, ttl)
         return reply
 
-    async def _listen(self, connection: Connection) -> None:
-        """A filter cannot change, so the new stream opens before the old one closes."""
-        earlier, self._listening = self._listening, asyncio.create_task(self._keep_listening(connection))
-        self._acknowledged.clear()
-        try:
-            await happens(self._acknowledged, _ACKNOWLEDGE_WITHIN)
-        finally:
-            if earlier:
-                earlier.cancel()
-
-    async def _keep_listening(self, connection: Connection) -> None:
-        wanted: Json = dict.fromkeys(versions.LIST_CHANGES.values(), True)
-        if self._uris:
-            wanted["resourceSubscriptions"] = sorted(self._uris)
-        while not connection.over.done():
-            reply = await connection.request("subscriptions/listen", {"notifications": wanted})
-            self._acknowledged.set()
-            if not self._broken:
-                self._on_break()
-            self._broken = True
-            if isinstance(reply, Answered) and (reply.error or {}).get("code") == METHOD_NOT_FOUND:
-                return
-            await asyncio.sleep(_LISTEN_AGAIN_AFTER)
-
-    def stop(self) -> None:
-        self._broken = False
-        if self._listening:
-            self._listening.cancel()
+    tools = await all_pages(request_page, "tools")
+    if not isinstance(tools, list):
+        raise TransportError(describe_failure(connection, tools, "to list its tools"))
+    by_name = {tool["name"]: tool for tool in tools if isinstance(tool.get("name"), str)}
+    return list(by_name.values()), shortest_ttl

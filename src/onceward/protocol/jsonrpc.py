@@ -24,114 +24,140 @@ CANCELLED = "notifications/cancelled"
 
 RequestId = int | str
 
-# All but one of a message's members are scalars, so they lie within this many bytes of one end or the other.
-_EDGE = 4096
-_MEMBER = rb'\s*"(\w+)"\s*:\s*("(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"|-?[1-9]\d{0,99}|0|null)\s*'
-_HEAD = re.compile(rb"\s*\{(?P<members>(?:%s,)*)\s*\"(?P<body>\w+)\"" % _MEMBER)
-_TAIL = re.compile(rb"(?:,%s){1,4}\}\s*$" % _MEMBER)
-# Quotes inside a string are escaped, so text cannot match. A nested object can, which errs towards doubt.
-_FAILURE = re.compile(rb'"isError"\s*:\s*true|"resultType"\s*:\s*"input_required"')
+# A message that cannot be parsed is searched for its id, so that its request can still be answered. Only one member of
+# a message (`params`, `result` or `error`) can be large. The others are scalars, so they lie within this many bytes of
+# its start or its end.
+_EDGE_BYTES = 4096
+# A member whose value is a string, an integer or null. Its name and its value are captured.
+_SCALAR_MEMBER = rb'\s*"(\w+)"\s*:\s*("(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"|-?[1-9]\d{0,99}|0|null)\s*'
+# The scalar members before the large one, and the name of the large one.
+_HEAD = re.compile(rb"\s*\{(?P<members>(?:%s,)*)\s*\"(?P<body>\w+)\"" % _SCALAR_MEMBER)
+# The scalar members after the large one.
+_TAIL = re.compile(rb"(?:,%s){1,4}\}\s*$" % _SCALAR_MEMBER)
+# The signs that a result is not a success. Quotes inside a string are escaped, so text cannot match. A nested object
+# can, but then a success is only taken for an error, which is the safer mistake.
+_SIGN_OF_FAILURE = re.compile(rb'"isError"\s*:\s*true|"resultType"\s*:\s*"input_required"')
 
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
-    """What can be told of a message that was refused."""
+    """What can still be told about a message that was refused."""
 
     problem: str
     """Completes the sentence "The message ..."."""
     id: RequestId | None
     body: str | None
-    """`params`, `result` or `error`."""
+    """The name of its main member: `params`, `result` or `error`."""
     failed: bool
-    """Whether a result says that it is no success."""
-
-    @property
-    def past_limit(self) -> bool:
-        return self.problem in (TOO_LARGE, TOO_DEEP)
+    """Whether it seems to be a result that reports an error or asks for input."""
+    past_limit: bool
+    """True if it is too large or too deep, and False if it is malformed."""
 
 
 def parse(data: bytes, *, strict: bool = False) -> Any:
     """Return the JSON value, or `Unreadable`.
 
-    Callers are read strictly, since nothing has happened yet. A server's bad byte or NaN does not cost us its reply.
+    `strict` refuses invalid UTF-8 and NaN. Callers are read strictly, since refusing a request loses nothing. Servers
+    are not, since refusing a reply would leave a write in doubt.
     """
     if len(data) > MAX_BYTES:
-        return _unreadable(TOO_LARGE, data)
+        return _unreadable(TOO_LARGE, data, past_limit=True)
     try:
-        value = _load(data, "strict" if strict else "replace")
+        value = _decode(data, "strict" if strict else "replace")
     except RecursionError:
-        return _unreadable(TOO_DEEP, data)
+        return _unreadable(TOO_DEEP, data, past_limit=True)
     except ValueError as error:
-        return _unreadable(f"is not valid JSON ({error})", data)
-    problem = _flaw(value, strict) if strict or len(data) > 2 * MAX_DEPTH else None
-    return _unreadable(problem, data) if problem else value
+        return _unreadable(f"is not valid JSON ({error})", data, past_limit=False)
+    # Each level of nesting takes two bytes, so a short message cannot be too deep.
+    if strict or len(data) > 2 * MAX_DEPTH:
+        return _check_values(value, data, strict) or value
+    return value
 
 
-def _load(data: bytes, errors: str) -> Any:
+def _decode(data: bytes, utf8_errors: str) -> Any:
     try:
         return from_json(data)
-    except ValueError:  # Perhaps a lone surrogate, which only the slower decoder takes.
-        return json.loads(data.decode("utf-8-sig", errors))
+    except ValueError:  # The cause may be a lone surrogate, which is legal JSON that only the slower decoder accepts.
+        return json.loads(data.decode("utf-8-sig", utf8_errors))
 
 
-def _flaw(value: Any, strict: bool) -> str | None:
-    level: list[Any] = [[value]]
+def _check_values(value: Any, data: bytes, strict: bool) -> Unreadable | None:
+    """Go through a message one level at a time. Refuse it if it is too deep or, if `strict`, has NaN or infinity."""
+    containers: list[Any] = [[value]]
     for _ in range(MAX_DEPTH + 1):
-        holders, level = level, []
-        for holder in holders:
-            for item in holder.values() if type(holder) is dict else holder:
-                if (kind := type(item)) is dict or kind is list:
-                    level.append(item)
+        next_level = []
+        for container in containers:
+            items = container.values() if type(container) is dict else container
+            for item in items:
+                kind = type(item)
+                if kind is dict or kind is list:
+                    next_level.append(item)
                 elif kind is float and strict and not math.isfinite(item):
-                    return "holds NaN or a number that is too large"
-        if not level:
+                    return _unreadable("holds NaN or a number that is too large", data, past_limit=False)
+        if not next_level:
             return None
-    return TOO_DEEP
+        containers = next_level
+    return _unreadable(TOO_DEEP, data, past_limit=True)
 
 
-def _unreadable(problem: str, data: bytes, failed: bool = False) -> Unreadable:
-    head, tail = _HEAD.match(data[:_EDGE]), _TAIL.search(data[-_EDGE:])
-    members = dict(re.findall(_MEMBER, head["members"] + (tail[0] if tail else b""))) if head else {}
-    request_id = json.loads(members.get(b"id", b"null").decode(errors="replace"))
-    body = head["body"].decode() if head else None
-    return Unreadable(problem, request_id, body, failed or bool(_FAILURE.search(data)))
+def _unreadable(problem: str, data: bytes, *, past_limit: bool, failed: bool = False) -> Unreadable:
+    request_id = None
+    body = None
+    if head := _HEAD.match(data[:_EDGE_BYTES]):
+        tail = _TAIL.search(data[-_EDGE_BYTES:])
+        scalars = dict(re.findall(_SCALAR_MEMBER, head["members"] + (tail[0] if tail else b"")))
+        request_id = json.loads(scalars.get(b"id", b"null").decode(errors="replace"))
+        body = head["body"].decode()
+    failed = failed or bool(_SIGN_OF_FAILURE.search(data))
+    return Unreadable(problem, request_id, body, failed, past_limit)
 
 
 class Collector:
-    """Gathers the pieces of one message after another, in memory that the size limit bounds."""
+    """Gathers the pieces of a message. Of one that is past the size limit, it keeps only the start and the end."""
 
     def __init__(self, *, strict: bool = False) -> None:
         self._strict = strict
         self._pieces: list[bytes] = []
-        self._failed = False
+        self._failure_seen = False
+        """Whether the bytes that were dropped held a sign of failure."""
         self.size = 0
+        """The bytes that have been added to this message, including those that were dropped."""
 
     def add(self, piece: bytes) -> None:
         self._pieces.append(piece)
         self.size += len(piece)
         if self.size > MAX_BYTES:
-            whole = b"".join(self._pieces)
-            self._failed = self._failed or bool(_FAILURE.search(whole))
-            self._pieces = [whole[:_EDGE], whole[_EDGE:][-_EDGE:]]
+            kept = b"".join(self._pieces)
+            self._failure_seen = self._failure_seen or bool(_SIGN_OF_FAILURE.search(kept))
+            start, rest = kept[:_EDGE_BYTES], kept[_EDGE_BYTES:]
+            self._pieces = [start, rest[-_EDGE_BYTES:]]
 
     def finish(self) -> Any:
-        """Return what `parse` would, and begin the next message."""
-        data, size, failed = b"".join(self._pieces), self.size, self._failed
-        self._pieces, self.size, self._failed = [], 0, False
-        return _unreadable(TOO_LARGE, data, failed) if size > MAX_BYTES else parse(data, strict=self._strict)
+        """Return what `parse` would for the whole message, and become empty for the next one."""
+        data = b"".join(self._pieces)
+        self._pieces = []
+        if self.size > MAX_BYTES:
+            message = _unreadable(TOO_LARGE, data, past_limit=True, failed=self._failure_seen)
+        else:
+            message = parse(data, strict=self._strict)
+        self.size = 0
+        self._failure_seen = False
+        return message
 
 
 def is_id(value: object) -> bool:
+    """Whether a value can be a request's id. A boolean cannot, although Python counts it as an integer."""
     return type(value) is int or type(value) is str
 
 
 def member(holder: Json, name: str) -> Json:
-    """An object inside what somebody else sent, or an empty one if it is absent or no object."""
+    """The object under `name` in untrusted JSON, or an empty one if the member is absent or is not an object."""
     value = holder.get(name)
     return value if type(value) is dict else {}
 
 
 def without(holder: Json, *names: str) -> Json:
+    """A copy of an object without these members."""
     return {name: value for name, value in holder.items() if name not in names}
 
 
@@ -140,4 +166,5 @@ def notification(method: str, params: Json) -> Json:
 
 
 def failure(request_id: RequestId | None, code: int, message: str) -> Json:
+    """An error response."""
     return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}

@@ -18,28 +18,34 @@ from typing import Any
 from onceward.common.values import Json, dump
 from onceward.protocol.jsonrpc import Collector
 
-# What a pipe holds by default on Linux. A larger buffer would be mapped and unmapped for each read.
-_CHUNK = 65536
-# For a pipe that has filled. Each user's pipes share an allowance, so the others stay as they are.
-_WIDE = 4 * _CHUNK
+# The bytes that a pipe holds by default on Linux, and so the size of our reads and writes. With a larger read buffer,
+# the allocator would map and unmap memory for each read.
+_PIPE_SIZE = 65536
+# The size that a pipe is given once it has filled. All of a user's pipes share one allowance of memory, so a pipe that
+# never fills is left as it is.
+_ENLARGED_PIPE_SIZE = 4 * _PIPE_SIZE
 
 
 def _pollable(descriptor: int) -> bool:
+    """Whether the event loop can watch this descriptor."""
     mode = os.fstat(descriptor).st_mode
     return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 
 
-def _widen(descriptor: int) -> None:
-    """Each time that a pipe fills, both of its ends have to be woken."""
+def _enlarge_pipe(descriptor: int) -> None:
+    """Speed up large messages. Each time that a pipe fills, the processes at both of its ends have to be woken."""
     if sys.platform == "linux":
         import fcntl
 
         with contextlib.suppress(OSError):  # It is a socket, or the allowance is used up.
-            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _WIDE)
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _ENLARGED_PIPE_SIZE)
 
 
 class Reader:
-    """Hands `on_message` what `messages.parse` makes of each line, and calls `on_end` once. It owns the descriptor."""
+    """Reads messages from a descriptor, which it owns.
+
+    `on_message` gets what `jsonrpc.parse` makes of each line. `on_end` is called once, at the end of the input.
+    """
 
     def __init__(
         self, descriptor: int, on_message: Callable[[Any], object], on_end: Callable[[], None], *, strict: bool = False
@@ -50,53 +56,65 @@ class Reader:
         self._line = Collector(strict=strict)
         self._loop = asyncio.get_running_loop()
         self._open = True
-        self._size = _CHUNK
+        self._read_size = _PIPE_SIZE
         self.polled = _pollable(descriptor)
+        """True if the event loop watches the descriptor, and False if a thread reads it."""
         if self.polled:
             self._loop.add_reader(descriptor, self._read)
         else:
-            threading.Thread(target=self._read_blocking, daemon=True).start()
+            threading.Thread(target=self._read_in_thread, daemon=True).start()
 
     def _read(self) -> None:
         try:
-            if len(data := os.read(self._descriptor, self._size)) == self._size < _WIDE:
-                self._size = _WIDE
-                _widen(self._descriptor)
-            self._take(data)
+            data = os.read(self._descriptor, self._read_size)
+            pipe_was_full = len(data) == self._read_size
+            if pipe_was_full and self._read_size < _ENLARGED_PIPE_SIZE:
+                self._read_size = _ENLARGED_PIPE_SIZE
+                _enlarge_pipe(self._descriptor)
+            self._feed(data)
         except BlockingIOError:
             pass
         except OSError:
-            self._take(b"")
+            self._feed(b"")
 
-    def _read_blocking(self) -> None:
-        async def take(data: bytes) -> None:
-            self._take(data)
+    def _read_in_thread(self) -> None:
+        async def feed(data: bytes) -> None:
+            self._feed(data)
 
         # The loop may close while this thread waits for input.
         with contextlib.suppress(RuntimeError, CancelledError), os.fdopen(self._descriptor, "rb", buffering=0) as file:
             while self._open:
                 try:
-                    data = file.read(_CHUNK)
+                    data = file.read(_PIPE_SIZE)
                 except OSError:
                     data = b""
-                asyncio.run_coroutine_threadsafe(take(data), self._loop).result()
+                asyncio.run_coroutine_threadsafe(feed(data), self._loop).result()
 
-    def _take(self, data: bytes) -> None:
+    def _feed(self, data: bytes) -> None:
+        """Take the bytes of one read. No bytes mean the end of the input."""
         if not self._open:
             return
-        # Searching is far quicker than splitting, and most pieces of a long line have no line break.
-        *ends, start = (data or b"\n").split(b"\n") if b"\n" in data or not data else [data]
-        for end in ends:
-            if self._line.size or end.strip():
-                self._line.add(end)
-                self._on_message(self._line.finish())
-        if start:
-            self._line.add(start)
         if not data:
+            self._end_line(b"")  # The last line may lack its line break.
             self.close()
             self._on_end()
+        elif b"\n" in data:  # Searching is far quicker than splitting, and most reads of a long line have no break.
+            *line_endings, next_line_start = data.split(b"\n")
+            for ending in line_endings:
+                self._end_line(ending)
+            if next_line_start:
+                self._line.add(next_line_start)
+        else:
+            self._line.add(data)
+
+    def _end_line(self, last_piece: bytes) -> None:
+        is_blank = not self._line.size and not last_piece.strip()
+        if not is_blank:
+            self._line.add(last_piece)
+            self._on_message(self._line.finish())
 
     def close(self) -> None:
+        # A reading thread closes the descriptor itself, when its read returns.
         if self._open and self.polled:
             self._loop.remove_reader(self._descriptor)
             os.close(self._descriptor)
@@ -109,12 +127,14 @@ class _Line:
     data: bytes
     may_send: Callable[[], bool] | None
     written: int = 0
+    """How many bytes of `data` have been written."""
 
 
 class Writer:
-    """Writes the lines of one turn of the loop together, and knows exactly which of them left. It owns the descriptor.
+    """Writes messages to a descriptor, which it owns, and knows exactly which of them were written.
 
-    `on_unsent` gets each message that cannot have been read whole, and whether its own `may_send` held it back.
+    The messages of one turn of the event loop are written together. `on_unsent` gets each message that the other end
+    cannot have read whole, and whether its own `may_send` held it back. `on_broken` is called if a write fails.
     """
 
     def __init__(
@@ -129,16 +149,18 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._queue: deque[_Line] = deque()
         self._open = True
-        self._watching = False
-        self._in_thread = False
+        self._waiting_for_room = False
+        self._writing_in_thread = False
         self._polled = _pollable(descriptor)
         self.idle = asyncio.Event()
+        """Set while nothing is waiting to be written."""
         self.idle.set()
         if self._polled:
             os.set_blocking(descriptor, False)
 
     @property
     def backlog(self) -> int:
+        """How many messages are waiting to be written."""
         return len(self._queue)
 
     def send(self, message: Json, may_send: Callable[[], bool] | None = None) -> None:
@@ -155,8 +177,9 @@ class Writer:
             return
         batch: list[_Line] = []
         size = 0
-        while self._queue and size < _CHUNK:
+        while self._queue and size < _PIPE_SIZE:
             line = self._queue.popleft()
+            # A line that has been begun must be finished, whatever `may_send` would say now.
             if line.written or line.may_send is None or line.may_send():
                 batch.append(line)
                 size += len(line.data) - line.written
@@ -165,13 +188,14 @@ class Writer:
         pieces = [memoryview(line.data)[line.written :] for line in batch]
         data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
         if self._polled:
-            self._wrote(batch, self._write(data))
+            self._after_write(batch, self._write(data))
         else:
-            self._in_thread = True
+            self._writing_in_thread = True
             writing = self._loop.run_in_executor(None, self._write, data)
-            writing.add_done_callback(lambda _: self._wrote(batch, writing.result()))
+            writing.add_done_callback(lambda _: self._after_write(batch, writing.result()))
 
     def _write(self, data: bytes | memoryview) -> int | None:
+        """Return the number of bytes that were written, or None if the descriptor is broken."""
         try:
             return os.write(self._descriptor, data)
         except BlockingIOError:
@@ -179,18 +203,23 @@ class Writer:
         except OSError:
             return None
 
-    def _wrote(self, batch: list[_Line], count: int | None) -> None:
-        self._in_thread = False
+    def _after_write(self, batch: list[_Line], count: int | None) -> None:
+        self._writing_in_thread = False
         if not self._open:
-            os.close(self._descriptor)
+            os.close(self._descriptor)  # `close` left this for us, because a thread was still writing.
             return
-        # A blocking write that fails does not say how far it got, so its lines may have arrived.
-        left = count or (0 if self._polled or count == 0 else sum(len(line.data) for line in batch))
+        if count is not None:
+            uncounted = count
+        elif self._polled:
+            uncounted = 0
+        else:
+            # A blocking write that fails does not say how far it got, so all of its lines may have arrived.
+            uncounted = sum(len(line.data) for line in batch)
         unfinished = []
         for line in batch:
-            taken = min(left, len(line.data) - line.written)
+            taken = min(uncounted, len(line.data) - line.written)
             line.written += taken
-            left -= taken
+            uncounted -= taken
             if line.written < len(line.data):
                 unfinished.append(line)
         self._queue.extendleft(reversed(unfinished))
@@ -198,32 +227,32 @@ class Writer:
             self.close()
             self._on_broken()
         elif not self._queue:
-            self._rest()
+            self._become_idle()
         elif not self._polled:
             self._flush()
-        elif not self._watching:
-            self._watching = True
-            _widen(self._descriptor)
+        elif not self._waiting_for_room:
+            self._waiting_for_room = True
+            _enlarge_pipe(self._descriptor)
             self._loop.add_writer(self._descriptor, self._flush)
 
-    def _rest(self) -> None:
-        if self._watching:
+    def _become_idle(self) -> None:
+        if self._waiting_for_room:
             self._loop.remove_writer(self._descriptor)
-        self._watching = False
+        self._waiting_for_room = False
         self.idle.set()
 
     def close(self) -> None:
         if not self._open:
             return
         self._open = False
-        self._rest()
+        self._become_idle()
         if self._polled:
-            # The flag is shared with every other holder of this pipe.
+            # Restore the flag, because it is shared with every other process that holds this end of the pipe.
             os.set_blocking(self._descriptor, True)
-        if not self._in_thread:
+        if not self._writing_in_thread:
             os.close(self._descriptor)
         while self._queue:
             line = self._queue.popleft()
-            # A reader that meets the end of its input takes a last line without its line break.
+            # A line that lacks only its line break counts as sent, since a reader accepts it at the end of its input.
             if line.written < len(line.data) - 1:
                 self._on_unsent(line.message, False)

@@ -58,7 +58,7 @@ class Readiness:
         """A URL may be down only for now. But on stdio a command that fails is final, as it is without a proxy."""
         if server.failure is None:
             return False
-        return server.failure.lasting or bool(self._single_client and server.config.command)
+        return server.failure.permanent or bool(self._single_client and server.config.command)
 
     async def _check_once_up(self, server: Supervisor) -> None:
         """Wait for a server that was not up at startup, and then check the contracts against its tools."""

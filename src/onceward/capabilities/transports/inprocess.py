@@ -1,4 +1,4 @@
-"""The link to an SDK server that runs in this process."""
+"""The transport to an SDK server that runs in this process."""
 
 import asyncio
 import logging
@@ -16,6 +16,9 @@ from onceward.policy.replies import NeverSent
 
 log = logging.getLogger(__name__)
 
+# Seconds to wait for the server to stop. A tool that ignores its cancellation must not hold up our exit.
+_CLOSE_TIMEOUT = 5
+
 
 def to_sdk(message: Json) -> SessionMessage:
     return SessionMessage(jsonrpc_message_adapter.validate_python(message))
@@ -30,9 +33,9 @@ class InProcessTransport:
         self._server = server
         self._queue: asyncio.Queue[tuple[Json, Callable[[], bool] | None]] = asyncio.Queue()
 
-    async def open(self, inbox: Receiver) -> None:
-        self._inbox = inbox
-        self._running = asyncio.create_task(self._run())
+    async def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._task = asyncio.create_task(self._run())
 
     def send(self, message: Json, may_send: Callable[[], bool] | None = None) -> None:
         self._queue.put_nowait((message, may_send))
@@ -40,19 +43,20 @@ class InProcessTransport:
     async def _run(self) -> None:
         try:
             async with InMemoryTransport(self._server) as (incoming, outgoing):
-                self._sending = asyncio.create_task(self._send_all(outgoing))
+                sending = asyncio.create_task(self._send_all(outgoing))
                 try:
                     async for message in incoming:
                         if isinstance(message, SessionMessage):
-                            self._inbox.received(from_sdk(message))
+                            self._receiver.received(from_sdk(message))
                 finally:
-                    self._sending.cancel()
+                    sending.cancel()
         except Exception:
             log.exception("An in-process server failed")
         finally:
             while not self._queue.empty():
-                self._unsent(self._queue.get_nowait()[0], "is not running")
-            self._inbox.closed("stopped")
+                unsent, _ = self._queue.get_nowait()
+                self._report_unsent(unsent, "is not running")
+            self._receiver.closed("stopped")
 
     async def _send_all(self, outgoing: Any) -> None:
         while True:
@@ -60,12 +64,12 @@ class InProcessTransport:
             if may_send is None or may_send():
                 await outgoing.send(to_sdk(message))
             else:
-                self._unsent(message, WITHHELD)
+                self._report_unsent(message, WITHHELD)
 
-    def _unsent(self, message: Json, reason: str) -> None:
+    def _report_unsent(self, message: Json, reason: str) -> None:
         if "method" in message and "id" in message:
-            self._inbox.failed(message["id"], NeverSent(reason))
+            self._receiver.failed(message["id"], NeverSent(reason))
 
     async def close(self) -> None:
-        self._running.cancel()
-        await asyncio.wait([self._running], timeout=5)
+        self._task.cancel()
+        await asyncio.wait([self._task], timeout=_CLOSE_TIMEOUT)

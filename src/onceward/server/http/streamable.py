@@ -56,7 +56,7 @@ async def _post(sessions: Sessions, caller: Caller, http: Request, send: Send, *
         await _answer_batch(sessions.find(caller, session_id), message, http, send)
         return
     is_initialize = message.get("method") == "initialize" and "id" in message
-    if stateless or (not is_initialize and versions.enveloped(member(message, "params"))):
+    if stateless or (not is_initialize and versions.is_stateless_request(member(message, "params"))):
         await _answer_stateless(sessions, caller, message, http, send)
     elif is_initialize:
         await _answer_initialize(sessions, caller, message, http, send)

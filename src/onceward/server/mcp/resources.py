@@ -9,8 +9,8 @@ import logging
 from typing import NamedTuple
 
 from onceward.capabilities.catalog import Catalog
-from onceward.capabilities.handshake import all_pages
 from onceward.capabilities.interfaces import Downstream, Peer
+from onceward.capabilities.pagination import all_pages
 from onceward.common.values import Json
 from onceward.policy.replies import Answered, Reply
 from onceward.protocol.jsonrpc import INVALID_PARAMS, member

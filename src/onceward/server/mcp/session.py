@@ -94,7 +94,7 @@ class ClientRequest:
 
     def _wants_log(self, params: Json) -> bool:
         level = self.meta.get(versions.LOG_LEVEL) if self.stateless else self.session.log_level
-        return versions.loud_enough(params, level)
+        return versions.meets_log_level(params, level)
 
 
 class RunningRequest(NamedTuple):

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.interfaces import Downstream, Peer
-from onceward.capabilities.tool_list import ACKNOWLEDGED
 from onceward.common.values import Json
 from onceward.policy.replies import Reply
 from onceward.protocol import versions
@@ -106,7 +105,7 @@ class Subscriptions:
             granted: Json = dict.fromkeys(list_changes.values(), True)
             if subscriber.resources:
                 granted["resourceSubscriptions"] = list(subscriber.resources)
-            send(notification(ACKNOWLEDGED, {"notifications": granted}))
+            send(notification(versions.ACKNOWLEDGED, {"notifications": granted}))
             subscriber.send = send
             return await asyncio.Future()  # Nothing ever completes this.
         finally:
@@ -124,7 +123,7 @@ class Subscriptions:
                 wanted = method in subscriber.list_changes and self._proxy_started.is_set()
             elif self._single_client and isinstance(owner, Session):
                 # With only one client, whatever a server sends must be meant for it.
-                wanted = method != versions.LOG or versions.loud_enough(params, owner.log_level)
+                wanted = method != versions.LOG or versions.meets_log_level(params, owner.log_level)
             else:
                 wanted = method == versions.UPDATED and subscriber.watches(server, str(params.get("uri")))
             if wanted:

@@ -1,66 +1,76 @@
-"""A server's URL, and requests to it that carry our credentials."""
+"""A server's URL, and requests to it that carry our OAuth token."""
 
 from collections.abc import Callable, Mapping
 
 import httpx2
 
-from onceward.capabilities.transports.http.channel import Response
-from onceward.capabilities.transports.http.oauth import NoToken, Tokens
-from onceward.capabilities.transports.http.pool import Pool
-from onceward.capabilities.transports.http.sse import Events
+from onceward.capabilities.transports.http.client import HttpClient
+from onceward.capabilities.transports.http.oauth import NoToken, TokenSource
+from onceward.capabilities.transports.http.response import Response
+from onceward.capabilities.transports.http.sse import EventParser
 from onceward.policy.replies import NeverSent, Rejected
 
-_RENEWED = NeverSent("refused a token that had lapsed, and there is a new one now")
+_TOKEN_RENEWED = NeverSent("refused a token that had lapsed, and there is a new one now")
 
 
 class Endpoint:
-    def __init__(self, url: str, headers: Mapping[str, str], tokens: Tokens | None) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], tokens: TokenSource | None) -> None:
         self._url = httpx2.URL(url)
         self._tokens = tokens
-        self.pool = Pool(self._url, headers)
-        self.target = self._url.raw_path.decode()
+        self._client = HttpClient(self._url, headers)
+        self.path = self._url.raw_path.decode()
+        """The path and query that requests go to. A redirect of the greeting changes it."""
 
-    def within_origin(self, reference: str) -> str | None:
-        """The target that a server pointed us to, unless it would take our credentials elsewhere."""
+    def path_within_origin(self, reference: str) -> str | None:
+        """The path and query of a URL that the server gave us, or None if it would take our credentials elsewhere."""
         try:
             url = self._url.join(reference)
         except (httpx2.InvalidURL, ValueError):
             return None
-        same = (url.scheme, url.host, url.port) == (self._url.scheme, self._url.host, self._url.port)
-        return url.raw_path.decode() if same else None
+        same_origin = (url.scheme, url.host, url.port) == (self._url.scheme, self._url.host, self._url.port)
+        return url.raw_path.decode() if same_origin else None
 
     async def fetch(
         self,
         method: str,
-        headers: dict[str, str],
+        headers: Mapping[str, str],
         body: bytes = b"",
-        events: Events | None = None,
+        events: EventParser | None = None,
         *,
-        target: str | None = None,
+        path: str | None = None,
         may_send: Callable[[], bool] | None = None,
-        begun: Callable[[Response], None] | None = None,
-        once: bool = False,
-        attended: bool = False,
+        on_response: Callable[[Response], None] | None = None,
+        may_resend: bool = True,
+        may_open_browser: bool = False,
     ) -> Response | NeverSent | Rejected:
-        """A request whose token is refused goes again with a new one, unless `once` leaves that to the ledger.
+        """Make a request. If the server refuses its token and a new one can be had, make it once more.
 
-        `begun` is given each response while it is still empty.
+        A tool call passes `may_resend=False`, because each sending of it must be an attempt in the ledger. It gets
+        `NeverSent` after the renewal. `on_response` is given each response before anything has arrived in it.
         """
+
+        async def send(authorization: str | None) -> Response | NeverSent:
+            response = Response(events)
+            if on_response:
+                on_response(response)
+            all_headers = {**headers, "authorization": authorization} if authorization else headers
+            unsent = await self._client.fetch(method, path or self.path, all_headers, body, response, may_send)
+            return unsent or response
+
+        if self._tokens is None:
+            return await send(None)
         try:
-            for last in (False, True):
-                if token := self._tokens and await self._tokens.header():
-                    headers["authorization"] = token
-                response = Response(events)
-                if begun:
-                    begun(response)
-                if unsent := await self.pool.fetch(method, target or self.target, headers, body, response, may_send):
-                    return unsent
-                if last or response.status not in (401, 403) or not self._tokens:
-                    break
-                if not await self._tokens.renew(token or None, response, attended=attended):
-                    break
-                if once:
-                    return _RENEWED
+            authorization = await self._tokens.authorization()
+            outcome = await send(authorization)
+            if not isinstance(outcome, Response) or outcome.status not in (401, 403):
+                return outcome
+            if not await self._tokens.renew(authorization, outcome, may_open_browser=may_open_browser):
+                return outcome
+            if not may_resend:
+                return _TOKEN_RENEWED
+            return await send(await self._tokens.authorization())
         except NoToken as problem:
-            return NeverSent(str(problem)) if problem.passing else Rejected(str(problem), 401)
-        return response
+            return NeverSent(str(problem)) if problem.temporary else Rejected(str(problem), 401)
+
+    async def close(self) -> None:
+        await self._client.aclose()

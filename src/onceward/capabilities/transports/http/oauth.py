@@ -1,14 +1,19 @@
-"""Access tokens for one server, from the SDK. Its flow is shown stand-ins, so it never sends a request of ours."""
+"""OAuth access tokens for one server.
+
+The MCP SDK does the discovery, login and refreshing. Its flow normally sends the request itself, and sends it again
+after a refusal. We drive the flow with a placeholder request and take the token from that, so it never sends ours.
+"""
 
 import asyncio
 import contextlib
+import math
 import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import httpx2
 
-from onceward.capabilities.transports.http.channel import Response
+from onceward.capabilities.transports.http.response import Response
 from onceward.common.system import state_folder
 from onceward.common.values import visible
 from onceward.policy.config.servers import OAuth
@@ -16,90 +21,105 @@ from onceward.policy.config.servers import OAuth
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
 
-# Seconds between looks at the SDK's store, which cost a thread hop. The SDK renews a token before it expires.
-_TRUST_FOR = 2
+# Seconds for which a token is used without asking the SDK again. Asking costs a hop to another thread, and the SDK
+# renews a token well before it expires.
+_TOKEN_CACHE_TIME = 2
 
 
 class NoToken(Exception):
-    """The message follows the server's name."""
+    """No token could be had. The message completes a sentence that begins with the server's name."""
 
-    def __init__(self, reason: str, *, passing: bool) -> None:
+    def __init__(self, reason: str, *, temporary: bool) -> None:
         super().__init__(reason)
-        self.passing = passing
+        self.temporary = temporary
+        """True if the authorization server was unavailable, and False if it refused."""
 
 
-class Tokens:
-    """It outlives the links to its server."""
+class TokenSource:
+    """One server's token. It is shared by all the transports to that server, so it survives a reconnection."""
 
-    def __init__(self, url: str, settings: OAuth | None, user: str) -> None:
+    def __init__(self, url: str, settings: OAuth | None, user_id: str) -> None:
         """With no `settings`, a server that asks for a bearer token gets a login in the browser."""
-        self._url, self._user = url, user
+        self._url = url
+        self._user_id = user_id
         self._settings = settings or OAuth()
-        self._wanted = settings is not None
-        self._header: str | None = None
-        self._checked_at = -float("inf")
+        self._token_needed = settings is not None
+        self._authorization: str | None = None
+        self._checked_at = -math.inf
         self._lock = asyncio.Lock()
 
-    async def header(self) -> str | None:
-        """The `Authorization` to send now, if any."""
-        if self._wanted and time.monotonic() - self._checked_at > _TRUST_FOR:
+    async def authorization(self) -> str | None:
+        """The value of the `Authorization` header to send now, if any."""
+        if self._token_needed and self._cache_expired():
             async with self._lock:
-                if time.monotonic() - self._checked_at > _TRUST_FOR:
-                    await self._obtain(None, None, attended=False)
-        return self._header
+                if self._cache_expired():  # Another request may have asked while this one waited for the lock.
+                    await self._run_flow(None, None, may_open_browser=False)
+        return self._authorization
 
-    async def renew(self, sent: str | None, refusal: Response, *, attended: bool) -> bool:
-        """Whether there is now another token than the one that was refused. Only if `attended` may a browser open."""
-        if not self._wanted and "bearer" not in refusal.headers.get("www-authenticate", "").lower():
+    def _cache_expired(self) -> bool:
+        return time.monotonic() - self._checked_at > _TOKEN_CACHE_TIME
+
+    async def renew(self, refused: str | None, refusal: Response, *, may_open_browser: bool) -> bool:
+        """Try to replace the `Authorization` value that the server refused. Return whether there is a new one."""
+        asks_for_bearer = "bearer" in refusal.headers.get("www-authenticate", "").lower()
+        if not self._token_needed and not asks_for_bearer:
             return False
-        self._wanted = True
-        if self._header == sent:
-            await self._obtain(sent, refusal, attended=attended)
-        return self._header != sent
+        self._token_needed = True
+        if self._authorization == refused:
+            await self._run_flow(refused, refusal, may_open_browser=may_open_browser)
+        return self._authorization != refused
 
-    async def _obtain(self, sent: str | None, refusal: Response | None, *, attended: bool) -> None:
+    async def _run_flow(self, refused: str | None, refusal: Response | None, *, may_open_browser: bool) -> None:
         from mcp.client import oauth
 
-        # The SDK never prompts for a session's GET.
-        request = httpx2.Request("POST" if attended else "GET", self._url, headers={"mcp-session-id": "-"})
+        # The SDK never opens a browser for a GET that belongs to a session.
+        method = "POST" if may_open_browser else "GET"
+        placeholder = httpx2.Request(method, self._url, headers={"mcp-session-id": "-"})
         try:
-            async with contextlib.aclosing(self._auth.async_auth_flow(request)) as flow:
-                await anext(flow)
-                if refusal and request.headers.get("authorization") == sent:
-                    challenge = {b"www-authenticate": refusal.headers.get("www-authenticate", "").encode("latin-1")}
-                    stand_in = httpx2.Response(refusal.status, headers=challenge, request=request)
+            async with contextlib.aclosing(self._sdk_auth.async_auth_flow(placeholder)) as flow:
+                await anext(flow)  # This puts the SDK's current token on the placeholder.
+                if refusal and placeholder.headers.get("authorization") == refused:
                     with contextlib.suppress(StopAsyncIteration):
-                        await flow.asend(stand_in)
+                        await flow.asend(_as_sdk_response(refusal, placeholder))
         except (oauth.OAuthError, ValueError) as error:
-            # A login that has lapsed shows as a refusal, which brings the challenge that a new one needs.
-            if refusal or not isinstance(error, oauth.AuthorizationRequiredError) or self._settings.machine:
+            # If a browser login has lapsed, the request goes without a token. The server then refuses it, and the
+            # refusal carries the challenge that a new login needs.
+            login_lapsed = isinstance(error, oauth.AuthorizationRequiredError) and not self._settings.machine
+            if refusal or not login_lapsed:
                 reason = f"needs a token, and none was granted: {visible(str(error), 300)}"
-                raise NoToken(reason, passing=isinstance(error, oauth.OAuthUnavailableError)) from None
-        self._header, self._checked_at = request.headers.get("authorization"), time.monotonic()
+                raise NoToken(reason, temporary=isinstance(error, oauth.OAuthUnavailableError)) from None
+        self._authorization = placeholder.headers.get("authorization")
+        self._checked_at = time.monotonic()
 
     @cached_property
-    def _auth(self) -> "UserAuth":
+    def _sdk_auth(self) -> "UserAuth":
         from mcp.client import oauth
 
-        given, client = self._settings, None
-        if given.client_id and given.issuer:
+        settings = self._settings
+        client = None
+        if settings.client_id and settings.issuer:
             client = oauth.RegisteredClient(
-                issuer=given.issuer, client_id=given.client_id, client_secret=given.client_secret
+                issuer=settings.issuer, client_id=settings.client_id, client_secret=settings.client_secret
             )
-        settings = oauth.ServerSettings(
+        server_settings = oauth.ServerSettings(
             client=client,
-            issuer=given.issuer,
-            grant=oauth.client_credentials if given.machine else None,
-            scopes=(given.scopes or []) if given.machine else given.scopes,
-            resource=given.resource,
-            redirect_uri=given.redirect_uri,
-            allow_fixed_redirect_uri=given.redirect_uri is not None,
+            issuer=settings.issuer,
+            grant=oauth.client_credentials if settings.machine else None,
+            scopes=(settings.scopes or []) if settings.machine else settings.scopes,
+            resource=settings.resource,
+            redirect_uri=settings.redirect_uri,
+            allow_fixed_redirect_uri=settings.redirect_uri is not None,
         )
         folder = state_folder() / "oauth"
         app = oauth.OAuthApp(
             "Onceward",
-            store=oauth.InMemoryOAuthStore() if given.machine else oauth.FileOAuthStore(folder, encryption_key=None),
+            store=oauth.InMemoryOAuthStore() if settings.machine else oauth.FileOAuthStore(folder, encryption_key=None),
             authorization_handler=oauth.authorize_in_browser,
-            server_settings={self._url: settings},
+            server_settings={self._url: server_settings},
         )
-        return app.auth(self._url, user_id=self._user)
+        return app.auth(self._url, user_id=self._user_id)
+
+
+def _as_sdk_response(refusal: Response, request: httpx2.Request) -> httpx2.Response:
+    challenge = refusal.headers.get("www-authenticate", "").encode(errors="surrogateescape")
+    return httpx2.Response(refusal.status, headers={b"www-authenticate": challenge}, request=request)

@@ -1,6 +1,6 @@
-"""Streamable HTTP in both eras, and the older HTTP+SSE for a server that turns out to speak that.
+"""The transport to a server at a URL: Streamable HTTP in both eras, and HTTP+SSE if the server speaks only that.
 
-The link tells the era from each message. It never sends a tool call twice.
+Each message shows which era it belongs to, so the transport need not be told. It never sends a tool call twice.
 """
 
 import asyncio
@@ -13,12 +13,12 @@ from typing import Any
 import httpx2
 
 from onceward.capabilities.transports.http import statuses
-from onceward.capabilities.transports.http.channel import Response
+from onceward.capabilities.transports.http.client import Unreachable
 from onceward.capabilities.transports.http.endpoint import Endpoint
-from onceward.capabilities.transports.http.oauth import Tokens
-from onceward.capabilities.transports.http.pool import Unreachable
-from onceward.capabilities.transports.http.routing import Routing
-from onceward.capabilities.transports.http.sse import Events
+from onceward.capabilities.transports.http.oauth import TokenSource
+from onceward.capabilities.transports.http.response import Response
+from onceward.capabilities.transports.http.routing import RoutingHeaders
+from onceward.capabilities.transports.http.sse import EventParser
 from onceward.capabilities.transports.interface import Receiver, TransportError
 from onceward.common.values import Json, dump
 from onceward.common.waits import happens
@@ -28,284 +28,362 @@ from onceward.protocol.jsonrpc import CANCELLED, RequestId, Unreadable, member
 
 log = logging.getLogger(__name__)
 
-_POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
-_GET = {"accept": "text/event-stream"}
+_POST_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+_GET_HEADERS = {"accept": "text/event-stream"}
 _MAX_REDIRECTS = 3
-# All in seconds.
-_COME_BACK = (1, 1, 2, 5, 10, 30)
-_SOONEST = 0.05
-# For requests in flight when a session ends to get their own refusal, which is proof that they had no effect.
-_LAST_WORDS = 3
-# For a server to end a stream that has served its purpose, so that the connection can be used again.
-_TIDY = 1
-_ENDPOINT_WITHIN = 10
+
+# Seconds before an event stream is reopened, by the number of failures in a row.
+_RECONNECT_DELAYS = (1, 1, 2, 5, 10, 30)
+# The least delay in seconds that a server can ask for, so that reconnecting never becomes a busy loop.
+_MIN_RECONNECT_DELAY = 0.05
+_MAX_RESUME_FAILURES = 5
+# Seconds that requests in flight get, after their session has ended, to receive their own refusal. That refusal is the
+# proof that they had no effect.
+_SESSION_END_GRACE = 3
+# Seconds that a server gets to end a stream after the answer. If it does, the connection can be reused.
+_STREAM_END_GRACE = 1
+# Seconds for each step of closing: deleting the session, and then closing the connections.
+_CLOSE_TIMEOUT = 1
+# Seconds that an HTTP+SSE server gets to say where messages are to be posted.
+_SSE_ENDPOINT_TIMEOUT = 10
 
 
 @dataclass(slots=True)
-class _Call:
+class _Request:
+    """A JSON-RPC request whose HTTP exchange has not ended."""
+
+    id: RequestId
     method: str
+    message: Json
     stateless: bool
+    may_send: Callable[[], bool] | None
     task: asyncio.Task[None] | None = None
     response: Response | None = None
+    """The HTTP response that is being read for it."""
     sent: bool = False
     answered: bool = False
-    tidy: asyncio.TimerHandle | None = None
+    stream_end_timer: asyncio.TimerHandle | None = None
 
-    def begun(self, response: Response) -> None:
+    def set_response(self, response: Response) -> None:
         self.response = response
+
+    def is_answered_by(self, message: Any) -> bool:
+        """Whether a message on this request's stream is its response. An error response may lack the id."""
+        if isinstance(message, Unreadable):
+            return message.body in ("result", "error") and message.id in (self.id, None)
+        is_response = type(message) is dict and "jsonrpc" in message and "method" not in message
+        return is_response and message.get("id") in (self.id, None)
 
 
 class HttpTransport:
-    def __init__(self, url: str, headers: Mapping[str, str], tokens: Tokens | None) -> None:
-        self._settings = url, headers, tokens
-        self._calls: dict[RequestId, _Call] = {}
+    def __init__(self, url: str, headers: Mapping[str, str], tokens: TokenSource | None) -> None:
+        self._url = url
+        self._configured_headers = headers
+        self._tokens = tokens
+        self._requests: dict[RequestId, _Request] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._session: dict[str, str] = {}
-        """The headers that the handshake settled."""
-        self._messages_at: str | None = None
-        """Where to post, if the server speaks HTTP+SSE."""
-        self._initialized: asyncio.Task[None] | None = None
-        self._over: str | None = None
+        self._session_headers: dict[str, str] = {}
+        """The protocol version and session id that the handshake settled."""
+        self._sse_post_path: str | None = None
+        """Where to post messages if the server speaks HTTP+SSE, and None if it speaks Streamable HTTP."""
+        self._finishing_handshake: asyncio.Task[None] | None = None
+        self._close_reason: str | None = None
+        """Once this is set, no more requests are sent."""
         self._opened = False
 
-    async def open(self, inbox: Receiver) -> None:
-        self._inbox = inbox
-        self._routing = Routing(inbox.input_schema)
+    async def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._routing_headers = RoutingHeaders(receiver.input_schema)
         try:
-            self._endpoint = Endpoint(*self._settings)
+            self._endpoint = Endpoint(self._url, self._configured_headers, self._tokens)
         except httpx2.InvalidURL as error:
-            raise TransportError(
-                f"cannot be reached, by its URL or the proxy settings: {error}", lasting=True
-            ) from None
+            reason = f"cannot be reached, by its URL or the proxy settings: {error}"
+            raise TransportError(reason, permanent=True) from None
         self._opened = True
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._finished)
-        return task
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and task.exception():
-            log.error("a fault in the link to a server", exc_info=task.exception())
-            self._end("lost its connection to a fault in Onceward")
 
     def send(self, message: Json, may_send: Callable[[], bool] | None = None) -> None:
         method = message.get("method")
         if method and "id" in message:
-            call = self._calls[message["id"]] = _Call(method, versions.enveloped(member(message, "params")))
-            call.task = self._spawn(self._request(call, message, may_send))
+            stateless = versions.is_stateless_request(member(message, "params"))
+            request = _Request(message["id"], method, message, stateless, may_send)
+            self._requests[request.id] = request
+            request.task = self._spawn(self._run_request(request))
         elif method == CANCELLED:
             self._cancel(message)
         elif method == "notifications/initialized":
-            self._initialized = self._spawn(self._open_session(message))
+            self._finishing_handshake = self._spawn(self._finish_handshake(message))
         else:
-            self._spawn(self._tell(message))
-
-    def _cancel(self, message: Json) -> None:
-        call = self._calls.pop(message["params"]["requestId"], None)
-        if call and call.task and (call.stateless or not call.sent):
-            call.task.cancel()
-        elif (call and call.task) or self._messages_at:
-            task = call and call.task
-            self._spawn(self._tell(message)).add_done_callback(lambda _: task and task.cancel())
-
-    async def _tell(self, message: Json) -> None:
-        await self._endpoint.fetch("POST", _POST | self._session, dump(message), target=self._messages_at)
-
-    async def _open_session(self, initialized: Json) -> None:
-        """Requests wait for this, since the server may speak on its own stream as soon as it has one of them."""
-        if not self._messages_at:
-            self._spawn(self._listen())
-        await self._tell(initialized)
-        self._initialized = None
-
-    async def _request(self, call: _Call, message: Json, may_send: Callable[[], bool] | None) -> None:
-        request_id = message["id"]
-
-        def go() -> bool:
-            call.sent = self._over is None and (may_send is None or may_send())
-            return call.sent
-
-        try:
-            if self._initialized:
-                await asyncio.wait([self._initialized])
-            reply = await self._post(call, message, go)
-            if call.tidy:
-                call.tidy.cancel()
-            if isinstance(reply, dict):
-                self._inbox.received(reply, request_id)
-            elif reply:
-                self._inbox.failed(request_id, NeverSent(self._over) if self._over and not call.sent else reply)
-                self._note(reply)
-        finally:
-            self._calls.pop(request_id, None)
-            if self._over and not self._calls:
-                self._end(self._over)
-
-    async def _post(
-        self, call: _Call, message: Json, go: Callable[[], bool]
-    ) -> NeverSent | Rejected | Silent | Json | None:
-        """Return what to report, or None if the answer has come or will come on the HTTP+SSE stream."""
-        request_id, session = message["id"], self._session
-        try:
-            headers = _POST | (self._routing.headers(call.method, message["params"]) if call.stateless else session)
-        except UnicodeEncodeError:
-            return NeverSent("takes an argument in a header, which cannot hold a lone surrogate")
-        events = Events(lambda incoming: self._received(incoming, request_id, call))
-        redirects = 0
-        while True:
-            response = await self._endpoint.fetch(
-                "POST",
-                headers,
-                dump(message),
-                events,
-                target=self._messages_at,
-                may_send=go,
-                begun=call.begun,
-                once=call.method == "tools/call",
-                attended=True,
-            )
-            if not isinstance(response, Response):
-                return response
-            if (
-                call.method not in versions.GREETINGS
-                or (redirects := redirects + 1) > _MAX_REDIRECTS
-                or not self._moved(response)
-            ):
-                break
-        body = response.body.finish() if response.body.size else None
-        if response.status // 100 == 2:
-            if self._messages_at:
-                return None
-            if response.complete and body is not None:
-                self._received(body, request_id, call)
-            elif response.streaming and not call.stateless:
-                await self._resume(call, request_id, events, in_order=response.complete)
-        elif (self._messages_at or "mcp-session-id" in headers) and statuses.session_ended(response, body):
-            self._expire()
-            return NeverSent("had ended the session, and turned the request away")
-        elif call.method == "initialize" and response.status in (400, 404, 405) and await self._fall_back():
-            return await self._post(call, message, go)
-        return None if call.answered else statuses.verdict(response, body, request_id)
-
-    def _moved(self, response: Response) -> bool:
-        location = response.headers.get("location") if response.status in (301, 302, 307, 308) else None
-        if target := location and self._endpoint.within_origin(location):
-            self._endpoint.target = target
-        return bool(target)
-
-    def _received(self, message: Any, request_id: RequestId, call: _Call) -> None:
-        if isinstance(message, Unreadable):
-            final = message.body in ("result", "error") and message.id in (request_id, None)
-        else:
-            final = type(message) is dict and "method" not in message and message.get("id") in (request_id, None)
-            final = final and "jsonrpc" in message
-            if final and call.method == "initialize" and call.response:
-                self._remember(call.response, member(message, "result").get("protocolVersion"))
-        if final and not call.answered:
-            call.answered = True
-            if call.task and call.response and not call.response.complete:
-                call.tidy = asyncio.get_running_loop().call_later(_TIDY, call.task.cancel)
-        self._inbox.received(message, request_id)
-
-    def _remember(self, response: Response, version: object) -> None:
-        if isinstance(version, str) and version.isascii() and version.isprintable():
-            self._session = {"mcp-protocol-version": version}
-            if session := response.headers.get("mcp-session-id"):
-                self._session["mcp-session-id"] = session
-
-    async def _follow(
-        self, events: Events, begun: Callable[[Response], None] | None = None
-    ) -> Response | NeverSent | Rejected:
-        resuming = {"last-event-id": events.last_id.decode("latin-1")} if events.last_id else {}
-        return await self._endpoint.fetch("GET", _GET | self._session | resuming, events=events, begun=begun)
-
-    async def _resume(self, call: _Call, request_id: RequestId, events: Events, *, in_order: bool) -> None:
-        """Ask for the rest of a request's stream. The request itself is not sent again."""
-        if in_order and events.last_id and not call.answered:
-            self._inbox.released(request_id)
-        failures = 0
-        while events.last_id and not call.answered and failures < len(_COME_BACK) - 1:
-            await asyncio.sleep(_pause(events, failures))
-            response = await self._follow(events, call.begun)
-            if isinstance(response, Response) and response.status // 100 in (3, 4) and response.status != 429:
-                return
-            failures = 0 if isinstance(response, Response) and response.streaming else failures + 1
-
-    async def _listen(self) -> None:
-        """Hold the stream on which the server says what belongs to no request, if it offers one."""
-        events, failures, offered = Events(self._inbox.received), 0, False
-        while True:
-            response = await self._follow(events)
-            if isinstance(response, Response) and response.streaming:
-                self._inbox.interrupted()
-                failures, offered = 0, True
-            elif isinstance(response, Response) and 0 < response.status < 500 and response.status not in (409, 429):
-                if not offered:
-                    return
-                if "mcp-session-id" in self._session and statuses.session_ended(response, response.body.finish()):
-                    self._expire()
-                    return
-                failures, events.last_id = failures + 1, b""
-            else:
-                failures += 1
-                self._note(response)
-            await asyncio.sleep(_pause(events, failures))
-            if offered:
-                self._inbox.interrupted()
-
-    async def _fall_back(self) -> bool:
-        """Whether the server speaks HTTP+SSE, in which case its stream is now open."""
-        if self._messages_at:
-            return False
-        named = asyncio.Event()
-
-        def on_endpoint(reference: str) -> None:
-            self._messages_at = self._messages_at or self._endpoint.within_origin(reference)
-            named.set()
-
-        async def listen() -> None:
-            await self._follow(Events(self._inbox.received, on_endpoint))
-            named.set()
-            if self._messages_at:
-                self._end("closed its connection")
-
-        listening = self._spawn(listen())
-        await happens(named, _ENDPOINT_WITHIN)
-        if not self._messages_at:
-            listening.cancel()
-        return self._messages_at is not None
-
-    def _note(self, outcome: object) -> None:
-        """While the link is down, queued writes wait and spend no attempts. Requests in flight are not given up."""
-        if isinstance(outcome, Unreachable) and not any(call.sent for call in self._calls.values()):
-            self._end(outcome.reason)
-
-    def _expire(self) -> None:
-        self._over, self._session = "ended the session", {}
-        asyncio.get_running_loop().call_later(_LAST_WORDS if self._calls else 0, self._end, self._over)
-
-    def _end(self, reason: str) -> None:
-        self._over = self._over or reason
-        for request_id, call in list(self._calls.items()):
-            if not call.sent:
-                self._inbox.failed(request_id, NeverSent(self._over))
-        self._inbox.closed(self._over)
+            self._spawn(self._post_one_way(message))
 
     async def close(self) -> None:
         if not self._opened:
             return
-        self._end("was stopped")
+        self._report_closed("was stopped")
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        if "mcp-session-id" in self._session:
+        if "mcp-session-id" in self._session_headers:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._endpoint.fetch("DELETE", dict(self._session)), _TIDY)
-        self._endpoint.pool.close()
+                await asyncio.wait_for(self._endpoint.fetch("DELETE", self._session_headers), _CLOSE_TIMEOUT)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._endpoint.close(), _CLOSE_TIMEOUT)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._on_task_done)
+        return task
+
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            log.error("a fault in the transport to a server", exc_info=task.exception())
+            self._report_closed("lost its connection to a fault in Onceward")
+
+    # Messages that get no response
+
+    def _cancel(self, cancellation: Json) -> None:
+        request = self._requests.pop(cancellation["params"]["requestId"], None)
+        if request is None or request.task is None:
+            # With HTTP+SSE, the POST ends long before the server has finished the request.
+            if self._sse_post_path:
+                self._spawn(self._post_one_way(cancellation))
+        elif request.stateless or not request.sent:
+            request.task.cancel()  # In the stateless era, closing the response is what cancels a request.
+        else:
+            task = request.task
+            self._spawn(self._post_one_way(cancellation)).add_done_callback(lambda _: task.cancel())
+
+    async def _post_one_way(self, message: Json) -> None:
+        """Post a notification, or our response to a request of the server's."""
+        headers = _POST_HEADERS | self._session_headers
+        await self._endpoint.fetch("POST", headers, dump(message), path=self._sse_post_path)
+
+    async def _finish_handshake(self, initialized: Json) -> None:
+        """Requests wait for this, since a server may use its own stream as soon as it has the first of them."""
+        if not self._sse_post_path:
+            self._spawn(self._listen_to_server())
+        await self._post_one_way(initialized)
+        self._finishing_handshake = None
+
+    # Requests
+
+    async def _run_request(self, request: _Request) -> None:
+        try:
+            if self._finishing_handshake:
+                await asyncio.wait([self._finishing_handshake])
+            outcome = await self._exchange(request)
+            if request.stream_end_timer:
+                request.stream_end_timer.cancel()
+            if isinstance(outcome, dict):
+                self._receiver.received(outcome, request.id)
+            elif outcome:
+                if self._close_reason and not request.sent:
+                    self._receiver.failed(request.id, NeverSent(self._close_reason))
+                else:
+                    self._receiver.failed(request.id, outcome)
+                self._close_if_unreachable(outcome)
+        finally:
+            self._requests.pop(request.id, None)
+            if self._close_reason and not self._requests:
+                self._report_closed(self._close_reason)
+
+    async def _exchange(self, request: _Request) -> NeverSent | Rejected | Silent | Json | None:
+        """Send a request and read its response, and return what is left to report.
+
+        That is None if the answer has been passed to the receiver, or will come on the HTTP+SSE stream.
+        """
+        try:
+            headers = self._headers_for(request)
+        except UnicodeEncodeError:
+            return NeverSent("takes an argument in a header, which cannot hold a lone surrogate")
+        events = EventParser(lambda message: self._on_message(request, message))
+        response = await self._post(request, headers, events)
+        if not isinstance(response, Response):
+            return response
+
+        body = response.body.finish() if response.body.size else None
+        named_a_session = self._sse_post_path or "mcp-session-id" in headers
+        if response.is_success:
+            if self._sse_post_path:
+                return None
+            if response.complete and body is not None:
+                self._on_message(request, body)
+            elif response.is_event_stream and not request.stateless:
+                await self._resume_stream(request, events, ended_cleanly=response.complete)
+        elif named_a_session and statuses.session_ended(response, body):
+            self._on_session_ended()
+            return NeverSent("had ended the session, and turned the request away")
+        elif request.method == "initialize" and response.status in (400, 404, 405) and await self._fall_back_to_sse():
+            return await self._exchange(request)
+        return None if request.answered else statuses.classify(response, body, request.id)
+
+    def _headers_for(self, request: _Request) -> dict[str, str]:
+        if request.stateless:
+            return _POST_HEADERS | self._routing_headers.for_request(request.method, request.message["params"])
+        return _POST_HEADERS | self._session_headers
+
+    async def _post(
+        self, request: _Request, headers: dict[str, str], events: EventParser
+    ) -> Response | NeverSent | Rejected:
+        """Post a request. Only a greeting follows redirects, because only a greeting is known to be safe to repeat."""
+
+        def may_send() -> bool:
+            request.sent = self._close_reason is None and (request.may_send is None or request.may_send())
+            return request.sent
+
+        redirects_left = _MAX_REDIRECTS if request.method in versions.GREETINGS else 0
+        while True:
+            response = await self._endpoint.fetch(
+                "POST",
+                headers,
+                dump(request.message),
+                events,
+                path=self._sse_post_path,
+                may_send=may_send,
+                on_response=request.set_response,
+                may_resend=request.method != "tools/call",
+                may_open_browser=True,
+            )
+            new_path = self._redirect_path(response) if redirects_left and isinstance(response, Response) else None
+            if not new_path:
+                return response
+            self._endpoint.path = new_path
+            redirects_left -= 1
+
+    def _redirect_path(self, response: Response) -> str | None:
+        location = response.headers.get("location")
+        if location and response.status in (301, 302, 307, 308):
+            return self._endpoint.path_within_origin(location)
+        return None
+
+    def _on_message(self, request: _Request, message: Any) -> None:
+        """Take a message that came in the HTTP response to `request`."""
+        if request.is_answered_by(message):
+            response = request.response
+            if request.method == "initialize" and response and not isinstance(message, Unreadable):
+                self._remember_session(response, member(message, "result").get("protocolVersion"))
+            if not request.answered and request.task and response and not response.complete:
+                loop = asyncio.get_running_loop()
+                request.stream_end_timer = loop.call_later(_STREAM_END_GRACE, request.task.cancel)
+            request.answered = True
+        self._receiver.received(message, request.id)
+
+    def _remember_session(self, response: Response, version: object) -> None:
+        if isinstance(version, str) and version.isascii() and version.isprintable():
+            self._session_headers = {"mcp-protocol-version": version}
+            if session_id := response.headers.get("mcp-session-id"):
+                self._session_headers["mcp-session-id"] = session_id
+
+    # Event streams
+
+    async def _read_stream(
+        self, events: EventParser, on_response: Callable[[Response], None] | None = None
+    ) -> Response | NeverSent | Rejected:
+        """Open an event stream, from after its last event if it has had any, and read until the response ends."""
+        headers = _GET_HEADERS | self._session_headers
+        if events.last_id:
+            headers["last-event-id"] = events.last_id.decode(errors="replace")
+        return await self._endpoint.fetch("GET", headers, events=events, on_response=on_response)
+
+    async def _resume_stream(self, request: _Request, events: EventParser, *, ended_cleanly: bool) -> None:
+        """Ask for the rest of a request's stream, if its events have ids. The request itself is not sent again."""
+        if ended_cleanly and events.last_id and not request.answered:
+            self._receiver.released(request.id)
+        failures = 0
+        while events.last_id and not request.answered and failures < _MAX_RESUME_FAILURES:
+            await asyncio.sleep(_reconnect_delay(events, failures))
+            response = await self._read_stream(events, request.set_response)
+            if isinstance(response, Response) and response.is_event_stream:
+                failures = 0
+            elif isinstance(response, Response) and 300 <= response.status < 500 and response.status != 429:
+                return
+            else:
+                failures += 1
+
+    async def _listen_to_server(self) -> None:
+        """Keep open the stream on which a server sends the messages that belong to no request, if it offers one."""
+        events = EventParser(self._receiver.received)
+        failures = 0
+        stream_is_offered = False
+        while True:
+            response = await self._read_stream(events)
+            if isinstance(response, Response) and response.is_event_stream:
+                self._receiver.interrupted()
+                stream_is_offered = True
+                failures = 0
+            elif isinstance(response, Response) and _refuses_stream(response):
+                if not stream_is_offered:
+                    return
+                has_session = "mcp-session-id" in self._session_headers
+                if has_session and statuses.session_ended(response, response.body.finish()):
+                    self._on_session_ended()
+                    return
+                events.last_id = b""  # The server may have forgotten that event, so start afresh.
+                failures += 1
+            else:
+                failures += 1
+                self._close_if_unreachable(response)
+            await asyncio.sleep(_reconnect_delay(events, failures))
+            if stream_is_offered:
+                self._receiver.interrupted()
+
+    async def _fall_back_to_sse(self) -> bool:
+        """Try HTTP+SSE, once. Return whether the server speaks it, in which case its stream is now open."""
+        if self._sse_post_path:
+            return False
+        decided = asyncio.Event()
+
+        def on_endpoint(reference: str) -> None:
+            self._sse_post_path = self._sse_post_path or self._endpoint.path_within_origin(reference)
+            decided.set()
+
+        async def listen() -> None:
+            await self._read_stream(EventParser(self._receiver.received, on_endpoint))
+            decided.set()
+            if self._sse_post_path:
+                self._report_closed("closed its connection")
+
+        listening = self._spawn(listen())
+        await happens(decided, _SSE_ENDPOINT_TIMEOUT)
+        if not self._sse_post_path:
+            listening.cancel()
+        return self._sse_post_path is not None
+
+    # The end of the transport
+
+    def _close_if_unreachable(self, outcome: object) -> None:
+        """Closing marks the server as down, so that queued writes wait for it instead of spending their attempts.
+
+        The transport stays open while a request that was sent may still be answered.
+        """
+        if isinstance(outcome, Unreachable) and not any(request.sent for request in self._requests.values()):
+            self._report_closed(outcome.reason)
+
+    def _on_session_ended(self) -> None:
+        self._close_reason = "ended the session"
+        self._session_headers = {}
+        delay = _SESSION_END_GRACE if self._requests else 0
+        asyncio.get_running_loop().call_later(delay, self._report_closed, self._close_reason)
+
+    def _report_closed(self, reason: str) -> None:
+        self._close_reason = self._close_reason or reason
+        for request in list(self._requests.values()):
+            if not request.sent:
+                self._receiver.failed(request.id, NeverSent(self._close_reason))
+        self._receiver.closed(self._close_reason)
 
 
-def _pause(events: Events, failures: int) -> float:
-    wanted = _COME_BACK[0] if events.retry is None else max(events.retry, _SOONEST)
-    return max(wanted, _COME_BACK[min(failures, len(_COME_BACK) - 1)]) if failures else wanted
+def _refuses_stream(response: Response) -> bool:
+    """Whether a response that is no event stream is a refusal, and not a failure that may pass.
+
+    A 409 means that the server has not yet noticed the end of our previous stream.
+    """
+    return 0 < response.status < 500 and response.status not in (409, 429)
+
+
+def _reconnect_delay(events: EventParser, failures: int) -> float:
+    requested = _RECONNECT_DELAYS[0] if events.retry is None else max(events.retry, _MIN_RECONNECT_DELAY)
+    if not failures:
+        return requested
+    return max(requested, _RECONNECT_DELAYS[min(failures, len(_RECONNECT_DELAYS) - 1)])

@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onceward.capabilities.transports.http.sse import Events
+from onceward.capabilities.transports.http.sse import EventParser
 from onceward.protocol.jsonrpc import MAX_BYTES
 
 
@@ -18,7 +18,7 @@ def test_events_are_the_same_however_the_bytes_are_cut_and_the_lines_end(message
     stream = ending.join([*lines, "id: cut short", "data: {}"]).encode()
     cuts = sorted(data.draw(st.sets(st.integers(1, len(stream) - 1))))
     heard = []
-    events = Events(heard.append)
+    events = EventParser(heard.append)
     for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
         events.feed(stream[start:end])
     assert (heard, events.retry) == (messages, 0.25)
@@ -27,7 +27,7 @@ def test_events_are_the_same_however_the_bytes_are_cut_and_the_lines_end(message
 
 def test_an_event_may_be_as_large_as_a_message_and_a_larger_one_still_names_its_request():
     heard = []
-    events = Events(heard.append)
+    events = EventParser(heard.append)
     for size in (MAX_BYTES - 100, MAX_BYTES):
         stream = b'data: {"jsonrpc":"2.0","id":7,"result":{"x":"%s"}}\n\n' % (b"x" * size)
         for start in range(0, len(stream), 1 << 16):

@@ -26,7 +26,7 @@ def test_large_integers_lone_surrogates_and_line_breaks_survive_as_one_line():
 def test_200_levels_pass_and_more_are_refused_with_their_id():
     assert parse(nested(200))["id"] == 7
     for levels in (201, 1_000_000):
-        assert parse(nested(levels)) == Unreadable(TOO_DEEP, 7, "params", False)
+        assert parse(nested(levels)) == Unreadable(TOO_DEEP, 7, "params", False, True)
 
 
 def test_brackets_inside_text_are_not_levels():
@@ -57,4 +57,4 @@ def test_an_oversized_reply_keeps_its_id_and_whether_it_failed(failed, id_first)
     result = {"content": [{"text": decoy}], "isError": failed, "structuredContent": {"pad": "y" * 99999, "id": 98}}
     frame = {"jsonrpc": "2.0", "id": 5}
     message = {**frame, "result": result} if id_first else {"result": result, **frame}
-    assert collected(json.dumps(message).encode()) == Unreadable(TOO_LARGE, 5, "result", failed)
+    assert collected(json.dumps(message).encode()) == Unreadable(TOO_LARGE, 5, "result", failed, True)

@@ -1,0 +1,137 @@
+"""One configured server, for one tenant or for all: which transport reaches it, and how it is started and retired."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from onceward.capabilities.client_profile import ClientProfile
+from onceward.capabilities.presets import TARGET_ENV
+from onceward.capabilities.supervisor import Supervisor
+from onceward.capabilities.transports.interface import Transport, TransportError
+from onceward.capabilities.transports.process import environment
+from onceward.capabilities.transports.stdio import StdioTransport
+from onceward.common.values import InputError, Json, fingerprint
+from onceward.policy.config.servers import ServerConfig
+from onceward.policy.replies import Reply
+
+# Seconds without a request after which a retired server is stopped. A call may have chosen it and not have sent yet.
+_QUIET_PERIOD = 2
+
+
+def describe_target(config: ServerConfig) -> str:
+    """Name the system that a server writes to, for the ledger.
+
+    Arguments, variables and the path and query of a URL often hold a credential, so they appear only as a hash.
+    """
+    if config.url:
+        url = urlsplit(config.url)
+        host_and_port = url.netloc.rpartition("@")[2]
+        return f"{url.scheme}://{host_and_port} #{fingerprint(url.path, url.query)[:16]}"
+    if not config.command:
+        return "in-process"
+    variables = environment(config)
+    target_variables = {name: variables[name] for name in (*TARGET_ENV, *config.target_env) if name in variables}
+    directory = Path(config.cwd or ".").resolve()
+    return f"{config.command} in {directory} #{fingerprint(config.args, target_variables)[:16]}"
+
+
+def _transport_factory(
+    name: str, config: ServerConfig, tenant: str | None, in_process: Any, profile: ClientProfile
+) -> Callable[[], Transport]:
+    # The in-process and HTTP transports are slow to import, so they are imported only if they are used.
+    if in_process is not None:
+        from onceward.capabilities.transports.inprocess import InProcessTransport
+
+        return lambda: InProcessTransport(in_process)
+    if config.command:
+        return lambda: StdioTransport(config)
+    if url := config.url:
+        from onceward.capabilities.transports.http.oauth import TokenSource
+        from onceward.capabilities.transports.http.transport import HttpTransport
+
+        # Without `oauth` settings, a browser opens only where one person is at the other end of stdio.
+        uses_oauth = config.oauth or (profile.sole and not config.has_credential)
+        tokens = TokenSource(url, config.oauth, fingerprint(tenant, config.account)) if uses_oauth else None
+        return lambda: HttpTransport(url, config.headers, tokens)
+    raise InputError(f"The server {name} needs a `command` or a `url`.")
+
+
+class ManagedServer(Supervisor):
+    """A supervisor that owns the tasks that run it.
+
+    One whose configuration has `tenants` never runs. It is the placeholder that all other tenants get, and it refuses
+    their requests.
+    """
+
+    def __init__(
+        self, name: str, config: ServerConfig, tenant: str | None, in_process: Any, profile: ClientProfile
+    ) -> None:
+        """`in_process` is the SDK server object, if the server runs in this process."""
+        new_transport = _transport_factory(name, config, tenant, in_process, profile)
+        target = describe_target(config)
+        if tenant is not None:
+            target += f" as {tenant}"
+        super().__init__(name, config, target, new_transport, profile)
+        self._requests_started = 0
+        self._requests_ended = 0
+        self._retired = asyncio.Event()
+        if config.tenants is not None:
+            self._mark_broken(TransportError("has no credentials for your tenant", permanent=True))
+            self.problem = f"{name} {self.failure}"
+        elif config.url and config.era == "auto" and not profile.sole:
+            # A second connection to a URL reaches the same server. A second process of a command would be another one.
+            stateless_config = config.model_copy(update={"era": "stateless"})
+            self.set_stateless_peer(Supervisor(name, stateless_config, target, new_transport, profile))
+
+    def start(self, alive: set["ManagedServer"]) -> None:
+        """Start the server, and keep it in `alive` until it has ended."""
+        alive.add(self)
+        self._main_task = asyncio.create_task(self.run())
+        self._tasks = [self._main_task]
+        if self.stateless_peer:
+            self._tasks.append(asyncio.create_task(self._run_stateless_peer(self.stateless_peer)))
+        self._lifetime = asyncio.create_task(self._stop_when_retired())
+        self._lifetime.add_done_callback(lambda _: alive.discard(self))
+
+    def retire(self) -> None:
+        """Stop once the requests in flight have ended, however long that takes."""
+        self._retired.set()
+
+    def stop(self) -> asyncio.Task[None]:
+        """Stop now. The task that is returned is done when the server has ended."""
+        self.retire()
+        self._cancel_tasks()
+        return self._lifetime
+
+    async def request(self, method: str, params: Json, **options: Any) -> Reply:
+        self._requests_started += 1
+        try:
+            return await super().request(method, params, **options)
+        finally:
+            self._requests_ended += 1
+
+    async def _stop_when_retired(self) -> None:
+        await self._retired.wait()
+        while not self._main_task.done():
+            started_before = self._requests_started
+            await asyncio.wait([self._main_task], timeout=_QUIET_PERIOD)
+            if started_before == self._requests_started == self._requests_ended:
+                break
+        self._cancel_tasks()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.failure = TransportError("was stopped", permanent=True)
+
+    def _cancel_tasks(self) -> None:
+        for task in self._tasks:
+            if not task.cancelling():  # A second cancellation would interrupt the closing of its transport.
+                task.cancel()
+
+    async def _run_stateless_peer(self, peer: Supervisor) -> None:
+        """Run the second connection, and drop it if the server turns out to speak only one era."""
+        await self._tool_list.current.wait()
+        if not self.stateless:
+            await peer.run(optional=True)
+        self.stateless_peer = None
+        peer.listed.set()
