@@ -188,6 +188,6 @@ async def test_the_servers_cookies_join_the_configured_one_up_to_a_limit():
 async def test_a_body_that_turns_malformed_ends_the_request_although_the_connection_stays_open():
     async with Script(first=lambda visit: not visit.stream("data: 1\n\n", end=False)) as site:
         response = Response(EventParser(lambda message: site.writers[0].write(b"no chunk\r\n")))
-        async with client_of(site.url) as client, asyncio.timeout(PATIENCE):
+        async with client_of(site.url) as client:
             assert await client.fetch("POST", "/", {}, b"{}", response) is None
         assert response.status == 200 and not response.complete

@@ -172,9 +172,7 @@ class HttpClient:
                 return  # The server spoke before we did, so this is no answer to our request.
             response.start(incoming.status, list(incoming.headers.items()))
             self._keep_cookies(incoming.headers.getall("set-cookie", []))
-            while chunk := await incoming.content.readany():
-                response.feed(chunk)
-            response.complete = True
+            await _read_body(incoming, response)
         finally:
             incoming.close()  # If the response arrived whole, its connection is back in the pool already.
 
@@ -194,6 +192,30 @@ class HttpClient:
 
     async def aclose(self) -> None:
         await self._session.close()
+
+
+async def _read_body(incoming: aiohttp.ClientResponse, response: Response) -> None:
+    """Read a body to its end, or raise if its connection closes first.
+
+    At a malformed chunk, aiohttp closes the connection but leaves the reader waiting for ever, so we wake it ourselves.
+    """
+    content = incoming.content
+
+    def wake_reader(_: object) -> None:
+        if not content.is_eof():
+            content.set_exception(_ExchangeFailed())
+
+    protocol = incoming.connection.protocol if incoming.connection else None
+    closed = None if protocol is None else protocol.closed  # There is none if the whole body is here already.
+    if closed:
+        closed.add_done_callback(wake_reader)
+    try:
+        while chunk := await content.readany():
+            response.feed(chunk)
+    finally:
+        if closed:
+            closed.remove_done_callback(wake_reader)
+    response.complete = True
 
 
 def _origin(url: httpx2.URL) -> str:

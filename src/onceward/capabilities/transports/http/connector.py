@@ -78,10 +78,14 @@ class Connector(aiohttp.TCPConnector):
                 raise CannotConnect(_cause(error)) from None
             protocol = connection.protocol
             assert protocol is not None
-            if not self.is_stale(protocol):
+            if self.is_stale(protocol):
+                connection.close()
+                continue
+            if protocol not in self._used_before:
                 connection.add_callback(functools.partial(self._used_before.add, protocol))
-                return connection
-            connection.close()
+                if protocol.closed:
+                    protocol.closed.add_done_callback(_ignore_error)
+            return connection
 
     def is_stale(self, protocol: ResponseHandler) -> bool:
         """Whether a connection came from the pool and is no longer fit to carry a request."""
@@ -95,6 +99,12 @@ class Connector(aiohttp.TCPConnector):
         # An idle connection has nothing to read unless the server has hung up. A busy event loop may not have noticed
         # that yet, so ask the operating system.
         return _is_readable(transport.get_extra_info("socket").fileno())
+
+
+def _ignore_error(closed: asyncio.Future[None]) -> None:
+    """The client watches a connection's `closed` future only at times. asyncio logs an error that nobody has read."""
+    if not closed.cancelled():
+        closed.exception()
 
 
 def _is_readable(descriptor: int) -> bool:
