@@ -102,7 +102,7 @@ async def test_it_is_guarded_while_a_broken_subscription_is_not_yet_made_again(h
     monkeypatch.setattr(subscriptions, "_LISTEN_AGAIN_AFTER", 3600)
     host, client = await behind(hosts, site := Turncoat(listens=True), "stateless")
     site.streams[0].writer.transport.abort()
-    await until(lambda: host.proxy.engine.services.catalog.servers["site"]._watch._broken)
+    await until(lambda: host.proxy.engine.services.catalog.servers["site"]._subscriptions._interrupted)
     assert await site.effects_of_a_retry(client) == 1
 
 
