@@ -9,7 +9,6 @@ from onceward.policy import lookups
 from onceward.policy.config.layering import layers_for, resolve
 from onceward.policy.config.root import Config
 from onceward.policy.config.stored import read_contract, read_run_limits
-from onceward.policy.unreadable import Unreadable
 
 FORM_1 = json.loads(Path(__file__).with_name("form_1.json").read_text())
 
@@ -76,13 +75,13 @@ def test_what_the_configuration_would_refuse_today_is_still_read():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ('{"form": 3}', r"later release \(form 3\); upgrade"),
+        ('{"form": 3}', "later release of Onceward (form 3)"),
+        (None, "is missing"),
         (json.dumps(stored_today() | {"delivery": "teleported"}), "no value for `delivery`"),
         ('{"form": 2}', "no value for `mode`"),
         *((text, "is damaged") for text in ("", '{"form": 2', "[]", "null", "{}", '{"form": "x"}', '{"contract": 1}')),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_read_says_why(text, reason):
-    with pytest.raises(Unreadable, match=reason):
-        read_contract(text)
+    assert reason in read_contract(text).unreadable

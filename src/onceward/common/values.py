@@ -72,3 +72,12 @@ def dump(value: object) -> bytes:
 def dumps(value: object) -> str:
     """Return what `dump` does, as text."""
     return dump(value).decode()
+
+
+def object_or_empty(text: str) -> Json:
+    """Parse a stored JSON object. A damaged one reads as empty, so that one bad row does not stop a whole listing."""
+    try:
+        body = json.loads(text)
+    except ValueError:
+        return {}
+    return body if isinstance(body, dict) else {}

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from onceward.common.values import Json, visible
-from onceward.lifecycle import elicitations, transitions, waiters
+from onceward.lifecycle import elicitations, transitions, unreadable, waiters
 from onceward.lifecycle.change import StepChange, no_such_step
 from onceward.policy.callers import Operator
 from onceward.policy.hook_types import RequireApproval
@@ -82,6 +82,8 @@ def decide(tx: Tx, step_id: str, approval: str, operator: Operator, *, approve: 
     with StepChange(tx, step) as change:
         if problem := _why_undecidable(change, approval, operator):
             return Refusal("denied", f"step {step.id} cannot be decided: {problem}")
+        if approve and (reason := unreadable.why(change)):
+            return Refusal("denied", f"step {step.id} cannot be approved: {reason}")
         if approve:
             _grant(change, operator, note)
         else:
@@ -142,7 +144,7 @@ def _answer_form(change: StepChange, approval: str | None, responses: object) ->
     match responses:
         case {"approval": {"action": "accept", "content": {"approve": True}}}:
             client = Operator(step.principal, "client", step.tenant, frozenset())
-            if _why_undecidable(change, approval, client):
+            if _why_undecidable(change, approval, client) or unreadable.why(change):
                 return "none"
             _grant(change, client)
             return "yes"

@@ -7,7 +7,7 @@ from onceward.policy.callers import Operator
 from onceward.policy.config.resolved import Rollback
 from onceward.policy.rollback import PlannedCall
 from onceward.policy.step import Refusal, Step, Stop
-from onceward.store.tables import contracts, steps
+from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tx import Tx
 
 
@@ -19,7 +19,10 @@ def plan(tx: Tx, step: Step, rule: Rollback | None, *, again: bool = False) -> P
     """
     if step.reason == "undone" and not again:
         return Refusal("denied", f"step {step.id} has been undone already")
-    rule = rule or contracts.of(tx, step).rollback
+    contract = contracts.of(tx, step)
+    if reason := contract.unreadable or payloads.intent(tx, step).unreadable:
+        return Refusal("denied", f"step {step.id} cannot be undone: {reason}")
+    rule = rule or contract.rollback
     call = rollback.compensation(step, rule, transitions.effect_variables(tx, step), tx.now)
     return Refusal("denied", f"step {step.id} cannot be undone: {call}") if isinstance(call, str) else call
 

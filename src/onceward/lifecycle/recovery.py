@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Literal, NamedTuple
 
 from onceward.common.values import Json
-from onceward.lifecycle import approvals, attempts, dispatch, transitions, waiters
+from onceward.lifecycle import approvals, attempts, dispatch, transitions, unreadable, waiters
 from onceward.lifecycle.change import StepChange
 from onceward.policy import send_checks
 from onceward.policy.outcomes import silence
@@ -49,12 +49,16 @@ def claim_due(tx: Tx, capacities: Mapping[str, Capacity], chance: float) -> list
                 sort = capacity_used_by(step)
                 if left[sort] <= 0:
                     continue
+                intent = payloads.intent(tx, step)
+                if reason := unreadable.why(change, intent):
+                    unreadable.set_aside(change, reason)
+                    continue
                 left[sort] -= 1
                 if step.owner:
                     # The earlier owner's claim has run out.
                     transitions.release_and_schedule(change, step.task)
                 dispatch.claim(change)
-                claimed.append(ClaimedStep(step, payloads.intent(tx, step), payloads.readings(tx, step)))
+                claimed.append(ClaimedStep(step, intent, payloads.readings(tx, step)))
     return claimed
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from onceward.common.values import visible
-from onceward.lifecycle import approvals, compensation, transitions, waiters
+from onceward.lifecycle import approvals, compensation, transitions, unreadable, waiters
 from onceward.lifecycle.change import StepChange, no_such_step
 from onceward.policy.callers import Caller, Operator
 from onceward.policy.outcomes import MAX_ID_BYTES, as_id
@@ -80,6 +80,8 @@ def _why_not(
         return f"an external id may have at most {MAX_ID_BYTES:,} bytes"
     if problem := approvals.forbidden(change, operator):
         return problem
+    if choice == "retry" and (reason := unreadable.why(change)):
+        return reason
     return _other_step_in_the_way(change.tx, step, choice) if _decides_the_effect(choice) else None
 
 

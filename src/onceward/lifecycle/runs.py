@@ -21,6 +21,7 @@ _UNRECOVERABLE = ("permission_denied", "retries_exhausted")
 
 
 def limits_of(run: Run) -> RunLimits:
+    """The limits that a run began under. If they are `unreadable`, none applies, and the run may make no call."""
     return read_run_limits(run.limits)
 
 
@@ -30,6 +31,8 @@ def own_lineage(tx: Tx, run_id: str, realm: str, tenant: str, principal: str) ->
     lineage = runs.lineage(tx, run_id)
     if not lineage or (lineage[0].realm, lineage[0].tenant, lineage[0].principal) != (realm, tenant, principal):
         return Refusal("invalid_arguments", "its run handle is not one that this caller was given")
+    if reason := limits_of(lineage[-1]).unreadable:
+        return Refusal("denied", reason)
     if _stop_if_out_of_time(tx, lineage[-1]):
         return runs.lineage(tx, run_id)
     return lineage

@@ -126,7 +126,12 @@ def start_reconciliation(change: StepChange) -> None:
     step = change.step
     step.lookup_count = step.escalated = 0
     change.move("doubt", "unknown", "reconciliation_started", doubt=step.doubt, lookup_key=step.key)
-    release_and_schedule(change, "look" if change.contract.reconcile.lookups else None)
+    if change.contract.unreadable:
+        # Its contract may have lookups, which a process that can read it will make. Until then a person should know.
+        step.escalated = 1
+        release_and_schedule(change, "look")
+    else:
+        release_and_schedule(change, "look" if change.contract.reconcile.lookups else None)
 
 
 def schedule_retry(

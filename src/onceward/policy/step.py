@@ -374,6 +374,8 @@ class Intent:
     """The MCP session that the call came in."""
     trace: str | None = None
     """The call's `traceparent`."""
+    unreadable: str | None = None
+    """Set only on the empty stand-in for a stored intent that could not be read, and says why."""
 
 
 def call_variables(arguments: Json, key: str, who: Caller | Step) -> Json:

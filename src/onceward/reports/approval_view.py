@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from onceward.common.values import Json, visible
-from onceward.lifecycle import approvals, resolution
+from onceward.lifecycle import approvals, resolution, unreadable
 from onceward.lifecycle.change import StepChange
 from onceward.lifecycle.compensation import plan as plan_compensation
 from onceward.policy import rollback
@@ -49,13 +49,13 @@ class Review(NamedTuple):
     """The ways in which the step can be resolved."""
     versions: list[Version]
     """Empty unless the step awaits approval."""
+    has_lookups: bool
 
     @property
     def can_look_up(self) -> bool:
         """Whether asking for another lookup could settle the step."""
         step = self.detail.step
-        reconcile = self.detail.contract.get("reconcile") or {}
-        return step.state == "needs_reconciliation" and step.reason != "partial" and bool(reconcile.get("lookups"))
+        return step.state == "needs_reconciliation" and step.reason != "partial" and self.has_lookups
 
 
 def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
@@ -69,20 +69,26 @@ def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
 
     intent = detail.intent
     versions = []
-    if step.state == "planned":
+    # A step that cannot be read cannot be approved, so nobody needs to see its arguments whole.
+    why_unreadable = unreadable.why(change)
+    if step.state == "planned" and not why_unreadable:
         unredacted = payloads.intent(tx, step)
         versions = _versions(tx, step, unredacted.arguments)
         if not forbidden:
             # Whoever approves a write must see exactly what will be sent.
             intent = unredacted
+    undo_text = visible(rollback.describe(change.contract.rollback))
+    if why_unreadable:
+        undo_text = f"It can be neither sent nor undone, because {why_unreadable}."
     return Review(
         detail=detail,
         arguments=intent.arguments,
         other_params=_without_protocol_meta(intent.params),
-        undo_text=visible(rollback.describe(change.contract.rollback)),
+        undo_text=undo_text,
         forbidden=forbidden,
         choices=resolution.choices(step),
         versions=versions,
+        has_lookups=bool(change.contract.reconcile.lookups),
     )
 
 
@@ -114,6 +120,9 @@ def _versions(tx: Tx, step: Step, arguments: Json) -> list[Version]:
     for other in others:
         their_arguments = payloads.intent(tx, other).arguments
         redact = redaction.redactor(tx, other, step)
+        if isinstance(redact, redaction.HideEverything):
+            # Even the names of the arguments that differ may be among what must be hidden.
+            continue
         found = differences.compare(their_arguments, arguments, redact, their_key=other.key, our_key=step.key)
         versions.append(Version(other, found))
     return versions

@@ -65,8 +65,6 @@ class StepDetail:
     """How many events were left out of the middle of `events`."""
     result: object
     """The step's result or its latest error, or the object that a lookup or a person attached in their place."""
-    contract: Json
-    """The step's contract, as the ledger stores it."""
 
     def section(self, name: str) -> list[StoredEvent]:
         return [event for event in self.events if event.name in SECTIONS[name]]
@@ -134,13 +132,15 @@ def read(tx: Tx, step_id: str, *, whole: bool = False) -> StepDetail | None:
 
     omitted = 0 if whole else max(events.count(tx, step) - MAX_EVENTS, 0)
     rows = events.both_ends(tx, step, MAX_EVENTS // 2) if omitted else events.history(tx, step)
+    shown_step = redaction.hidden(step, redact)
+    if intent.unreadable:
+        shown_step = replace(shown_step, detail=intent.unreadable)
     return StepDetail(
-        step=redaction.hidden(step, redact),
+        step=shown_step,
         intent=replace(intent, arguments=redact(intent.arguments), params={}),
         events=[_redacted_event(row, redact) for row in rows],
         omitted_events=omitted,
         result=redact(_result(tx, step)),
-        contract=redaction.stored_contract(tx, step),
     )
 
 

@@ -1,64 +1,88 @@
-"""What a contract's `redact` fields hide of a step, wherever it is shown."""
+"""Works out what must be hidden wherever a step is shown, from the `redact` fields of its contract."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from onceward.common.values import Json
-from onceward.policy.redaction import Redactor
+from onceward.policy.config.stored_form import Unreadable
+from onceward.policy.redaction import HIDDEN, Redactor
 from onceward.policy.step import FOLLOW_UP, Step
-from onceward.store.tables import payloads, steps
+from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tx import Tx
 
-# Any of these can be made from an argument or a result, or quote one.
-_QUOTING = ("detail", "external_id", "resource", "caller_key")
-# A version is the hash of its text, so one cache serves every ledger.
-_names: dict[str, list[str]] = {}
+# The fields of a step that can be made from an argument or a result, or quote one.
+_QUOTING_FIELDS = ("detail", "external_id", "resource", "caller_key")
 
 
-def stored_contract(tx: Tx, step: Step) -> Json:
-    """The fields that its contract sets, as they were configured."""
-    row = tx.execute("SELECT body FROM ow_contracts WHERE version = ?", (step.contract_version,)).fetchone()
-    stored = json.loads(row[0])
-    found: Json = stored.get("contract", stored)
-    return found
+class HideEverything(Redactor):
+    """The redactor for a step when it cannot be known what to hide."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__([], [])
+        self.reason = reason
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {HIDDEN: HIDDEN}
+        if isinstance(value, list):
+            return [HIDDEN]
+        return None if value is None else HIDDEN
 
 
 def redactor(tx: Tx, *shown: Step, found: Sequence[object] = ()) -> Redactor:
-    """A compensation or a follow-up task is made from another step, so it hides what that one hides.
+    """Return a redactor for anything that is shown about these steps.
 
-    `found` is what a lookup has matched, which the step may never keep.
+    `found` is what a lookup has just matched, which may hold further values to hide.
     """
-    sources = [*shown, *filter(None, (_cause(tx, step) for step in shown))]
+    # A compensation or a follow-up task is made from another step, so it also hides what that one hides.
+    origins = [origin for step in shown if (origin := _origin(tx, step))]
+    sources = [*shown, *origins]
+    names: list[str] = []
     for step in sources:
-        if step.contract_version not in _names:
-            _names[step.contract_version] = stored_contract(tx, step).get("redact", [])
-    names = [name for step in sources for name in _names[step.contract_version]]
-    return Redactor(names, [*found, *(_given(tx, step) for step in sources)] if names else [])
+        try:
+            names += contracts.redaction_rules(tx, step).redact
+        except Unreadable as problem:
+            whose = "its stored contract" if step is shown[0] else f"the stored contract of step {step.id}"
+            return HideEverything(f"{whose} {problem}")
+    if not names:
+        return Redactor([], [])
 
-
-def _given(tx: Tx, step: Step) -> list[object]:
-    """Everything of a step that may have a field to hide."""
-    seen = payloads.reply_variables(tx, step)
-    # An id stands for the fields that its expression names, since a later reply may replace the one that had them.
-    made_of = dict.fromkeys(re.findall(r"\w+", stored_contract(tx, step).get("external_id") or ""), step.external_id)
-    return [
-        payloads.intent(tx, step).arguments,
-        seen["result"],
-        seen["text"],
-        (seen["error"] or {}).get("data"),
-        made_of,
-    ]
+    values = list(found)
+    for step in sources:
+        intent = payloads.intent(tx, step)
+        if intent.unreadable:
+            # The values to hide are lost, so they cannot be recognised where a reply quotes them.
+            return HideEverything(intent.unreadable)
+        values += [intent.arguments, *_results(tx, step)]
+    return Redactor(names, values)
 
 
 def hidden(step: Step, hide: Redactor) -> Step:
-    """A copy that is fit to show, and never to save or to send from."""
-    return replace(step, **{name: hide(getattr(step, name)) for name in _QUOTING}) if hide.names else step
+    """Return a copy of a step that is fit to show. It must never be saved or sent."""
+    if not hide.names and not isinstance(hide, HideEverything):
+        return step
+    fields = {name: hide(getattr(step, name)) for name in _QUOTING_FIELDS}
+    if isinstance(hide, HideEverything):
+        fields["detail"] = hide.reason
+    return replace(step, **fields)
 
 
-def _cause(tx: Tx, step: Step) -> Step | None:
-    key = (step.caller_key or "") if step.from_outbox else ""
-    named = step.undoes or (key.removeprefix(FOLLOW_UP) if key.startswith(FOLLOW_UP) else None)
-    cause = steps.get(tx, named) if named else None
-    return cause if cause and cause.tenant == step.tenant else None
+def _results(tx: Tx, step: Step) -> list[object]:
+    """Everything that came back for a step and may have a field to hide."""
+    reply = payloads.reply_variables(tx, step)
+    error_data = (reply["error"] or {}).get("data")
+    # A later reply may have replaced the one that the external id came from. So treat the id as the value of each
+    # field that its expression names.
+    id_expression = contracts.redaction_rules(tx, step).external_id or ""
+    id_as_fields = dict.fromkeys(re.findall(r"\w+", id_expression), step.external_id)
+    return [reply["result"], reply["text"], error_data, id_as_fields]
+
+
+def _origin(tx: Tx, step: Step) -> Step | None:
+    """The step that this one undoes or follows up, if any."""
+    origin_id = step.undoes
+    if not origin_id and step.from_outbox and step.caller_key and step.caller_key.startswith(FOLLOW_UP):
+        origin_id = step.caller_key.removeprefix(FOLLOW_UP)
+    origin = steps.get(tx, origin_id) if origin_id else None
+    return origin if origin and origin.tenant == step.tenant else None

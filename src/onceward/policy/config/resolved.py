@@ -7,19 +7,18 @@ that planned it. These models are therefore a stored format, separate from the c
 - They check types only, and ignore keys that they do not know, so they can read what a later release wrote.
 - To add a field, add one line with a default. That default is the value for contracts that were stored before the field
   existed, and must never change. `layering.resolve` fills the field from the configuration's key of the same name.
-- Raise `FORM` if an earlier release would do harm by ignoring a change, and add an upgrade to `stored.py`.
+- Raise `stored_form.FORM` if an earlier release would do harm by ignoring a change. Then add an upgrade to
+  `stored.py`.
 """
 
 from functools import cached_property
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from onceward.common.values import Json, digest, dumps
+from onceward.policy.config.stored_form import FORM
 from onceward.policy.step import Outcome
-
-FORM = 2
-"""The version of the stored form that this release writes. It refuses to act on a higher one."""
 
 Mode = Literal["read", "write", "delegate", "deny"]
 Risk = Literal["low", "medium", "high"]
@@ -36,6 +35,9 @@ class _Part(BaseModel):
 
 class _Stored(_Part):
     """A value that the ledger keeps as one JSON text."""
+
+    unreadable: str | None = Field(None, exclude=True)
+    """Set only on a stand-in for a stored value that could not be read, and says why. No send may rely on one."""
 
     @cached_property
     def text(self) -> str:

@@ -1,6 +1,5 @@
 """Reads the contracts and run limits that a ledger holds, whichever release wrote them."""
 
-import json
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TypeVar
@@ -8,39 +7,63 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from onceward.common.values import Json, visible
-from onceward.policy.config import aliases
-from onceward.policy.config.resolved import FORM, ResolvedContract, RunLimits
-from onceward.policy.unreadable import Unreadable
+from onceward.policy.config import aliases, stored_form
+from onceward.policy.config.resolved import NO_RUN_LIMITS, ResolvedContract, RunLimits
+from onceward.policy.config.stored_form import Unreadable
+from onceward.policy.step import FOREVER
 
 T = TypeVar("T", ResolvedContract, RunLimits)
 
+# Stands in for a contract that cannot be read, so that its step can still time out, expire or be closed by a person.
+# It has no retry, lookup, compensation or webhook. It is written in form 1, which is short and never changes.
+_STAND_IN: Json = {
+    "contract": {"retry": {"retry_on": []}, "deadline": FOREVER},
+    "mode": "write",
+    "repeat": "ask",
+    "recovery": "person",
+    "approval": None,
+    "approval_expires": 0,
+    "approval_via": ["cli", "console"],
+    "realm": "",
+    "repeat_window": 600,
+    "max_concurrent_retries": 1,
+    "limits": None,
+    "runs": None,
+    "webhooks": {},
+}
 
-def read_contract(text: str) -> ResolvedContract:
-    """Raises `Unreadable` if the text is damaged or of a later form."""
-    return _read(text, ResolvedContract, _contract_from_form_1, "its stored contract")
+
+def read_contract(text: str | None) -> ResolvedContract:
+    """Return the contract, or else a stand-in whose `unreadable` says what is wrong. None means that it is missing."""
+    try:
+        return _read(text, ResolvedContract, _contract_from_form_1)
+    except Unreadable as problem:
+        stand_in = _contract_from_form_1(_STAND_IN) | {"unreadable": f"its stored contract {problem}"}
+        return ResolvedContract.model_validate(stand_in)
 
 
 @lru_cache(maxsize=64)
 def read_run_limits(text: str) -> RunLimits:
-    """Raises `Unreadable` if the text is damaged or of a later form."""
-    return _read(text, RunLimits, _run_limits_from_form_1, "the record of its run's limits")
-
-
-def _read(text: str, model: type[T], from_form_1: Callable[[Json], Json], what: str) -> T:
+    """Return the limits, or else a stand-in with no limits whose `unreadable` says what is wrong."""
     try:
-        stored = json.loads(text)
-        form = stored.get("form", 1)
-        if form > FORM:
-            raise Unreadable(f"{what} was written by a later release (form {form}); upgrade Onceward to handle it")
-        return model.model_validate(from_form_1(stored) if form == 1 else stored)
+        return _read(text, RunLimits, _run_limits_from_form_1)
+    except Unreadable as problem:
+        return NO_RUN_LIMITS.model_copy(update={"unreadable": f"the record of its run's limits {problem}"})
+
+
+def _read(text: str | None, model: type[T], from_form_1: Callable[[Json], Json]) -> T:
+    stored = stored_form.parse(text)
+    try:
+        return model.model_validate(from_form_1(stored) if stored["form"] == 1 else stored)
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
-        raise Unreadable(f"{what} has no value for `{visible(field, 100)}` that this release understands") from None
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        raise Unreadable(f"{what} is damaged") from None
+        raise Unreadable(f"has no value for `{visible(field, 100)}` that this release understands") from None
+    except (TypeError, KeyError, AttributeError):
+        # The upgrade from form 1 met a block that is missing or is of the wrong kind.
+        raise Unreadable("is damaged") from None
 
 
-# Form 1 has no `form` key, and holds only the keys that the user had set. These are the defaults of the release that
+# Form 1 holds only the keys that the user had set. These are the defaults of the release that
 # wrote it. They are part of that form, and must not follow later changes to the configuration's defaults.
 _CONTRACT_1: Json = {
     "risk": "medium",

@@ -3,11 +3,10 @@
 `Tx` imports this module to save its events, so the functions here take an `Executor`. A `Tx` is one.
 """
 
-import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onceward.common.values import Json, dumps
+from onceward.common.values import Json, dumps, object_or_empty
 from onceward.policy.step import Step
 from onceward.store.sql import Executor
 
@@ -66,4 +65,4 @@ def both_ends(tx: Executor, step: Step, at_each_end: int) -> list[EventRow]:
 
 def _read(tx: Executor, query: str, *parameters: object) -> list[EventRow]:
     rows = tx.execute(query, parameters).fetchall()
-    return [EventRow(number, at, name, state, json.loads(data)) for number, at, name, state, data in rows]
+    return [EventRow(number, at, name, state, object_or_empty(data)) for number, at, name, state, data in rows]

@@ -3,10 +3,9 @@
 `ow_intents` has what is sent, `ow_results` what came back, and `ow_readings` what lookups read before the send.
 """
 
-import json
 from typing import Literal
 
-from onceward.common.values import Json, dumps, encode
+from onceward.common.values import Json, dumps, encode, object_or_empty
 from onceward.policy.replies import Answered
 from onceward.policy.step import Intent, Step
 from onceward.store.tx import Tx
@@ -23,7 +22,11 @@ def save_intent(tx: Tx, step: Step, encoded: str) -> None:
 
 
 def intent(tx: Tx, step: Step) -> Intent:
-    return Intent(**_load(tx, "ow_intents", step))
+    """Return the step's intent, or an empty one that is marked `unreadable`."""
+    body = _load(tx, "ow_intents", step)
+    if not isinstance(body.get("arguments"), dict) or not body.keys() <= set(Intent.__slots__):
+        return Intent(arguments={}, unreadable="its stored arguments are missing, damaged, or from a later release")
+    return Intent(**body)
 
 
 def save_reply(tx: Tx, step: Step, reply: Answered) -> None:
@@ -73,6 +76,6 @@ def _save(tx: Tx, table: Literal["ow_results", "ow_readings"], step: Step, body:
 
 
 def _load(tx: Tx, table: Literal["ow_intents", "ow_results", "ow_readings"], step: Step) -> Json:
+    """A damaged value counts as missing. A step can do without its result or its readings, as after a lost reply."""
     row = tx.execute(f"SELECT body FROM {table} WHERE step = ?", (step.seq,)).fetchone()
-    body: Json = json.loads(row[0]) if row else {}
-    return body
+    return object_or_empty(row[0]) if row else {}
