@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import onceward
-from onceward.lifecycle import approvals, compensation
+from onceward.lifecycle import approvals, compensation, resolution
 from onceward.policy.step import Refusal
 from onceward.store.tables import outbox
 from support.wire import until
@@ -67,7 +67,8 @@ async def letter(world, **wanted):
 
 async def test_a_webhook_is_signed_redacted_and_retried_under_one_id(world, receiver):
     receiver.statuses += [500]
-    agent = await world.open({"approval": "required", "redact": "customer"}, notify={"ops": receiver.hook})
+    hook = receiver.hook | {"arguments": True}
+    agent = await world.open({"approval": "required", "redact": "customer"}, notify={"ops": hook})
     pending = await agent.create(A | {"customer": "4111-1111"}, key="bill-4111-1111")
     await letter(world, error="HTTP 500")
     await world.skip(10)
@@ -98,7 +99,7 @@ async def test_escalations_and_duplicates_are_announced_and_ordinary_errors_are_
 
 async def test_a_slack_body_keeps_tool_data_as_plain_text(world, receiver):
     agent = await world.open(
-        {"approval": "required"}, notify={"chat": {"url": receiver.hook["url"], "format": "slack"}}
+        {"approval": "required"}, notify={"chat": {"url": receiver.hook["url"], "format": "slack", "arguments": True}}
     )
     await agent.create({"title": "<!channel>"})
     body = json.loads((await until(lambda: receiver.posts))[0][1])
@@ -112,7 +113,7 @@ async def test_a_webhook_that_keeps_failing_is_a_dead_letter_that_can_be_revived
     agent = await world.open({"approval": "required"}, notify={"ops": receiver.hook | {"max_attempts": 1}})
     await agent.create()
     dead = await letter(world, state="dead")
-    assert await (await world.store()).write(outbox.revive, dead.id, PERSON)
+    assert await (await world.store()).write(resolution.redeliver, dead.id, PERSON)
     await letter(world, state="delivered")
 
 

@@ -12,6 +12,7 @@ import click
 
 from onceward.cli import commands
 from onceward.common.values import InputError, visible
+from onceward.policy import secret_shapes
 
 
 class _LazyGroup(click.Group):
@@ -39,6 +40,6 @@ def main() -> None:
     try:
         onceward(prog_name="onceward")
     except InputError as error:
-        message = "\n".join(visible(line) for line in str(error).splitlines())
+        message = "\n".join(visible(line) for line in secret_shapes.hide(str(error)).splitlines())
         click.echo(f"onceward: {message}", err=True)
         sys.exit(1)

@@ -5,27 +5,35 @@ import sys
 from datetime import UTC, datetime
 
 from onceward.common.values import encode
+from onceward.policy.secret_shapes import hide
+
+
+class _TextFormatter(logging.Formatter):
+    """Hides secrets, which a server's error or a traceback may quote."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return hide(super().format(record))
 
 
 class _JsonFormatter(logging.Formatter):
-    """Formats each record as one line of JSON."""
+    """Formats each record as one line of JSON, with secrets hidden."""
 
     def format(self, record: logging.LogRecord) -> str:
         fields = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": record.getMessage(),
+            "message": hide(record.getMessage()),
         }
         if record.exc_info:
-            fields["exception"] = self.formatException(record.exc_info)
+            fields["exception"] = hide(self.formatException(record.exc_info))
         return encode(fields)
 
 
 def log_to_stderr(*, as_json: bool = False) -> None:
     """Log our own messages from INFO upwards, and those of libraries from WARNING upwards."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter() if as_json else logging.Formatter("onceward: %(message)s"))
+    handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter("onceward: %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     # Python prints warnings as plain text, which would break a log in which every line must be JSON.
     logging.captureWarnings(as_json)

@@ -2,29 +2,22 @@
 
 from datetime import UTC, datetime
 
-from onceward.common.values import encode, shown
+from onceward.common.values import encode
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Announcement
 from onceward.policy.rollback import PlannedCall
 from onceward.policy.step import Step
 from onceward.store import redaction
-from onceward.store.tables import outbox, payloads
+from onceward.store.tables import outbox
 from onceward.store.tables.outbox import OutboxMessage
 from onceward.store.tx import Tx
-
-MAX_ARGUMENTS = 16_000
-"""A webhook carries longer arguments as text that is cut to this many characters."""
 
 
 def post_webhooks(tx: Tx, step: Step, contract: ResolvedContract, what: Announcement) -> None:
     subscribed = [name for name, events in contract.webhooks.items() if what in events]
     if not subscribed:
         return
-    hide = redaction.redactor(tx, step)
-    arguments = hide(payloads.intent(tx, step).arguments)
-    if len(encode(arguments)) > MAX_ARGUMENTS:
-        arguments = shown(arguments, MAX_ARGUMENTS)
-    data = redaction.hidden(step, hide).record() | {"arguments": arguments}
+    data = redaction.for_showing(tx, step).record()
     timestamp = datetime.fromtimestamp(tx.now, UTC).isoformat(timespec="seconds")
     body = encode({"type": what, "timestamp": timestamp, "data": data})
     for name in subscribed:

@@ -13,6 +13,7 @@ from onceward.policy.config.resolved import NO_RUN_LIMITS, ResolvedContract, Run
 from onceward.policy.config.stored import read_run_limits
 from onceward.policy.runs import Run, StopReason, covers, overspent, token_charge
 from onceward.policy.step import Inbox, Refusal, Step
+from onceward.store import redaction
 from onceward.store.tables import runs, steps, windows
 from onceward.store.tx import Tx
 
@@ -251,11 +252,11 @@ def _end_branches_launched_by(tx: Tx, step: Step) -> None:
     launched = runs.live_launched_by(tx, step)
     if step.state != "failed":
         for branch in launched:
-            stop(tx, branch.id, "finished", step.detail)
+            stop(tx, branch.id, "finished", redaction.for_showing(tx, step).detail)
     elif launched:
         # These subagents never started, so they used no tokens and do not count.
         for branch in launched:
-            stop(tx, branch.id, "abandoned", step.detail, tokens=0)
+            stop(tx, branch.id, "abandoned", redaction.for_showing(tx, step).detail, tokens=0)
         for run in runs.lineage(tx, step.run):
             with runs.editing(tx, run):
                 run.subagents -= len(launched)

@@ -9,12 +9,8 @@ import os
 import re
 from pathlib import Path
 
-# A name that suggests a secret. The short forms on the second line count only as whole words.
-_SECRET_NAME = re.compile(
-    r"key|token|secret|passw|passphrase|pwd|auth|cred|cookie|session|signature|private|bearer|salt|header|hook|licen[sc]e"
-    r"|(?<![a-z])(?:pass|pw|pat|pin|sig|dsn|code|jwt|otp|[pk])(?![a-z])",
-    re.IGNORECASE,
-)
+from onceward.policy.secret_names import might_be_secret_name
+
 # A word, a small number or a version. A generated secret is longer than these, or mixes cases and digits.
 _ORDINARY_WORD = re.compile(
     r"[a-z]{1,20}|(?:[A-Z][a-z]{1,15}){1,4}|[A-Z]{1,12}|\d{1,5}|v\d{1,2}|(?:python|sqlite|s|utf)\d"
@@ -53,7 +49,7 @@ def is_safe_to_copy(name: str, text: str) -> bool:
     """
     if not text or _is_local_path(text):
         return True
-    if _SECRET_NAME.search(name):
+    if might_be_secret_name(name):
         return bool(_AUTH_SCHEME_ONLY.fullmatch(text))
     if _may_embed_a_secret(text):
         return False
@@ -71,10 +67,10 @@ def _may_embed_a_secret(text: str) -> bool:
         return True
     for assignment in _ASSIGNED_NAME.finditer(text):
         rest = text[assignment.end() :]
-        if _SECRET_NAME.search(assignment[1]) and not _AUTH_SCHEME_ONLY.fullmatch(rest):
+        if might_be_secret_name(assignment[1]) and not _AUTH_SCHEME_ONLY.fullmatch(rest):
             return True
     # An option such as `--token` matters only if a value follows it, so the last word is not examined.
-    return any(word.startswith("-") and _SECRET_NAME.search(word) for word in text.split()[:-1])
+    return any(word.startswith("-") and might_be_secret_name(word) for word in text.split()[:-1])
 
 
 def _named_values(name: str, text: str) -> list[tuple[str, str]]:

@@ -1,13 +1,20 @@
-"""Hiding a contract's `redact` fields from everyone but an approver."""
+"""Hiding secrets, and a contract's `redact` fields, in JSON values.
+
+A secret is known by the name of its field (`secret_names`), by a label beside it, or by its form (`secret_shapes`).
+"""
 
 import json
-from collections.abc import Iterator
-from contextlib import suppress
+import re
+from collections.abc import Collection, Iterator
 from typing import Any
+from urllib.parse import quote
 
-from onceward.common.values import encode, visible
+from onceward.common.values import Json, encode, visible
+from onceward.policy import secret_names, secret_shapes
+from onceward.policy.secret_shapes import HIDDEN
 
-HIDDEN = "[redacted]"
+__all__ = ["HIDDEN", "MAX_DEPTH", "Redactor", "hide_secrets"]
+
 # A value shorter than this is not searched for in other text, because it would match ordinary words.
 MIN_VALUE_LENGTH = 4
 # Searching each text for more spellings than this would cost too much, so every text is hidden whole instead.
@@ -21,54 +28,73 @@ _MAX_SEARCH_DEPTH = 3 * MAX_DEPTH
 _TRUNCATION_MARK = "…"
 MAX_TRUNCATED_LENGTH = 4000
 
+# Fields that say what another field holds, as in `{"name": "API_KEY", "value": ...}` or, for a browser,
+# `{"element": "Password box", "text": ...}`. `name` does not describe `text`, since a message may have both.
+_PAGE_LABELS = ("element", "selector", "locator", "label", "placeholder", "field")
+_LABELS_OF = {"value": (*_PAGE_LABELS, "name", "key", "header", "type"), "text": _PAGE_LABELS}
+_JSON_START = re.compile(r"\s*[{\[]")
+
 
 class Redactor:
     """Call it with any JSON value to get a copy that is safe to show.
 
-    It hides the fields that have one of these `names`. It also hides the values that those fields have in `sources`
-    wherever they are quoted, for example in an error message.
+    It hides secrets, and the fields that have one of these `names`. It also hides the values that either have in
+    `sources` wherever they are quoted, for example in an error message.
     """
 
-    def __init__(self, names: list[str], sources: object) -> None:
-        self.names = names
+    def __init__(self, names: Collection[str], sources: object) -> None:
+        self._names = names
         spellings: set[str] = set()
-        if names:
-            for value in _hidden_values(sources, names, 0, in_hidden_field=False):
-                spellings.update(spelling for spelling in _spellings(value) if len(spelling) >= MIN_VALUE_LENGTH)
+        for value in self._hidden_values(sources, 0, in_hidden_field=False):
+            spellings.update(spelling for spelling in _spellings(value) if len(spelling) >= MIN_VALUE_LENGTH)
+            if len(spellings) > MAX_SPELLINGS:
+                break
         # The longest come first, so that a value that contains another is hidden whole. A dict is an ordered set.
         self._secrets = dict.fromkeys(sorted(spellings, key=len, reverse=True))
 
     def __call__(self, value: Any) -> Any:
-        return self._redact(value, 0) if self.names else value
+        return self._redact(value, 0)
+
+    def hides_field(self, fields: Json, name: str) -> bool:
+        """Whether this field of an object is hidden whole."""
+        if name in self._names:
+            return True
+        value = fields[name]
+        min_length = secret_names.min_secret_length(name)
+        if min_length is None and name.lower() in _LABELS_OF and _is_labelled_secret(fields, name.lower()):
+            min_length = 1
+        return min_length is not None and _could_be_secret(value, min_length)
 
     def _redact(self, value: object, depth: int) -> object:
         if depth > MAX_DEPTH:
             return HIDDEN
+        if isinstance(value, str):
+            return self._redact_text(value, depth)
         if isinstance(value, dict):
             redacted = {}
             for name, item in value.items():
-                shown_name = HIDDEN if name in self._secrets else name
-                redacted[shown_name] = HIDDEN if name in self.names else self._redact(item, depth + 1)
+                shown_name = HIDDEN if name in self._secrets else secret_shapes.hide_tokens(name)
+                redacted[shown_name] = HIDDEN if self.hides_field(value, name) else self._redact(item, depth + 1)
             return redacted
         if isinstance(value, list):
-            return [self._redact(item, depth + 1) for item in value]
-        if isinstance(value, str):
-            return self._redact_text(value, depth)
-        if type(value) in (int, float) and str(value) in self._secrets:
+            return [
+                HIDDEN if _follows_secret_option(value, index) else self._redact(item, depth + 1)
+                for index, item in enumerate(value)
+            ]
+        if self._secrets and type(value) in (int, float) and str(value) in self._secrets:
             return HIDDEN
         return value
 
     def _redact_text(self, text: str, depth: int) -> str:
-        if len(self._secrets) > MAX_SPELLINGS:
+        if len(self._secrets) > MAX_SPELLINGS or text in self._secrets:
             return HIDDEN
-        if _is_json_with_field(text, self.names):
-            try:
-                return json.dumps(self._redact(json.loads(text), depth + 1), ensure_ascii=False)
-            except (ValueError, RecursionError):
-                return HIDDEN
-        for secret in self._secrets:
-            text = text.replace(secret, HIDDEN)
-        if len(text) > MAX_TRUNCATED_LENGTH:
+        if (parsed := self._json_inside(text)) is not None:
+            redacted = self._redact(parsed, depth + 1)
+            return text if redacted == parsed else json.dumps(redacted, ensure_ascii=False)
+        if _JSON_START.match(text) and self._has_named_field(text):
+            return HIDDEN  # It is broken JSON, so there is no telling where the field ends.
+        text = secret_shapes.hide(text, self._secrets)
+        if len(text) > MAX_TRUNCATED_LENGTH or _TRUNCATION_MARK not in text:
             return text
         *truncated_parts, rest = text.split(_TRUNCATION_MARK)
         return _TRUNCATION_MARK.join([*map(self._redact_ending, truncated_parts), rest])
@@ -86,31 +112,81 @@ class Redactor:
                 position = text.find(beginning, position + 1)
         return text[:hide_from] + HIDDEN if hide_from < len(text) else text
 
+    def _has_named_field(self, text: str) -> bool:
+        return any(f'"{name}"' in text for name in self._names)
+
+    def _json_inside(self, text: str) -> object:
+        """Parse a text that is JSON and may have a field to hide, or return None. Many servers give JSON as text."""
+        if not _JSON_START.match(text) or not (self._has_named_field(text) or secret_shapes.may_have_a_name(text)):
+            return None
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            return None
+
+    def _hidden_values(self, value: object, depth: int, *, in_hidden_field: bool) -> Iterator[str]:
+        """Yield, as text, each hidden string and number that might not be recognised where it is quoted."""
+        if depth > _MAX_SEARCH_DEPTH:
+            return
+        if isinstance(value, dict):
+            for name, item in value.items():
+                hidden = in_hidden_field or self.hides_field(value, name)
+                yield from self._hidden_values(item, depth + 1, in_hidden_field=hidden)
+        elif isinstance(value, list):
+            for index, item in enumerate(value):
+                hidden = in_hidden_field or _follows_secret_option(value, index)
+                yield from self._hidden_values(item, depth + 1, in_hidden_field=hidden)
+        elif in_hidden_field and type(value) in (str, int, float) and value != HIDDEN:
+            yield str(value)
+            yield secret_shapes.without_scheme(str(value))
+        elif isinstance(value, str) and (parsed := self._json_inside(value)) is not None:
+            yield from self._hidden_values(parsed, depth + 1, in_hidden_field=False)
+        elif isinstance(value, str):
+            yield from (value[start:end] for start, end in secret_shapes.find_by_context(value))
+
+
+def hide_secrets(value: Any) -> Any:
+    """Return a copy of a JSON value that belongs to no step, with its secrets hidden."""
+    return Redactor((), value)(value)
+
 
 def _spellings(value: str) -> tuple[str, ...]:
-    """The ways in which a value can appear: as it is, escaped for display, escaped for JSON, and on one line."""
+    """The ways in which a value can appear: as it is, on one line, and escaped for display, for JSON or for a URL."""
     inside_json_string = encode(value)[1:-1]
     on_one_line = visible(" ".join(value.split()))
-    return value, visible(value), inside_json_string, on_one_line
+    inside_url = quote(value, safe="", errors="replace")
+    return value, visible(value), inside_json_string, on_one_line, inside_url
 
 
-def _is_json_with_field(text: str, names: list[str]) -> bool:
-    """Whether a text looks like JSON that has one of these fields. Many servers give their JSON inside a string."""
-    return text.lstrip().startswith(("{", "[")) and any(f'"{name}"' in text for name in names)
+def _could_be_secret(value: object, min_length: int) -> bool:
+    """Whether the value of a field with a secret's name could be that secret."""
+    if isinstance(value, str):
+        return len(value) >= min_length and not secret_shapes.stands_for_a_secret(value)
+    if isinstance(value, dict | list):
+        return bool(value)
+    return type(value) is int and len(str(value)) >= min_length
 
 
-def _hidden_values(value: object, names: list[str], depth: int, *, in_hidden_field: bool) -> Iterator[str]:
-    """Yield, as text, each string and number that is inside a field with one of these names."""
-    if depth > _MAX_SEARCH_DEPTH:
-        return
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _hidden_values(item, names, depth + 1, in_hidden_field=in_hidden_field or name in names)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _hidden_values(item, names, depth + 1, in_hidden_field=in_hidden_field)
-    elif in_hidden_field and type(value) in (str, int, float) and len(str(value)) >= MIN_VALUE_LENGTH:
-        yield str(value)
-    elif isinstance(value, str) and _is_json_with_field(value, names):
-        with suppress(ValueError, RecursionError):
-            yield from _hidden_values(json.loads(value), names, depth + 1, in_hidden_field=False)
+def _is_labelled_secret(fields: Json, name: str) -> bool:
+    for label in _LABELS_OF[name]:
+        description = fields.get(label) or fields.get(label.capitalize())
+        if not isinstance(description, str):
+            continue
+        if secret_names.is_secret_name(description):
+            return True
+        # A name such as `TOKEN_TTL` has been judged by its last word. Other labels are descriptions, in any order.
+        is_description = label in _PAGE_LABELS or " " in description
+        if is_description and secret_names.mentions_a_secret(description):
+            return True
+    return False
+
+
+def _follows_secret_option(items: list[Any], index: int) -> bool:
+    """Whether an item is the secret in a command's arguments, as in `["--api-key", ...]`."""
+    option = items[index - 1] if index else None
+    if not isinstance(option, str) or not option.startswith("--") or "=" in option:
+        return False
+    item = items[index]
+    min_length = secret_names.min_secret_length(option)
+    is_value = isinstance(item, str) and not item.startswith("--")
+    return is_value and min_length is not None and _could_be_secret(item, min_length)

@@ -28,6 +28,7 @@ class _Change(NamedTuple):
     path: tuple[str, ...]
     theirs: object
     ours: object
+    hidden: bool
 
 
 def compare(theirs: Json, ours: Json, redact: Redactor, *, their_key: str, our_key: str) -> list[Difference]:
@@ -43,32 +44,31 @@ def compare(theirs: Json, ours: Json, redact: Redactor, *, their_key: str, our_k
     return [_describe(change, redact) for change in islice(changes, MAX_DIFFERENCES)]
 
 
-def _changes(theirs: object, ours: object, path: tuple[str, ...], redact: Redactor) -> Iterator[_Change]:
-    # A redacted object is compared as a whole, because even the names inside it must stay hidden.
-    if isinstance(theirs, dict) and isinstance(ours, dict) and not _is_redacted(path, redact):
-        for name in ours | theirs:
-            yield from _changes(theirs.get(name, _MISSING), ours.get(name, _MISSING), (*path, name), redact)
-    # The second test is needed because Python takes `true` and `1` to be equal.
-    elif theirs != ours or isinstance(theirs, bool) != isinstance(ours, bool):
-        yield _Change(path, theirs, ours)
-
-
-def _is_redacted(path: tuple[str, ...], redact: Redactor) -> bool:
-    return any(name in redact.names for name in path)
+def _changes(theirs: Json, ours: Json, path: tuple[str, ...], redact: Redactor) -> Iterator[_Change]:
+    for name in ours | theirs:
+        their_value = theirs.get(name, _MISSING)
+        our_value = ours.get(name, _MISSING)
+        hidden = any(name in fields and redact.hides_field(fields, name) for fields in (theirs, ours))
+        # A hidden object is compared as a whole, because even the names inside it must stay hidden.
+        if isinstance(their_value, dict) and isinstance(our_value, dict) and not hidden:
+            yield from _changes(their_value, our_value, (*path, name), redact)
+        # The second test is needed because Python takes `true` and `1` to be equal.
+        elif their_value != our_value or isinstance(their_value, bool) != isinstance(our_value, bool):
+            yield _Change((*path, name), their_value, our_value, hidden)
 
 
 def _describe(change: _Change, redact: Redactor) -> Difference:
     def as_text(value: object) -> str:
         if value is _MISSING:
             return "nothing"
-        return HIDDEN if _is_redacted(change.path, redact) else shown(redact(value))
+        return HIDDEN if change.hidden else shown(redact(value))
 
     theirs = as_text(change.theirs)
     ours = as_text(change.ours)
     # Two long texts are quoted from shortly before the first character in which they differ.
     common_length = len(os.path.commonprefix([theirs, ours]))  # noqa: RUF071 - these are texts, not paths
     start = max(common_length - MAX_QUOTE // 2, 0)
-    return Difference(visible(".".join(change.path), MAX_QUOTE), _quote(theirs, start), _quote(ours, start))
+    return Difference(visible(redact(".".join(change.path)), MAX_QUOTE), _quote(theirs, start), _quote(ours, start))
 
 
 def _quote(text: str, start: int) -> str:

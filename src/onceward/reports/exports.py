@@ -44,8 +44,8 @@ def _audit_records(tx: Tx, step: Step, since: float) -> list[Json]:
             continue
         record = {"step": step.id, **step_fields, **event.record()}
         if position == 0:
-            intent = payloads.intent(tx, step)
-            record["intent"] = step_detail.intent_record(step, intent) | {"arguments": redact(intent.arguments)}
+            intent = step_detail.redacted_intent(payloads.intent(tx, step), redact)
+            record["intent"] = step_detail.intent_record(step, intent)
         records.append(record)
     return records
 

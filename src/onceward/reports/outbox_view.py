@@ -1,6 +1,7 @@
 """The messages in the outbox, as operators see them."""
 
 from onceward.common.values import Json
+from onceward.policy.redaction import hide_secrets
 from onceward.store import redaction
 from onceward.store.tables import outbox, steps
 from onceward.store.tables.outbox import OutboxMessage
@@ -41,7 +42,9 @@ def _record(tx: Tx, message: OutboxMessage) -> Json:
 def _redacted_error(tx: Tx, message: OutboxMessage) -> str | None:
     """An error may quote the arguments of the step that the message is about."""
     step = steps.get(tx, message.step) if message.error and message.step else None
-    return redaction.redactor(tx, step)(message.error) if step else message.error
+    redact = redaction.redactor(tx, step) if step else hide_secrets
+    error: str | None = redact(message.error)
+    return error
 
 
 def _summary(message: OutboxMessage) -> str:

@@ -3,11 +3,15 @@
 from collections import defaultdict
 
 from onceward.common.values import Json, visible
+from onceward.policy.redaction import hide_secrets
 from onceward.policy.step import Step
 from onceward.reports.search import MAX_EXAMPLES
 from onceward.store.tables import run_search
 from onceward.store.tables.steps import search
 from onceward.store.tx import Tx
+
+# The fields of a run that hold or quote what a caller wrote.
+_CALLERS_TEXT = ("task", "delegation_reason", "detail", "resources", "submission_id", "agent_instance_id")
 
 
 def latest(tx: Tx, tenant: str | None, limit: int, skip: int = 0) -> list[list[Json]]:
@@ -33,7 +37,7 @@ def tree(tx: Tx, run_id: str) -> list[Json]:
     stack = [run for run in newest_first if run["id"] == run_id]
     while stack:
         run = stack.pop()
-        records.append(run)
+        records.append(run | {name: hide_secrets(run[name]) for name in _CALLERS_TEXT})
         stack += branches_of[run["id"]]
     return records
 

@@ -52,7 +52,7 @@ def steps_for_text(tx: Tx, text: str, tenant: str | None, limit: int) -> list[St
 
 
 def redacted(tx: Tx, steps: Iterable[Step]) -> list[Step]:
-    return [redaction.hidden(step, redaction.redactor(tx, step)) for step in steps]
+    return [redaction.for_showing(tx, step) for step in steps]
 
 
 def _distinct(steps: Iterable[Step]) -> list[Step]:

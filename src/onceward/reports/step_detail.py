@@ -1,4 +1,4 @@
-"""All that the ledger knows about one step, with its contract's `redact` fields hidden.
+"""All that the ledger knows about one step, with its secrets and its contract's `redact` fields hidden.
 
 `onceward show` and the console display it. When it is exported, the manual calls it a review packet.
 """
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from onceward.common.values import Json, visible
-from onceward.policy.redaction import MAX_DEPTH, Redactor
+from onceward.policy.redaction import MAX_DEPTH, Redactor, hide_secrets
 from onceward.policy.step import Intent, Step
 from onceward.reports import event_text, operator_text
 from onceward.store import redaction
@@ -137,7 +137,7 @@ def read(tx: Tx, step_id: str, *, whole: bool = False) -> StepDetail | None:
         shown_step = replace(shown_step, detail=intent.unreadable)
     return StepDetail(
         step=shown_step,
-        intent=replace(intent, arguments=redact(intent.arguments), params={}),
+        intent=redacted_intent(intent, redact),
         events=[_redacted_event(row, redact) for row in rows],
         omitted_events=omitted,
         result=redact(_result(tx, step)),
@@ -146,6 +146,10 @@ def read(tx: Tx, step_id: str, *, whole: bool = False) -> StepDetail | None:
 
 def all_events(tx: Tx, step: Step, redact: Redactor) -> list[StoredEvent]:
     return [_redacted_event(row, redact) for row in events.history(tx, step)]
+
+
+def redacted_intent(intent: Intent, redact: Redactor) -> Intent:
+    return replace(intent, arguments=redact(intent.arguments), params={}, target=hide_secrets(intent.target))
 
 
 def intent_record(step: Step, intent: Intent) -> Json:

@@ -1,12 +1,14 @@
-"""Works out what must be hidden wherever a step is shown, from the `redact` fields of its contract."""
+"""Works out what must be hidden wherever a step is shown: its secrets and its contract's `redact` fields."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from onceward.common.values import Json
 from onceward.policy.config.stored_form import Unreadable
 from onceward.policy.redaction import HIDDEN, Redactor
+from onceward.policy.secret_names import is_secrets_tool
 from onceward.policy.step import FOLLOW_UP, Step
 from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tx import Tx
@@ -21,6 +23,9 @@ class HideEverything(Redactor):
     def __init__(self, reason: str) -> None:
         super().__init__([], [])
         self.reason = reason
+
+    def hides_field(self, fields: Json, name: str) -> bool:
+        return True
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -45,8 +50,9 @@ def redactor(tx: Tx, *shown: Step, found: Sequence[object] = ()) -> Redactor:
         except Unreadable as problem:
             whose = "its stored contract" if step is shown[0] else f"the stored contract of step {step.id}"
             return HideEverything(f"{whose} {problem}")
-    if not names:
-        return Redactor([], [])
+        if is_secrets_tool(step.tool):
+            # Only the name of a tool such as `set_secret` says what its value is.
+            names.append("value")
 
     values = list(found)
     for step in sources:
@@ -54,18 +60,28 @@ def redactor(tx: Tx, *shown: Step, found: Sequence[object] = ()) -> Redactor:
         if intent.unreadable:
             # The values to hide are lost, so they cannot be recognised where a reply quotes them.
             return HideEverything(intent.unreadable)
-        values += [intent.arguments, *_results(tx, step)]
+        values += [intent.arguments, intent.params, *_results(tx, step)]
     return Redactor(names, values)
 
 
 def hidden(step: Step, hide: Redactor) -> Step:
     """Return a copy of a step that is fit to show. It must never be saved or sent."""
-    if not hide.names and not isinstance(hide, HideEverything):
-        return step
     fields = {name: hide(getattr(step, name)) for name in _QUOTING_FIELDS}
     if isinstance(hide, HideEverything):
         fields["detail"] = hide.reason
     return replace(step, **fields)
+
+
+def for_showing(tx: Tx, step: Step) -> Step:
+    """Like `hidden`. The step's arguments and result, which may be large, are read only if it could quote them."""
+    may_quote = any(getattr(step, name) for name in _QUOTING_FIELDS)
+    return hidden(step, redactor(tx, step)) if may_quote else step
+
+
+def arguments(tx: Tx, step: Step) -> Json:
+    """Return a step's arguments in a form that is fit to show."""
+    redacted: Json = redactor(tx, step)(payloads.intent(tx, step).arguments)
+    return redacted
 
 
 def _results(tx: Tx, step: Step) -> list[object]:

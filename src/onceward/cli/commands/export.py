@@ -17,7 +17,7 @@ from onceward.store.store import Store
 async def command(store: Store, step: str | None, file_format: str, since: str | None, tenant: str | None) -> None:
     """Write every event as JSON Lines, step by step. With STEP, write that step's review packet instead.
 
-    Both go to standard output, with each contract's `redact` fields hidden.
+    Both go to standard output, with secrets and each contract's `redact` fields hidden.
     """
     if step is None:
         if file_format == "markdown":

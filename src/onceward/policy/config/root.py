@@ -24,6 +24,8 @@ class Webhook(Model):
     secret: str | None = None
     format: Literal["standard", "slack"] = "standard"
     events: Annotated[list[Announcement], BeforeValidator(listed)] = list(get_args(Announcement))
+    arguments: bool = False
+    """Whether to send the step's arguments too, with their secrets hidden."""
     max_attempts: Count = 12
 
     @property

@@ -7,6 +7,7 @@ from onceward.capabilities.interfaces import Downstream
 from onceward.lifecycle.admission import Blocked, Stopped
 from onceward.policy.callers import Caller
 from onceward.policy.step import Refusal
+from onceward.reports import webhook_view
 from onceward.runtime import answers
 from onceward.runtime.background import webhooks
 from onceward.runtime.calls import Call, NoPeer
@@ -78,7 +79,8 @@ class OutboxWorker:
             await self._record_failure(message, "its webhook is no longer configured", None)
             return
         console_url = services.config.link_to(message.step or "")
-        failure = await webhooks.post(webhook, message, services.store.clock(), console_url)
+        event = await services.store.read(webhook_view.event, message, console_url, with_arguments=webhook.arguments)
+        failure = await webhooks.post(webhook, message, event, services.store.clock())
         if failure is None:
             await services.background.write_until_committed(outbox.delivered, message.id)
             return

@@ -10,7 +10,6 @@ import httpx2
 
 from onceward.common.values import Json, encode, shown, visible
 from onceward.policy.config.root import Webhook
-from onceward.store.tables import outbox
 from onceward.store.tables.outbox import OutboxMessage
 
 TIMEOUT_SECONDS = 15
@@ -32,11 +31,8 @@ class Failure(NamedTuple):
     """The receiver answered 410 Gone, so the delivery is not tried again."""
 
 
-async def post(webhook: Webhook, message: OutboxMessage, now: float, console_url: str | None) -> Failure | None:
+async def post(webhook: Webhook, message: OutboxMessage, event: Json, now: float) -> Failure | None:
     """Post a message's event to its receiver. Return None if the receiver accepted it."""
-    event = outbox.body_of(message)
-    if console_url:
-        event["data"]["url"] = console_url
     body = encode(_for_slack(event) if webhook.format == "slack" else event)
     headers = _headers(webhook, message.id, int(now), body)
     try:
@@ -68,7 +64,8 @@ def _for_slack(event: Json) -> Json:
     """Make a Slack message of an event. It is plain text, so a tool's data can neither mention anyone nor link."""
     step = event["data"]
     headline = visible(f"{_HEADLINES[event['type']]}: {step['tool']} on {step['server']}, step {step['id']}", 300)
-    lines = [headline, step["detail"] or step["state"], shown(step["arguments"], 1500), step.get("url", "")]
+    arguments = shown(step["arguments"], 1500) if "arguments" in step else ""
+    lines = [headline, step["detail"] or step["state"], arguments, step.get("url", "")]
     text = "\n".join(line for line in lines if line)[:_SLACK_MAX_TEXT]
     return {
         "text": html.escape(headline, quote=False),

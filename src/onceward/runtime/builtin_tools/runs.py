@@ -11,7 +11,7 @@ from onceward.runtime.calls import STEP_META, Call
 from onceward.runtime.services import Services
 from onceward.runtime.write import delegation
 from onceward.runtime.write.prepare import name_problem
-from onceward.store.tables import payloads
+from onceward.store import redaction
 from onceward.store.tx import Tx
 
 # A run's result is kept in the ledger, so only this many characters of it are taken.
@@ -92,7 +92,7 @@ class RunTools:
 
 
 def _describe_step(tx: Tx, step: Step) -> Json:
-    arguments = shown(payloads.intent(tx, step).arguments, notices.MAX_QUOTE)
+    arguments = shown(redaction.arguments(tx, step), notices.MAX_QUOTE)
     return step.summary() | {"external_id": step.external_id, "arguments": arguments}
 
 

@@ -168,10 +168,12 @@ def _finish(span: trace.Span, record: hook_types.Span, at: int) -> None:
 
 
 def _traces_and_keys(tx: Tx, wanted: Iterable[Step]) -> dict[str, tuple[str | None, str | None]]:
-    """Read each step's trace context and its caller's key. The key is redacted, since it may quote a hidden field."""
-    return {
-        step.id: (payloads.intent(tx, step).trace, redaction.redactor(tx, step)(step.caller_key)) for step in wanted
-    }
+    """Read each step's trace context and its caller's key. The key is redacted, since it may quote a secret."""
+    found = {}
+    for step in wanted:
+        caller_key = step.caller_key and redaction.redactor(tx, step)(step.caller_key)
+        found[step.id] = (payloads.intent(tx, step).trace, caller_key)
+    return found
 
 
 def _parent_context(meta: Json, step: Step | None) -> Context:

@@ -4,6 +4,7 @@ from onceward.common.values import Json, shown, visible
 from onceward.policy import rollback
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.step import Step
+from onceward.store import redaction
 from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tx import Tx
 
@@ -46,6 +47,6 @@ def _form(tx: Tx, step: Step, contract: ResolvedContract) -> Json:
         f"Step {step.id}, key {step.key}{caller_key}",
     ]
     for other in steps.pending_beside(tx, step):
-        arguments = shown(payloads.intent(tx, other).arguments, 300)
+        arguments = shown(redaction.arguments(tx, other), 300)
         lines.append(f"Also pending, perhaps an earlier version: step {other.id} {arguments}")
     return {"mode": "form", "message": "\n".join(lines), "requestedSchema": _SCHEMA}

@@ -7,6 +7,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from onceward.common.values import shown, visible
+from onceward.policy.redaction import hide_secrets
 from onceward.reports import operator_text
 
 # Matches a key at the start of a line of indented JSON, after HTML escaping has turned each quote into `&#34;`.
@@ -35,7 +36,12 @@ _environment = jinja2.Environment(
     lstrip_blocks=True,
 )
 _environment.globals["wording"] = operator_text
-_environment.filters |= {"json": lambda value: shown(value, indent=2), "pretty": _highlight_keys, "cut": visible}
+_environment.filters |= {
+    "json": lambda value: shown(value, indent=2),
+    "pretty": _highlight_keys,
+    "cut": visible,
+    "without_secrets": hide_secrets,
+}
 
 
 def render(template: str, values: Mapping[str, object]) -> str:

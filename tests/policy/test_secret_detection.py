@@ -1,0 +1,202 @@
+"""What is taken for a secret, and what is not. Every secret here is made up."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from onceward.policy.redaction import HIDDEN, Redactor, hide_secrets
+
+SECRET = "Zq7-made-up-9x"
+RANDOM = "aB3dE5gH7jK9mN1pQ3sT5vX7zA9cE1gI3kM5oQ7s"
+COMMIT = "9fceb02d0ae598e95dc970b74767f19372d61af8"
+UUID = "3f2b8c1e-7d4a-4e9b-a6c5-0d1e2f3a4b5c"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "password",
+        "newPassword",
+        "password_confirmation",
+        "PGPASSWORD",
+        "db_pass",
+        "client_secret",
+        "token",
+        "accessToken",
+        "GITHUB_TOKEN",
+        "apikey",
+        "X-Api-Key",
+        "aws_secret_access_key",
+        "OPENAI_KEY",
+        "privateKeyPem",
+        "Authorization",
+        "Set-Cookie",
+        "credentials",
+        "card_number",
+    ],
+)
+def test_a_field_is_hidden_by_its_name_and_so_is_a_quotation_of_it(name):
+    shown = hide_secrets({"user": {name: SECRET}, "error": f"{SECRET} was refused"})
+    assert shown == {"user": {name: HIDDEN}, "error": f"{HIDDEN} was refused"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "max_tokens",
+        "page_token",
+        "nextPageToken",
+        "NextToken",
+        "continuationToken",
+        "idempotency_key",
+        "client_token",
+        "ClientRequestToken",
+        "key",
+        "issue_key",
+        "PROJECT_KEY",
+        "public_key",
+        "token_type",
+        "secret_name",
+        "password_policy",
+        "author",
+        "PWD",
+        "monkey",
+        "bypass",
+        "sha",
+    ],
+)
+def test_an_ordinary_field_is_shown(name):
+    for value in ({name: RANDOM}, f"{name}={RANDOM}", json.dumps({name: RANDOM}, indent=1)):
+        assert hide_secrets(value) == value
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"element": "Password input", "ref": "e5", "text": SECRET},
+        {"selector": "input[name=api_key]", "value": SECRET},
+        {"env": [{"name": "STRIPE_KEY", "value": SECRET}]},
+        {"Name": "/prod/db/password", "Value": SECRET},
+        {"args": ["deploy", "--api-key", SECRET]},
+        {"body": json.dumps({"fields": [{"name": "Password", "value": SECRET}]})},
+        {"headers": {"Authorization": f"Bearer {SECRET}"}, "error": f"{SECRET} has expired"},
+        {"password": f"{SECRET}/&", "next": f"https://example.test/?next={SECRET}%2F%26"},
+    ],
+)
+def test_a_secret_is_known_by_what_is_beside_it(value):
+    assert SECRET not in json.dumps(hide_secrets(value))
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "DEBUG=1\nDB_PASSWORD=@@\nPORT=80",
+        "export API_TOKEN='@@' && run",
+        "db:\n  password: @@\n  port: 5432",
+        'api_key = "@@"',
+        'Failed: {"user": "pat", "password": "@@"}',
+        'curl -d "{\\"secret\\":\\"@@\\"}"',
+        "deploy --token @@ --force",
+        "deploy --password=@@ --force",
+        "curl -H 'Authorization: Bearer @@' https://example.test",
+        "curl -s -u pat:@@ https://example.test",
+        "Cookie: @@\r\nAccept: */*",
+        "mysql -u root -p@@ shop",
+        "docker login -u pat -p @@",
+        "postgresql://app:@@@db.test:5432/shop",
+        "https://example.test/a?access_token=@@&page=2",
+        "https://example.test/a?X-Amz-Signature=@@&page=2",
+        "Server=db;User Id=app;Pwd=@@;",
+        "ALTER ROLE app WITH PASSWORD '@@';",
+        "CREATE USER app IDENTIFIED BY '@@';",
+        "<password>@@</password>",
+        "Your new password is @@",
+        '- textbox "Password" [ref=e5]: @@',
+        "İİİ secret=@@ İ",
+    ],
+)
+def test_only_the_secret_is_taken_out_of_a_text(template):
+    assert hide_secrets(template.replace("@@", SECRET, 1)) == template.replace("@@", HIDDEN, 1)
+
+
+@pytest.mark.parametrize(
+    "text", ["password=mypassword", "password: secret", "password: correct.horse", "Cookie: a=b; id=7"]
+)
+def test_a_secret_that_reads_like_code_is_hidden(text):
+    assert hide_secrets(text) in ("password=[redacted]", "password: [redacted]", "Cookie: [redacted]")
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        *(prefix + RANDOM for prefix in ("ghp_", "github_pat_", "glpat-", "sk_live_", "sk-ant-", "sk-", "xoxb-")),
+        *(prefix + RANDOM for prefix in ("AIza", "npm_", "hf_")),
+        "AKIA" + RANDOM[:16].upper(),
+        f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}",
+        "-----BEGIN " + f"RSA PRIVATE KEY-----\n{RANDOM}\n{RANDOM}\n-----END RSA PRIVATE KEY-----",
+    ],
+)
+def test_a_token_is_known_by_its_form_wherever_it_is(token):
+    assert hide_secrets([f"use {token}, then stop", {token: 1}]) == [f"use {HIDDEN}, then stop", {HIDDEN: 1}]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        f"git revert {COMMIT} && echo {UUID} sha256:{COMMIT}",
+        f"https://example.test:8080/items?pageToken=eyJ{RANDOM}&key=PROJ-1",
+        f"ssh://git@example.test/repo task-{RANDOM}",
+        "Invalid password: must have 8 characters. The token is invalid.",
+        "SyntaxError: Unexpected token 'export'",
+        "def login(password: str, token=None):\n    api_key = os.environ['API_KEY']\n    connect(password=password)",
+        "PASSWORD=${DB_PASSWORD} deploy --token $TOKEN --password-file /run/secrets/db",
+        "Use Bearer authentication",
+        "def send(auth: AuthTypes):\n    token = b64encode(pair)\n    login(password=self.password)",
+        {"token": "USDC", "max_tokens": 4096, "has_password": True, "pin": 17, "secret": None},
+        {"element": "Search box", "text": "password reset"},
+        {"name": "Password reset", "text": "Follow the link"},
+        {"name": "TOKEN_TTL", "value": "3600"},
+    ],
+)
+def test_ordinary_values_are_shown(value):
+    assert hide_secrets(value) == value
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        "token=",
+        "password: a.",
+        "secret='",
+        "://a:",
+        "eyJ",
+        "eyJ-",
+        "curl ",
+        "sk-",
+        "cookie:",
+        "key",
+        "--token -",
+        "pin>",
+    ],
+)
+def test_a_megabyte_of_near_misses_is_finished(piece):
+    """A search whose time grew with the square of the text would not end within the suite's timeout."""
+    token = "ghp_" + RANDOM
+    assert token not in hide_secrets(piece * (1_000_000 // len(piece)) + "\n" + token)
+
+
+_TEXTS = st.lists(st.sampled_from(["password", "token", "=", ": ", '"', "\\", " ", "\n", "{", "é", "\ud800", "x1"]))
+_JSON = st.recursive(
+    _TEXTS.map("".join) | st.integers() | st.none(),
+    lambda inner: st.lists(inner) | st.dictionaries(_TEXTS.map("".join), inner),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(_JSON)
+def test_a_secret_is_hidden_among_any_other_values(other):
+    value = {"other": other, "password": SECRET, "quoted": [other, f"{other}{SECRET}"]}
+    assert SECRET not in json.dumps(Redactor([], value)(value))
