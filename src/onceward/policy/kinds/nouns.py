@@ -1,0 +1,58 @@
+"""English nouns that bear on a tool's kind, in the singular."""
+
+from onceward.policy.kinds.words import word_set
+
+TRANSACTIONS = word_set("booking checkout order payment payout purchase refund swap trade transaction transfer")
+
+JOBS = word_set("action actor agent automation campaign dag deployment flow job pipeline playbook task workflow")
+
+COMMANDS = word_set(
+    """applescript bash cli cmd code command input javascript js key keystroke powershell process python script shell
+    stdin terminal test"""
+)
+
+INQUIRIES = word_set(
+    """analysis arithmetic audit calculation check diagnostic inspection lookup query readonly report research search
+    validation"""
+)
+
+SERVICES = word_set("auth authentication container daemon instance login machine server service simulator vm")
+
+# Generating one of these usually costs money, or leaves a new object on the server.
+MEDIA = word_set(
+    """audio avatar image invoice key music payment photo picture presentation song speech video voice wallet"""
+)
+
+# Generating one of these only computes an answer.
+COMPUTED = word_set(
+    """analysis answer chart code completion diagram diff example explanation graph guid hash insight map mermaid
+    mindmap number outline password plot preview prompt qr qrcode query random recommendation regex report schema
+    snippet sql statistic suggestion summary text uuid visualization"""
+)
+
+# Even creating one of these often only draws it.
+DRAWINGS = word_set("chart diagram graph heatmap map mindmap plot preview qr visualization")
+
+# Writing one of these adds one more, even when it is written to a named place.
+ENTRIES = word_set("comment draft email entry event log memo memory message new note point post record review")
+
+# Writing to one of these replaces what was there.
+PLACES = word_set(
+    """buffer cell characteristic clipboard config configuration content doc document file metadata pdf preference
+    presentation project property range register scene setting sheet state value variable workbook"""
+)
+
+# A description that opens by creating or sending one of these overrules a name that sounds like a read.
+LASTING = TRANSACTIONS | word_set("account charge comment email invoice issue job listing message new post task ticket")
+
+# A name or a description that has no verb, and speaks of one of these, is about something to be read.
+INFORMATION = word_set(
+    """analysis analytics analyzer balance calculator checker converter current data definition detail diagram doc
+    documentation explorer finder forecast guide health history info information insight inspector latest leaderboard
+    listing logs metadata metric news overview price quote ranking rate reader reasoning reference result schema
+    searcher snapshot stat statistic status summary thinking thought time tree trend trending usage validator version
+    viewer weather"""
+)
+
+# A tool with one of these in its name drives a user interface.
+INTERFACES = word_set("browser keyboard mouse playwright puppeteer selenium")
