@@ -1,12 +1,12 @@
 """Infer the kind of a tool's calls from its listing and, where it does several things, from their arguments."""
 
+from onceward.common.values import Json
 from onceward.policy.kinds.deciders import find_decider
 from onceward.policy.kinds.finding import Finding
 from onceward.policy.kinds.keys import own_key_argument
 from onceward.policy.kinds.kind import Inference
 from onceward.policy.kinds.listing import read_listing
 from onceward.policy.kinds.purpose import judge_purpose
-from onceward.policy.values import Json
 
 __all__ = ["ToolKinds", "own_key_argument"]
 

@@ -2,8 +2,8 @@
 
 import re
 
+from onceward.common.values import Json
 from onceward.policy.kinds.listing import Argument, read_arguments
-from onceward.policy.values import Json
 
 # These are matched against a name in lowercase with its separators removed.
 _KEY_NAME = re.compile(

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from onceward.common.values import Json
 from onceward.policy.kinds.words import name_words
-from onceward.policy.values import Json
 
 # A listing says what the tool does at its start, so longer texts are cut to bound the work.
 MAX_NAME = 200
