@@ -11,7 +11,7 @@ ESCALATE = {"stop_condition": {"on_retry_budget_exhausted": "escalate_with_trace
 
 def resolved(glob, own):
     config = Config.model_validate({"tools": {"*": glob, "send": own}})
-    return resolve(config, "", layers_for(config, "desk", "send"), {})
+    return resolve(config, "", layers_for(config, "desk", "send"))
 
 
 @pytest.mark.parametrize(

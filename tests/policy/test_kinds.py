@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from onceward.policy.kinds.infer import ToolKinds, own_key_argument
+from onceward.policy.kinds.infer import ToolKinds
+from onceward.policy.kinds.keys import own_key_argument
 from onceward.policy.kinds.verbs import VERBS
 
 # Each line is a name, and then a description if the tool has one.

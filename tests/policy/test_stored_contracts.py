@@ -15,7 +15,7 @@ FORM_1 = json.loads(Path(__file__).with_name("form_1.json").read_text())
 
 def resolved(settings):
     config = Config.model_validate(settings)
-    return resolve(config, "", layers_for(config, "desk", "send"), {})
+    return resolve(config, "", layers_for(config, "desk", "send"))
 
 
 def stored_today():

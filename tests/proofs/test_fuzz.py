@@ -96,7 +96,7 @@ def load(text):
     with refusing(text, InputError):
         config = yaml_loader.parse(text, Config, "onceward.yaml", {})
         for entry in config.tools.items():
-            text = layering.resolve(config, "", [layering.Layer(*entry)], {}).text
+            text = layering.resolve(config, "", [layering.Layer(*entry)]).text
             assert not stored.read_contract(text).unreadable
         return config
 

@@ -278,7 +278,7 @@ async def test_a_cancelled_status_poll_leaves_an_approved_write_running(world):
 )
 def test_the_approve_flag_never_weakens_a_rule(config):
     config = with_flags(Config.model_validate(config), approve=["refund"])
-    contract = resolve(config, "", layers_for(config, "shop", "refund"), {})
+    contract = resolve(config, "", layers_for(config, "shop", "refund"))
     assert (contract.approval.role, contract.approval_via) == ("finance", ["console"])
 
 

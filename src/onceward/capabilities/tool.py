@@ -15,8 +15,10 @@ from onceward.policy.config.layering import Layer
 from onceward.policy.config.presets import Applied, loosened
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Config
-from onceward.policy.tool_schemas import Schema
-from onceward.protocol.jsonrpc import member
+from onceward.policy.kinds.infer import ToolKinds
+from onceward.policy.kinds.keys import own_key_argument
+from onceward.policy.kinds.kind import UNJUDGED, Inference, Kind
+from onceward.policy.tool_schemas import KEY_ARGUMENT, Schema
 
 log = logging.getLogger(__name__)
 
@@ -54,39 +56,61 @@ class Tool:
         self._preset_contract = preset.contract_for(self.name) if preset else None
         self._preset_cases = self._preset_contract.cases if self._preset_contract else []
         self._user_cases = layering.merged(layer.contract for layer in self._user_layers).cases
-        # Keyed by the `id` of the preset's case and of the user's, since a case cannot be hashed.
-        self._contracts_by_case: dict[tuple[int, int], ResolvedContract] = {}
+        # Keyed by the `id` of the preset's case and of the user's, which cannot be hashed, and by what was inferred.
+        self._contracts: dict[tuple[int, int, Kind, bool, bool], ResolvedContract] = {}
+
+    @cached_property
+    def kinds(self) -> ToolKinds:
+        return ToolKinds(self.source)
+
+    def inference_for(self, arguments: Json) -> Inference:
+        """What the tool's listing and these arguments suggest about a call, whatever its contract says."""
+        return self.kinds.for_call(arguments)
+
+    @cached_property
+    def own_key_argument(self) -> str | None:
+        """The argument in which the tool itself takes an idempotency key, unless the contract fills that one in."""
+        name = KEY_ARGUMENT if KEY_ARGUMENT in self.input.properties else own_key_argument(self.input.schema)
+        send_key = self.contract.send_key
+        is_filled_in = send_key is not None and send_key.argument == name != KEY_ARGUMENT
+        return None if is_filled_in else name
+
+    @cached_property
+    def key_argument(self) -> str:
+        """The argument in which a model gives its key."""
+        return self.own_key_argument or KEY_ARGUMENT
 
     @cached_property
     def contract(self) -> ResolvedContract:
         """The contract for a call to which no case applies."""
-        return self._resolve(None, None)
+        return self._resolve(None, None, self.kinds.default)
 
     @cached_property
     def settings(self) -> Contract:
         """The preset's and the user's settings together, for `cases` and `drill`, which no step needs."""
-        return layering.merged(layer.contract for layer in self._layers(None, None))
+        return layering.merged(layer.contract for layer in self._layers(None, None, self.kinds.default))
 
     def contract_for(self, arguments: Json) -> ResolvedContract:
         """The contract for one call. One of the preset's cases and one of the user's may both apply."""
-        if not self._preset_cases and not self._user_cases:
+        if not (self._preset_cases or self._user_cases or self.kinds.decided_by):
             return self.contract
+        inferred = self.inference_for(arguments)
         preset_case = _first_case(self._preset_cases, arguments)
         user_case = _first_case(self._user_cases, arguments)
         if preset_case is _DENY:
             # As the highest layer, the denial cannot be overridden by the user's `mode`.
             user_case = _DENY
-        chosen = (id(preset_case), id(user_case))
-        if chosen not in self._contracts_by_case:
-            self._contracts_by_case[chosen] = self._resolve(preset_case, user_case)
-        return self._contracts_by_case[chosen]
+        chosen = (id(preset_case), id(user_case), inferred.kind, inferred.declared, inferred.only_adds)
+        if chosen not in self._contracts:
+            self._contracts[chosen] = self._resolve(preset_case, user_case, inferred)
+        return self._contracts[chosen]
 
     def variants(self) -> list[tuple[str | None, ResolvedContract]]:
         """Its contract where no case applies, and then its contract under each case, with that case's condition."""
         return [
             (None, self.contract),
-            *((case.when, self._resolve(case, None)) for case in self._preset_cases),
-            *((case.when, self._resolve(None, case)) for case in self._user_cases),
+            *((case.when, self._resolve(case, None, self.kinds.default)) for case in self._preset_cases),
+            *((case.when, self._resolve(None, case, self.kinds.default)) for case in self._user_cases),
         ]
 
     def loosenings(self) -> list[str]:
@@ -107,32 +131,38 @@ class Tool:
         return not roles or not caller.roles.isdisjoint(roles)
 
     @cached_property
+    def writes(self) -> list[ResolvedContract]:
+        """Every contract under which a call of it can become a step."""
+        contracts = [contract for _, contract in self.variants()]
+        if self.kinds.decided_by and self.kinds.can_create:
+            contracts.append(self._resolve(None, None, UNJUDGED))
+        return [contract for contract in contracts if contract.mode in ("write", "delegate")]
+
+    @cached_property
     def definition(self) -> Json:
         """The tool's definition as callers see it."""
+        needs_key = any(contract.kind == "create" or contract.idempotency_key_required for contract in self.writes)
+        adds_key = needs_key and self.own_key_argument is None
         listed = self.source | {
             "name": self.listed_name,
-            "inputSchema": tool_schemas.listed_input(self.input, self.contract),
+            "inputSchema": tool_schemas.listed_input(self.input, self.contract, adds_key=adds_key),
         }
-        if self.contract.mode != "read":
-            output = tool_schemas.listed_output(listed.pop("outputSchema", None))
-            if output:
-                listed["outputSchema"] = output
+        if self.writes and (output := tool_schemas.listed_output(listed.pop("outputSchema", None))):
+            listed["outputSchema"] = output
         return listed
 
-    def _resolve(self, preset_case: Case | None, user_case: Case | None) -> ResolvedContract:
-        return self._resolve_layers(self._layers(preset_case, user_case))
+    def _resolve(self, preset_case: Case | None, user_case: Case | None, inferred: Inference) -> ResolvedContract:
+        return layering.resolve(self._config, self._realm, self._layers(preset_case, user_case, inferred), inferred)
 
-    def _layers(self, preset_case: Case | None, user_case: Case | None) -> list[Layer]:
+    def _layers(self, preset_case: Case | None, user_case: Case | None, inferred: Inference) -> list[Layer]:
         """Lowest first: the preset with its case, the user's entries, and the user's case."""
         layers = list(self._user_layers)
         if user_case:
             layers.append(Layer(self.name, layering.overlaid(Contract(), user_case)))
         if self.preset and self._preset_contract:
-            return self.preset.laid_under(self.name, preset_case, layers, self._resolve_layers(layers))
+            without_preset = layering.resolve(self._config, self._realm, layers, inferred)
+            return self.preset.laid_under(self.name, preset_case, layers, without_preset)
         return layers
-
-    def _resolve_layers(self, layers: list[Layer]) -> ResolvedContract:
-        return layering.resolve(self._config, self._realm, layers, member(self.source, "annotations"))
 
 
 def _first_case(cases: list[Case], arguments: Json) -> Case | None:

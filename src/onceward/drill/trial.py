@@ -296,7 +296,7 @@ class Trial:
     async def _count_effects(self) -> int:
         """Count until every delivered send shows, or `settle` has passed. A listing can lag, and hide a duplicate."""
         writes = self._injector.delivered
-        if self._contract.repeat == "run":
+        if self._contract.is_harmless:
             # Such a tool leaves one effect, however often it is called.
             writes = min(writes, 1)
         most_effects = writes * self._sample.drill.expect

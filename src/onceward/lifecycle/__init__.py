@@ -2,7 +2,7 @@
 
 Each public function takes a `Tx` and runs inside one ledger transaction. In the order in which a step meets them:
 
-admission       Finds the step that a call repeats, or creates a new one.
+admission       Finds the step that a call repeats, with the help of `history`, or creates a new one.
 approvals       Asks a person, and records the decision.
 budgets         Spends rates, slots and a run's budget.
 dispatch        Commits an attempt, which is the last thing before a send.

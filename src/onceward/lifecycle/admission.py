@@ -1,25 +1,27 @@
 """The first transaction of a write. It finds the step that the call repeats, or creates a new one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from onceward.common.values import Json
 from onceward.lifecycle import approvals, budgets, dispatch, fanout, runs, transitions, waiters
 from onceward.lifecycle.change import StepChange
+from onceward.lifecycle.history import LedgerHistory
 from onceward.lifecycle.waiters import StepReport
 from onceward.policy import repeats
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.hook_types import RequireApproval
-from onceward.policy.repeats import Decision, KeyKind, Known, RepeatRule
+from onceward.policy.repeats import Decision, KeyKind, NewCall, Presence, RepeatRule
 from onceward.policy.runs import Run
 from onceward.policy.step import FOREVER, Refusal, Step, Stop
-from onceward.store.tables import contracts, keys, outbox, payloads, steps
-from onceward.store.tables.steps import matching
+from onceward.store.tables import contracts, keys, outbox, steps
 from onceward.store.tx import Tx
 
 MAX_QUOTED = 3
 """How many earlier steps a notice quotes."""
+MAX_STOPPED_CALLS = 8
+"""How many possible rewordings a step remembers having stopped."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -33,9 +35,18 @@ class Draft:
     contract: ResolvedContract
     listed_name: str
     """The tool's name as the caller sees it."""
-    keys: Sequence[str] = ()
-    """The caller's idempotency keys, each hashed with its scope."""
-    key_kind: KeyKind | None = None
+    arguments: Json
+    """The arguments without any key, for comparing with earlier calls."""
+    keys: Sequence[tuple[KeyKind, str]] = ()
+    """The call's idempotency keys, each hashed with its scope. A program's key comes first."""
+    key_argument: str
+    """The argument in which the tool takes a model's key."""
+    key_goes_downstream: bool = False
+    """That argument is the tool's own, so its server sees the model's key."""
+    can_look_up: bool = False
+    """A lookup could say whether an earlier step's effect is still there, and none has been made for this call."""
+    presence: dict[str, Presence] = field(default_factory=dict)
+    """What such a lookup found, by the id of the step."""
     refusal: Refusal | None = None
     """Why it may not run. A call that only repeats a step is not refused, so that its caller learns the outcome."""
     approval: RequireApproval | None = None
@@ -69,7 +80,7 @@ class Joined:
 class Stopped:
     """The call is not run, because it may repeat an earlier step or conflicts with one."""
 
-    code: Literal["possible_duplicate", "key_conflict"]
+    code: Literal["possible_duplicate", "outcome_unknown", "key_conflict"]
     rule: RepeatRule
     earlier: Sequence[tuple[StepReport, Json]]
     """The first few of those steps, each with its arguments. It is empty if the step is another principal's."""
@@ -95,10 +106,17 @@ class WrongKey:
     """The key to use, or None for the call's own."""
 
 
+@dataclass(slots=True)
+class LookUpFirst:
+    """The call would get this step's result. Find out whether that still holds, and then ask again."""
+
+    step: Step
+
+
 Verdict = Created | Joined | Stopped | Blocked | Refusal
 
 
-def admit(tx: Tx, draft: Draft) -> Verdict | WrongKey:
+def admit(tx: Tx, draft: Draft) -> Verdict | WrongKey | LookUpFirst:
     if draft.outbox and not outbox.is_pending(tx, draft.outbox):
         return Refusal("denied", "it has been delivered or withdrawn")
     # The transaction may be run again, so the draft's own step must stay as it is.
@@ -108,70 +126,46 @@ def admit(tx: Tx, draft: Draft) -> Verdict | WrongKey:
     return verdict
 
 
-def _admit(tx: Tx, draft: Draft, call: Step) -> Verdict | WrongKey:
+def _admit(tx: Tx, draft: Draft, call: Step) -> Verdict | WrongKey | LookUpFirst:
     lineage = runs.enter(tx, call, draft.contract, count=not draft.counted)
     if isinstance(lineage, Refusal):
         return lineage
-    submission = lineage[-1].id if lineage and lineage[-1].submission_id else None
-    known = _gather(tx, draft, call, submission)
-    decision = repeats.decide(call, draft.key_kind, known, draft.contract, tx.now)
+    new_call = NewCall(
+        step=call,
+        contract=draft.contract,
+        now=tx.now,
+        key=draft.keys[0][0] if draft.keys else None,
+        key_goes_downstream=draft.key_goes_downstream,
+        submission=lineage[-1].id if lineage and lineage[-1].submission_id else None,
+        can_look_up=draft.can_look_up,
+        presence=draft.presence,
+    )
+    history = LedgerHistory(tx, new_call, draft.keys, draft.arguments, draft.key_argument)
+    decision = repeats.decide(new_call, history)
     if decision.action == "join":
         return _join(tx, draft, decision)
+    if decision.action == "look_up":
+        return LookUpFirst(decision.steps[0])
 
     refusal = draft.refusal or runs.refusal(tx, call, draft.contract, lineage, draft.listed_name)
     if decision.action in ("run", "replace"):
-        return refusal or _wrong_key(call, draft.key_kind, known) or _start(tx, draft, call, decision, lineage)
+        return refusal or _wrong_key(new_call, history) or _start(tx, draft, call, decision, lineage)
     # There is no point in asking about a call that could never run.
     if refusal and refusal.code in ("invalid_arguments", "denied"):
         return refusal
     if decision.action == "block":
         return Blocked(decision.steps[0])
-    return _stop(tx, call, decision)
+    return _stop(tx, call, decision, history)
 
 
-def _gather(tx: Tx, draft: Draft, call: Step, submission: str | None) -> Known:
-    """Read the steps that the repeat rules need, and no more."""
-    known = Known(submission=submission)
-    for key_hash in draft.keys:
-        found = matching.by_key(tx, key_hash)
-        if found and not found.left_no_effect:
-            known.keyed = found
-            return known
-    if call.identity:
-        known.same_identity = matching.by_identity(tx, call.identity)
-    repeats_run = draft.contract.repeat == "run"
-    window_start = tx.now - draft.contract.repeat_window
-    existing = matching.which_exist(tx, call, window_start)
-    if existing.identical:
-        _gather_identical(tx, call, known, repeats_run=repeats_run)
-    if existing.misleading and draft.key_kind != "program" and not repeats_run:
-        known.alerts = matching.misleading(tx, call, window_start)
-    return known
-
-
-def _gather_identical(tx: Tx, call: Step, known: Known, *, repeats_run: bool) -> None:
-    applied = matching.last_applied_identical(tx, call)
-    found = [applied, matching.last_identical(tx, call), *matching.open_identical(tx, call)]
-    if known.submission:
-        found.append(matching.applied_identical_in_run(tx, call, known.submission))
-    by_seq = {step.seq: step for step in found if step}
-    known.twins = [by_seq[seq] for seq in sorted(by_seq, reverse=True)]
-    if applied and (applied.approval or not repeats_run):
-        known.twin_is_latest = not matching.has_later_write(tx, applied, same_tool=repeats_run)
-
-
-def _wrong_key(call: Step, key_kind: KeyKind | None, known: Known) -> WrongKey | None:
+def _wrong_key(call: NewCall, history: LedgerHistory) -> WrongKey | None:
     """Check that the call has the key of the failed step that it repeats, or else a key of its own."""
-    last = known.twins[0] if known.twins else None
-    repeats_a_failure = (
-        last is not None
-        and last.state == "failed"
-        and last.route == call.route
-        and (key_kind != "program" or last.caller_key == call.caller_key)
-    )
-    if last and repeats_a_failure:
-        return None if call.key == last.key else WrongKey(last.key)
-    return None if call.key.startswith(call.id) else WrongKey(None)
+    step = call.step
+    for last in history.identical()[:1]:
+        is_same_write = last.route == step.route and (call.key != "program" or last.caller_key == step.caller_key)
+        if is_same_write and last.state == "failed" and last.effect == "none":
+            return None if step.key == last.key else WrongKey(last.key)
+    return None if step.key.startswith(step.id) else WrongKey(None)
 
 
 def _start(tx: Tx, draft: Draft, step: Step, decision: Decision, lineage: Sequence[Run]) -> Created | Refusal:
@@ -189,6 +183,12 @@ def _start(tx: Tx, draft: Draft, step: Step, decision: Decision, lineage: Sequen
             transitions.fail(replaced, Stop("replaced", f"step {step.id} took its place, with other arguments"))
     if draft.launch:
         fanout.launch(tx, lineage, draft.launch, step.id)
+    if decision.rule == "reworded":
+        for earlier in decision.steps:
+            with StepChange(tx, earlier):
+                earlier.rewording_cleared = 1
+    repeats_harmless_doubt = decision.rule == "in_doubt" and draft.contract.is_harmless
+    step.on_purpose = int(decision.rule == "on_purpose" or repeats_harmless_doubt)
     _create(tx, draft, step, decision.rule)
     _bind_keys(tx, draft, step)
     return Created(step)
@@ -229,23 +229,27 @@ def _join(tx: Tx, draft: Draft, decision: Decision) -> Joined:
     return Joined(step)
 
 
-def _stop(tx: Tx, call: Step, decision: Decision) -> Stopped:
+def _stop(tx: Tx, call: Step, decision: Decision, history: LedgerHistory) -> Stopped:
     tx.tally(call.tenant, "repeats_stopped")
-    if decision.steps:
-        step = decision.steps[-1]
+    quoted = decision.steps[:MAX_QUOTED]
+    for step in quoted:
         with StepChange(tx, step) as change:
             change.note("call_stopped", rule=decision.rule, caller_key=call.caller_key, answer=decision.action)
             if decision.rule == "reworded":
-                step.stopped_call_hash = call.call_hash
+                stopped = [*(step.stopped_calls or "").split(), call.call_hash]
+                step.stopped_calls = " ".join(stopped[-MAX_STOPPED_CALLS:])
             elif decision.action == "ask":
                 step.repeat_notice_given = 1
-                waiters.mark_answered(step, tx.now)
-    quoted = decision.steps[:MAX_QUOTED]
-    earlier = [(waiters.report(tx, step), payloads.intent(tx, step).arguments) for step in quoted]
+                transitions.mark_answered(change)
+    earlier = [(waiters.report(tx, step), history.arguments_of(step)) for step in quoted]
     more = len(decision.steps) - len(quoted)
-    return Stopped("possible_duplicate" if decision.action == "ask" else "key_conflict", decision.rule, earlier, more)
+    if decision.action == "conflict":
+        return Stopped("key_conflict", decision.rule, earlier, more)
+    may_still_arrive = decision.rule == "in_doubt" and quoted[0].doubt == "grave"
+    return Stopped("outcome_unknown" if may_still_arrive else "possible_duplicate", decision.rule, earlier, more)
 
 
 def _bind_keys(tx: Tx, draft: Draft, step: Step) -> None:
-    for key_hash in draft.keys:
-        keys.bind(tx, key_hash, step)
+    """A model may reuse its key for another write, and the key then names that one. A program's key never moves."""
+    for kind, key_hash in draft.keys:
+        keys.bind(tx, key_hash, step, take_over=kind == "typed")

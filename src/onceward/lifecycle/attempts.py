@@ -19,12 +19,18 @@ GRACE = 2.0
 
 
 def record(
-    tx: Tx, sent: Step, result: AttemptOutcome, reply: Answered | None, chance: float, waiter_id: str | None = None
+    tx: Tx,
+    sent: Step,
+    result: AttemptOutcome,
+    reply: Answered | None,
+    chance: float,
+    waiter_id: str | None = None,
+    slow_client: str | None = None,
 ) -> None:
     """Record the outcome of the attempt that began with the step as `sent`.
 
     `waiter_id` names a waiter that will answer its caller with this reply if it is a success. Recording that answer
-    here saves the waiter a commit of its own.
+    here saves the waiter a commit of its own. `slow_client` is as for `transitions.mark_answered`.
     """
     step = steps.latest(tx, sent)
     if step is None:
@@ -33,8 +39,7 @@ def record(
         conclude(change, sent.attempts, result, reply, chance)
         if waiter_id and step.confirmed_attempt == sent.attempts and step.has_waiter(waiter_id):
             step.drop_waiter(waiter_id)
-            step.caller_answered = 1
-            step.outcome_seen_at = tx.now
+            transitions.mark_answered(change, slow_client)
 
 
 def extend(tx: Tx, step_id: str, attempt: int, seconds: float) -> None:
@@ -56,6 +61,9 @@ def unsend(change: StepChange, reason: str) -> None:
 def conclude(change: StepChange, attempt: int, result: AttemptOutcome, reply: Answered | None, chance: float) -> None:
     """Move the step according to what became of one of its attempts."""
     step = change.step
+    if step.kind == "read" and result.is_doubt:
+        # A read that got no answer leaves nothing to settle.
+        result = result._replace(passes_through=True)
     late = not _is_awaited(step, attempt)
     event: Json = {"attempt": attempt, "outcome": result.outcome, "detail": result.detail, "late": late or None}
     if result.outcome == "success":
@@ -70,14 +78,16 @@ def conclude(change: StepChange, attempt: int, result: AttemptOutcome, reply: An
     another_in_flight = late and step.state == "dispatched"
     if not another_in_flight:
         _keep_failure(change, attempt, result, reply)
-    if result.outcome == "side_effect_unknown" or result.outcome == "partial_side_effect":
+    if result.passes_through:
+        _left_no_doubt(change, result, Stop("error", result.detail or ""), chance, late=late)
+    elif result.outcome == "side_effect_unknown" or result.outcome == "partial_side_effect":
         # A reply proves that the send is over. Without one, a stalled owner may yet send until its send-by time.
         step.settle_from = change.tx.now if reply else max(change.tx.now, step.send_by or 0)
         transitions.mark_in_doubt(change, attempt, grave=result.grave)
         if not another_in_flight:
             _left_in_doubt(change, result, chance)
     else:
-        _had_no_effect(change, result, Stop(result.outcome, result.detail or ""), chance, late=late)
+        _left_no_doubt(change, result, Stop(result.outcome, result.detail or ""), chance, late=late)
 
 
 def _is_awaited(step: Step, attempt: int) -> bool:
@@ -112,19 +122,22 @@ def _left_in_doubt(change: StepChange, result: AttemptOutcome, chance: float) ->
         transitions.handle_partial(change)
         return
     transitions.start_reconciliation(change)
-    if send_checks.key_is_honoured(change.step, change.contract, change.tx.now):
+    if not result.cancelled and send_checks.key_is_honoured(change.step, change.contract, change.tx.now):
         transitions.schedule_retry(change, "resend", chance)
 
 
-def _had_no_effect(change: StepChange, result: AttemptOutcome, failure: Stop, chance: float, *, late: bool) -> None:
+def _left_no_doubt(change: StepChange, result: AttemptOutcome, failure: Stop, chance: float, *, late: bool) -> None:
     """Retry the step if its contract says so, and else end it with `failure`."""
     change.step.unsent_attempts += result.never_sent
     temporary = result.outcome == "retryable_failure"
+    # A refusal that is known only from its wording is left to the caller to retry, if there is a caller.
+    left_to_caller = result.from_wording and not change.step.outlives_caller
+    proxy_retries = send_checks.retryable(change.contract, result) and not left_to_caller
     if late:
         change.step.doubt = None
     if temporary and late:
         transitions.handle_absent(change, chance)
-    elif temporary and send_checks.retryable(change.contract, result):
+    elif temporary and proxy_retries:
         if stop := transitions.schedule_retry(change, "backoff", chance, result):
             transitions.fail(change, stop)
     else:

@@ -101,6 +101,8 @@ def _adopt_contract(change: StepChange, contract: ResolvedContract) -> None:
     contracts.save(change.tx, contract)
     change.note("contract_changed", old=step.contract_version, new=contract.version)
     step.contract_version = contract.version
+    step.kind = contract.kind
+    step.only_adds = int(contract.only_adds)
     step.risk = contract.risk
     step.recovery = contract.recovery
 

@@ -60,8 +60,8 @@ def _redeliver(tx: Tx, run: Run, principal: str) -> Begun | Refusal:
         return Refusal("key_conflict", "another caller has submitted this `submission_id`")
     with run_table.editing(tx, run):
         run.deliveries += 1
-    # The agent that handles this delivery never saw the notices that the last one was given.
-    writes.forget_repeat_notices(tx, run.id)
+    # The agent that handles this delivery never saw the answers that the last one was given.
+    writes.forget_answers(tx, run.id)
     return Begun(run, steps.latest_in_run(tx, run.id, MAX_DONE))
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from onceward.common.values import visible
-from onceward.lifecycle import approvals, compensation, transitions, unreadable, waiters
+from onceward.lifecycle import approvals, compensation, transitions, unreadable
 from onceward.lifecycle.change import StepChange, no_such_step
 from onceward.policy.callers import Caller, Operator
 from onceward.policy.outcomes import MAX_ID_BYTES, as_id
@@ -165,7 +165,7 @@ def attest(tx: Tx, caller: Caller, step_id: str, finding: Finding, evidence: str
         else:
             step.decided_by = "agent"
             _attest_absent(change, "its caller found that it had no effect")
-        waiters.mark_answered(step, tx.now)
+        transitions.mark_answered(change)
     return step
 
 

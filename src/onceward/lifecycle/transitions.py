@@ -14,7 +14,7 @@ from onceward.policy.rate_window import backoff
 from onceward.policy.send_checks import SendContext
 from onceward.policy.states import ConfirmReason, RetryReason
 from onceward.policy.step import FOLLOW_UP, FOREVER, Step, Stop, Task
-from onceward.store.tables import payloads, steps
+from onceward.store.tables import clients, payloads, steps
 from onceward.store.tables.steps import matching
 from onceward.store.tx import Tx
 
@@ -64,9 +64,38 @@ def confirm(change: StepChange, reason: ConfirmReason, event: str, /, **data: ob
     else:
         release_and_schedule(change)
 
-    if (had_failed or step.repeat_notice_given) and change.contract.repeat != "run":
+    if (had_failed or step.repeat_notice_given) and not change.contract.is_harmless:
         _handle_later_repeats(change)
+    if step.on_purpose and change.contract.is_harmless:
+        _close_earlier_doubts(tx, step)
     mark_compensated(tx, step)
+
+
+def _close_earlier_doubts(tx: Tx, step: Step) -> None:
+    """A harmless call has succeeded, so it no longer matters whether the same call did before."""
+    for earlier in matching.open_identical(tx, step):
+        in_doubt = earlier.state == "needs_reconciliation" and earlier.reason == "unknown"
+        if in_doubt and earlier.seq < step.seq and earlier.route == step.route:
+            with StepChange(tx, earlier) as change:
+                earlier.doubt = None
+                fail(change, Stop("superseded", f"the same call succeeded later, as step {step.id}"))
+
+
+def mark_answered(change: StepChange, slow_client: str | None = None) -> None:
+    """Note that the caller is being told how the step stands.
+
+    `slow_client` names a client that has waited so long that it may have given up without saying so.
+    """
+    step = change.step
+    step.caller_answered = 1
+    if not step.final:
+        return
+    may_be_lost = slow_client is not None and not clients.cancels(change.tx, step, slow_client)
+    if step.outcome_seen_at is None:
+        step.outcome_seen_at = change.tx.now
+        step.answer_may_be_lost = int(may_be_lost)
+    elif not may_be_lost:
+        step.answer_may_be_lost = 0
 
 
 def _handle_later_repeats(change: StepChange) -> None:

@@ -10,9 +10,10 @@ from onceward.common.values import Json
 from onceward.lifecycle import attempts, budgets, elicitations, transitions
 from onceward.lifecycle.change import StepChange
 from onceward.policy.callers import Caller
+from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.replies import Answered
-from onceward.policy.step import Step, waiter_name
-from onceward.store.tables import payloads, steps
+from onceward.policy.step import Step, Stop, waiter_name
+from onceward.store.tables import clients, contracts, payloads, steps
 from onceward.store.tx import Tx
 
 MAX_WAITERS = 1000
@@ -32,14 +33,20 @@ class StepReport(NamedTuple):
     """The ids of the caller's other steps that await approval on this tool."""
     may_be_woken_early: bool = False
     """The step waits for its turn, which may come long before its `due` time."""
+    contract: ResolvedContract | None = None
+    """None if the ledger could not be read."""
 
 
 def report(tx: Tx, step: Step) -> StepReport:
+    contract = contracts.of(tx, step)
     if step.state == "planned":
-        return StepReport(step, tx.now, also_pending=[other.id for other in steps.pending_beside(tx, step)])
+        also_pending = [other.id for other in steps.pending_beside(tx, step)]
+        return StepReport(step, tx.now, also_pending=also_pending, contract=contract)
     reply = payloads.reply(tx, step)
     attached = {} if reply else payloads.match(tx, step)
-    return StepReport(step, tx.now, reply, attached, may_be_woken_early=budgets.may_be_woken_early(tx, step))
+    return StepReport(
+        step, tx.now, reply, attached, may_be_woken_early=budgets.may_be_woken_early(tx, step), contract=contract
+    )
 
 
 def add(step: Step, waiter_id: str) -> None:
@@ -56,18 +63,14 @@ def join(tx: Tx, caller: Caller, step_id: str, waiter_id: str) -> Step | None:
     return step
 
 
-def mark_answered(step: Step, now: float) -> None:
-    """Note that the caller is being told how the step stands."""
-    step.caller_answered = 1
-    if step.final and step.outcome_seen_at is None:
-        step.outcome_seen_at = now
-
-
-def record_answer(tx: Tx, step_id: str, waiter_id: str, *, replay: bool = False) -> StepReport | None:
+def record_answer(
+    tx: Tx, step_id: str, waiter_id: str, *, replay: bool = False, slow_client: str | None = None
+) -> StepReport | None:
     """Record that a waiter is about to answer its caller, and return what to answer with.
 
     `replay` says that the call repeats a step that had already ended. Only such an answer counts as a notice about
-    repeating, because a caller that had to wait may have timed out as the one before it did.
+    repeating, because a caller that had to wait may have timed out as the one before it did. `slow_client` is as
+    for `transitions.mark_answered`.
     """
     step = steps.get(tx, step_id)
     if step is None:
@@ -75,19 +78,22 @@ def record_answer(tx: Tx, step_id: str, waiter_id: str, *, replay: bool = False)
     with StepChange(tx, step) as change:
         step.drop_waiter(waiter_id)
         transitions.drop_if_unwanted(change)
-        mark_answered(step, tx.now)
+        transitions.mark_answered(change, slow_client)
         if replay and step.state == "confirmed":
             step.repeat_notice_given = 1
             change.note("result_replayed")
-        elif step.state == "needs_reconciliation" and change.contract.repeat == "run":
+        elif step.state == "needs_reconciliation" and change.contract.is_harmless:
             step.repeat_notice_given = 1
     return report(tx, step)
 
 
-def leave(tx: Tx, waiter_id: str, step_id: str | None) -> Step | None:
+def leave(
+    tx: Tx, waiter_id: str, step_id: str | None, *, stopped: bool = False, timed_out_client: str | None = None
+) -> Step | None:
     """Record that a waiter's caller has gone without an answer.
 
-    With no `step_id`, it left before it learned the verdict of its admission, so it has sent nothing.
+    With no `step_id`, it left before it learned the verdict of its admission, so it has sent nothing. `stopped` says
+    that a person pressed Stop. `timed_out_client` names a client that has shown that it cancels what it gives up on.
     """
     step = steps.get(tx, step_id) if step_id else steps.with_waiter(tx, waiter_id)
     if step is None:
@@ -95,13 +101,17 @@ def leave(tx: Tx, waiter_id: str, step_id: str | None) -> Step | None:
     with StepChange(tx, step) as change:
         if not step.has_waiter(waiter_id):
             # An answer was recorded for this waiter, and never went out.
-            step.caller_answered = step.repeat_notice_given = 0
+            step.caller_answered = step.repeat_notice_given = step.answer_may_be_lost = 0
             step.outcome_seen_at = None
         change.note("caller_left")
         step.drop_waiter(waiter_id)
         if step_id is None and _was_to_send(tx, step, waiter_id):
             attempts.unsend(change, "its caller left first")
+        if stopped and step.state == "approved" and not (step.waiters or step.outlives_caller):
+            transitions.fail(change, Stop("dropped", "its caller stopped it before it was sent"))
         after_losing_a_waiter(change)
+    if timed_out_client:
+        clients.note_that_it_cancels(tx, step, timed_out_client)
     return step
 
 

@@ -41,7 +41,7 @@ class _Write:
 
     @property
     def harmless_to_repeat(self) -> bool:
-        return self.contract.repeat == "run"
+        return self.contract.is_harmless
 
     @property
     def sends_key(self) -> bool:

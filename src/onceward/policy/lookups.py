@@ -13,6 +13,7 @@ from onceward.common.values import Json, encode, fingerprint, visible
 from onceward.policy import expressions, outcomes
 from onceward.policy.config.resolved import Lookup, Reconcile, ResolvedContract
 from onceward.policy.expressions import ExpressionError
+from onceward.policy.repeats import Presence
 from onceward.policy.replies import Answered
 from onceward.policy.step import Intent
 
@@ -154,6 +155,16 @@ def judge(lookup: Lookup, reading: Reading, call: Json, intent: Intent, before: 
         kind = "partial" if reading.complete else "inconclusive"
     external_id = _id(lookup, matches[0]) if len(matches) == 1 else None
     return Finding(kind, reading, matches, basis, external_id)
+
+
+def presence(findings: Sequence[Finding]) -> Presence | None:
+    """What a round of lookups says about a write that is known to have taken effect, or None if it failed."""
+    kinds = {finding.kind for finding in findings}
+    if kinds & {"found", "several", "maybe"}:
+        return "present"
+    if "failed" in kinds:
+        return None
+    return "gone" if kinds == {"none"} else "unclear"
 
 
 def is_by_key(lookup: Lookup) -> bool:

@@ -1,4 +1,9 @@
-"""The outcome class of a reply."""
+"""What a reply says about the effect of its attempt.
+
+The contract's own `outcomes` rules come first. Where none matches, an error is read by the kind of the call. On a call
+that creates, a refusal means that it had no effect, and any other error is a doubt. On the other kinds an error passes
+through to the caller, and stands in no later call's way.
+"""
 
 import re
 from typing import NamedTuple
@@ -6,157 +11,171 @@ from typing import NamedTuple
 from onceward.common.values import Json, visible
 from onceward.policy import expressions
 from onceward.policy.config.resolved import ResolvedContract, Rule
+from onceward.policy.errors.disguised import reports_failure
+from onceward.policy.errors.meaning import meaning_of, retry_delay
+from onceward.policy.errors.protocol import is_protocol_refusal, names_another_tool
 from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
 from onceward.policy.step import DOUBTS, Outcome
 
-# An invalid request, an unknown method, a header mismatch and an unsupported version. Tools raise these too.
-_REFUSING = (-32600, -32601, -32020, -32022)
-# How the protocol's own layer words those. Tools put "Invalid request:" and "Bad Request:" before an API's error too.
-_REFUSAL = re.compile(
-    r"(?:MCP error -\d+: |JSON.RPC )?(?:"
-    r"(?:invalid request|(?:method|tool) not found|(?:unknown|no such) (?:method|tool))(?:\W+tools/call)?\W*$"
-    r"|(?:bad request: |not found: )?(?:"
-    r"(?:no valid|missing|invalid or expired) session id|session has been terminated|server not initialized"
-    r"|unsupported protocol version|(?:the request )?body (?:must be a single|is not a valid) JSON-RPC"
-    r"|header mismatch|mcp-[\w-]+ header "
-    r")"
-    r"|not acceptable: client must accept|unsupported media type: content-type must"
-    r"|this connection serves the \S+ protocol era"
-    r"|the message .{1,80}\. nothing was run\.$"  # Another Onceward.
-    r")",
-    re.IGNORECASE,
-)
-# How the Python, TypeScript and Go SDKs and FastMCP word their own checks of a tool's name and arguments.
-_SDK_CHECK = re.compile(
-    r"(?:MCP error -3260[012]: )?(?:"
-    r"Input validation error: "
-    r"|Invalid arguments for tool (?P<a>\S+): "
-    r"|Unknown tool: '?(?P<b>[^\s']+)'?$"
-    r"|[Tt]ool '?(?P<c>[^\s']+)'? (?:not found(?:: tool not found)?|disabled)$"
-    r"|Error executing tool (?P<d>\S+): \d+ validation errors? for \w+Arguments\n"
-    r"|\d+ validation errors? for call\[(?P<e>\S+)\]\n"
-    r")"
-)
-_GRAVE = re.compile(
-    r"(?<![\w.])5(?:\d\d|xx)(?!\w|\.\d)|time[ds]?[ _-]?out|deadline|connect|socket|network|gateway|unavailable"
-    r"|internal (?:server )?error|broken pipe|hang ?up|fetch failed|\beof\b|econn|epipe|\babort|cancell?ed",
-    re.IGNORECASE,
-)
-# An SDK's wrapping with nothing inside it says no more than a blank error.
-_BLANK = re.compile(r"\s*(?:Error(?: (?:executing|calling) tool \S+)?:?)?\s*")
-_RETRY_AFTER = re.compile(r"retry[ _-]after\W{0,3}(\d{1,6}(?:\.\d+)?)\s*(ms|milli|min)?", re.IGNORECASE)
 DETAIL_LENGTH = 300
-# Postgres cannot index much more.
 MAX_ID_BYTES = 2000
+"""The longest external id. Postgres cannot index much more."""
+
+_REFUSALS: dict[str, Outcome] = {
+    "bad_request": "validation_failure",
+    "forbidden": "permission_denied",
+    "rate_limited": "retryable_failure",
+}
+_TOO_MANY_REQUESTS = re.compile(r"\b429\b")
 
 
 class AttemptOutcome(NamedTuple):
     outcome: Outcome
     detail: str | None = None
+    """The error, shortened and safe to show."""
     grave: bool = False
     """The write may still be on its way."""
     never_sent: bool = False
     rate_limited: bool = False
     retry_after: float | None = None
+    """The seconds that the server asks the caller to wait."""
     external_id: str | None = None
+    passes_through: bool = False
+    """The error goes to the caller as it is, and the step ends with no doubt."""
+    from_wording: bool = False
+    """Only the error's words say that it is a refusal. That is enough to let the caller retry, but not the proxy."""
+    cancelled: bool = False
+    """Its caller cancelled it, so it must not be sent again unasked."""
 
     @property
     def is_doubt(self) -> bool:
-        return self.outcome in DOUBTS
+        return self.outcome in DOUBTS and not self.passes_through
 
 
-def classify(
-    reply: Reply, contract: ResolvedContract, tool: str, call: Json, *, paused: bool = False
-) -> AttemptOutcome:
-    """`call` holds the call's expression variables. `paused` says that the tool ran far enough to ask a question."""
+class Sent(NamedTuple):
+    """What else is known about the request that a reply answers."""
+
+    tool: str
+    variables: Json
+    """What the contract's expressions see of the call."""
+    tool_started: bool = False
+    """The tool reported progress or asked a question, so it did not turn the request away unread."""
+    program_key: bool = False
+    """A program gave the call a key, and relies on a retry under that key being safe."""
+
+
+def classify(reply: Reply, contract: ResolvedContract, sent: Sent) -> AttemptOutcome:
     match reply:
         case NeverSent():
             return AttemptOutcome("retryable_failure", _detail(reply.reason), never_sent=True)
         case Rejected(status=429):
-            return AttemptOutcome(
-                "retryable_failure", _detail(reply.reason), rate_limited=True, retry_after=reply.retry_after
-            )
+            detail = _detail(reply.reason)
+            return AttemptOutcome("retryable_failure", detail, rate_limited=True, retry_after=reply.retry_after)
         case Rejected():
             return AttemptOutcome("permission_denied", _detail(reply.reason))
         case Silent():
             return silence(reply.reason)
-    scope = call | reply.variables() if contract.outcomes or contract.external_id else call
-    verdict = _by_rules(contract.outcomes, scope) or _by_default(reply, tool, paused)
-    if contract.external_id and verdict.outcome in ("success", "partial_side_effect"):
-        return verdict._replace(external_id=external_id(contract.external_id, scope))
-    return verdict
+    needs_reply_variables = contract.outcomes or contract.external_id
+    variables = sent.variables | reply.variables() if needs_reply_variables else sent.variables
+    result = _by_rules(contract.outcomes, reply, variables) or _by_default(reply, contract, sent)
+    if contract.external_id and result.outcome in ("success", "partial_side_effect"):
+        return result._replace(external_id=external_id(contract.external_id, variables))
+    return result
 
 
 def silence(reason: str) -> AttemptOutcome:
+    """The outcome of an attempt that may have arrived, and got no reply."""
     return AttemptOutcome("side_effect_unknown", _detail(reason), grave=True)
 
 
-def external_id(source: str, scope: Json) -> str | None:
+def external_id(expression: str, variables: Json) -> str | None:
     try:
-        value = expressions.evaluate(source, scope)
+        value = expressions.evaluate(expression, variables)
     except expressions.ExpressionError:
         return None
     return None if value is None else as_id(expressions.as_text(value))
 
 
 def as_id(text: str) -> str | None:
-    """None if it is too long. Cut short, it could name another object."""
+    """Return the text as an external id, or None if it is too long. Cut short, it could name another object."""
     shown = visible(text, MAX_ID_BYTES)
     return shown if len(shown.encode()) <= MAX_ID_BYTES else None
 
 
-def _by_rules(rules: list[Rule], scope: Json) -> AttemptOutcome | None:
-    """A rule that cannot be evaluated might have matched, so it leaves a doubt unless a later one is as strict."""
-    failure: AttemptOutcome | None = None
+def _by_rules(rules: list[Rule], reply: Answered, variables: Json) -> AttemptOutcome | None:
+    """Apply the first rule that matches.
+
+    A rule that cannot be evaluated might have matched. So it leaves a doubt, unless a later rule is as strict.
+    """
+    doubt: AttemptOutcome | None = None
     for rule in rules:
         try:
-            matched = expressions.typed(rule.when, scope, bool)
+            matched = expressions.typed(rule.when, variables, bool)
         except expressions.ExpressionError as error:
             if rule.outcome != "success":
-                failure = _unknown(scope["text"] if scope["is_error"] else f"an outcome rule failed: {error}")
+                doubt = _doubt(reply.text if reply.is_error else f"an outcome rule failed: {error}")
             if rule.outcome in DOUBTS:
                 break
             continue
         if matched:
-            return failure if failure and rule.outcome == "success" else _ruled(rule, scope)
-    return failure
+            return doubt if doubt and rule.outcome == "success" else _by_rule(rule, reply.text, variables)
+    return doubt
 
 
-def _ruled(rule: Rule, scope: Json) -> AttemptOutcome:
-    text: str = scope["text"]
-    if rule.outcome == "side_effect_unknown":
-        return _unknown(text)
-    if rule.outcome != "retryable_failure":
-        return AttemptOutcome(rule.outcome, None if rule.outcome == "success" else _detail(text))
-    wait = None
-    if rule.retry_after:
-        try:
-            wait = expressions.number(rule.retry_after, scope)
-        except expressions.ExpressionError:
-            wait = None
-    elif found := _RETRY_AFTER.search(text):
-        wait = float(found[1]) * {"": 1, "min": 60}.get((found[2] or "").lower(), 0.001)
-    return AttemptOutcome(rule.outcome, _detail(text), rate_limited=wait is not None or "429" in text, retry_after=wait)
-
-
-def _by_default(reply: Answered, tool: str, paused: bool) -> AttemptOutcome:
-    if (reply.result or {}).get("resultType") not in (None, "complete"):
-        return silence("the server answered with a handle or some other result that is not the call's outcome")
-    if not reply.is_error:
+def _by_rule(rule: Rule, text: str, variables: Json) -> AttemptOutcome:
+    if rule.outcome == "success":
         return AttemptOutcome("success")
-    text = reply.text
-    check = _SDK_CHECK.match(text)
-    checked = check is not None and (check.lastgroup is None or check[check.lastgroup] == tool)
-    refused = (reply.error or {}).get("code") in _REFUSING and _REFUSAL.match(text)
-    if not paused and (checked or refused):
-        return AttemptOutcome("validation_failure", _detail(text))
-    return _unknown(text)
+    if rule.outcome == "side_effect_unknown":
+        return _doubt(text)
+    if rule.outcome != "retryable_failure":
+        return AttemptOutcome(rule.outcome, _detail(text))
+    try:
+        wait = expressions.number(rule.retry_after, variables) if rule.retry_after else retry_delay(text)
+    except expressions.ExpressionError:
+        wait = None
+    rate_limited = wait is not None or _TOO_MANY_REQUESTS.search(text) is not None
+    return AttemptOutcome(rule.outcome, _detail(text), rate_limited=rate_limited, retry_after=wait)
 
 
-def _unknown(text: str) -> AttemptOutcome:
-    grave = bool(_BLANK.fullmatch(text.strip()[:200]) or _GRAVE.search(text))
+def _by_default(reply: Answered, contract: ResolvedContract, sent: Sent) -> AttemptOutcome:
+    result = reply.result or {}
+    if result.get("resultType") not in (None, "complete"):
+        return silence("the server answered with a handle or some other result that is not the call's outcome")
+    text, structured = reply.text, result.get("structuredContent")
+    if not reply.is_error and not reports_failure(text, structured):
+        return AttemptOutcome("success")
+
+    error_code = (reply.error or {}).get("code")
+    if not sent.tool_started and is_protocol_refusal(text, error_code, sent.tool):
+        return AttemptOutcome("validation_failure", _detail(text), passes_through=not contract.errors_leave_doubt)
+    doubt = _doubt(text, structured)
+    if not contract.errors_leave_doubt:
+        known_harmless = contract.kind == "read" or (contract.is_harmless and not contract.kind_is_guess)
+        if sent.program_key and doubt.grave and not known_harmless:
+            return doubt
+        return doubt._replace(passes_through=True, grave=False)
+
+    # A contract with rules has said which of its server's errors are refusals. A tool that had begun, or that called
+    # another tool, may have written something before it was refused.
+    if contract.outcomes or sent.tool_started or names_another_tool(text, sent.tool):
+        return doubt
+    meaning = meaning_of(text, structured)
+    if meaning.kind not in _REFUSALS:
+        return doubt
+    return AttemptOutcome(
+        _REFUSALS[meaning.kind],
+        doubt.detail,
+        rate_limited=meaning.kind == "rate_limited",
+        retry_after=meaning.retry_after,
+        from_wording=True,
+    )
+
+
+def _doubt(text: str, structured: object = None) -> AttemptOutcome:
+    grave = meaning_of(text, structured).kind == "may_have_arrived"
     return AttemptOutcome("side_effect_unknown", _detail(text) or "an error with no text", grave=grave)
 
 
 def _detail(text: str) -> str:
-    return visible(" ".join(text[: 2 * DETAIL_LENGTH].split()), DETAIL_LENGTH)
+    one_line = " ".join(text[: 2 * DETAIL_LENGTH].split())
+    return visible(one_line, DETAIL_LENGTH)

@@ -1,135 +1,314 @@
-"""Which calls are the same call."""
+"""Whether a call repeats an earlier step, and what it gets if it does.
+
+Onceward steps in for only two reasons: the caller may not have heard the earlier answer, or the call would make one
+more of a lasting thing that has just been made. So an identical call is treated by its kind:
+
+    kind        after its answer was heard          after it was not heard
+    read, set   runs                                runs
+    act         runs                                gets the earlier result, or its doubt
+    create      gets the earlier result             gets the earlier result, or its doubt
+
+`decide` first looks for a step with the call's key or identity, then for an identical call, and last for a call that
+this one may be a rewording of.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.step import Step
+from onceward.policy.rewording import Likeness
+from onceward.policy.step import SLOW_ANSWER, Step
 
 KeyKind = Literal["typed", "program"]
+"""A typed key is an argument, so a model wrote it. A program's key comes in `_meta` or a header, and is trusted."""
+
+Presence = Literal["present", "gone", "unclear"]
+"""What a lookup says today about the effect of a confirmed step."""
+
 RepeatRule = Literal[
-    "known_key",
-    "same_identity",
-    "program_key",
-    "repeatable",
-    "unfinished",
-    "unseen",
-    "new_key",
-    "no_key",
-    "reworded",
+    "known_key",  # An earlier step has the call's key.
+    "same_identity",  # An earlier step has the same `identity` fields.
+    "program_key",  # A program has given it a new key, so it is a new write.
+    "harmless",  # Running it again does no harm.
+    "unfinished",  # The same call is pending, running, or in a doubt that the caller may not pass.
+    "in_doubt",  # The same call is in a doubt that the caller may pass, once it has been asked.
+    "unheard",  # The caller may not have heard the answer to the same call.
+    "heard",  # The caller has heard the answer to the same call, and wants it done again.
+    "just_made",  # The same call has just made what it would make again.
+    "on_purpose",  # The caller knows that it repeats a write, and has said so with a new key.
+    "changed_since",  # The same call took effect, but its result may no longer say how things stand.
+    "gone",  # A lookup shows that the effect of the same call is no longer there.
+    "other_target",  # The same call was made to another target of this server.
+    "reworded",  # It may be an earlier call in other words.
     "new",
 ]
 
-
-@dataclass(slots=True)
-class Known:
-    """What the ledger holds that bears on a call."""
-
-    keyed: Step | None = None
-    same_identity: Step | None = None
-    twins: Sequence[Step] = ()
-    """Newest first: the open twins, the last one, the last confirmed one and the last in this submission."""
-    twin_is_latest: bool = False
-    """The last confirmed twin is still this principal's latest write to its server, or with `repeat: run` its tool."""
-    submission: str | None = None
-    """The call's run, if that stands for an outside submission which may be delivered again."""
-    alerts: Sequence[Step] = ()
-    """Steps that may have misled the caller, and have stopped no call but this one."""
+Action = Literal[
+    "run",
+    "replace",  # Run, and withdraw the earlier step, which has not been sent.
+    "join",  # Wait for the earlier step if need be, and answer with its outcome.
+    "look_up",  # Find out whether the earlier step's effect is still there, and then decide again.
+    "ask",  # Show the earlier step, and leave it to the caller.
+    "conflict",
+    "block",  # The earlier step's cooldown or denial answers this call too.
+]
 
 
 class Decision(NamedTuple):
-    action: Literal["run", "replace", "join", "ask", "conflict", "block"]
+    action: Action
     rule: RepeatRule
     steps: Sequence[Step] = ()
+    """The earlier steps that the decision rests on."""
 
 
-def decide(call: Step, key: KeyKind | None, known: Known, contract: ResolvedContract, now: float) -> Decision:
-    """`call` is the step that the call would become, and `key` says what kind of key it carries."""
-    named: dict[RepeatRule, Step | None] = {"known_key": known.keyed, "same_identity": known.same_identity}
-    for rule, match in named.items():
-        if match and not match.left_no_effect and (decision := _named(call, key, match, rule)):
-            return decision
+class History(Protocol):
+    """The ledger's earlier steps, as they relate to one call. Each method costs a query, so ask only when needed."""
 
-    decision = _unnamed(call, key, known, contract, now)
+    def by_key(self) -> Sequence[tuple[KeyKind, Step]]:
+        """The steps that the call's keys name and that may have taken effect, a program's key first."""
+
+    def by_identity(self) -> Step | None:
+        """The latest step with the call's `identity` fields that may have taken effect."""
+
+    def identical(self) -> Sequence[Step]:
+        """The caller's steps with the same tool and arguments that can still matter, newest first."""
+
+    def similar(self) -> Sequence[Step]:
+        """The caller's steps on this tool with other arguments, which the call could be a rewording of."""
+
+    def likeness(self, step: Step) -> Likeness: ...
+
+    def written_since(self, step: Step, *, same_tool: bool = False) -> bool:
+        """Whether the caller has made any later write to the step's server, or to its tool."""
+
+    def altered_since(self, step: Step) -> bool:
+        """Whether any of those later writes may have changed what the step made, and did not only add more."""
+
+
+@dataclass(slots=True)
+class NewCall:
+    """A call that is being admitted."""
+
+    step: Step
+    """The step that it would become."""
+    contract: ResolvedContract
+    now: float
+    key: KeyKind | None
+    key_goes_downstream: bool
+    """The tool takes the model's key itself, and may deduplicate on it."""
+    submission: str | None
+    """Its run, if that handles an outside message which may be delivered again at any time."""
+    can_look_up: bool
+    """A lookup can say whether an earlier step's effect is still there, and has not been tried yet."""
+    presence: dict[str, Presence]
+    """What such a lookup found, by the id of the step."""
+
+    def is_recent(self, step: Step) -> bool:
+        if self.submission is not None and step.root == self.submission:
+            return True
+        return self.now - (step.outcome_seen_at or step.changed) <= self.contract.repeat_window
+
+
+def decide(call: NewCall, history: History) -> Decision:
+    decision = (
+        _by_key(call, history)
+        or _by_identity(call, history)
+        or (Decision("run", "program_key") if call.key == "program" else None)
+        or _by_arguments(call, history)
+    )
     if decision.action == "run":
-        held = [twin for twin in known.twins if (twin.blocks_repeats_until or 0) > now and twin.route == call.route]
-        if held:
-            return Decision("block", decision.rule, held[:1])
+        for step in history.identical():
+            if (step.blocks_repeats_until or 0) > call.now and step.route == call.step.route:
+                return Decision("block", decision.rule, [step])
     return decision
 
 
-def _named(call: Step, key: KeyKind | None, match: Step, rule: RepeatRule) -> Decision | None:
-    if match.principal != call.principal:
-        return Decision("conflict", rule)
-    if match.route != call.route:
-        return None if rule == "same_identity" and key and match.repeat_notice_given else Decision("ask", rule, [match])
-    if match.call_hash == call.call_hash:
-        return Decision("join", rule, [match])
-    if rule == "same_identity" and match.state in ("planned", "approved") and match.attempts == match.unsent_attempts:
-        return Decision("replace", rule, [match])
-    return Decision("conflict", rule, [match])
+def _by_key(call: NewCall, history: History) -> Decision | None:
+    for kind, step in history.by_key():
+        if kind == "program":
+            return _same_write(call, step, "known_key")
+        if decision := _by_typed_key(call, history, step):
+            return decision
+    return None
 
 
-def _unnamed(call: Step, key: KeyKind | None, known: Known, contract: ResolvedContract, now: float) -> Decision:
-    if key == "program":
-        return Decision("run", "program_key")
+def _by_typed_key(call: NewCall, history: History, step: Step) -> Decision | None:
+    """Models reuse keys by accident, and strict schemas make them invent one, so their keys prove less."""
+    if step.call_hash != call.step.call_hash:
+        finished_with = step.final and step.heard and not call.key_goes_downstream
+        if finished_with and (call.contract.is_harmless or history.likeness(step) == "different"):
+            return None
+        return Decision("conflict", "known_key", [step])
+    if not step.final or (call.contract.is_harmless and call.contract.repeat is None):
+        return None  # The key adds nothing to what the identical arguments show.
+    if step.route != call.step.route:
+        return Decision("ask", "other_target", [step])
+    if not call.is_recent(step) or history.altered_since(step):
+        return Decision("ask", "changed_since", [step])
+    return Decision("join", "known_key", [step])
 
-    twins = [
-        twin
-        for twin in known.twins
-        if not twin.left_no_effect and not (key and twin.repeat_notice_given and twin.route != call.route)
-    ]
+
+def _by_identity(call: NewCall, history: History) -> Decision | None:
+    step = history.by_identity()
+    if step is None:
+        return None
+    if step.principal == call.step.principal:
+        on_other_target = step.route != call.step.route
+        if on_other_target and call.key and step.repeat_notice_given:
+            return None
+        is_correction = step.call_hash != call.step.call_hash and step.awaits_send and not step.ever_sent
+        if is_correction and not on_other_target:
+            return Decision("replace", "same_identity", [step])
+    return _same_write(call, step, "same_identity")
+
+
+def _same_write(call: NewCall, step: Step, rule: RepeatRule) -> Decision:
+    """Decide on a call that a program's key or the contract's `identity` says is this step's write."""
+    if step.principal != call.step.principal:
+        return Decision("conflict", rule)  # Nothing of another principal's step is shown.
+    if step.route != call.step.route:
+        return Decision("ask", "other_target", [step])
+    return Decision("join" if step.call_hash == call.step.call_hash else "conflict", rule, [step])
+
+
+def _by_arguments(call: NewCall, history: History) -> Decision:
+    if call.contract.is_harmless:
+        return _repeat_of_harmless(call, history) or Decision("run", "harmless")
+    identical = [step for step in history.identical() if not _passed_other_target(call, step)]
+    return (
+        _repeat_of_unfinished(call, identical)
+        or _repeat_of_finished(call, history, identical)
+        or _rewording(call, history)
+        or Decision("run", "new")
+    )
+
+
+def _passed_other_target(call: NewCall, step: Step) -> bool:
+    """Whether the caller has been told that this step went to another target, and has chosen to go on."""
+    gave_consent = call.key is not None or call.contract.runs_once_heard
+    return step.route != call.step.route and bool(step.repeat_notice_given) and gave_consent
+
+
+def _repeat_of_harmless(call: NewCall, history: History) -> Decision | None:
+    """A read or a set runs again. The exceptions save an approval or a send, or make a wrong guess harmless."""
+    contract = call.contract
+    earlier = [step for step in history.identical() if step.route == call.step.route and not step.left_no_effect]
+    for step in earlier:
+        if step.approval and _can_share_approval(history, step):
+            return Decision("join", "unheard" if step.final else "unfinished", [step])
+    if not earlier:
+        return None
+    last = earlier[0]
+    if last.state == "needs_reconciliation":
+        return Decision("run", "in_doubt", [last])
     if contract.repeat == "run":
-        for twin in twins:
-            unseen = twin.outcome_seen_at is None and (
-                twin.state != "needs_reconciliation" or not twin.repeat_notice_given
-            )
-            # Once a later call has set something else, its result no longer says how things stand.
-            current = not twin.final or (known.twin_is_latest and twin is next(it for it in twins if it.final))
-            if twin.approval and unseen and current and twin.route == call.route:
-                return Decision("join", "repeatable", [twin])
-        return Decision("run", "repeatable")
+        return None
 
-    if twins and (decision := _repeated(call, key, twins, known, contract, now)):
-        return decision
-    others = [step for step in known.alerts if step.call_hash != call.call_hash]
-    # Each of them stops one call, so that several retries at once are each stopped.
-    asked = not others or any(step.stopped_call_hash == call.call_hash for step in others)
-    return Decision("run", "new") if asked else Decision("ask", "reworded", others)
+    if not last.final:
+        # A send that its caller gave up on may be stuck, so a repeat that is known to be harmless does not wait for it.
+        shares_send = contract.kind == "set" and (last.waiters or contract.kind_is_guess)
+        decision = Decision("join", "unfinished", [last]) if shares_send else None
+    elif not contract.kind_is_guess or not call.is_recent(last):
+        decision = None
+    elif last.outcome_seen_at is None:
+        decision = Decision("join", "unheard", [last])
+    else:
+        # Polls are slow by nature, so a read is not asked about.
+        decision = Decision("ask", "unheard", [last]) if not last.heard and contract.kind == "set" else None
+    return decision if decision and not history.written_since(last) else None
 
 
-def _repeated(
-    call: Step, key: KeyKind | None, twins: list[Step], known: Known, contract: ResolvedContract, now: float
-) -> Decision | None:
-    def join(rule: RepeatRule, twin: Step, allowed: bool = True) -> Decision:
-        return Decision("join" if allowed and twin.route == call.route else "ask", rule, [twin])
+def _can_share_approval(history: History, step: Step) -> bool:
+    """Whether a repeat is the caller coming back for this approved step, so that nobody need be asked again."""
+    if step.outcome_seen_at is not None or (step.state == "needs_reconciliation" and step.repeat_notice_given):
+        return False
+    # Once a later call has set something else, the step's result no longer says how things stand.
+    return not step.final or not history.written_since(step, same_tool=True)
 
-    def recent(twin: Step, moment: float) -> bool:
-        return now - moment <= contract.repeat_window or (
-            known.submission is not None and twin.root == known.submission
-        )
 
-    unresolved = [twin for twin in twins if not twin.final]
-    # Only a doubt that the agent could have resolved by itself lapses. Any other blocks until a person decides.
-    lapsed = [twin for twin in unresolved if twin.ordinary_error and not (twin.dismissed or recent(twin, twin.changed))]
-    for twin in unresolved:
-        if twin not in lapsed:
-            return join("unfinished", twin)
-    for twin in lapsed:
-        if not twin.repeat_notice_given:
-            return Decision("ask", "unfinished", [twin])
+def _repeat_of_unfinished(call: NewCall, identical: Sequence[Step]) -> Decision | None:
+    unfinished = [step for step in identical if not step.final and not _is_deliberate_batch(call, step)]
+    for step in unfinished:
+        if step.route != call.step.route:
+            return Decision("ask", "other_target", [step])
+        if not step.caller_may_pass_doubt:
+            return Decision("join", "unfinished", [step])
+    for step in unfinished:
+        if not step.repeat_notice_given:
+            return Decision("ask", "in_doubt", [step])
+    # The caller has been asked about each doubt. If the latest step is one of them, it has decided to go on.
+    if unfinished and unfinished[0] is identical[0]:
+        return Decision("run", "in_doubt")
+    return None
 
-    confirmed = [twin for twin in twins if twin.final]
-    for twin in confirmed:
-        if twin.outcome_seen_at is None:
-            return join("unseen", twin, recent(twin, twin.changed))
-    for twin in confirmed if contract.repeat != "run_if_seen" else ():
-        if twin.outcome_seen_at is not None and recent(twin, twin.outcome_seen_at):
-            if key:
-                return Decision("run", "new_key") if twin.repeat_notice_given else Decision("ask", "new_key", [twin])
-            latest = twin is confirmed[0] and known.twin_is_latest
-            return join(
-                "no_key", twin, contract.repeat == "replay" or (contract.repeat == "replay_if_latest" and latest)
-            )
-    return Decision("run", "unfinished") if lapsed else None
+
+def _is_deliberate_batch(call: NewCall, step: Step) -> bool:
+    """Whether a running step is itself a repeat on purpose, too young for this new key to be a retry of it."""
+    is_running = step.state == "dispatched" and bool(step.waiters) and not step.doubt
+    return bool(call.key and step.on_purpose) and is_running and call.now - step.created < SLOW_ANSWER
+
+
+def _repeat_of_finished(call: NewCall, history: History, identical: Sequence[Step]) -> Decision | None:
+    contract = call.contract
+    if identical and _is_unheard_error(call, identical[0]):
+        return Decision("ask", "unheard", identical[:1])
+    applied = [step for step in identical if step.effect == "applied"]
+    if not applied:
+        return None
+    step = next((step for step in applied if step.outcome_seen_at is None), applied[0])
+    never_told = step.outcome_seen_at is None
+
+    if not call.is_recent(step):
+        # The caller never learned that it made this, so it is told now, however late.
+        return Decision("ask", "unheard", [step]) if never_told and not contract.runs_once_heard else None
+    if never_told:
+        return _replay(call, history, step, "unheard")
+    if contract.runs_once_heard:
+        # If the answer only may have been lost, a replay could be stale and a run could be a duplicate.
+        return Decision("run", "heard") if step.heard else Decision("ask", "unheard", [step])
+    if call.key and step.heard and (step.repeat_notice_given or step.on_purpose):
+        return Decision("run", "on_purpose")
+    if contract.repeat == "ask":
+        return Decision("ask", "just_made", [step])
+    return _replay(call, history, step, "just_made")
+
+
+def _is_unheard_error(call: NewCall, step: Step) -> bool:
+    """Whether the step ran and ended in an error that its caller never got. It may have done most of its work."""
+    return step.state == "failed" and step.effect == "unknown" and not step.caller_answered and call.is_recent(step)
+
+
+def _replay(call: NewCall, history: History, step: Step, rule: RepeatRule) -> Decision:
+    """Answer with the earlier result, unless that could pass off an old state as the present one."""
+    if step.route != call.step.route:
+        return Decision("ask", "other_target", [step])
+    if call.contract.repeat == "replay":
+        return Decision("join", rule, [step])
+    if call.can_look_up:
+        return Decision("look_up", rule, [step])
+    presence = call.presence.get(step.id)
+    if presence == "gone" and step.risk != "high":
+        return Decision("run", "gone")
+    if presence == "present" or (presence is None and not history.altered_since(step)):
+        return Decision("join", rule, [step])
+    return Decision("ask", "changed_since", [step])
+
+
+def _rewording(call: NewCall, history: History) -> Decision | None:
+    """Ask once about a call that may be an earlier one in other words. It runs when it is sent again."""
+    suspects = [step for step in history.similar() if _may_reword(call, history, step)]
+    if not suspects:
+        return None
+    asked_about = [step for step in suspects if step.has_stopped(call.step.call_hash)]
+    if asked_about:
+        return Decision("run", "reworded", asked_about)
+    return Decision("ask", "reworded", suspects)
+
+
+def _may_reword(call: NewCall, history: History, step: Step) -> bool:
+    likeness = history.likeness(step)
+    if likeness != "possible_rewording":
+        return likeness == "nearly_identical"
+    since = step.may_mislead_since
+    return since is not None and call.now - since <= call.contract.repeat_window and not step.rewording_cleared

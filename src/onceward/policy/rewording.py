@@ -7,6 +7,7 @@ fields show. Work is bounded, so only a part of very large arguments is read, an
 
 import json
 import re
+import zlib
 from collections import Counter
 from datetime import datetime
 from decimal import Decimal
@@ -15,7 +16,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Literal
 
-from onceward.common.values import Json
+from onceward.common.values import Json, dumps
 
 Likeness = Literal["different", "possible_rewording", "nearly_identical"]
 # The values under one path of names, as text. The items of a list share their list's path.
@@ -88,6 +89,7 @@ _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+")
+_OUTLINE_WORD = re.compile(rf"{_WORD.pattern}|[{_UNSPACED}]")
 _PUNCTUATION = r""".,;:!?'"`*_()\[\]\-\u2010-\u2027\u3001\u3002\u300c\u300d\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"""
 # A number keeps its sign and its decimal point. Symbols and emoji count as words.
 _TOKEN = re.compile(rf"(?:(?<!\w)-)?\.?\d+(?:[.,:]\d+)*|{_WORD.pattern}|!=|[^\s{_PUNCTUATION}]")
@@ -140,6 +142,14 @@ def compare(earlier: Json, later: Json) -> Likeness:
     agreed = [path for path in shared if changes.get(path, _Change.COSMETIC) is _Change.COSMETIC]
     roles = {_role(path[-1], first[path]) for path in agreed}
     return "different" if roles <= {_Role.CONTAINER, _Role.SETTING, _Role.WORD} else "possible_rewording"
+
+
+def outline(arguments: Json) -> int:
+    """Return a checksum of the arguments' words, by which the ledger finds calls that may be nearly identical."""
+    given = {name: value for name, value in arguments.items() if value not in (None, "", [], {})}
+    words = _OUTLINE_WORD.findall(dumps(given).replace("\\n", " ").casefold())
+    essential = sorted([word for word in words if word not in _FILLERS])
+    return zlib.crc32(" ".join(essential).encode(errors="replace"))
 
 
 def _fields(arguments: Json) -> tuple[_Fields, bool]:

@@ -43,7 +43,7 @@ def still_wanted(send: SendContext) -> Stop | None:
         return Stop("absent", "the write did not arrive, and nobody is waiting for it")
     if not step.ever_sent and not step.approver:
         return Stop("dropped", "its caller stopped waiting before it was sent")
-    if step.attempts and send.contract.repeat == "run":
+    if step.attempts and send.contract.is_harmless:
         # A newer call may have set what this one would now set back.
         return Stop("dropped", "its caller stopped waiting before it could be tried again")
     return None

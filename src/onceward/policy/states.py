@@ -44,6 +44,9 @@ FailureReason = Literal[
     "dropped",  # Its caller left before it was sent.
     "absent",  # It was in doubt, and turned out not to have arrived.
     "budget",  # Its run's budget was spent.
+    # After these two the effect is unknown, but nobody needs to find it out.
+    "error",  # A call that does not create ended in an error, which was passed on to its caller.
+    "superseded",  # A harmless call was in doubt, and the same call has succeeded since.
 ]
 
 Reason = RetryReason | ConfirmReason | DoubtReason | FailureReason

@@ -5,6 +5,7 @@ from typing import Literal
 
 from onceward.common.values import Json
 from onceward.policy.callers import Caller
+from onceward.policy.kinds.kind import HARMLESS_KINDS, Kind
 from onceward.policy.states import FailureReason, Reason, State
 
 Outcome = Literal[
@@ -63,6 +64,8 @@ agent       Its caller may settle the doubt.
 """
 
 ID_LENGTH = 12
+SLOW_ANSWER = 4.5
+"""A client may have given up on an answer that takes this many seconds. The most impatient one known waits five."""
 FOREVER = 1e18
 """A time that never comes. It is a plain number so that both databases can store and compare it."""
 FOLLOW_UP = "follow-up-"
@@ -103,6 +106,10 @@ class Step:
     """The run or branch that the call named."""
     root: str | None = None
     """The run at the top of `run`'s tree."""
+    kind: Kind = "create"
+    """The contract's `kind`."""
+    only_adds: int = 0
+    """It makes something new, and leaves what earlier steps made as it is."""
     risk: str = "medium"
     """The contract's `risk`, copied here so that listings can show it."""
     contract_version: str = ""
@@ -111,6 +118,10 @@ class Step:
     """Who may settle a doubt that no lookup can."""
     call_hash: str = ""
     """A hash of the principal, the tool and the arguments as the caller sent them. Identical calls share it."""
+    outline: int | None = None
+    """For a call that creates, a checksum of its words, which nearly identical calls share."""
+    on_purpose: int = 0
+    """It repeats an identical step, and its caller knew that."""
     identity: str | None = None
     """A hash of the arguments that the contract names in `identity`."""
     args_hash: str = ""
@@ -193,10 +204,14 @@ class Step:
     """Some call has had an answer about it, though perhaps only that it is pending or in doubt."""
     outcome_seen_at: float | None = None
     """When a call was first told its final outcome."""
+    answer_may_be_lost: int = 0
+    """That answer was slow, and went to a client that may have given up on it in silence."""
     repeat_notice_given: int = 0
     """The caller has been told that a call of theirs repeats this step."""
-    stopped_call_hash: str | None = None
-    """The `call_hash` of the call that was stopped as a possible rewording of this one."""
+    stopped_calls: str | None = None
+    """The `call_hash` of each of the last few calls that were stopped as possible rewordings of it, with spaces."""
+    rewording_cleared: int = 0
+    """The caller has said that one of those was a different write, so only nearly identical calls are stopped now."""
     question: str | None = None
     """The token of the downstream's request for input that the caller has yet to answer."""
 
@@ -235,13 +250,24 @@ class Step:
 
     @property
     def left_no_effect(self) -> bool:
-        """It failed or was undone, so a repeat of it would be no duplicate."""
+        """It failed or was undone, so it does not keep the same call from running."""
         return self.state == "failed" or self.reason == "undone"
 
     @property
-    def ordinary_error(self) -> bool:
-        """The server answered with an error that does not say whether it wrote, and the caller may settle that."""
-        return self.doubt == "mild" and self.reason == "unknown" and self.recovery == "agent"
+    def heard(self) -> bool:
+        """Its caller has been told its final outcome, and can be trusted to have got that answer."""
+        return self.outcome_seen_at is not None and not self.answer_may_be_lost
+
+    @property
+    def caller_may_pass_doubt(self) -> bool:
+        """It is in a doubt that holds the same call back only until its caller has been asked once.
+
+        That is so for an act, and for an error that gives no sign that the write may still be on its way.
+        """
+        if self.state != "needs_reconciliation" or self.reason != "unknown" or self.recovery != "agent":
+            return False
+        being_looked_up = self.task is not None and not self.escalated
+        return not (self.dismissed or being_looked_up) and (self.doubt == "mild" or self.kind == "act")
 
     @property
     def failed_unnoticed(self) -> bool:
@@ -257,6 +283,8 @@ class Step:
             return "none" if self.reason == "undone" else "applied"
         if self.reason == "partial":
             return "partial"
+        if self.reason in ("error", "superseded") and self.outcome == "side_effect_unknown":
+            return "unknown"
         return "unknown" if self.doubt or self.state == "dispatched" else "none"
 
     @property
@@ -313,6 +341,9 @@ class Step:
     def has_waiter(self, waiter_id: str) -> bool:
         return waiter_id in self.waiters.split()
 
+    def has_stopped(self, call_hash: str) -> bool:
+        return call_hash in (self.stopped_calls or "")
+
     def drop_waiter(self, waiter_id: str) -> None:
         self.waiters = " ".join([other for other in self.waiters.split() if other != waiter_id])
 
@@ -326,9 +357,11 @@ class Step:
         self.inbox = None if self.dismissed else self._inbox()
 
     def _may_mislead(self, outcome_unseen: bool) -> bool:
+        if self.kind in HARMLESS_KINDS:
+            return False
         if self.waiters and not self.doubt:
             return False  # Its caller is still waiting, and will be told.
-        if self.doubt == "grave":
+        if self.doubt == "grave" or (self.answer_may_be_lost and not self.left_no_effect):
             return True
         # A doubt that the proxy settled by itself still misleads a caller who has heard only of the doubt.
         settled_since = self.final and self.doubt_attempt > 0
@@ -346,8 +379,11 @@ class Step:
             return None
         if self.state != "needs_reconciliation" or (self.task and not self.escalated):
             return "recovering"
+        if self.recovery != "agent" or self.reason != "unknown":
+            return "person"
+        is_harmless = self.kind in HARMLESS_KINDS and not self.outlives_caller
         caller_knows = self.caller_answered or self.waiters
-        return "agent" if self.ordinary_error and caller_knows else "person"
+        return "agent" if is_harmless or (self.doubt == "mild" and caller_knows) else "person"
 
 
 _CONFIRMED_CODES: dict[Reason | None, Code] = {"answered": "ok", "undone": "failed"}
@@ -374,6 +410,8 @@ class Intent:
     """The MCP session that the call came in."""
     trace: str | None = None
     """The call's `traceparent`."""
+    program_key: bool = False
+    """A program, and not a model, gave the call its key."""
     unreadable: str | None = None
     """Set only on the empty stand-in for a stored intent that could not be read, and says why."""
 

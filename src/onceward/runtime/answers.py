@@ -1,4 +1,8 @@
-"""Tool results: the downstream's own, with the step in `_meta` and a notice where one is due."""
+"""Building the result of a write: the downstream's own, with the step in `_meta` and a notice where one is due.
+
+Several clients show the model only `structuredContent` when a result has it. So a success carries its notice there
+too, and an error that needs a notice has no `structuredContent` at all.
+"""
 
 import math
 
@@ -10,15 +14,15 @@ from onceward.policy.config.root import Config
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered
 from onceward.policy.step import FOREVER, Refusal, Step
-from onceward.policy.tool_schemas import Schema
-from onceward.protocol.jsonrpc import member
+from onceward.policy.tool_schemas import KEY_ARGUMENT, NOTICE_FIELD, Schema
+from onceward.protocol.jsonrpc import member, without
 from onceward.runtime import notices
 from onceward.runtime.calls import STEP_META
 from onceward.runtime.services import Services
 
-# A missing client capability and a required URL elicitation: errors that the client itself must act on.
-# A tool can raise them after it has written, so its repeat is held like any other doubt's.
-_FOR_THE_CLIENT = (-32021, -32042)
+# A missing client capability and a required URL elicitation. The client itself must act on these errors, so they reach
+# it as they are. A tool can raise them after it has written, so its repeat is treated like that of any other doubt.
+_ERRORS_FOR_THE_CLIENT = (-32021, -32042)
 
 
 def text(words: str) -> Json:
@@ -29,89 +33,153 @@ def notice(words: str) -> Json:
     return text(f"{notices.PREFIX} {words}")
 
 
-def where(config: Config, step: Step) -> str:
-    return f"at {link}" if (link := config.link_to(step.id)) else "in `onceward queue`"
-
-
 def refused(refusal: Refusal, words: str | None = None) -> Answered:
-    """With other `words` than a write's, nothing is claimed about an effect."""
+    """Answer a call that was not run. With `words` in place of the usual notice, nothing is claimed about an effect."""
     step = {"code": refusal.code} if words else {"code": refusal.code, "effect": "none"}
     return _error([], words or notices.refusal(refusal), step, refusal.retry_after)
 
 
-def succeeded(reply: Answered, step: Json) -> Answered:
+def succeeded(reply: Answered, summary: Json) -> Answered:
     result = reply.result or {"content": [text(reply.text)]}
-    # A contract's rule may have found a success in what the server marked as an error.
-    cleared = {"isError": False} if result.get("isError") else {}
-    return Answered(result | cleared | {"_meta": member(result, "_meta") | {STEP_META: step}})
+    if result.get("isError"):
+        # A contract's rule has found a success in what the server marked as an error.
+        result = result | {"isError": False}
+    return Answered(_with_step(result, summary))
 
 
-def about(services: Services, report: StepReport, *, repeat: bool, declined: bool = False) -> Answered:
+def about(
+    services: Services, report: StepReport, *, repeat: bool, declined: bool = False, keyed: bool = False
+) -> Answered:
+    """Answer with how a step stands.
+
+    `repeat` says that the call joined an earlier one, `declined` that its user has just declined the approval form,
+    and `keyed` that it carries an idempotency key.
+    """
     step, reply = report.step, report.reply
-    code = "denied" if declined and step.state == "planned" else step.code
-    if code == "ok" and reply and not repeat:
-        return succeeded(reply, step.summary())
-    if not repeat and step.effect != "applied" and reply and reply.error and reply.error.get("code") in _FOR_THE_CLIENT:
-        return reply
-    tool = services.catalog.of(step.tenant).named(step.server, step.tool)
-    harmless = tool is not None and tool.contract.repeat == "run" and not tool.settings.cases
-    words = notices.about(
-        report, repeat=repeat, where=where(services.config, step), harmless=harmless, declined=declined
-    )
-    if code == "ok" and reply:
-        result = succeeded(reply, step.summary("replayed")).result or {}
-        return Answered(result | {"content": [*_content(reply), notice(words)]})
+    if not repeat and (own := _without_notice(step, reply)):
+        return own
+    words = notices.about(report, _options(services, report, keyed), repeat=repeat, declined=declined)
     if step.effect == "applied":
-        found = [text(shown(report.attached["match"]))] if report.attached else []
-        result = {
-            "content": [*found, notice(words)],
-            "isError": False,
-            "_meta": {STEP_META: step.summary("reconciled")},
-        }
-        if schema := tool and tool.definition.get("outputSchema"):
-            match = report.attached.get("match")
-            result["structuredContent"] = match if isinstance(match, dict) and not Schema(schema).problem(match) else {}
-        return Answered(result)
-    return _error(_content(reply), words, step.summary(code), _retry_after(report), reply)
+        return _replayed(step, reply, words) if step.code == "ok" and reply else _reconciled(services, report, words)
+    if step.reason == "error" and reply is None:
+        return _error([], notices.unread(step.detail or ""), step.summary("unavailable"))
+    code = "denied" if declined and step.state == "planned" else step.code
+    # A repeat that waited for the step shares its error. A doubt's error may be old, so it is only quoted.
+    shown_reply = None if repeat and not step.final else reply
+    return _error(_content(shown_reply), words, step.summary(code), _retry_after(report), shown_reply)
 
 
-def not_run(services: Services, verdict: Stopped | Blocked, route: str) -> Answered:
+def not_run(services: Services, verdict: Stopped | Blocked, *, keyed: bool = False) -> Answered:
     """Answer a call that an earlier step stands in the way of."""
     if isinstance(verdict, Blocked):
-        now = services.store.clock()
-        words = notices.held(verdict.step, now, where(services.config, verdict.step))
-        return _error([], words, verdict.step.summary(), _retry_after(StepReport(verdict.step, now)))
-    step = verdict.earlier[0][0].step if verdict.earlier else None
-    if verdict.code == "possible_duplicate":
-        same = verdict.rule == "reworded" or (step is not None and step.route == route)
-        words = notices.possible_duplicate(verdict.earlier, verdict.more, verdict.rule, same_target=same)
-    else:
+        report = StepReport(verdict.step, services.store.clock())
+        words = notices.blocked(report, _where(services.config, verdict.step))
+        return _error([], words, verdict.step.summary(), _retry_after(report))
+    if not verdict.earlier:
+        return _error([], notices.conflict((), verdict.rule), {"code": verdict.code})
+    report, _ = verdict.earlier[0]
+    if verdict.code == "key_conflict":
         words = notices.conflict(verdict.earlier, verdict.rule)
-    return _error([], words, step.summary(verdict.code) if step else {"code": verdict.code}, None)
+    else:
+        words = notices.question(verdict.earlier, verdict.more, verdict.rule, _options(services, report, keyed))
+    return _error([], words, report.step.summary(verdict.code))
 
 
-def unrecorded(step: Step, verdict: AttemptOutcome, reply: Answered | None) -> Answered:
-    """The attempt is over, and the ledger does not know yet."""
-    if reply and verdict.outcome == "success":
+def unrecorded(step: Step, result: AttemptOutcome, reply: Answered | None) -> Answered:
+    """Answer for an attempt that is over, although the ledger could not be told yet."""
+    if reply and result.outcome == "success":
         return succeeded(reply, step.summary("ok") | {"outcome": "success", "effect": "applied"})
-    summary = step.summary("in_progress" if verdict.never_sent else "outcome_unknown")
-    return _error(_content(reply), notices.unrecorded(step, verdict.never_sent), summary, None, reply)
+    if reply and result.passes_through:
+        return reply
+    summary = step.summary("in_progress" if result.never_sent else "outcome_unknown")
+    return _error(_content(reply), notices.unrecorded(step, result.never_sent), summary, reply=reply)
 
 
 def input_required(requests: Json, token: str) -> Answered:
-    return Answered(
-        {"resultType": "input_required", "requestState": token} | ({"inputRequests": requests} if requests else {})
+    result: Json = {"resultType": "input_required", "requestState": token}
+    if requests:
+        result["inputRequests"] = requests
+    return Answered(result)
+
+
+def _without_notice(step: Step, reply: Answered | None) -> Answered | None:
+    """Return the server's own answer to a step's own call, if the proxy has nothing to add to it."""
+    if reply is None:
+        return None
+    if step.code == "ok":
+        return succeeded(reply, step.summary())
+    if step.reason == "error":
+        return reply if reply.result is None else Answered(_with_step(reply.result, step.summary()))
+    is_for_the_client = (reply.error or {}).get("code") in _ERRORS_FOR_THE_CLIENT
+    return reply if is_for_the_client and step.effect != "applied" else None
+
+
+def _replayed(step: Step, reply: Answered, words: str) -> Answered:
+    result = succeeded(reply, step.summary("replayed")).result or {}
+    content = _content(reply)
+    structured = result.get("structuredContent")
+    if isinstance(structured, dict):
+        result = result | {"structuredContent": _with_notice(structured, words)}
+    elif structured is not None:
+        # A list has no room for the notice, and the tool is listed with no output schema that would demand it.
+        result = without(result, "structuredContent")
+        content = content or [text(shown(structured))]
+    return Answered(result | {"content": [*content, notice(words)]})
+
+
+def _reconciled(services: Services, report: StepReport, words: str) -> Answered:
+    """Answer for a step that took effect and has no result of the tool's own. No field of one is invented."""
+    step = report.step
+    found = [text(shown(report.attached["match"]))] if report.attached else []
+    result: Json = {"content": [*found, notice(words)], "isError": False}
+    tool = services.catalog.of(step.tenant).named(step.server, step.tool)
+    if schema := tool and tool.definition.get("outputSchema"):
+        match = report.attached.get("match")
+        if isinstance(match, dict) and not Schema(schema).problem(_with_notice(match, words)):
+            result["structuredContent"] = _with_notice(match, words)
+        else:
+            result["structuredContent"] = _with_notice({}, " ".join([words, *(block["text"] for block in found)]))
+    return Answered(_with_step(result, step.summary("reconciled")))
+
+
+def _with_notice(structured: Json, words: str) -> Json:
+    return structured | {NOTICE_FIELD: f"{notices.PREFIX} {words}"}
+
+
+def _with_step(result: Json, summary: Json) -> Json:
+    return result | {"_meta": member(result, "_meta") | {STEP_META: summary}}
+
+
+def _options(services: Services, report: StepReport, keyed: bool) -> notices.Options:
+    step, contract = report.step, report.contract
+    catalog = services.catalog.of(step.tenant)
+    tool = catalog.named(step.server, step.tool)
+    harmless = contract is not None and contract.is_harmless
+    runs_when_sent_again = harmless or (contract is not None and contract.runs_once_heard)
+    key_argument = tool.key_argument if tool else KEY_ARGUMENT
+    # This is worked out only for a doubt, since it looks at every tool.
+    can_read = bool(step.doubt) and any(
+        other.server.name == step.server and other.contract.kind == "read" for other in catalog
+    )
+    return notices.Options(
+        where=_where(services.config, step),
+        harmless=harmless,
+        key_argument=None if runs_when_sent_again and not keyed else key_argument,
+        can_read=can_read,
     )
 
 
+def _where(config: Config, step: Step) -> str:
+    link = config.link_to(step.id)
+    return f"at {link}" if link else "in `onceward queue`"
+
+
 def _retry_after(report: StepReport) -> float | None:
+    """Return the seconds after which calling again is likely to get another answer, if that is known."""
     step, now = report.step, report.now
     if step.reason == "retries_exhausted":
-        return (
-            step.blocks_repeats_until - now
-            if step.blocks_repeats_until and now < step.blocks_repeats_until < FOREVER
-            else None
-        )
+        until = step.blocks_repeats_until
+        return until - now if until and now < until < FOREVER else None
     if not step.due or step.task not in ("send", "look") or step.owner:
         return None
     wait = max(step.due - now, 1)
@@ -122,13 +190,18 @@ def _content(reply: Answered | None) -> list[Json]:
     if reply is None:
         return []
     content = (reply.result or {}).get("content")
-    return content if isinstance(content, list) else [text(reply.text)] if reply.text else []
+    if isinstance(content, list):
+        return content
+    return [text(reply.text)] if reply.text else []
 
 
 def _error(
-    content: list[Json], words: str, step: Json, retry_after: float | None, reply: Answered | None = None
+    content: list[Json], words: str, summary: Json, retry_after: float | None = None, reply: Answered | None = None
 ) -> Answered:
+    result = (reply and reply.result) or {}
+    if not content and result.get("structuredContent") is not None:
+        content = [text(shown(result["structuredContent"]))]
     if retry_after:
-        step = step | {"retry_after": math.ceil(retry_after * 1000) / 1000}
-    meta = member((reply and reply.result) or {}, "_meta") | {STEP_META: step}
+        summary = summary | {"retry_after": math.ceil(retry_after * 1000) / 1000}
+    meta = member(result, "_meta") | {STEP_META: summary}
     return Answered({"content": [*content, notice(words)], "isError": True, "_meta": meta})

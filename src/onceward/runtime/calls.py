@@ -1,15 +1,33 @@
 """A tool call, as the server layer hands it to the runtime."""
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from onceward.capabilities.interfaces import CannotAsk, Peer
 from onceward.common.values import Json
 from onceward.policy.callers import Caller
+from onceward.policy.clients import Departure
 
 # The proxy's own keys in `_meta`: a request's idempotency key and run handle, and the step in a result.
 KEY_META = "onceward/idempotency-key"
 RUN_META = "onceward/run"
 STEP_META = "onceward/step"
+
+
+class Client(Protocol):
+    """What the server layer knows about whether a call's client is still waiting for the answer."""
+
+    @property
+    def departure(self) -> Departure | None:
+        """Why the client cancelled the call. It is None if it has not, or has only disconnected."""
+
+    @property
+    def waited(self) -> float:
+        """The seconds since the call arrived."""
+
+    @property
+    def unproven_name(self) -> str | None:
+        """The ledger's name for the client, or None if it is known to cancel the calls that it gives up on."""
 
 
 @dataclass(slots=True)
@@ -27,6 +45,8 @@ class Call:
     """The run handle given in `_meta` or a header. It has not been validated."""
     session: str | None = None
     """Names the client's session, for the step's record."""
+    client: Client | None = None
+    """None for a call that no client made."""
     detach: bool = False
     """The client can poll an MCP task, so it is answered as soon as its step has to wait for anything."""
 

@@ -66,7 +66,7 @@ class Engine:
         reconciler = Reconciler(services, self._reads)
         sender = Sender(services, reconciler)
         responder = Responder(services, sender)
-        self._writes = WriteHandler(services, limit_queue, sender, responder)
+        self._writes = WriteHandler(services, limit_queue, sender, responder, reconciler)
         self._outbox_worker = OutboxWorker(services, self._writes)
         self._worker = Worker(services, sender, reconciler, self._outbox_worker)
         self._observers = Observers(services)
@@ -131,5 +131,5 @@ class Engine:
         self._observers.refused(tool, call, outcome)
         if contract.mode == "read" and outcome.code == "unavailable":
             # The usual notice says that the call was not sent, which may be untrue of a read.
-            return answers.refused(outcome, notices.unread(outcome))
+            return answers.refused(outcome, notices.unread(outcome.reason))
         return answers.refused(outcome)

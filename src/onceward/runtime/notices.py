@@ -1,123 +1,156 @@
-"""Every word that the proxy says to a model: what happened, whether it took effect, and the one thing to do next."""
+"""Every word that the proxy says to a model: what happened, whether it took effect, and what to do next.
+
+A notice may be all that the model reads, so it must stand alone. It never forbids the right next step, never asks for a
+tool that the model lacks, says how old a repeated result is, and always offers a way on that needs no false report.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from onceward.common.values import Json, shown, visible
 from onceward.lifecycle.waiters import StepReport
 from onceward.policy.repeats import RepeatRule
-from onceward.policy.step import FOREVER, Refusal, Step
+from onceward.policy.step import FOREVER, Code, Refusal, Step
 
 PREFIX = "[onceward]"
 MAX_QUOTE = 400
-_NEW_KEY = "To repeat it on purpose, send it with a new idempotency_key."
-_NEXT = {
+"""How many characters of an earlier call's arguments, and of its result, a notice quotes."""
+
+_AFTER_REFUSAL: dict[Code, str] = {
     "invalid_arguments": "Correct the call.",
     "key_required": "Send it with a key that names this one write, and keep that key for its retries.",
     "key_conflict": "If this is a different write, give it a new key.",
     "denied": "Do not try it another way; tell the user.",
     "budget_exhausted": "Stop, and tell the user.",
-    "unavailable": "Tell the user if you cannot go on without it.",
+    "unavailable": "You may try again later. Tell the user if you cannot go on without it.",
 }
 
 
-def refusal(it: Refusal) -> str:
-    return f"Not run: {_clause(it.reason)}. This call had no effect. {_advice(it)}"
+class Options(NamedTuple):
+    """What the model can do about a step of some tool."""
+
+    where: str
+    """Where a person can look, as in "tell the user to look in `onceward queue`"."""
+    harmless: bool
+    """The call may be repeated freely."""
+    key_argument: str | None
+    """The argument in which a repeat needs a new key in order to run, or None if sending it again is enough."""
+    can_read: bool
+    """The server has a tool with which the model might check what happened."""
+
+    @property
+    def send_again(self) -> str:
+        return f"send it with a new {self.key_argument}" if self.key_argument else "send it again unchanged"
 
 
-def not_done(it: Refusal) -> str:
+def refusal(refused: Refusal) -> str:
+    return f"Not run: {_clause(refused.reason)}. This call had no effect. {_advice(refused)}"
+
+
+def not_done(refused: Refusal) -> str:
     """A built-in tool's refusal, which says nothing about the effect of the step that it names."""
-    if it.code == "outcome_unknown":
-        return f"Not recorded: {it.reason}. Check again in {_wait(it.retry_after or 0)}, and report what you find then."
-    return f"Not done: {_clause(it.reason)}. {_advice(it)}"
+    if refused.code == "outcome_unknown":
+        wait = _duration(refused.retry_after or 0)
+        return f"Not recorded: {refused.reason}. Check again in {wait}, and report what you find then."
+    return f"Not done: {_clause(refused.reason)}. {_advice(refused)}"
 
 
-def maybe_accepted(it: Refusal) -> str:
-    """The commit that would have queued or approved a write failed, and may have happened all the same."""
-    return f"This write may be accepted and sent later: {_clause(it.reason)}. Tell the user; do not reword it."
+def maybe_accepted(refused: Refusal) -> str:
+    """The commit that would have queued or approved a write reported an error, and may have happened all the same."""
+    return f"This write may be accepted and sent later: {_clause(refused.reason)}. Tell the user; do not reword it."
 
 
-def unread(it: Refusal) -> str:
-    """A read that got no answer."""
-    return f"No answer: {_clause(it.reason)}. This tool only reads, so you may call it again."
+def unread(reason: str) -> str:
+    """A read got no answer."""
+    return f"No answer: {_clause(reason)}. This tool only reads, so you may call it again."
 
 
-def about(report: StepReport, *, repeat: bool, where: str, harmless: bool = False, declined: bool = False) -> str:
-    """`repeat`: the call joined an earlier one. `where` a person can look. `harmless`: the tool may be repeated."""
+def about(report: StepReport, options: Options, *, repeat: bool, declined: bool = False) -> str:
+    """Say how a step stands. `repeat` says that the call joined an earlier one, and did not run itself."""
     step = report.step
-    lead = f"Not run again: this repeats step {step.id}, which" if repeat else f"Step {step.id}"
-    # A write that its fields identify cannot be repeated under any key.
-    then = _NEW_KEY if repeat and step.repeat_notice_given and not step.identity else "Go on."
+    subject = f"Step {step.id}"
+    if repeat:
+        subject = f"Not run again: this repeats step {step.id}, made {_age(report)} ago, which"
     match step.code:
-        case "ok":
-            result = "Its result is above." if report.reply else "Its result cannot be read now."
-            return f"{lead} took effect. {result} {then}"
-        case "reconciled":
-            how = "a lookup found it" if step.reason == "reconciled" else f"as {_decider(step)} reported"
-            shown_above = " What was found is above." if report.attached else ""
-            return f"{lead} took effect ({how}), but its reply was lost.{shown_above} {then}"
+        case "ok" | "reconciled":
+            return _took_effect(report, options, subject, repeat)
         case "approval_pending":
-            return _pending(report, lead, where, declined)
+            return _pending(report, subject, options.where, declined)
         case "in_progress":
-            return f"{lead} {_underway(step)}. Do not send it again; call onceward_status for its outcome."
+            return f"{subject} {_under_way(step)}. Do not send it again; call onceward_status for its outcome."
         case "outcome_unknown":
-            return f"{lead} may or may not have taken effect{_why(step)}. {_after_doubt(step, where, harmless)}"
+            return f"{subject} may or may not have taken effect{_why(step)}. {_after_doubt(step, options)}"
         case "partial":
-            return f"{lead} took effect only in part{_why(step)}. Do not send it again; tell the user to look {where}."
+            advice = f"Do not send all of it again; tell the user to look {options.where}."
+            return f"{subject} took effect only in part{_why(step)}. {advice}"
     if step.reason == "undone":
-        return f"{lead} took effect and was undone. Do not send it again unless the user asks."
-    return f"{lead} failed and had no effect{_why(step)}. {_after_failure(step, report.now, where)}"
+        return f"{subject} took effect and was undone. Do not send it again unless the user asks."
+    if step.reason == "superseded":
+        return f"{subject} got no answer, and the same call has succeeded since. Go on."
+    if step.reason == "error":
+        return f"{subject} ended in this error. The same call will now run again."
+    return f"{subject} failed and had no effect{_why(step)}. {_after_failure(report, options.where)}"
 
 
 def unrecorded(step: Step, never_sent: bool) -> str:
     if never_sent:
-        return (
-            f"Step {step.id} has not been sent, and the ledger cannot be written. Do not send it again; tell the user."
-        )
-    return f"Step {step.id} was sent, and its outcome cannot be recorded. Do not send it again; tell the user."
+        problem = "has not been sent, and the ledger cannot be written"
+    else:
+        problem = "was sent, and its outcome cannot be recorded"
+    return f"Step {step.id} {problem}. Do not send it again; tell the user."
 
 
-def held(step: Step, now: float, where: str) -> str:
-    return f"Not run: the same call, step {step.id}, failed{_why(step)}. {_after_failure(step, now, where)}"
+def blocked(report: StepReport, where: str) -> str:
+    step = report.step
+    return f"Not run: the same call, step {step.id}, failed{_why(step)}. {_after_failure(report, where)}"
 
 
-def possible_duplicate(
-    earlier: Sequence[tuple[StepReport, Json]], more: int, rule: RepeatRule, *, same_target: bool
-) -> str:
-    listed = " ".join(_earlier(report, arguments) for report, arguments in earlier) + (
-        f" And {more} more." if more else ""
-    )
-    if not same_target:
-        return f"Not run: this matches a write made to another target of this server. {listed} {_NEW_KEY}"
-    if rule == "reworded":
-        return (
-            f"Not run: it may be a reworded retry. {listed} Only if this is a different write, send it again unchanged."
-        )
-    if rule == "unfinished":
-        return f"Not run: it repeats an earlier call. {listed} Check; only if it had no effect, send it again."
-    return f"Not run: it repeats an earlier call. {listed} {_NEW_KEY}"
+def question(earlier: Sequence[tuple[StepReport, Json]], more: int, rule: RepeatRule, options: Options) -> str:
+    """Show the earlier steps that a call may repeat, and say how to go on."""
+    quoted = " ".join(_quote(report, arguments) for report, arguments in earlier)
+    if more:
+        quoted += f" And {more} more."
+    match rule:
+        case "reworded":
+            advice = "Only if this is a different write, or you mean to do both, send it again unchanged."
+            return f"Not run: it may be an earlier call in other words. {quoted} {advice}"
+        case "in_doubt":
+            advice = "If it had no effect, or doing it twice is harmless, send it again unchanged."
+            return f"Not run: it repeats a call whose outcome is unknown. {quoted} {_check(options)} {advice}"
+        case "other_target":
+            problem = "it matches a write made to another target of this server"
+        case "changed_since":
+            problem = "it repeats an earlier call, whose result may no longer be how things stand"
+        case "unheard":
+            problem = "it repeats an earlier call, whose answer you may have missed"
+        case _:
+            problem = "it repeats an earlier call"
+    return f"Not run: {problem}. {quoted} To do it again, {options.send_again}."
 
 
 def conflict(earlier: Sequence[tuple[StepReport, Json]], rule: RepeatRule) -> str:
-    what = "this key" if rule == "known_key" else "a write with these identifying fields"
+    by_key = rule == "known_key"
+    what = "this key" if by_key else "a write with these identifying fields"
     if not earlier:
-        advice = _NEXT["key_conflict" if rule == "known_key" else "denied"]
-        return f"Not run: {what} belongs to another caller. {advice}"
-    advice = _NEXT["key_conflict"] if rule == "known_key" else "Use that write, or tell the user."
-    return f"Not run: {what} already stands for other arguments. {_earlier(*earlier[0])} {advice}"
+        return f"Not run: {what} belongs to another caller. {_AFTER_REFUSAL['key_conflict' if by_key else 'denied']}"
+    advice = _AFTER_REFUSAL["key_conflict"] if by_key else "Use that write, or tell the user."
+    return f"Not run: {what} already stands for other arguments. {_quote(*earlier[0])} {advice}"
 
 
 def resolved(step: Step) -> str:
     if step.state == "confirmed":
-        return f"Recorded: step {step.id} took effect. Do not send it again."
+        return f"Recorded: step {step.id} took effect, so it need not be sent again."
+    if step.reason == "partial":
+        return f"Recorded: step {step.id} took effect in part. Send only what is missing, and tell the user."
     if step.reason == "withdrawn":
         return f"Step {step.id} is withdrawn, and will never be sent."
     return f"Recorded: step {step.id} had no effect. The same call will now run."
 
 
 def waiting(step: Step) -> str:
-    """For a progress notification."""
-    return f"step {step.id} " + ("awaits approval" if step.state == "planned" else _underway(step))
+    """The message of a progress notification."""
+    return f"step {step.id} " + ("awaits approval" if step.state == "planned" else _under_way(step))
 
 
 def run_begun(redelivered: bool, stopped: str | None) -> str:
@@ -125,7 +158,7 @@ def run_begun(redelivered: bool, stopped: str | None) -> str:
         return f"This submission was handled before, and its run has stopped ({stopped}). Do not handle it again."
     naming = "Pass `run` as the argument onceward_run in each call."
     if redelivered:
-        listed = "Above are the writes that named its run; check for others, and do only what is left."
+        listed = "`steps` lists the writes that named its run; check for others, and do only what is left."
         return f"This submission was delivered before. {listed} {naming}"
     return f"The run has begun. {naming} Call onceward_finish when it is done."
 
@@ -133,28 +166,49 @@ def run_begun(redelivered: bool, stopped: str | None) -> str:
 BRANCHES_RESERVED = "Give each subagent only its own handle, to pass as onceward_run and then to onceward_finish."
 
 
-def _advice(it: Refusal) -> str:
-    if it.retry_after:
-        return f"You may call again in {_wait(it.retry_after)}."
-    return "Delegate less, or do the work yourself." if it.over_fanout else _NEXT[it.code]
+def _advice(refused: Refusal) -> str:
+    if refused.retry_after:
+        return f"You may call again in {_duration(refused.retry_after)}."
+    return "Delegate less, or do the work yourself." if refused.over_fanout else _AFTER_REFUSAL[refused.code]
 
 
-def _pending(report: StepReport, lead: str, where: str, declined: bool) -> str:
+def _took_effect(report: StepReport, options: Options, subject: str, repeat: bool) -> str:
     step = report.step
-    who = f"someone with the role {step.role}" if step.role else "a person"
-    others = ", ".join(report.also_pending)
-    also = f" Also pending: {others}; withdraw any that this corrects with onceward_resolve." if others else ""
+    if step.code == "ok" and report.reply:
+        what = "took effect. This is the result that it gave then, not a new one."
+    elif step.code == "ok":
+        what = "took effect. Its result is no longer kept."
+    else:
+        reporter = "a person" if step.decided_by == "person" else "its caller"
+        how = "a lookup found it" if step.reason == "reconciled" else f"as {reporter} reported"
+        what = f"took effect ({how}), but its reply was lost."
+        if report.attached:
+            what += " This is what was found."
+        if step.external_id:
+            what += f" Its id is {visible(step.external_id, MAX_QUOTE)}."
+    # A write that its fields identify cannot be repeated under any key.
+    can_repeat = repeat and not step.identity and (step.repeat_notice_given or options.key_argument is None)
+    advice = f"To do it again on purpose, {options.send_again}." if can_repeat else "Go on."
+    return f"{subject} {what} {advice}"
+
+
+def _pending(report: StepReport, subject: str, where: str, declined: bool) -> str:
+    role = report.step.role
+    who = f"someone with the role {role}" if role else "a person"
     if declined:
-        return (
-            f"{lead} was declined in this client and not sent. Do not try it another way; {who} can review it {where}."
-        )
-    return (
-        f"{lead} is not sent yet: it awaits approval by {who}, who can look {where}. "
-        f"Tell the user, and call onceward_status later.{also}"
+        advice = f"Do not try it another way; {who} can review it {where}."
+        return f"{subject} was declined in this client and not sent. {advice}"
+    words = (
+        f"{subject} is not sent yet: it awaits approval by {who}, who can look {where}. "
+        "Tell the user, and call onceward_status later."
     )
+    if report.also_pending:
+        others = ", ".join(report.also_pending)
+        words += f" Also pending: {others}; withdraw any that this corrects with onceward_resolve."
+    return words
 
 
-def _underway(step: Step) -> str:
+def _under_way(step: Step) -> str:
     if step.state == "dispatched":
         return "has been sent, and its outcome is not known yet"
     if step.doubt:
@@ -162,42 +216,61 @@ def _underway(step: Step) -> str:
     return f"has had no effect yet, and waits to be sent{_why(step)}"
 
 
-def _after_doubt(step: Step, where: str, harmless: bool) -> str:
-    if harmless and not step.identity:
-        fresh = " with a new idempotency_key" if step.caller_key else ""
-        return f"Repeating this tool is harmless, so you may call it again{fresh}."
+def _after_doubt(step: Step, options: Options) -> str:
+    if options.harmless and not step.identity:
+        return f"Repeating this call is harmless, so you may {options.send_again}."
     if step.task and not step.escalated:
         return "It is being looked up. Do not send it again, even reworded; call onceward_status."
+    if step.caller_may_pass_doubt:
+        return f"{_check(options)} If it had no effect, correct the call or its cause and send it again."
     if step.recovery == "agent" and step.reason == "unknown" and not step.dismissed:
-        return "Do not send it again, even reworded. Check with a read tool, then report with onceward_resolve."
-    return f"Do not send it again, even reworded. Tell the user that a person must decide {where}."
+        report = "Once you know, report it with onceward_resolve; if you cannot find out, tell the user."
+        return f"Do not send it again yet, even reworded. {_check(options)} {report}"
+    return f"Do not send it again, even reworded. Tell the user that a person must decide {options.where}."
 
 
-def _after_failure(step: Step, now: float, where: str) -> str:
+def _check(options: Options) -> str:
+    return "Check whether it took effect." if options.can_read else "If you cannot see its effect, ask the user."
+
+
+def _after_failure(report: StepReport, where: str) -> str:
+    step = report.step
     if step.blocks_repeats_until == FOREVER:
         return f"Stop; tell the user that a person must release it {where}."
-    if step.reason == "retries_exhausted" and step.blocks_repeats_until and step.blocks_repeats_until > now:
-        return f"You may call again in {_wait(step.blocks_repeats_until - now)}."
-    if step.reason in ("denied", "permission_denied", "budget", "withdrawn"):
-        return _NEXT["denied"]
-    return _NEXT["invalid_arguments"] if step.reason == "validation_failure" else "Call again if it is still needed."
+    if step.reason == "retries_exhausted" and (step.blocks_repeats_until or 0) > report.now:
+        return f"You may call again in {_duration((step.blocks_repeats_until or 0) - report.now)}."
+    match step.reason:
+        case "denied" | "budget" | "withdrawn":
+            return _AFTER_REFUSAL["denied"]
+        case "permission_denied":
+            return "Send it again once access has been granted, as by logging in, or else tell the user."
+        case "validation_failure":
+            return "Correct the call or its cause, and send it again."
+        case "retryable_failure":
+            return "Wait a little, and send it again."
+    return "Call again if it is still needed."
 
 
-def _earlier(report: StepReport, arguments: Json) -> str:
+def _quote(report: StepReport, arguments: Json) -> str:
+    """Describe an earlier step: its arguments, its age, its effect and its answer."""
     step = report.step
-    outcome = {
+    effect = {
         "applied": "took effect",
         "partial": "took effect in part",
-        "unknown": "may have taken effect",
+        "unknown": "is still running" if step.state == "dispatched" else "may have taken effect",
         "none": "awaits approval" if step.state == "planned" else "waits to be sent",
     }[step.effect]
-    result = report.reply.text if report.reply else shown(report.attached["match"]) if report.attached else ""
-    quoted = f": {visible(result, MAX_QUOTE)}" if result else ""
-    return f"Step {step.id} {shown(arguments, MAX_QUOTE)}, {_wait(report.now - step.created)} ago, {outcome}{quoted}."
+    if report.reply:
+        effect += f", and answered: {visible(report.reply.text, MAX_QUOTE)}"
+    elif report.attached:
+        effect += f", and a lookup found: {shown(report.attached['match'], MAX_QUOTE)}"
+    elif step.doubt:
+        effect += _why(step)
+    return f"Step {step.id} {shown(arguments, MAX_QUOTE)}, {_age(report)} ago, {effect.rstrip('.')}."
 
 
-def _decider(step: Step) -> str:
-    return "a person" if step.decided_by == "person" else "its caller"
+def _age(report: StepReport) -> str:
+    return _duration(report.now - report.step.created)
 
 
 def _why(step: Step) -> str:
@@ -208,7 +281,9 @@ def _clause(text: str) -> str:
     return visible(str(text), 600).rstrip(". ")
 
 
-def _wait(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     if seconds < 120:
         return f"{math.ceil(max(seconds, 0))} s"
-    return f"{math.ceil(seconds / 60)} min" if seconds < 7200 else f"{math.ceil(seconds / 3600)} h"
+    if seconds < 7200:
+        return f"{math.ceil(seconds / 60)} min"
+    return f"{math.ceil(seconds / 3600)} h" if seconds < 2 * 86400 else f"{round(seconds / 86400)} days"

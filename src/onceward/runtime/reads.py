@@ -13,7 +13,8 @@ from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.hook_types import ToolCall
 from onceward.policy.replies import Answered, NeverSent
 from onceward.policy.step import Refusal, Step, call_variables, waiter_name
-from onceward.policy.tool_schemas import RUN_ARGUMENT
+from onceward.policy.tool_schemas import KEY_ARGUMENT, RUN_ARGUMENT
+from onceward.protocol.jsonrpc import without
 from onceward.runtime.calls import Call
 from onceward.runtime.limit_queue import LimitQueue
 from onceward.runtime.services import Services
@@ -34,6 +35,8 @@ class ReadHandler:
         """Handle a caller's read: find its run, pass it through users' hooks, and send it."""
         arguments = call.arguments
         caller = call.peer.caller
+        if KEY_ARGUMENT in arguments and KEY_ARGUMENT not in tool.input.properties:
+            arguments = without(arguments, KEY_ARGUMENT)
         run: str | Refusal | None = None
         if call.run is not None or RUN_ARGUMENT in arguments:
             arguments = dict(arguments)

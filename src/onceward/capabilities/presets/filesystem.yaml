@@ -108,6 +108,7 @@ tools:
 
   move_file:
     <<: *write
+    kind: act
     outcomes: [*denied, *invalid]
     reconcile:
       settle: 5s

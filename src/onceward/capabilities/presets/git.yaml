@@ -93,7 +93,7 @@ tools:
     idempotent: true
     cases:
       # These start from where HEAD is, so that each repeat moves on.
-      - {when: 'args.branch_name.matches(r"^(HEAD|@)([~^]|@?\{)")', repeat: ask}
+      - {when: 'args.branch_name.matches(r"^(HEAD|@)([~^]|@?\{)")', kind: act}
     outcomes:
       - *refused
       - when: >-

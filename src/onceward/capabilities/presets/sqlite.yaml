@@ -32,8 +32,6 @@ reads: [read_query, list_tables, describe_table]
 
 tools:
   write_query:
-    # Any statement may come this way, and the same one may be meant twice.
-    repeat: ask
     outcomes: *outcomes
     rollback: {strategy: none, point_of_no_return: the statement is committed}
     drill:

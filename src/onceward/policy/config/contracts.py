@@ -26,6 +26,7 @@ from onceward.policy.config.types import (
     listed,
     template,
 )
+from onceward.policy.kinds.kind import Kind
 from onceward.policy.step import DOUBTS, Outcome
 
 Vias = Annotated[list[Via], BeforeValidator(listed), Field(min_length=1)]
@@ -196,10 +197,12 @@ class Delegate(Model):
 class _Handling(Model):
     """The part of a contract that may depend on a call's arguments."""
 
+    kind: Kind | None = None
+    """What a call does, which decides whether a repeat of it runs. By default it is inferred."""
     mode: Mode | None = None
-    """By default a read if the tool's `readOnlyHint` says so, and else a write."""
+    """A `read` passes through unrecorded. That is the default where `kind` or the tool's `readOnlyHint` says so."""
     repeat: Literal["run", "run_if_seen", "replay", "ask"] | None = None
-    """What a repeat of a call gets. `run_if_seen` runs it once the caller has heard how the last one ended."""
+    """What a repeat gets, if not what its kind says. `run_if_seen` runs it once the caller has heard the last."""
     identity: Names = []
     """Calls that agree in these arguments are the same write, whatever their keys."""
     send_key: SendKey | None = None
@@ -229,16 +232,16 @@ class Contract(_Handling):
     """A repeat is harmless."""
     idempotency_key_required: bool = False
     """Refuse a call that has no key."""
-    validate_arguments: bool = Field(True, alias="validate")
-    """Check the arguments against the tool's input schema first."""
+    validate_arguments: bool | None = Field(None, alias="validate")
+    """Check the arguments against the input schema. By default, only if you name the tool or it needs approval."""
     timeout: Annotated[Duration, Field(gt=0)] = 600
     """An attempt that hears nothing for this long is in doubt."""
     deadline: Duration = 900
     """No retry starts later than this after the first attempt."""
     expires: Duration | None = None
     """A write that has waited this long is not sent."""
-    on_cancel: Literal["finish", "forward"] = "finish"
-    """Whether a caller's cancellation reaches the downstream."""
+    on_cancel: Literal["finish", "forward"] | None = None
+    """Whether a caller's cancellation reaches the downstream. By default it does, unless its reason is a timeout."""
     delivery: Literal["direct", "queued"] = "direct"
     """`queued` is sent even after its caller has left."""
     retry: Retry = Retry.model_construct()

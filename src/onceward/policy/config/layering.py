@@ -1,17 +1,17 @@
-"""Combines the entries that match a tool, the top-level settings and the tool's hints into its resolved contract."""
+"""Combines a tool's inferred kind, the entries that match it and the top-level settings into its resolved contract."""
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeVar, cast
 
-from onceward.common.values import Json
 from onceward.policy.config import aliases
 from onceward.policy.config.contracts import Approval, Contract, Reconcile, Retry, Rollback
 from onceward.policy.config.limits import RateLimit
 from onceward.policy.config.patterns import is_glob, matches, specificity
-from onceward.policy.config.resolved import Repeat, ResolvedContract
+from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Config
 from onceward.policy.config.types import Model
+from onceward.policy.kinds.kind import UNJUDGED, Inference, Kind
 
 M = TypeVar("M", bound=Model)
 
@@ -25,6 +25,8 @@ class Layer(NamedTuple):
     pattern: str
     """The key under `tools`. An entry that names a tool counts for more than a glob that happens to match it."""
     contract: Contract
+    by_user: bool = True
+    """False for a preset's layer."""
 
 
 def layers_for(config: Config, server: str, tool: str) -> list[Layer]:
@@ -62,25 +64,31 @@ def with_flags(
     return config.model_copy(update={"tools": tools}).with_approval_of(approve)
 
 
-def resolve(config: Config, realm: str, layers: Sequence[Layer], hints: Json) -> ResolvedContract:
-    """Work out a tool's contract. `hints` are the annotations that its server gives it."""
+def resolve(config: Config, realm: str, layers: Sequence[Layer], inferred: Inference = UNJUDGED) -> ResolvedContract:
+    """Work out a tool's contract. What was `inferred` from its listing is the lowest layer, under all the others."""
     contract = merged(layer.contract for layer in layers)
     named_layers = [layer for layer in layers if not is_glob(layer.pattern)]
     approval = _approval(config, contract, layers)
 
-    mode = contract.mode or ("read" if hints.get("readOnlyHint") is True else "write")
-    harmless = hints.get("idempotentHint") is True if contract.idempotent is None else contract.idempotent
+    is_known_read = contract.kind == "read" if contract.kind else inferred.kind == "read" and inferred.declared
+    mode = contract.mode or ("read" if is_known_read else "write")
+    stated_kind = "read" if mode == "read" else _stated_kind(contract, named_layers, inferred)
+    kind = stated_kind or inferred.kind
     if mode == "read" and _asks_for_approval(config, named_layers):
-        # Only a write has a step that can wait for approval. It is still a read, so a repeat of it must run.
+        # Only a write has a step that can wait for approval. Its kind stays `read`, so a repeat of it runs.
         mode = "write"
-        harmless = True
-    replay_is_safe = bool(named_layers) or hints.get("destructiveHint") is False
+    validate_arguments = contract.validate_arguments
+    if validate_arguments is None and any(layer.by_user for layer in named_layers):
+        validate_arguments = True
 
     settings = contract.model_dump(exclude={"cases", "drill"})
     shared = config.model_dump(include={"limits", "runs", "repeat_window", "max_concurrent_retries"})
     worked_out = {
         "mode": mode,
-        "repeat": _repeat(contract, harmless=harmless, replay_is_safe=replay_is_safe),
+        "kind": kind,
+        "kind_is_guess": stated_kind is None,
+        "only_adds": kind == "create" and (inferred.only_adds or contract.kind == "create"),
+        "validate_arguments": validate_arguments,
         "recovery": contract.recovery or ("person" if approval or _doubt_needs_person(contract) else "agent"),
         "approval": approval and approval.model_dump(),
         "approval_expires": (approval and approval.expires) or config.approval.expires,
@@ -109,13 +117,29 @@ def _asks_for_approval(config: Config, layers: Sequence[Layer]) -> bool:
     return has_rule or any(config.always_approves(layer.pattern) for layer in layers)
 
 
-def _repeat(contract: Contract, *, harmless: bool, replay_is_safe: bool) -> Repeat:
-    if contract.repeat:
-        return contract.repeat
+def _stated_kind(contract: Contract, named_layers: Sequence[Layer], inferred: Inference) -> Kind | None:
+    """Return the kind that the contract or the server's hint states or implies, or None if it is left to a guess."""
+    if contract.kind:
+        return contract.kind
     # Beside a required key, `idempotent` means that a repeat is harmless only because of that key.
-    if harmless and not contract.idempotency_key_required:
-        return "run"
-    return "replay_if_latest" if replay_is_safe else "ask"
+    if contract.repeat in ("replay", "ask") or contract.idempotency_key_required or contract.mode == "delegate":
+        return "create"
+    if contract.repeat == "run" or contract.idempotent:
+        return "set"
+    if contract.idempotent is False:
+        return "create"
+    if inferred.declared and inferred.kind == "set":
+        return "set"
+    said_to_write = contract.mode == "write" and inferred.kind == "read"
+    if said_to_write or _guards_against_duplicates(merged(layer.contract for layer in named_layers)):
+        return "create"
+    return None
+
+
+def _guards_against_duplicates(contract: Contract) -> bool:
+    """Whether the contract only makes sense for a write that must not happen twice. No guess may override that."""
+    settings = (contract.identity, contract.send_key, contract.reconcile.lookups, contract.recovery == "person")
+    return any(settings) or contract.risk == "high" or contract.rollback.strategy == "compensate"
 
 
 def _doubt_needs_person(contract: Contract) -> bool:

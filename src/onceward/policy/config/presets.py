@@ -88,9 +88,9 @@ class Applied:
         needs_a_step = alone.approval is not None or alone.idempotency_key_required
         if base.mode == "read" and alone.mode != "read" and needs_a_step:
             # The user asked for something that only a write gets. The preset still knows that a repeat is harmless.
-            base = overlaid(base, Contract(mode="write", idempotent=True))
+            base = overlaid(base, Contract(mode="write", kind="read"))
 
-        combined = [Layer(tool if tool in self.preset.tools else "*", base), *layers]
+        combined = [Layer(tool if tool in self.preset.tools else "*", base, by_user=False), *layers]
         if user.outcomes and base.outcomes:
             # Dropping the preset's rules could record as a success an error that the server does not flag.
             combined.append(Layer("*", Contract(outcomes=[*user.outcomes, *base.outcomes])))
@@ -112,7 +112,7 @@ def loosened(tool: str, base: Contract, layers: Sequence[Layer]) -> list[str]:
         return []
     # For each setting, the glob that weakens it, or None if the highest layer that sets it is no such glob.
     culprits: dict[str, str | None] = {}
-    for pattern, contract in layers:
+    for pattern, contract, _ in layers:
         for setting, weakens in _safety_settings(contract, base).items():
             culprits[setting] = pattern if weakens and is_glob(pattern) else None
     return [
@@ -127,6 +127,8 @@ def _safety_settings(contract: Contract, base: Contract) -> dict[str, bool]:
     weakens = {}
     if contract.mode is not None:
         weakens["mode"] = contract.mode == "read"
+    if contract.kind is not None:
+        weakens["kind"] = contract.kind not in ("create", base.kind) and not base.idempotent
     if contract.repeat is not None:
         weakens["repeat"] = contract.repeat == "run" and not base.idempotent
     if contract.idempotent is not None:
@@ -141,12 +143,15 @@ def _safety_settings(contract: Contract, base: Contract) -> dict[str, bool]:
 
 def _overruled(base: Contract, user: Contract, alone: ResolvedContract) -> set[str]:
     """The preset's settings that do not go with the user's, though the user has not set those very fields."""
+    user_forbids_repeats = user.idempotency_key_required or user.idempotent is False
     clashes = {
         # The preset's `settle` was chosen for its own lookups, and its arguments for its own compensation.
         "reconcile": "lookups" in user.reconcile.model_fields_set,
         "rollback": not user.rollback.model_fields_set.isdisjoint({"strategy", "tool"}),
         "recovery": alone.recovery == "person",
-        "repeat": base.repeat != "ask" and (user.idempotency_key_required or user.idempotent is False),
+        "repeat": user.kind is not None or (base.repeat != "ask" and user_forbids_repeats),
+        "kind": user_forbids_repeats or user.repeat is not None or user.idempotent is not None,
+        "mode": user.kind is not None,
     }
     return {name for name, clash in clashes.items() if clash}
 

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from onceward.common.values import Json, digest, dumps
 from onceward.policy.config.stored_form import FORM
+from onceward.policy.kinds.kind import HARMLESS_KINDS, Kind
 from onceward.policy.step import Outcome
 
 Mode = Literal["read", "write", "delegate", "deny"]
@@ -26,7 +27,7 @@ Via = Literal["client", "cli", "console"]
 Backoff = Literal["exponential_with_jitter", "exponential", "fixed"]
 RollbackStrategy = Literal["none", "manual_only", "compensate"]
 RunStopCause = Literal["unrecoverable_error", "waiting_for_person"]
-Repeat = Literal["run", "run_if_seen", "replay", "ask", "replay_if_latest"]
+Repeat = Literal["run", "run_if_seen", "replay", "ask"]
 
 
 class _Part(BaseModel):
@@ -167,10 +168,17 @@ class RunLimits(_Stored):
 class ResolvedContract(_Stored):
     mode: Mode
     risk: Risk
-    repeat: Repeat
+    kind: Kind
+    kind_is_guess: bool
+    """The kind was inferred from the tool's name and description. Neither its server nor a contract says so."""
+    only_adds: bool
+    """A call makes something new, and leaves what earlier calls made as it is."""
+    repeat: Repeat | None
+    """None if the kind decides."""
     identity: list[str]
     idempotency_key_required: bool
-    validate_arguments: bool
+    validate_arguments: bool | None
+    """None if only a call that needs approval is checked."""
     send_key: SendKey | None
     external_id: str | None
     outcomes: list[Rule]
@@ -178,7 +186,7 @@ class ResolvedContract(_Stored):
     timeout: float
     deadline: float
     expires: float | None
-    on_cancel: Literal["finish", "forward"]
+    on_cancel: Literal["finish", "forward"] | None
     delivery: Literal["direct", "queued"]
     retry: Retry
     reconcile: Reconcile
@@ -214,6 +222,22 @@ class ResolvedContract(_Stored):
     def all_limits(self) -> list[tuple[str, Limit]]:
         """`limits` as a flat list of each block's name and a limit."""
         return [(block, limit) for block, limits in self.limits.items() for limit in limits]
+
+    @cached_property
+    def is_harmless(self) -> bool:
+        """Whether the same call may run again even if its caller never heard the earlier answer."""
+        return self.repeat == "run" if self.repeat else self.kind in HARMLESS_KINDS
+
+    @cached_property
+    def runs_once_heard(self) -> bool:
+        """Whether the same call may run again as soon as its caller has heard the earlier answer."""
+        return self.repeat == "run_if_seen" if self.repeat else self.kind == "act"
+
+    @cached_property
+    def errors_leave_doubt(self) -> bool:
+        """Whether an error has to be settled, because the call creates or its contract has a way to settle it."""
+        resends = self.send_key is not None and self.send_key.honoured is not None
+        return self.kind == "create" or bool(self.reconcile.lookups) or resends
 
     @cached_property
     def reads_first(self) -> bool:

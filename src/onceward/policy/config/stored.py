@@ -157,6 +157,10 @@ def _contract_from_form_1(stored: Json) -> Json:
     runs = stored["runs"]
     upgraded: Json = settings | stored
     return upgraded | {
+        "kind": "set" if stored["repeat"] == "run" else "create",
+        "kind_is_guess": False,
+        "only_adds": False,
+        "repeat": None if stored["repeat"] == "replay_if_latest" else stored["repeat"],
         "validate_arguments": settings["validate"],
         "send_key": _filled(settings["send_key"], _SEND_KEY_1),
         "outcomes": [_RULE_1 | rule for rule in settings["outcomes"]],

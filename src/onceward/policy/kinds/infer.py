@@ -3,12 +3,9 @@
 from onceward.common.values import Json
 from onceward.policy.kinds.deciders import find_decider
 from onceward.policy.kinds.finding import Finding
-from onceward.policy.kinds.keys import own_key_argument
 from onceward.policy.kinds.kind import Inference
 from onceward.policy.kinds.listing import read_listing
 from onceward.policy.kinds.purpose import judge_purpose
-
-__all__ = ["ToolKinds", "own_key_argument"]
 
 
 class ToolKinds:
@@ -46,7 +43,7 @@ class ToolKinds:
         if finding.kind == "create" and finding.plain:
             hinted = self._read_only_hint or self._idempotent_hint
             reason = f"{finding.reason}, despite the server's hint" if hinted else finding.reason
-            return Inference("create", reason, declared=False, sure=False)
+            return Inference("create", reason, declared=False, sure=False, only_adds=True)
 
         # Some servers mark every tool read-only, so the hint alone does not make a read sure.
         sure = finding.kind == "read" and finding.plain

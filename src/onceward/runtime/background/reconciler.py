@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict
 
+from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, visible
 from onceward.lifecycle import dispatch, reconciliation
 from onceward.lifecycle.recovery import ClaimedStep
@@ -11,15 +12,18 @@ from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import Lookup, Reconcile, ResolvedContract
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.lookups import Finding, Reading
+from onceward.policy.repeats import Presence
 from onceward.policy.step import Intent, Refusal, Step, call_variables
 from onceward.runtime.reads import ReadHandler
 from onceward.runtime.services import Services
-from onceward.store.tables import contracts
+from onceward.store.tables import contracts, payloads
 
 # The seconds that a step's lookups share between them. They must end well before the claim on the step lapses.
 LOOKUP_SECONDS = dispatch.CLAIM_SECONDS / 2
 # How many doubts' first lookups are remembered. Forgetting one only makes its step wait for `settle` again.
 MAX_REMEMBERED_DOUBTS = 50_000
+# A repeat waits at most this many seconds to learn that the earlier write is gone, and not merely slow to show.
+LONGEST_WAIT_TO_SETTLE = 10
 
 
 class Reconciler:
@@ -35,26 +39,63 @@ class Reconciler:
         """Run a claimed step's lookups in order until one finds the write, and record the findings."""
         services = self._services
         step, intent, readings_before_send = claimed
-        planned = await services.store.read(contracts.of, step)
-        tool = services.catalog.for_step(step, step.tool)
-        current = tool.contract_for(intent.arguments) if tool else None
-        plan = lookups.plan(planned, current)
+        plan = await self._plan(step, intent)
         settled = self._has_settled(step, plan)
-        variables = call_variables(intent.arguments, step.key, step)
+        findings = await self._run_lookups(plan, step, intent, readings_before_send, LOOKUP_SECONDS)
+        await services.background.write_until_committed(
+            reconciliation.record, step, plan, findings, settled=settled, chance=services.random.random()
+        )
 
-        findings = []
+    def can_look_up(self, tool: Tool, contract: ResolvedContract) -> bool:
+        """Whether `is_still_there` has any way of checking a step of this tool."""
+        return bool(contract.reconcile.lookups) and not tool.server.problem
+
+    async def is_still_there(self, step: Step) -> Presence | None:
+        """Find out whether a confirmed step's effect is still there. Return None if the lookups cannot tell."""
+        services = self._services
+        intent = await services.store.read(payloads.intent, step)
+        readings = await services.store.read(payloads.readings, step)
+        plan = await self._plan(step, intent)
+        max_wait = services.config.reply_within
+
+        async def look() -> Presence | None:
+            return lookups.presence(await self._run_lookups(plan, step, intent, readings, max_wait))
+
+        found = await look()
+        if found != "gone":
+            return found
+        # A write can stay unseen for as long as `settle`, so it is gone only if it is still missing after that.
+        if plan.settle is None:
+            return "unclear"
+        unsettled_for = step.changed + plan.settle - services.store.clock()
+        if unsettled_for <= 0:
+            return "gone"
+        if unsettled_for > min(max_wait, LONGEST_WAIT_TO_SETTLE):
+            return None
+        await asyncio.sleep(unsettled_for)
+        return await look()
+
+    async def _plan(self, step: Step, intent: Intent) -> Reconcile:
+        planned = await self._services.store.read(contracts.of, step)
+        tool = self._services.catalog.for_step(step, step.tool)
+        return lookups.plan(planned, tool.contract_for(intent.arguments) if tool else None)
+
+    async def _run_lookups(
+        self, plan: Reconcile, step: Step, intent: Intent, readings_before_send: Json, timeout: float
+    ) -> list[Finding]:
+        """Run the lookups in order until one finds the write. They share `timeout` between them."""
         if not plan.lookups:
-            findings.append(Finding("failed", Reading("", error="its contract has no lookup")))
+            return [Finding("failed", Reading("", error="its contract has no lookup"))]
+        variables = call_variables(intent.arguments, step.key, step)
+        findings = []
         for lookup in plan.lookups:
             before = readings_before_send.get(lookups.name_of(lookup), {}) if lookup.before else {}
-            reading = await self._read(lookup, step, variables, before, LOOKUP_SECONDS / len(plan.lookups))
+            reading = await self._read(lookup, step, variables, before, timeout / len(plan.lookups))
             finding = lookups.judge(lookup, reading, variables, intent, before or None)
             findings.append(finding)
             if finding.kind in ("found", "several"):
                 break
-        await services.background.write_until_committed(
-            reconciliation.record, step, plan, findings, settled=settled, chance=services.random.random()
-        )
+        return findings
 
     async def read_before(self, step: Step, intent: Intent, contract: ResolvedContract) -> Json:
         """Run the lookups that have `before` set, ahead of a send, and return what to keep of each by its name.

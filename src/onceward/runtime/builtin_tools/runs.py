@@ -6,6 +6,7 @@ from onceward.policy.config.layering import resolve
 from onceward.policy.replies import Answered
 from onceward.policy.runs import Run
 from onceward.policy.step import Refusal, Step
+from onceward.policy.tool_schemas import NOTICE_FIELD
 from onceward.runtime import answers, notices
 from onceward.runtime.calls import STEP_META, Call
 from onceward.runtime.services import Services
@@ -32,7 +33,7 @@ class RunTools:
                 return problem
         realm = services.catalog.realm
         # A run belongs to no tool, so its limits are those of the contract that a tool with no settings would have.
-        contract = resolve(services.config, realm, [], {})
+        contract = resolve(services.config, realm, [])
         limits = contract.runs
         if limits is None:
             return Refusal("denied", "runs are not configured")
@@ -100,4 +101,5 @@ def _result(value: Json, advice: str | None = None) -> Answered:
     content = [answers.text(shown(value))]
     if advice:
         content.append(answers.text(advice))
+        value = value | {NOTICE_FIELD: advice}
     return Answered({"content": content, "structuredContent": value, "_meta": {STEP_META: {"code": "ok"}}})

@@ -43,7 +43,7 @@ class StepTools:
         try:
             step = await services.store.write(waiters.join, caller, step_id, waiter_id)
         except BaseException:
-            self._responder.leave(waiter_id, step_id)
+            self._responder.leave(waiter_id, step_id, None, owns_write=False)
             raise
         if step is None:
             return None

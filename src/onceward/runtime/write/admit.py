@@ -5,13 +5,15 @@ from dataclasses import replace
 
 from onceward.capabilities.tool import Tool
 from onceward.lifecycle import approvals
-from onceward.lifecycle.admission import Blocked, Created, Draft, Joined, Stopped, Verdict, WrongKey, admit
+from onceward.lifecycle.admission import Blocked, Created, Draft, Joined, LookUpFirst, Stopped, Verdict, WrongKey, admit
 from onceward.lifecycle.approvals import Resumed
 from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.repeats import Presence
 from onceward.policy.replies import Answered
 from onceward.policy.step import Refusal
 from onceward.protocol.jsonrpc import INVALID_PARAMS
 from onceward.runtime import answers, notices
+from onceward.runtime.background.reconciler import Reconciler
 from onceward.runtime.calls import Call
 from onceward.runtime.limit_queue import LimitQueue
 from onceward.runtime.services import Services
@@ -32,11 +34,14 @@ INVALID_STATE = Answered(
 
 
 class WriteHandler:
-    def __init__(self, services: Services, limit_queue: LimitQueue, sender: Sender, responder: Responder) -> None:
+    def __init__(
+        self, services: Services, limit_queue: LimitQueue, sender: Sender, responder: Responder, reconciler: Reconciler
+    ) -> None:
         self._services = services
         self._limit_queue = limit_queue
         self._sender = sender
         self._responder = responder
+        self._reconciler = reconciler
 
     async def call(
         self, tool: Tool, contract: ResolvedContract, call: Call, origin: Origin | None = None
@@ -49,7 +54,7 @@ class WriteHandler:
             verdict = await (self.admit(prepared) if request_state is None else self._resume(prepared, request_state))
         except BaseException as error:
             # The commit may have happened, and nobody is left to act on it.
-            self._responder.leave(prepared.waiter_id, None)
+            self._responder.leave(prepared.waiter_id, None, call.client, owns_write=True)
             if not isinstance(error, StoreError):
                 raise
             refusal = Refusal("unavailable", str(error))
@@ -65,12 +70,14 @@ class WriteHandler:
             case Resumed():
                 is_author, form_answer = verdict.fresh, verdict.answer
             case Stopped() | Blocked():
-                return answers.not_run(services, verdict, tool.route)
+                return answers.not_run(services, verdict, keyed=prepared.keyed)
             case Refusal():
                 return verdict
             case None:
                 return INVALID_STATE
-        waiter = Waiter(verdict.step, prepared.waiter_id, call.peer, is_author=is_author)
+        waiter = Waiter(
+            verdict.step, prepared.waiter_id, call.peer, is_author=is_author, client=call.client, keyed=prepared.keyed
+        )
         if call.detach:
             return await self._responder.wait_and_answer(waiter, 0, form_answer="none")
         time_left = services.config.reply_within - (loop.time() - began)
@@ -83,7 +90,7 @@ class WriteHandler:
         """
         if refusal := prepared.problem or await prepared.check():
             return refusal
-        admission = _Admission(self._services, self._sender, prepared)
+        admission = _Admission(self._services, self._sender, self._reconciler, prepared)
         verdict = await admission.try_once()
         if not isinstance(verdict, Refusal):
             return verdict
@@ -109,11 +116,14 @@ class WriteHandler:
 class _Admission:
     """One call's tries at being admitted."""
 
-    def __init__(self, services: Services, sender: Sender, prepared: PreparedWrite) -> None:
+    def __init__(self, services: Services, sender: Sender, reconciler: Reconciler, prepared: PreparedWrite) -> None:
         self._services = services
         self._sender = sender
         self._prepared = prepared
+        self._reconciler = reconciler
         self._draft, self._intent = prepared.freeze(prepared.own_key)
+        self._presence: dict[str, Presence] | None = None
+        """What a lookup said about the step that the call repeats, or None if none has been made."""
         self._began = asyncio.get_running_loop().time()
         self._tried = False
         self.server_down: Refusal | None = None
@@ -128,9 +138,13 @@ class _Admission:
         while True:
             before_commit = read_clocks(self._services)
             verdict = await self._services.store.write(admit, self._current_draft())
-            if not isinstance(verdict, WrongKey):
+            if isinstance(verdict, WrongKey):
+                self._draft, self._intent = prepared.freeze(verdict.inherited or prepared.own_key)
+            elif isinstance(verdict, LookUpFirst):
+                found = await self._reconciler.is_still_there(verdict.step)
+                self._presence = {verdict.step.id: found} if found else {}
+            else:
                 break
-            self._draft, self._intent = prepared.freeze(verdict.inherited or prepared.own_key)
         # Nothing is awaited from the commit to here, so a committed attempt is always either started or taken back.
         if isinstance(verdict, Created) and verdict.step.owner:
             send = (prepared.tool, prepared.contract, verdict.step, self._intent)
@@ -142,7 +156,9 @@ class _Admission:
 
     def _current_draft(self) -> Draft:
         """Return the draft, updated with how long it has waited and whether its server is up."""
-        draft = self._draft
+        draft, prepared = self._draft, self._prepared
+        draft.can_look_up = self._presence is None and self._reconciler.can_look_up(prepared.tool, prepared.contract)
+        draft.presence = self._presence or {}
         if self._tried:
             draft = replace(draft, counted=True, waited=draft.waited + self.waited)
         self._tried = True

@@ -60,7 +60,7 @@ class Attempt:
     ) -> None:
         self._services = services
         self._tool = tool
-        self._contract = contract
+        self.contract = contract
         self._step = step
         self._intent = intent
         self._allowed_at = allowed_at
@@ -165,7 +165,10 @@ class Attempt:
         # A shutdown waits for the outcome to be recorded, even if it had stopped waiting for the reply.
         self._services.background.awaited_at_shutdown.add(self.task)
         variables = call_variables(intent.arguments, step.key, step)
-        outcome = outcomes.classify(reply, self._contract, step.tool, variables, paused=self._tool_started)
+        sent = outcomes.Sent(step.tool, variables, self._tool_started, intent.program_key)
+        outcome = outcomes.classify(reply, self.contract, sent)
+        if self._cancel_reason:
+            outcome = outcome._replace(cancelled=True)
         if telemetry and span:
             telemetry.end_attempt(span, step, outcome)
         await self._record(outcome, reply if isinstance(reply, Answered) else None)
@@ -177,12 +180,12 @@ class Attempt:
         """
         on_wall_clock = self._services.store.clock() - self._allowed_at.wall
         on_monotonic_clock = self._loop.time() - self._allowed_at.monotonic
-        return max(on_wall_clock, on_monotonic_clock) <= send_checks.send_window(self._contract)
+        return max(on_wall_clock, on_monotonic_clock) <= send_checks.send_window(self.contract)
 
     def _check_timeout(self) -> None:
         """Extend the attempt if the downstream has been active, or else record that it has timed out."""
         background, step = self._services.background, self._step
-        timeout = self._contract.timeout
+        timeout = self.contract.timeout
         remaining = self._last_activity + timeout - self._loop.time()
         if remaining > _TIMER_TOLERANCE:
             self._timer = self._loop.call_later(remaining, self._check_timeout)
@@ -201,10 +204,9 @@ class Attempt:
         if author:
             author.reply = reply
         jitter = services.random.random()
+        waiter_id, slow_client = (author.waiter_id, author.slow_client) if author else (None, None)
         try:
-            await services.store.write(
-                attempts.record, step, outcome, reply, jitter, author.waiter_id if author else None
-            )
+            await services.store.write(attempts.record, step, outcome, reply, jitter, waiter_id, slow_client)
         except StoreError:
             # The caller need not wait for the ledger to come back to learn what happened.
             if author:

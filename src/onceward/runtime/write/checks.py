@@ -14,7 +14,6 @@ from onceward.common.values import Json
 from onceward.policy import expressions
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.hook_types import Change, Refuse, RequireApproval, ToolCall
-from onceward.policy.tool_schemas import KEY_ARGUMENT
 from onceward.runtime.hooks import Hooks
 
 FORBIDDEN = Refuse("its contract forbids these arguments")
@@ -66,7 +65,7 @@ Check = Callable[[Json, Tool, ResolvedContract], Refuse | RequireApproval | None
 
 def has_required_key(variables: Json, tool: Tool, contract: ResolvedContract) -> Refuse | None:
     if contract.idempotency_key_required and variables["caller_key"] is None:
-        return Refuse(f"this tool needs an `{KEY_ARGUMENT}`", "key_required")
+        return Refuse(f"this tool needs a key, in `{tool.key_argument}`", "key_required")
     return None
 
 
@@ -83,8 +82,6 @@ def not_denied(variables: Json, tool: Tool, contract: ResolvedContract) -> Refus
 
 
 def fits_schema(variables: Json, tool: Tool, contract: ResolvedContract) -> Refuse | None:
-    if not contract.validate_arguments:
-        return None
     problem = tool.input.problem(variables["args"])
     return Refuse(problem, "invalid_arguments") if problem else None
 
@@ -104,7 +101,7 @@ def needs_approval(variables: Json, tool: Tool, contract: ResolvedContract) -> R
 
 
 ON_CALLERS_ARGUMENTS: tuple[Check, ...] = (has_required_key, omits_reserved_argument)
-ON_FINAL_ARGUMENTS: tuple[Check, ...] = (not_denied, fits_schema, needs_approval)
+ON_FINAL_ARGUMENTS: tuple[Check, ...] = (not_denied, needs_approval, fits_schema)
 
 
 def run_contract_checks(
@@ -114,9 +111,18 @@ def run_contract_checks(
     for check in checks:
         if result.refusal:
             break
+        if check is fits_schema and not _is_validated(contract, result):
+            continue
         if answer := check(variables, tool, contract):
             result = result.with_answer(answer)
     return result
+
+
+def _is_validated(contract: ResolvedContract, result: CheckResult) -> bool:
+    """Servers accept more than their schemas say, so by default only a call that a person must approve is checked."""
+    if contract.validate_arguments is None:
+        return result.approval is not None
+    return contract.validate_arguments
 
 
 async def run_user_hooks(hooks: Hooks, call: ToolCall) -> CheckResult:

@@ -7,7 +7,7 @@ from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, digest, fingerprint, visible
 from onceward.lifecycle.admission import Draft
 from onceward.lifecycle.fanout import Launch
-from onceward.policy import expressions
+from onceward.policy import expressions, rewording, send_key
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.hook_types import RequireApproval, ToolCall
@@ -28,6 +28,10 @@ UNKNOWN_RESOURCE = "?"
 # Request parameters that are not passed downstream. `requestState` is the proxy's own, and `task` would let the
 # downstream reply before it has written.
 _NOT_PASSED_ON = ("requestState", "task")
+# Larger calls are too long to be judged nearly identical, so they need no outline.
+_MAX_OUTLINED = 20_000
+# What models put in the key argument when a strict schema makes them fill it in, and they have no key to give.
+_PLACEHOLDER_KEYS = frozenset(("", "null", "none", "nil", "n/a", "na", "undefined", "string", "unknown", "-"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +115,10 @@ class PreparedWrite:
 
         self._arguments = dict(call.arguments)
         """The caller's arguments, without the key and the run handle."""
-        self._typed_key = _pop_typed_key(self._arguments)
+        self._own_key_value = self._arguments.pop(tool.own_key_argument, None) if tool.own_key_argument else None
+        """What the caller gave for the tool's own key argument, exactly as it gave it."""
+        given_to_proxy = _as_typed_key(self._arguments.pop(KEY_ARGUMENT, None))
+        self._typed_key = _as_typed_key(self._own_key_value) or given_to_proxy
         self._proxy_key = origin.key if origin else None
         self._outbox_id = origin.outbox_id if origin else None
         self._caller_key = self._proxy_key or (self._typed_key if call.key is None else str(call.key))
@@ -119,7 +126,7 @@ class PreparedWrite:
         run = pop_run_handle(call, self._arguments, tool)
         self._run = run if isinstance(run, str) else None
         self.problem = (
-            name_problem(f"`{KEY_ARGUMENT}`", self._typed_key)
+            name_problem(f"`{tool.key_argument}`", self._typed_key)
             or name_problem("an idempotency key", call.key)
             or (run if isinstance(run, Refusal) else None)
         )
@@ -129,6 +136,10 @@ class PreparedWrite:
         """This goes into every hash, so that calls to another tool or from another tenant never match."""
         self._arguments_hash = fingerprint(self._arguments)
         self.call_hash = digest(ascii((self._scope, self.caller.principal, self._arguments_hash)))
+
+        self.keyed = self._caller_key is not None
+        self._has_program_key = origin is not None or call.key is not None
+        """The repeat rules trust the proxy's own keys as they trust a program's."""
 
         self._check_result = CheckResult(self._arguments)
         self._launch: Launch | None = None
@@ -174,19 +185,23 @@ class PreparedWrite:
         if isinstance(cost, Refusal):
             refusal = refusal or cost
             cost = 0.0
-        step = self._new_step(key, intent, variables, cost)
+        encoded_intent = payloads.encode_intent(intent)
+        is_outlined = contract.kind == "create" and not self._has_program_key and len(encoded_intent) <= _MAX_OUTLINED
+        outline = rewording.outline(result.arguments) if is_outlined else None
+        step = self._new_step(key, intent, variables, cost, outline)
 
         may_be_resent = contract.send_key and contract.send_key.honoured
         self.outlives_call = bool(result.approval or step.outlives_caller or may_be_resent)
         work_before_send = self._services.hooks["before_side_effect_commit"] or contract.reads_first
-        key_kind = self._key_kind()
         draft = Draft(
             step=step,
-            intent=payloads.encode_intent(intent),
+            intent=encoded_intent,
+            arguments=result.arguments,
             contract=contract,
             listed_name=tool.listed_name,
-            keys=self._key_hashes() if key_kind else (),
-            key_kind=key_kind,
+            keys=self._key_hashes() if self.keyed else (),
+            key_argument=tool.key_argument,
+            key_goes_downstream=tool.own_key_argument is not None,
             refusal=refusal,
             approval=result.approval,
             launch=self._launch,
@@ -208,7 +223,7 @@ class PreparedWrite:
             run=self._run,
         )
 
-    def _new_step(self, key: str, intent: Intent, variables: Json, cost: float) -> Step:
+    def _new_step(self, key: str, intent: Intent, variables: Json, cost: float, outline: int | None) -> Step:
         tool, contract, origin = self.tool, self.contract, self._origin
         from_outbox = self._outbox_id is not None
         sent_unchanged = intent.arguments is self._arguments
@@ -223,6 +238,9 @@ class PreparedWrite:
             tenant=self.caller.tenant,
             principal=self.caller.principal,
             run=self._run,
+            kind=contract.kind,
+            only_adds=int(contract.only_adds),
+            outline=outline,
             risk=contract.risk,
             contract_version=contract.version,
             recovery=contract.recovery,
@@ -238,20 +256,14 @@ class PreparedWrite:
             waiters="" if from_outbox else self.waiter_id,
         )
 
-    def _key_kind(self) -> KeyKind | None:
-        """The repeat rules trust the proxy's own keys as they trust a program's."""
-        if self._origin or self.call.key is not None:
-            return "program"
-        return "typed" if self._typed_key else None
-
-    def _key_hashes(self) -> list[str]:
+    def _key_hashes(self) -> list[tuple[KeyKind, str]]:
         """Hash each key that the call has. A typed key is private to its principal, since models pick the same ones."""
-        keys_by_kind = [
-            ("proxy", self._proxy_key),
-            ("program", self.call.key),
-            (("typed", self.caller.principal), self._typed_key),
+        keys: list[tuple[KeyKind, object, object]] = [
+            ("program", "proxy", self._proxy_key),
+            ("program", "program", self.call.key),
+            ("typed", ("typed", self.caller.principal), self._typed_key),
         ]
-        return [digest(ascii((self._scope, kind, key))) for kind, key in keys_by_kind if key]
+        return [(kind, digest(ascii((self._scope, source, key)))) for kind, source, key in keys if key]
 
     def _identity_hash(self) -> str | None:
         """Hash the contract's `identity` fields. A call that has none of them has no identity."""
@@ -272,28 +284,35 @@ class PreparedWrite:
             target=server.target,
             account=server.config.account,
             session=self.call.session,
+            program_key=self._has_program_key,
             trace=visible(traceparent, 100) if isinstance(traceparent, str) else None,
         )
 
     def _arguments_to_send(self, key: str) -> Json:
         """The arguments as the hooks left them, with the step's key wherever the tool or its contract takes one."""
         arguments = self._check_result.arguments
-        declared, send_key = self.tool.input.properties, self.contract.send_key
-        if KEY_ARGUMENT in declared:
-            arguments = arguments | {KEY_ARGUMENT: self._typed_key or key}
-        if send_key and send_key.argument:
-            arguments = arguments | {send_key.argument: key}
-        elif send_key and send_key.append_to:
-            arguments = arguments | {send_key.append_to: _with_key_appended(arguments.get(send_key.append_to), key)}
+        declared = self.tool.input.properties
+        if (name := self.tool.own_key_argument) and (value := self._value_for_own_key(name, key)) is not None:
+            arguments = arguments | {name: value}
+        arguments = send_key.added(arguments, self.contract.send_key, key)
         if self._launch and REASON_ARGUMENT not in declared:
             arguments = without(arguments, REASON_ARGUMENT)
         return arguments
 
+    def _value_for_own_key(self, name: str, step_key: str) -> object:
+        """Return what to send in the tool's own key argument, or None to leave it out."""
+        if _as_typed_key(self._own_key_value) is not None:
+            return self._own_key_value
+        # A server would take two writes with the same placeholder for one. An argument that was left out is filled in
+        # only under its usual name, since another may want a key of some special form.
+        if self._own_key_value is not None or name == KEY_ARGUMENT:
+            return self._typed_key or step_key
+        return None
+
     def _meta_to_add(self, key: str) -> Json:
         meta: Json = {}
-        send_key = self.contract.send_key
-        if send_key and send_key.meta:
-            meta[send_key.meta] = key
+        if self.contract.send_key and self.contract.send_key.meta:
+            meta[self.contract.send_key.meta] = key
         if self._launch:
             handles = list(self._launch.handles)
             meta[delegation.BRANCHES_META] = handles
@@ -302,20 +321,12 @@ class PreparedWrite:
         return meta
 
 
-def _pop_typed_key(arguments: Json) -> Any:
-    """Remove the key argument and return it, not yet checked. Models often give a number, or leave it blank."""
-    key = arguments.pop(KEY_ARGUMENT, None)
-    if type(key) is int:
-        return str(key)
-    return None if key == "" else key
-
-
-def _with_key_appended(value: object, key: str) -> object:
-    """A list gets the key as an item. Text gets it as a visible last line, because some servers strip comments."""
-    if isinstance(value, list):
-        return [*value, key]
-    if value is None or isinstance(value, str):
-        return f"{value}\n\nOnceward-Key: {key}" if value else f"Onceward-Key: {key}"
+def _as_typed_key(value: object) -> Any:
+    """Return a key argument's value, not yet checked, or None if it is no key. Models often give a number."""
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, str) and value.strip().lower() in _PLACEHOLDER_KEYS:
+        return None
     return value
 
 

@@ -26,8 +26,8 @@ class Sender:
     def __init__(self, services: Services, reconciler: Reconciler) -> None:
         self._services = services
         self._reconciler = reconciler
-        self._cancellable: dict[str, Attempt] = {}
-        """The running attempts whose contracts say `on_cancel: forward`, by step id."""
+        self._running: dict[str, Attempt] = {}
+        """This process's latest attempt for each step, while it runs."""
 
     async def send_claimed(self, step: Step, intent: Intent) -> None:
         """Send a step that the worker claimed, if it may be sent. Return when the attempt has ended or timed out."""
@@ -68,14 +68,25 @@ class Sender:
     ) -> None:
         """Start sending a step whose attempt the ledger has committed."""
         attempt = Attempt(self._services, tool, contract, step, intent, allowed_at)
-        if contract.on_cancel == "forward":
-            self._cancellable[step.id] = attempt
-            attempt.task.add_done_callback(lambda _: self._cancellable.pop(step.id, None))
+        self._running[step.id] = attempt
 
-    def forward_cancellation(self, step: Step) -> None:
-        """Pass a caller's cancellation downstream, if the contract asks for that and no other caller is waiting."""
-        attempt = self._cancellable.get(step.id)
-        if attempt and not step.waiters:
+        def forget(_: object) -> None:
+            if self._running.get(step.id) is attempt:
+                del self._running[step.id]
+
+        attempt.task.add_done_callback(forget)
+
+    def forward_cancellation(self, step: Step, *, stopped: bool) -> None:
+        """Pass a caller's cancellation downstream, unless another caller is waiting.
+
+        By default that is done only if a person `stopped` the call. After a timeout the write is left to finish, so
+        that the caller's retry can collect its result.
+        """
+        attempt = self._running.get(step.id)
+        if attempt is None or step.waiters:
+            return
+        on_cancel = attempt.contract.on_cancel
+        if on_cancel == "forward" or (on_cancel is None and stopped and not step.outlives_caller):
             attempt.cancel("its caller cancelled it while it was running")
 
     async def _run_user_hooks(self, step: Step, intent: Intent) -> Stop | None:

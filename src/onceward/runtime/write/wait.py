@@ -11,6 +11,7 @@ from onceward.lifecycle.waiters import StepReport
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step
 from onceward.runtime import answers, notices
+from onceward.runtime.calls import Client
 from onceward.runtime.services import Services
 from onceward.runtime.write import approval_form
 from onceward.runtime.write.attempt import QUESTION_TOKEN_LENGTH
@@ -53,26 +54,31 @@ class Responder:
         try:
             return await self._wait(waiter, max_wait, form_answer, polling)
         except StoreError:
-            self.leave(waiter.waiter_id, waiter.step.id, cancel_write=not polling)
+            self.leave(waiter.waiter_id, waiter.step.id, waiter.client, owns_write=not polling)
             return answers.about(self._services, self._last_known(waiter), repeat=not waiter.is_author)
         except BaseException:
-            self.leave(waiter.waiter_id, waiter.step.id, cancel_write=not polling)
+            self.leave(waiter.waiter_id, waiter.step.id, waiter.client, owns_write=not polling)
             raise
         finally:
             self._services.waiters.remove(waiter)
 
-    def leave(self, waiter_id: str, step_id: str | None, *, cancel_write: bool = False) -> None:
+    def leave(self, waiter_id: str, step_id: str | None, client: Client | None, *, owns_write: bool) -> None:
         """Record that a caller left with no answer. `step_id` is None if it left before it learned of its step.
 
-        `cancel_write` says that the caller gave up the write itself, and not just a request for its status.
+        `owns_write` says that the caller gave up the write itself, and not just a request for its status.
         """
+        departure = client.departure if client else None
+        stopped = owns_write and departure == "stop"
+        timed_out_client = client.unproven_name if client and departure == "timeout" else None
         # The write is queued here and not in the task below, so that it commits before the caller's retry is admitted.
-        recorded = self._services.background.write_until_committed(waiters.leave, waiter_id, step_id)
+        recorded = self._services.background.write_until_committed(
+            waiters.leave, waiter_id, step_id, stopped=stopped, timed_out_client=timed_out_client
+        )
 
         async def forward_cancellation() -> None:
             step = await recorded
-            if step and cancel_write:
-                self._sender.forward_cancellation(step)
+            if step and step_id and owns_write:
+                self._sender.forward_cancellation(step, stopped=stopped)
 
         self._services.background.spawn(forward_cancellation())
 
@@ -108,7 +114,9 @@ class Responder:
                 await self._sleep_with_heartbeat(waiter, seconds)
                 max_wait -= loop.time() - began
         report = await self._record_answer(waiter)
-        return answers.about(services, report, repeat=not waiter.is_author, declined=form_answer == "no")
+        return answers.about(
+            services, report, repeat=not waiter.is_author, declined=form_answer == "no", keyed=waiter.keyed
+        )
 
     def _result_of_own_attempt(self, waiter: Waiter) -> Answered | None:
         """The answer, if an attempt in this process has left one that needs no further wait for the ledger."""
@@ -124,7 +132,11 @@ class Responder:
     async def _record_answer(self, waiter: Waiter) -> StepReport:
         """Note in the ledger that this caller is being answered, and return what to tell it."""
         report = await self._services.store.write(
-            waiters.record_answer, waiter.step.id, waiter.waiter_id, replay=waiter.is_replay
+            waiters.record_answer,
+            waiter.step.id,
+            waiter.waiter_id,
+            replay=waiter.is_replay,
+            slow_client=waiter.slow_client,
         )
         return report or self._last_known(waiter)
 

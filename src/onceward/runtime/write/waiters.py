@@ -7,8 +7,9 @@ from onceward.capabilities.interfaces import PROGRESS, Peer
 from onceward.common.values import Json
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered
-from onceward.policy.step import Step
+from onceward.policy.step import SLOW_ANSWER, Step
 from onceward.runtime.background.tasks import Background, Signal
+from onceward.runtime.calls import Client
 from onceward.store.store import Store
 from onceward.store.tables import steps
 from onceward.store.tx import StoreError, Tx
@@ -24,8 +25,10 @@ class Waiter:
 
     __slots__ = (
         "_progress",
+        "client",
         "is_author",
         "is_replay",
+        "keyed",
         "peer",
         "reply",
         "signal",
@@ -34,7 +37,16 @@ class Waiter:
         "waiter_id",
     )
 
-    def __init__(self, step: Step, waiter_id: str, peer: Peer | None, *, is_author: bool) -> None:
+    def __init__(
+        self,
+        step: Step,
+        waiter_id: str,
+        peer: Peer | None,
+        *,
+        is_author: bool,
+        client: Client | None = None,
+        keyed: bool = False,
+    ) -> None:
         self.step = step
         """The latest version of the step that this process knows."""
         self.waiter_id = waiter_id
@@ -43,6 +55,9 @@ class Waiter:
         """The client to send progress and questions to, if there is one."""
         self.is_author = is_author
         """The write is this call's own, and not an earlier one that it repeats."""
+        self.client = client
+        self.keyed = keyed
+        """The call carries an idempotency key."""
         self.is_replay = step.final and not is_author
         """The call repeats a step that had already ended when it arrived."""
         self.signal = Signal()
@@ -52,6 +67,13 @@ class Waiter:
         self.unrecorded_outcome: AttemptOutcome | None = None
         """For the author: that attempt's outcome, if the ledger could not be written."""
         self._progress = -1.0
+
+    @property
+    def slow_client(self) -> str | None:
+        """The client's name, if it has waited so long that it may have given up without saying so."""
+        if self.client and self.client.waited >= SLOW_ANSWER:
+            return self.client.unproven_name
+        return None
 
     def update(self, step: Step) -> None:
         if step.version > self.step.version:

@@ -123,6 +123,7 @@ class Dispatcher:
 
         if request.method == "initialize":
             session.version = version
+            session.client_info = request.params["clientInfo"]
             session.capabilities = request.params["capabilities"]
             if profile.sole:
                 profile.introduce(version, request.params["clientInfo"], session.capabilities, ask_outside_request)
@@ -217,6 +218,7 @@ class Dispatcher:
         call = Call(name, arguments, peer, request.forwarded_params("name", "arguments"), session=request.session.name)
         call.key = _from_meta_or_header(request, KEY_META, "idempotency-key")
         call.run = _from_meta_or_header(request, RUN_META, "onceward-run")
+        call.client = request
         call.detach = supports_tasks(request)
         result = result_of(await self._tools.call(call))
 

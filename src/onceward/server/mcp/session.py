@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import secrets
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +12,7 @@ from onceward.capabilities.client_profile import Declined, check_askable
 from onceward.capabilities.connection import RELEASED
 from onceward.capabilities.interfaces import PROGRESS, CannotAsk
 from onceward.common.values import Json
+from onceward.policy import clients
 from onceward.policy.callers import Caller
 from onceward.protocol import versions
 from onceward.protocol.jsonrpc import (
@@ -42,7 +44,8 @@ SendMessage = Callable[[Json], None]
 class ClientRequest:
     """One request from a client.
 
-    It is also the `Peer` through which the rest of the proxy sends that client notifications and questions.
+    It is also the call's `Client`, and the `Peer` through which
+    the rest of the proxy sends that client notifications and questions.
     """
 
     def __init__(self, session: "Session", message: Json, send: SendMessage, headers: Mapping[str, str] | None) -> None:
@@ -67,6 +70,21 @@ class ClientRequest:
         """True until it is answered or cancelled."""
         self.pause_stream: Callable[[], None] | None = None
         """Ends the HTTP response so that the client reconnects for the rest. None if the client cannot resume."""
+        self.departure: clients.Departure | None = None
+        """Why the client cancelled it, if it has."""
+        self._arrived = time.monotonic()
+
+    @property
+    def waited(self) -> float:
+        return time.monotonic() - self._arrived
+
+    @property
+    def unproven_name(self) -> str | None:
+        if not self.stateless:
+            return clients.unproven_name(self.session.client_info, self.session.name)
+        if self.headers is not None:
+            return None  # On stateless HTTP a client gives up by closing the response, which the proxy sees.
+        return clients.unproven_name(member(self.meta, versions.CLIENT_INFO), self.session.name)
 
     def forwarded_params(self, *dropped: str) -> Json:
         """Return the parameters to send to a server, without those in `dropped` and those meant for the proxy.
@@ -138,6 +156,7 @@ class Session:
         """The name under which the ledger records this session."""
         self.version: str | None = None
         """The protocol version agreed in the handshake, or None before it."""
+        self.client_info: Json = {}
         self.capabilities: Json = {}
         self.log_level = "debug"
         self.running: dict[RequestId, RunningRequest] = {}
@@ -218,7 +237,8 @@ class Session:
     def _handle_notification(self, method: str, params: Json) -> None:
         if method != CANCELLED:
             self._handler.handle_notification(method, params)
-        elif is_id(params.get("requestId")):
+        elif is_id(params.get("requestId")) and (running := self.running.get(params["requestId"])):
+            running.request.departure = clients.departure(params.get("reason"))
             self.cancel(params["requestId"])
 
     def _handle_response(self, response: Json) -> None:

@@ -20,7 +20,7 @@ ALTER TABLE ow_steps_v2 RENAME COLUMN twin TO call_hash;
 ALTER TABLE ow_steps_v2 RENAME COLUMN told TO caller_answered;
 ALTER TABLE ow_steps_v2 RENAME COLUMN seen_at TO outcome_seen_at;
 ALTER TABLE ow_steps_v2 RENAME COLUMN warned TO repeat_notice_given;
-ALTER TABLE ow_steps_v2 RENAME COLUMN asked TO stopped_call_hash;
+ALTER TABLE ow_steps_v2 RENAME COLUMN asked TO stopped_calls;
 ALTER TABLE ow_steps_v2 RENAME COLUMN alert TO may_mislead_since;
 ALTER TABLE ow_steps_v2 RENAME COLUMN doubted TO doubt_attempt;
 ALTER TABLE ow_steps_v2 RENAME COLUMN landed TO confirmed_attempt;
@@ -49,3 +49,17 @@ CREATE INDEX ow_steps_waiting_for_limit ON ow_steps_v2 (waiting_for_limit, seq) 
 CREATE TABLE ow_task_results (step {key}, body TEXT NOT NULL);
 INSERT INTO ow_task_results SELECT step, answer FROM ow_questions WHERE substr(token, 1, 5) = 'task:';
 DELETE FROM ow_questions WHERE substr(token, 1, 5) = 'task:';
+
+-- What the repeat rules go by. The first release treated every write as one that creates.
+ALTER TABLE ow_steps_v2 ADD COLUMN kind TEXT NOT NULL DEFAULT 'create';
+ALTER TABLE ow_steps_v2 ADD COLUMN only_adds INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ow_steps_v2 ADD COLUMN outline BIGINT;
+ALTER TABLE ow_steps_v2 ADD COLUMN on_purpose INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ow_steps_v2 ADD COLUMN answer_may_be_lost INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ow_steps_v2 ADD COLUMN rewording_cleared INTEGER NOT NULL DEFAULT 0;
+-- With the outline in this index, a caller's latest steps can be searched for it without reading their rows.
+DROP INDEX ow_steps_principal;
+CREATE INDEX ow_steps_principal ON ow_steps_v2 (principal, seq, outline);
+CREATE INDEX ow_steps_doubt_outline ON ow_steps_v2 (outline) WHERE doubt IS NOT NULL;
+
+CREATE TABLE ow_clients (name TEXT PRIMARY KEY, until DOUBLE PRECISION NOT NULL);

@@ -13,7 +13,7 @@ WINDOW = 5000
 # The tables whose rows belong to a step, through its `seq` in their column `step`. They are removed with it.
 _STEP_DETAILS = ("ow_intents", "ow_results", "ow_readings", "ow_events", "ow_keys", "ow_questions", "ow_task_results")
 # The tables whose rows mean nothing after the time in their column `until`, each with its primary key.
-_EXPIRING = {"ow_budgets": "name", "ow_slots": "name, holder", "ow_logins": "id"}
+_EXPIRING = {"ow_budgets": "name", "ow_slots": "name, holder", "ow_logins": "id", "ow_clients": "name"}
 # A top-level run that has been unused since the cutoff and has no steps left, whether or not anyone finished it.
 _OLD_RUN = (
     "parent IS NULL AND created < ? AND active < ? AND NOT EXISTS (SELECT 1 FROM ow_steps_v2 WHERE root = ow_runs.id)"

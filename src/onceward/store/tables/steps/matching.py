@@ -6,32 +6,50 @@ from onceward.policy.step import Step
 from onceward.store.tables.steps import MAY_HAVE_EFFECT, STEPS
 from onceward.store.tx import Tx
 
-# More open identical steps than this cannot change a verdict. More misleading ones are left for the next call.
+# More open identical steps than this cannot change a verdict. Of similar steps, only the latest are compared.
 MAX_MATCHES = 50
+# A finished step is compared with nearly identical calls only while it is among this many of its caller's latest.
+LATEST_STEPS = 64
 
 _APPLIED = "state = 'confirmed' AND reason != 'undone'"
-_MISLEADING = (
-    "WHERE principal = ? AND tool = ? AND may_mislead_since >= ? AND tenant = ? AND namespace = ? AND server = ? "
-    "AND (stopped_call_hash IS NULL OR stopped_call_hash = ?)"
+_SAME_TOOL = "principal = ? AND tool = ? AND tenant = ? AND namespace = ? AND server = ? AND call_hash != ?"
+_LATER_ON_SERVER = (
+    "SELECT 1 FROM ow_steps_v2 WHERE principal = ? AND seq > ? AND tenant = ? AND namespace = ? AND server = ? "
+    "AND kind != 'read' AND (state != 'failed' OR outcome = 'side_effect_unknown')"
 )
-_WHICH_EXIST = (
-    "SELECT 'identical' WHERE EXISTS (SELECT 1 FROM ow_steps_v2 WHERE call_hash = ?) "
-    f"UNION ALL SELECT 'misleading' WHERE EXISTS (SELECT 1 FROM ow_steps_v2 {_MISLEADING})"
+_LATEST_WITH_OUTLINE = (
+    f"SELECT seq FROM (SELECT seq, outline FROM ow_steps_v2 WHERE principal = ? ORDER BY seq DESC LIMIT {LATEST_STEPS})"
+    " AS latest WHERE outline = ?"
+)
+_DOUBTS_WITH_OUTLINE = "SELECT seq FROM ow_steps_v2 WHERE outline = ? AND doubt IS NOT NULL"
+_WHICH_EXIST = "SELECT 'identical' WHERE EXISTS (SELECT 1 FROM ow_steps_v2 WHERE call_hash = ?)"
+_OR_MISLEADING = (
+    " UNION ALL SELECT 'misleading' WHERE EXISTS "
+    "(SELECT 1 FROM ow_steps_v2 WHERE principal = ? AND tool = ? AND may_mislead_since >= ?)"
+)
+_OR_SAME_OUTLINE = (
+    f" UNION ALL SELECT 'outline' WHERE EXISTS ({_LATEST_WITH_OUTLINE}) OR EXISTS ({_DOUBTS_WITH_OUTLINE})"
 )
 
 
 class Existing(NamedTuple):
     identical: bool
     misleading: bool
+    same_outline: bool
 
 
 def which_exist(tx: Tx, call: Step, since: float) -> Existing:
-    """Say which of the searches below would find anything.
+    """Say which of the searches below might find anything.
 
     Most calls repeat nothing, and this one small query costs a fraction of asking for whole steps.
     """
-    rows = tx.execute(_WHICH_EXIST, (call.call_hash, *_misleading_parameters(call, since))).fetchall()
-    return Existing(("identical",) in rows, ("misleading",) in rows)
+    query = _WHICH_EXIST + _OR_MISLEADING
+    parameters: tuple[object, ...] = (call.call_hash, call.principal, call.tool, since)
+    if call.outline is not None:
+        query += _OR_SAME_OUTLINE
+        parameters += (call.principal, call.outline, call.outline)
+    rows = tx.execute(query, parameters).fetchall()
+    return Existing(("identical",) in rows, ("misleading",) in rows, ("outline",) in rows)
 
 
 def by_key(tx: Tx, key_hash: str) -> Step | None:
@@ -59,23 +77,38 @@ def applied_identical_in_run(tx: Tx, call: Step, root: str) -> Step | None:
 
 
 def misleading(tx: Tx, call: Step, since: float) -> list[Step]:
-    """Return the caller's steps on this tool that may have misled it, and have stopped no call but this one."""
-    clause = f"{_MISLEADING} ORDER BY stopped_call_hash IS NULL, may_mislead_since DESC LIMIT {MAX_MATCHES}"
-    return STEPS.select(tx, clause, *_misleading_parameters(call, since))
+    """Return the caller's other steps on this tool whose outcome it may have missed, and may retry in other words."""
+    clause = f"WHERE {_SAME_TOOL} AND may_mislead_since >= ? ORDER BY may_mislead_since DESC LIMIT {MAX_MATCHES}"
+    return STEPS.select(tx, clause, *_same_tool(call), since)
 
 
-def _misleading_parameters(call: Step, since: float) -> tuple[object, ...]:
-    return call.principal, call.tool, since, call.tenant, call.namespace, call.server, call.call_hash
+def same_outline(tx: Tx, call: Step, since: float) -> list[Step]:
+    """Return the caller's other steps on this tool that have the same words, and are recent or still in doubt."""
+    clause = (
+        f"WHERE seq IN ({_LATEST_WITH_OUTLINE} UNION ALL {_DOUBTS_WITH_OUTLINE}) AND {_SAME_TOOL} "
+        "AND ((state = 'confirmed' AND reason != 'undone' AND changed >= ?) OR state = 'dispatched' "
+        f"OR doubt IS NOT NULL) LIMIT {MAX_MATCHES}"
+    )
+    return STEPS.select(tx, clause, call.principal, call.outline, call.outline, *_same_tool(call), since)
+
+
+def _same_tool(call: Step) -> tuple[object, ...]:
+    return call.principal, call.tool, call.tenant, call.namespace, call.server, call.call_hash
 
 
 def has_later_write(tx: Tx, step: Step, *, same_tool: bool) -> bool:
     """Whether the step's principal has written to its server, or to its tool, since."""
-    query = (
-        "SELECT 1 FROM ow_steps_v2 WHERE principal = ? AND seq > ? AND tenant = ? AND namespace = ? AND server = ? "
-        "AND state != 'failed' AND ? IN (tool, '') LIMIT 1"
-    )
-    parameters = (step.principal, step.seq, step.tenant, step.namespace, step.server, step.tool if same_tool else "")
-    return bool(tx.execute(query, parameters).fetchone())
+    return _has_later(tx, step, "? IN (tool, '')", step.tool if same_tool else "")
+
+
+def has_later_alteration(tx: Tx, step: Step) -> bool:
+    """Whether any of those writes to its server may have changed what it made. An identical one has not."""
+    return _has_later(tx, step, "only_adds = 0 AND call_hash != ?", step.call_hash)
+
+
+def _has_later(tx: Tx, step: Step, condition: str, value: str) -> bool:
+    parameters = (step.principal, step.seq, step.tenant, step.namespace, step.server, value)
+    return bool(tx.execute(f"{_LATER_ON_SERVER} AND {condition} LIMIT 1", parameters).fetchone())
 
 
 def later_identical(tx: Tx, step: Step) -> list[Step]:

@@ -21,10 +21,10 @@ def update(tx: Tx, before: Row, step: Step) -> None:
     STEPS.update(tx, before, step)
 
 
-def forget_repeat_notices(tx: Tx, root: str) -> None:
-    """Mark every step of a run as one whose caller has had no notice about repeating it."""
+def forget_answers(tx: Tx, root: str) -> None:
+    """Mark every step of a run as one whose answers, and notices about repeating it, may not have been heard."""
     query = (
-        "UPDATE ow_steps_v2 SET repeat_notice_given = 0, version = version + 1 "
-        "WHERE root = ? AND repeat_notice_given = 1"
+        "UPDATE ow_steps_v2 SET repeat_notice_given = 0, answer_may_be_lost = 1, version = version + 1 "
+        "WHERE root = ? AND (repeat_notice_given = 1 OR outcome_seen_at IS NOT NULL)"
     )
     tx.execute(query, (root,))

@@ -1,0 +1,90 @@
+"""The earlier steps that bear on one call, read from the ledger as the repeat rules ask for them."""
+
+from collections.abc import Sequence
+
+from onceward.common.values import Json
+from onceward.policy import rewording, send_key
+from onceward.policy.repeats import KeyKind, NewCall
+from onceward.policy.rewording import Likeness
+from onceward.policy.step import Step
+from onceward.store.tables import payloads
+from onceward.store.tables.steps import matching
+from onceward.store.tx import Tx
+
+
+class LedgerHistory:
+    """Implements `repeats.History`. Most calls repeat nothing, and one small query is enough to show that."""
+
+    __slots__ = ("_arguments", "_call", "_existing", "_identical", "_key_argument", "_keys", "_since", "_tx")
+
+    def __init__(
+        self, tx: Tx, call: NewCall, keys: Sequence[tuple[KeyKind, str]], arguments: Json, key_argument: str
+    ) -> None:
+        """`arguments` are the call's without any key, and `key_argument` is where its tool takes the caller's key."""
+        self._tx = tx
+        self._call = call
+        self._keys = keys
+        self._arguments = arguments
+        self._key_argument = key_argument
+        self._since = call.now - call.contract.repeat_window
+        self._existing: matching.Existing | None = None
+        self._identical: list[Step] | None = None
+
+    def by_key(self) -> list[tuple[KeyKind, Step]]:
+        found = []
+        for kind, key_hash in self._keys:
+            step = matching.by_key(self._tx, key_hash)
+            if step and not step.left_no_effect:
+                found.append((kind, step))
+        return found
+
+    def by_identity(self) -> Step | None:
+        identity = self._call.step.identity
+        return matching.by_identity(self._tx, identity) if identity else None
+
+    def identical(self) -> list[Step]:
+        if self._identical is None:
+            self._identical = self._read_identical() if self._what_exists().identical else []
+        return self._identical
+
+    def similar(self) -> list[Step]:
+        tx, step, existing = self._tx, self._call.step, self._what_exists()
+        found = []
+        if existing.misleading:
+            found += matching.misleading(tx, step, self._since)
+        if existing.same_outline:
+            found += matching.same_outline(tx, step, self._since)
+        return _newest_first(found)
+
+    def likeness(self, step: Step) -> Likeness:
+        return rewording.compare(self.arguments_of(step), self._arguments)
+
+    def arguments_of(self, step: Step) -> Json:
+        """Return an earlier step's arguments without its keys, which differ even between identical calls."""
+        return send_key.removed(payloads.intent(self._tx, step).arguments, step.key, self._key_argument)
+
+    def written_since(self, step: Step, *, same_tool: bool = False) -> bool:
+        return matching.has_later_write(self._tx, step, same_tool=same_tool)
+
+    def altered_since(self, step: Step) -> bool:
+        return matching.has_later_alteration(self._tx, step)
+
+    def _what_exists(self) -> matching.Existing:
+        if self._existing is None:
+            self._existing = matching.which_exist(self._tx, self._call.step, self._since)
+        return self._existing
+
+    def _read_identical(self) -> list[Step]:
+        tx, step = self._tx, self._call.step
+        last = matching.last_identical(tx, step)
+        found = [last, *matching.open_identical(tx, step)]
+        if last is None or last.effect != "applied":
+            found.append(matching.last_applied_identical(tx, step))
+        if self._call.submission:
+            found.append(matching.applied_identical_in_run(tx, step, self._call.submission))
+        return _newest_first(found)
+
+
+def _newest_first(steps: Sequence[Step | None]) -> list[Step]:
+    by_seq = {step.seq: step for step in steps if step}
+    return [by_seq[seq] for seq in sorted(by_seq, reverse=True)]

@@ -1,0 +1,45 @@
+"""Errors that the protocol's own layer gives before any tool runs."""
+
+import re
+
+# An invalid request, an unknown method, a header mismatch and an unsupported version. Tools raise these too.
+_REFUSING_CODES = (-32600, -32601, -32020, -32022)
+# How the protocol's own layer words those. Tools put "Invalid request:" and "Bad Request:" before an API's error too.
+_REFUSAL = re.compile(
+    r"(?:MCP error -\d+: |JSON.RPC )?(?:"
+    r"(?:invalid request|(?:method|tool) not found|(?:unknown|no such) (?:method|tool))(?:\W+tools/call)?\W*$"
+    r"|(?:bad request: |not found: )?(?:"
+    r"(?:no valid|missing|invalid or expired) session id|session has been terminated|server not initialized"
+    r"|unsupported protocol version|(?:the request )?body (?:must be a single|is not a valid) JSON-RPC"
+    r"|header mismatch|mcp-[\w-]+ header "
+    r")"
+    r"|not acceptable: client must accept|unsupported media type: content-type must"
+    r"|this connection serves the \S+ protocol era"
+    r"|the message .{1,80}\. nothing was run\.$"  # Another Onceward.
+    r")",
+    re.IGNORECASE,
+)
+# How the Python, TypeScript and Go SDKs and FastMCP word their own checks of a tool's name and arguments.
+_SDK_CHECK = re.compile(
+    r"(?:MCP error -3260[012]: )?(?:"
+    r"Input validation error: "
+    r"|Invalid arguments for tool (?P<a>\S+): "
+    r"|Unknown tool: '?(?P<b>[^\s']+)'?$"
+    r"|[Tt]ool '?(?P<c>[^\s']+)'? (?:not found(?:: tool not found)?|disabled)$"
+    r"|Error executing tool (?P<d>\S+): \d+ validation errors? for \w+Arguments\n"
+    r"|\d+ validation errors? for call\[(?P<e>\S+)\]\n"
+    r")"
+)
+
+
+def is_protocol_refusal(text: str, error_code: object, tool: str) -> bool:
+    """Whether the error is JSON-RPC's or an SDK's refusal of this very call."""
+    if error_code in _REFUSING_CODES and _REFUSAL.match(text):
+        return True
+    return _SDK_CHECK.match(text) is not None and not names_another_tool(text, tool)
+
+
+def names_another_tool(text: str, tool: str) -> bool:
+    """Whether the error is an SDK's refusal of some other tool, which this one called in the course of its work."""
+    check = _SDK_CHECK.match(text)
+    return check is not None and check.lastgroup is not None and check[check.lastgroup] != tool
