@@ -301,6 +301,11 @@ def _compare_commands(one: str, other: str) -> _Change:
     (first_words, first_text), (second_words, second_text) = _command_parts(one), _command_parts(other)
     if first_words - second_words and second_words - first_words:
         return _Change.CONFLICT
+    shared = first_words & second_words
+    # "python" and "python setup.py" share only the program. A script's name, such as "deploy.sh", says more than that.
+    shares_only_program = len(shared) == 1 and "." not in min(shared)
+    if shares_only_program and (first_words != second_words or bool(first_text) != bool(second_text)):
+        return _Change.CONFLICT
     return _Change.CONFLICT if _name_other_things(first_text, second_text) else _Change.RELATED
 
 

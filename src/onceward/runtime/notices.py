@@ -90,7 +90,11 @@ def about(report: StepReport, options: Options, *, repeat: bool, declined: bool 
         return f"{subject} got no answer, and the same call has succeeded since. Go on."
     if step.reason == "error":
         return f"{subject} ended in this error. The same call will now run again."
-    return f"{subject} failed and had no effect{_why(step)}. {_after_failure(report, options.where)}"
+    # The server's own error comes just before the notice, and need not be repeated in it.
+    is_shown = report.reply is not None and step.reason == step.outcome
+    return (
+        f"{subject} failed and had no effect{'' if is_shown else _why(step)}. {_after_failure(report, options.where)}"
+    )
 
 
 def unrecorded(step: Step, never_sent: bool) -> str:
