@@ -5,8 +5,8 @@ import pytest
 from onceward.lifecycle import attempts, budgets, dispatch, recovery, resolution, transitions, waiters
 from onceward.policy import outcomes, repeats, send_checks
 from onceward.policy.step import Step
-from onceward.runtime.background import reconciler
-from onceward.runtime.write import attempt, checks, sender
+from onceward.runtime import checks, reconciler
+from onceward.runtime.write import attempt, sender
 from onceward.store.tables import slots
 from onceward.store.tx import StoreError
 from proofs.simulation.checker import Checker

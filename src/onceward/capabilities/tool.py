@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from onceward.capabilities.interfaces import Downstream
+from onceward.common.json_schema import Schema
 from onceward.common.values import Json, visible
 from onceward.policy import expressions, tool_schemas
 from onceward.policy.callers import Caller
@@ -18,7 +19,7 @@ from onceward.policy.config.root import Config
 from onceward.policy.kinds.infer import ToolKinds
 from onceward.policy.kinds.keys import own_key_argument
 from onceward.policy.kinds.kind import UNJUDGED, Inference, Kind
-from onceward.policy.tool_schemas import KEY_ARGUMENT, Schema
+from onceward.policy.tool_schemas import KEY_ARGUMENT
 
 log = logging.getLogger(__name__)
 

@@ -75,8 +75,8 @@ async def traced(store: Store) -> AsyncIterator[None]:
     Nothing is exported without `--config`, because the configuration's hooks decide what a span may contain.
     """
     from onceward.runtime import hooks
-    from onceward.runtime.background.tasks import Background
     from onceward.runtime.load_config import load_config
+    from onceward.runtime.tasks import Background
     from onceward.runtime.telemetry import exporters
 
     path = given_config()

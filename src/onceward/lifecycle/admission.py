@@ -15,7 +15,7 @@ from onceward.policy.hook_types import RequireApproval
 from onceward.policy.repeats import Decision, KeyKind, NewCall, Presence, RepeatRule
 from onceward.policy.runs import Run
 from onceward.policy.step import FOREVER, Refusal, Step, Stop
-from onceward.store.tables import contracts, keys, outbox, steps
+from onceward.store.tables import contracts, keys, outbox, steps, tallies
 from onceward.store.tx import Tx
 
 MAX_QUOTED = 3
@@ -224,13 +224,13 @@ def _join(tx: Tx, draft: Draft, decision: Decision) -> Joined:
     if step.effect == "applied":
         transitions.mark_compensated(tx, step)
     if step.attempts:
-        tx.tally(step.tenant, "repeats_stopped")
+        tallies.count(tx, step.tenant, "repeats_stopped")
     _bind_keys(tx, draft, step)
     return Joined(step)
 
 
 def _stop(tx: Tx, call: Step, decision: Decision, history: LedgerHistory) -> Stopped:
-    tx.tally(call.tenant, "repeats_stopped")
+    tallies.count(tx, call.tenant, "repeats_stopped")
     quoted = decision.steps[:MAX_QUOTED]
     for step in quoted:
         with StepChange(tx, step) as change:

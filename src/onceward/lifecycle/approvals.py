@@ -4,11 +4,11 @@ from typing import Literal, NamedTuple
 
 from onceward.common.values import Json, visible
 from onceward.lifecycle import elicitations, transitions, unreadable, waiters
-from onceward.lifecycle.change import StepChange, no_such_step
+from onceward.lifecycle.change import StepChange
 from onceward.policy.callers import Operator
 from onceward.policy.hook_types import RequireApproval
-from onceward.policy.step import Refusal, Step, Stop
-from onceward.store.tables import questions, steps
+from onceward.policy.step import Refusal, Step, Stop, no_such_step
+from onceward.store.tables import contracts, questions, steps
 from onceward.store.tx import Tx
 
 Answer = Literal["yes", "no", "none"]
@@ -51,9 +51,9 @@ def expire(change: StepChange) -> None:
     transitions.fail(change, Stop("expired", "nobody approved it in time"), "approval_expired")
 
 
-def forbidden(change: StepChange, operator: Operator) -> str | None:
+def forbidden(tx: Tx, step: Step, operator: Operator) -> str | None:
     """Say why this person may not decide on this step, or return None if they may."""
-    step, allowed_via = change.step, change.contract.approval_via
+    allowed_via = contracts.of(tx, step).approval_via
     # A client can never resolve a doubt, so the console may even where the contract takes approvals only in the client.
     resolving_in_console = operator.via == "console" and step.state != "planned"
     if step.approval and operator.via not in allowed_via and not resolving_in_console:
@@ -70,7 +70,7 @@ def visible_to(tx: Tx, step_id: str, operator: Operator) -> Step | Refusal:
     """Return a step for an operator to act on. Another tenant's step is refused as if it did not exist."""
     step = steps.get(tx, step_id)
     if step is None or not operator.acts_in(step.tenant):
-        return Refusal("invalid_arguments", no_such_step(step_id))
+        return no_such_step(step_id)
     return step
 
 
@@ -82,7 +82,7 @@ def decide(tx: Tx, step_id: str, approval: str, operator: Operator, *, approve: 
     with StepChange(tx, step) as change:
         if problem := _why_undecidable(change, approval, operator):
             return Refusal("denied", f"step {step.id} cannot be decided: {problem}")
-        if approve and (reason := unreadable.why(change)):
+        if approve and (reason := unreadable.why(change.tx, change.step)):
             return Refusal("denied", f"step {step.id} cannot be approved: {reason}")
         if approve:
             _grant(change, operator, note)
@@ -100,7 +100,7 @@ def _why_undecidable(change: StepChange, approval: str | None, operator: Operato
         return f"{step.approver} has approved it already" if step.approver else f"it is {step.state} ({step.reason})"
     if approval != step.approval:
         return "its request has changed since it was shown"
-    return forbidden(change, operator)
+    return forbidden(change.tx, change.step, operator)
 
 
 def _grant(change: StepChange, operator: Operator, note: str = "") -> None:
@@ -144,7 +144,7 @@ def _answer_form(change: StepChange, approval: str | None, responses: object) ->
     match responses:
         case {"approval": {"action": "accept", "content": {"approve": True}}}:
             client = Operator(step.principal, "client", step.tenant, frozenset())
-            if _why_undecidable(change, approval, client) or unreadable.why(change):
+            if _why_undecidable(change, approval, client) or unreadable.why(change.tx, change.step):
                 return "none"
             _grant(change, client)
             return "yes"

@@ -3,13 +3,13 @@
 from types import TracebackType
 from typing import Self
 
-from onceward.common.values import Json, shown
+from onceward.common.values import Json
 from onceward.lifecycle import messages, runs
 from onceward.policy import states
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Announcement
 from onceward.policy.step import Step
-from onceward.store.tables import contracts, payloads
+from onceward.store.tables import contracts, events, payloads, tallies
 from onceward.store.tables.steps import limit_queue, writes
 from onceward.store.tx import Event, Tx
 
@@ -71,7 +71,7 @@ class StepChange:
         if step.inbox == "person" and old_inbox != "person":
             self._ask_a_person()
         if old_doubt and not step.doubt:
-            tx.tally(step.tenant, f"settled_by_{step.decided_by or 'proxy'}")
+            tallies.count(tx, step.tenant, f"settled_by_{step.decided_by or 'proxy'}")
 
         self._write_row_and_events()
 
@@ -102,8 +102,5 @@ class StepChange:
             step.seq = writes.insert(tx, step)
             payloads.save_intent(tx, step, self._new_intent)
         tx.changed.append(step)
-        tx.events += [Event(step, number, *event) for number, event in enumerate(self._events, first_event_number)]
-
-
-def no_such_step(step_id: str) -> str:
-    return f"there is no step {shown(step_id, 80)}"
+        numbered = enumerate(self._events, first_event_number)
+        events.add(tx, [Event(step, number, *event) for number, event in numbered])

@@ -38,7 +38,7 @@ def request(tx: Tx, step_id: str, operator: Operator, rule: Rollback | None = No
     with StepChange(tx, step) as change:
         # Where the contract wants a review, an operator who could give it has done so by asking.
         wants_review = (rule or change.contract.rollback).requires_human_review
-        needs_review = wants_review and approvals.forbidden(change, operator) is not None
+        needs_review = wants_review and approvals.forbidden(change.tx, change.step, operator) is not None
         message_id = messages.post_undo(tx, step, call, review=needs_review)
         change.note("compensation_requested", by=operator.name, via=operator.via, outbox=message_id)
     return message_id

@@ -50,7 +50,7 @@ def claim_due(tx: Tx, capacities: Mapping[str, Capacity], chance: float) -> list
                 if left[sort] <= 0:
                     continue
                 intent = payloads.intent(tx, step)
-                if reason := unreadable.why(change, intent):
+                if reason := unreadable.why(change.tx, change.step, intent):
                     unreadable.set_aside(change, reason)
                     continue
                 left[sort] -= 1

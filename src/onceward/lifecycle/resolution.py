@@ -4,10 +4,10 @@ from typing import Literal
 
 from onceward.common.values import visible
 from onceward.lifecycle import approvals, compensation, transitions, unreadable
-from onceward.lifecycle.change import StepChange, no_such_step
+from onceward.lifecycle.change import StepChange
 from onceward.policy.callers import Caller, Operator
 from onceward.policy.outcomes import MAX_ID_BYTES, as_id
-from onceward.policy.step import FOREVER, Refusal, Step, Stop
+from onceward.policy.step import FOREVER, Refusal, Step, Stop, no_such_step
 from onceward.store.tables import outbox, payloads, steps
 from onceward.store.tables.steps import matching
 from onceward.store.tx import Tx
@@ -78,9 +78,9 @@ def _why_not(
         return "it has changed since it was shown; look at it again"
     if external_id and not as_id(external_id):
         return f"an external id may have at most {MAX_ID_BYTES:,} bytes"
-    if problem := approvals.forbidden(change, operator):
+    if problem := approvals.forbidden(change.tx, change.step, operator):
         return problem
-    if choice == "retry" and (reason := unreadable.why(change)):
+    if choice == "retry" and (reason := unreadable.why(change.tx, change.step)):
         return reason
     return _other_step_in_the_way(change.tx, step, choice) if _decides_the_effect(choice) else None
 
@@ -152,7 +152,7 @@ def attest(tx: Tx, caller: Caller, step_id: str, finding: Finding, evidence: str
     """Record an agent's report on its own step."""
     step = steps.owned(tx, caller, step_id)
     if step is None:
-        return Refusal("invalid_arguments", no_such_step(step_id))
+        return no_such_step(step_id)
     with StepChange(tx, step) as change:
         if refusal := _not_for_the_agent(change, finding):
             return refusal

@@ -14,7 +14,7 @@ from onceward.policy.rate_window import backoff
 from onceward.policy.send_checks import SendContext
 from onceward.policy.states import ConfirmReason, RetryReason
 from onceward.policy.step import FOLLOW_UP, FOREVER, Step, Stop, Task
-from onceward.store.tables import clients, payloads, steps
+from onceward.store.tables import clients, payloads, steps, tallies
 from onceward.store.tables.steps import matching
 from onceward.store.tx import Tx
 
@@ -53,7 +53,7 @@ def confirm(change: StepChange, reason: ConfirmReason, event: str, /, **data: ob
     step.doubt = step.blocks_repeats_until = step.detail = step.outcome_seen_at = None
     step.dismissed = 0
     change.move("confirm", reason, event, **data)
-    tx.tally(step.tenant, "confirmed")
+    tallies.count(tx, step.tenant, "confirmed")
 
     resent_after_doubt = step.doubt_attempt > 0 and step.attempts > 1
     inherited_its_key = not step.key.startswith(step.id)
@@ -132,7 +132,7 @@ def fail(change: StepChange, stop: Stop, event: str = "step_failed", /, **data: 
     step.detail = stop.detail
     step.dismissed = 0
     change.move("fail", stop.reason, event, detail=stop.detail, **data)
-    change.tx.tally(step.tenant, "failed")
+    tallies.count(change.tx, step.tenant, "failed")
     release_and_schedule(change)
     if stop.reason == "retries_exhausted":
         cooldown = contract.retry.cooldown
@@ -145,7 +145,7 @@ def mark_in_doubt(change: StepChange, attempt: int, *, grave: bool) -> None:
     step = change.step
     if not step.doubt:
         step.doubt_attempt = attempt
-        change.tx.tally(step.tenant, "doubted")
+        tallies.count(change.tx, step.tenant, "doubted")
     step.doubt = "grave" if grave or step.doubt == "grave" else "mild"
     step.blocks_repeats_until = step.outcome_seen_at = None
     step.dismissed = 0
@@ -234,7 +234,7 @@ def record_duplicate(change: StepChange, extra: int, **data: object) -> None:
         step.duplicates = extra
         step.dismissed = 0
         change.note("duplicate_detected", extra=extra, **data)
-        change.tx.tally(step.tenant, "duplicates")
+        tallies.count(change.tx, step.tenant, "duplicates")
         change.announce("duplicate_detected")
 
 

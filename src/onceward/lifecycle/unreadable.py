@@ -5,19 +5,19 @@ Such a step is never sent or looked up here. It keeps its task, so that a proces
 
 from onceward.lifecycle import runs, transitions
 from onceward.lifecycle.change import StepChange
-from onceward.policy.step import Intent
-from onceward.store.tables import payloads
+from onceward.policy.step import Intent, Step
+from onceward.store.tables import contracts, payloads
 from onceward.store.tables import runs as run_table
+from onceward.store.tx import Tx
 
 RECHECK = 60
 """After this many seconds a step that was set aside falls due again."""
 
 
-def why(change: StepChange, intent: Intent | None = None) -> str | None:
+def why(tx: Tx, step: Step, intent: Intent | None = None) -> str | None:
     """Say why the step cannot be read, or return None if it can. Give its `intent` if that has been read already."""
-    tx, step = change.tx, change.step
     intent = intent or payloads.intent(tx, step)
-    if reason := change.contract.unreadable or intent.unreadable:
+    if reason := contracts.of(tx, step).unreadable or intent.unreadable:
         return reason
     # A run's limits can forbid a send, but never a lookup.
     root = run_table.get(tx, step.root) if step.root and step.task not in ("look", "verify") else None

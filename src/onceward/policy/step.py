@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onceward.common.values import Json
+from onceward.common.values import Json, shown
 from onceward.policy.callers import Caller
 from onceward.policy.kinds.kind import HARMLESS_KINDS, Kind
 from onceward.policy.states import FailureReason, Reason, State
@@ -442,3 +442,8 @@ class Stop:
 
     reason: FailureReason
     detail: str
+
+
+def no_such_step(step_id: str) -> Refusal:
+    """Refuse an id that names no step. Someone else's step gets the same answer, so that ids cannot be probed."""
+    return Refusal("invalid_arguments", f"there is no step {shown(step_id, 80)}")

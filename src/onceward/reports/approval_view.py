@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from onceward.common.values import Json, visible
 from onceward.lifecycle import approvals, resolution, unreadable
-from onceward.lifecycle.change import StepChange
 from onceward.lifecycle.compensation import plan as plan_compensation
 from onceward.policy import rollback
 from onceward.policy.callers import Operator
@@ -16,7 +15,7 @@ from onceward.reports import differences, step_detail
 from onceward.reports.differences import Difference
 from onceward.reports.step_detail import StepDetail
 from onceward.store import redaction
-from onceward.store.tables import payloads, steps
+from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tables.steps import search
 from onceward.store.tx import Tx
 
@@ -64,20 +63,19 @@ def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
     if detail is None or not operator.acts_in(detail.step.tenant):
         return None
     step = detail.step
-    change = StepChange(tx, step)
-    forbidden = approvals.forbidden(change, operator)
+    forbidden = approvals.forbidden(tx, step, operator)
 
     intent = detail.intent
     versions = []
     # A step that cannot be read cannot be approved, so nobody needs to see its arguments whole.
-    why_unreadable = unreadable.why(change)
+    why_unreadable = unreadable.why(tx, step)
     if step.state == "planned" and not why_unreadable:
         unredacted = payloads.intent(tx, step)
         versions = _versions(tx, step, unredacted.arguments)
         if not forbidden:
             # Whoever approves a write must see exactly what will be sent.
             intent = unredacted
-    undo_text = visible(rollback.describe(change.contract.rollback))
+    undo_text = visible(rollback.describe(contracts.of(tx, step).rollback))
     if why_unreadable:
         undo_text = f"It can be neither sent nor undone, because {why_unreadable}."
     return Review(
@@ -88,7 +86,7 @@ def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
         forbidden=forbidden,
         choices=resolution.choices(step),
         versions=versions,
-        has_lookups=bool(change.contract.reconcile.lookups),
+        has_lookups=bool(contracts.of(tx, step).reconcile.lookups),
     )
 
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from onceward.common.values import Json
 from onceward.store.tables import outbox, tallies
 from onceward.store.tables.steps import counts
-from onceward.store.tables.tallies import HOUR
-from onceward.store.tx import Tx
+from onceward.store.tx import HOUR, Tx
 
 
 class Unresolved(NamedTuple):

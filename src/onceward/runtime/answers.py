@@ -6,6 +6,7 @@ too, and an error that needs a notice has no `structuredContent` at all.
 
 import math
 
+from onceward.common.json_schema import Schema
 from onceward.common.values import Json, shown
 from onceward.lifecycle.admission import Blocked, Stopped
 from onceward.lifecycle.budgets import SHORTEST_RECHECK
@@ -14,7 +15,7 @@ from onceward.policy.config.root import Config
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered
 from onceward.policy.step import FOREVER, Refusal, Step
-from onceward.policy.tool_schemas import KEY_ARGUMENT, NOTICE_FIELD, Schema
+from onceward.policy.tool_schemas import KEY_ARGUMENT, NOTICE_FIELD
 from onceward.protocol.jsonrpc import member, without
 from onceward.runtime import notices
 from onceward.runtime.calls import STEP_META

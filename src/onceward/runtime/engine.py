@@ -13,25 +13,24 @@ from onceward.lifecycle import recovery
 from onceward.policy.config.root import Config
 from onceward.policy.replies import Answered
 from onceward.policy.step import Refusal
-from onceward.runtime import answers, notices
+from onceward.runtime import answers, checks, notices
 from onceward.runtime import hooks as user_hooks
 from onceward.runtime.background.outbox_worker import OutboxWorker
-from onceward.runtime.background.reconciler import Reconciler
-from onceward.runtime.background.tasks import Background
 from onceward.runtime.background.worker import Worker
+from onceward.runtime.breaker import Breaker
 from onceward.runtime.builtin_tools.steps import StepTools
 from onceward.runtime.calls import Call
 from onceward.runtime.limit_queue import LimitQueue
 from onceward.runtime.observers import Observers
 from onceward.runtime.reads import ReadHandler
+from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.services import Services
+from onceward.runtime.tasks import Background
 from onceward.runtime.telemetry import exporters
-from onceward.runtime.write import checks
+from onceward.runtime.waiters import WaiterRegistry
 from onceward.runtime.write.admit import WriteHandler
-from onceward.runtime.write.breaker import Breaker
 from onceward.runtime.write.sender import Sender
 from onceward.runtime.write.wait import Responder
-from onceward.runtime.write.waiters import WaiterRegistry
 from onceward.store import retention
 from onceward.store.store import Store
 from onceward.store.tx import StoreError

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from onceward.lifecycle.pauses import PAUSE_LIMIT
 from onceward.policy.step import Refusal
-from onceward.runtime.background.tasks import Signal
+from onceward.runtime.tasks import Signal
 from onceward.store.store import Store
 from onceward.store.tx import Tx
 

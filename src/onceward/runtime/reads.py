@@ -15,10 +15,10 @@ from onceward.policy.replies import Answered, NeverSent
 from onceward.policy.step import Refusal, Step, call_variables, waiter_name
 from onceward.policy.tool_schemas import KEY_ARGUMENT, RUN_ARGUMENT
 from onceward.protocol.jsonrpc import without
+from onceward.runtime import call_fields, checks
 from onceward.runtime.calls import Call
 from onceward.runtime.limit_queue import LimitQueue
 from onceward.runtime.services import Services
-from onceward.runtime.write import checks, prepare
 from onceward.store.tx import StoreError
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class ReadHandler:
         run: str | Refusal | None = None
         if call.run is not None or RUN_ARGUMENT in arguments:
             arguments = dict(arguments)
-            run = prepare.pop_run_handle(call, arguments, tool)
+            run = call_fields.pop_run_handle(call, arguments, tool)
         if isinstance(run, Refusal):
             return run
         if self._services.hooks["before_tool_call"]:
@@ -68,7 +68,7 @@ class ReadHandler:
             return await self._request(tool, params, caller, peer)
         services = self._services
         arguments = params["arguments"]
-        cost = prepare.cost_of(contract, call_variables(arguments, "", caller))
+        cost = call_fields.cost_of(contract, call_variables(arguments, "", caller))
         if isinstance(cost, Refusal):
             return cost
         detects_loops = contract.runs and contract.runs.max_repeats

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from onceward.capabilities.catalog import Catalog
 from onceward.policy.config.root import Config
-from onceward.runtime.background.tasks import Background
+from onceward.runtime.breaker import Breaker
 from onceward.runtime.hooks import Hooks
-from onceward.runtime.write.breaker import Breaker
-from onceward.runtime.write.waiters import WaiterRegistry
+from onceward.runtime.tasks import Background
+from onceward.runtime.waiters import WaiterRegistry
 from onceward.store.store import Store
 
 if TYPE_CHECKING:

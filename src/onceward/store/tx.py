@@ -10,19 +10,14 @@ follows these rules:
 - It returns an expected refusal as a value. An exception rolls back what it did.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from onceward.common.values import InputError
+from onceward.common.values import InputError, Json
 from onceward.policy.step import Step
 from onceward.store.sql import Connection
-from onceward.store.tables import events, tallies
-from onceward.store.tables.events import Event
-from onceward.store.tables.tallies import HOUR
 
-__all__ = ["HOUR", "NOTIFY_CHANNEL", "NOTIFY_WORK", "Buffer", "Event", "Function", "StoreError", "Tx"]
-
+HOUR = 3600
 # On Postgres, each commit that other processes may care about is announced on this channel.
 NOTIFY_CHANNEL = "onceward"
 # The announcement ends with this word if the commit left something for a worker to do.
@@ -31,6 +26,16 @@ NOTIFY_WORK = "work"
 
 class StoreError(InputError):
     """The ledger cannot be read or written. After a failed write, the commit may or may not have happened."""
+
+
+class Event(NamedTuple):
+    step: Step
+    number: int
+    """Its position in the step's history."""
+    name: str
+    state: str
+    """The state that the step was in after it."""
+    data: Json
 
 
 class Buffer(Protocol):
@@ -55,12 +60,11 @@ class Tx:
         self.changed: list[Step] = []
         """The steps that the transaction has created or changed, for the store's listeners."""
         self.events: list[Event] = []
-        """The events that will be saved when the transaction commits."""
+        """The events that the transaction has added, for the store's listeners."""
         self.posted = False
         """Whether work became due that `changed` does not show, such as a new outbox message."""
         self.freed = False
         """Whether a concurrency slot was released."""
-        self._tallies: defaultdict[tuple[str, str], int] = defaultdict(int)
         self._buffers: dict[object, Any] = {}
 
     def buffer(self, kind: Callable[["Tx"], B]) -> B:
@@ -69,10 +73,6 @@ class Tx:
             self._buffers[kind] = kind(self)
         found: B = self._buffers[kind]
         return found
-
-    def tally(self, tenant: str, name: str) -> None:
-        """Add one to a tenant's counter for the current hour."""
-        self._tallies[tenant, name] += 1
 
     @property
     def left_work(self) -> bool:
@@ -86,15 +86,12 @@ class Tx:
         return self, results
 
     def flush(self) -> None:
-        """Write the buffers, events and tallies that were kept in memory."""
+        """Write what the buffers have kept in memory."""
         # Buffers are removed as they are flushed. Each refers back to this object, and the cycle would keep the whole
         # batch in memory until the next garbage collection.
         while self._buffers:
             _, buffer = self._buffers.popitem()
             buffer.flush()
-        events.append(self, self.events, self.now)
-        for (tenant, name), amount in self._tallies.items():
-            tallies.add(self, tenant, name, amount, self.now)
 
 
 Function = Callable[[Tx], Any]

@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 
 from onceward.capabilities.interfaces import Downstream
+from onceward.common.json_schema import Schema
 from onceward.common.values import InputError
 from onceward.policy.config import yaml_loader
 from onceward.policy.config.presets import Applied, Preset
-from onceward.policy.tool_schemas import Schema
 from onceward.protocol.jsonrpc import member
 
 # The preset for each name that a server gives in `serverInfo`. This is not kept in the presets' files, so that no file

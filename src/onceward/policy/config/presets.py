@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from onceward.common.json_schema import Schema
 from onceward.policy.config.contracts import Case, Contract
 from onceward.policy.config.layering import Layer, merged, overlaid
 from onceward.policy.config.patterns import is_glob
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.types import Model
-from onceward.policy.tool_schemas import Schema
 
 
 class Release(Model):

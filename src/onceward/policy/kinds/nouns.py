@@ -49,9 +49,9 @@ LASTING = TRANSACTIONS | word_set("account charge comment email invoice issue jo
 INFORMATION = word_set(
     """analysis analytics analyzer balance calculator checker converter current data definition detail diagram doc
     documentation explorer finder forecast guide health history info information insight inspector latest leaderboard
-    listing logs metadata metric news overview price progress quote ranking rate reader reasoning reference result schema
-    searcher snapshot stat statistic status summary thinking thought time tree trend trending usage validator version
-    viewer weather availability catalog changelog count inventory outline size state total uptime whoami"""
+    listing logs metadata metric news overview price progress quote ranking rate reader reasoning reference result
+    schema searcher snapshot stat statistic status summary thinking thought time tree trend trending usage validator
+    version viewer weather availability catalog changelog count inventory outline size state total uptime whoami"""
 )
 
 # A tool with one of these in its name drives a user interface.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from onceward.lifecycle import recovery, runs
 from onceward.lifecycle.recovery import ClaimedStep
 from onceward.runtime.background.outbox_worker import OutboxWorker
-from onceward.runtime.background.reconciler import Reconciler
-from onceward.runtime.background.tasks import Signal
+from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.services import Services
+from onceward.runtime.tasks import Signal
 from onceward.runtime.write.sender import Sender
 from onceward.store.tables import outbox
 from onceward.store.tables import runs as run_table

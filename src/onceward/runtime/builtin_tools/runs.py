@@ -8,10 +8,10 @@ from onceward.policy.runs import Run
 from onceward.policy.step import Refusal, Step
 from onceward.policy.tool_schemas import NOTICE_FIELD
 from onceward.runtime import answers, notices
+from onceward.runtime.call_fields import name_problem
 from onceward.runtime.calls import STEP_META, Call
 from onceward.runtime.services import Services
 from onceward.runtime.write import delegation
-from onceward.runtime.write.prepare import name_problem
 from onceward.store import redaction
 from onceward.store.tx import Tx
 

@@ -4,19 +4,19 @@ from onceward.capabilities.client_profile import unaskable
 from onceward.capabilities.interfaces import Peer
 from onceward.common.values import Json
 from onceward.lifecycle import approvals, compensation, elicitations, messages, resolution, waiters
-from onceward.lifecycle.change import no_such_step
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
-from onceward.policy.step import ID_LENGTH, Refusal, Step, waiter_name
+from onceward.policy.step import ID_LENGTH, Refusal, Step, no_such_step, waiter_name
 from onceward.policy.tool_schemas import RUN_ARGUMENT
 from onceward.runtime import answers
+from onceward.runtime.call_fields import name_problem
 from onceward.runtime.calls import Call
 from onceward.runtime.services import Services
+from onceward.runtime.waiters import Waiter
 from onceward.runtime.write import approval_form
 from onceward.runtime.write.admit import WriteHandler
-from onceward.runtime.write.prepare import Origin, name_problem
+from onceward.runtime.write.prepare import Origin
 from onceward.runtime.write.wait import Responder
-from onceward.runtime.write.waiters import Waiter
 from onceward.store.tables import payloads, questions, steps
 
 
@@ -88,7 +88,7 @@ class StepTools:
         step = await self.get(call.peer.caller, step_id)
         tool = services.catalog.of(step.tenant).named(step.server, step.tool) if step else None
         if step is None or tool is None:
-            return Refusal("invalid_arguments", no_such_step(step_id))
+            return no_such_step(step_id)
         if tool.route != step.route:
             return Refusal("denied", f"step {step.id} was sent to another target of {step.server}")
         intent = await services.store.read(payloads.intent, step)

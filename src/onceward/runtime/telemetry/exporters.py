@@ -7,8 +7,8 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from onceward.runtime.background.tasks import Background
 from onceward.runtime.hooks import Hooks
+from onceward.runtime.tasks import Background
 from onceward.store.store import Store
 
 if TYPE_CHECKING:

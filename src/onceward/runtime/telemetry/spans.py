@@ -17,9 +17,9 @@ from onceward.policy.replies import Answered
 from onceward.policy.step import Step
 from onceward.protocol.jsonrpc import member
 from onceward.reports import stats
-from onceward.runtime.background.tasks import Background
 from onceward.runtime.calls import STEP_META, Call
 from onceward.runtime.hooks import Hooks
+from onceward.runtime.tasks import Background
 from onceward.store import redaction
 from onceward.store.store import Store
 from onceward.store.tables import payloads

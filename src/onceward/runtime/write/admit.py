@@ -13,15 +13,16 @@ from onceward.policy.replies import Answered
 from onceward.policy.step import Refusal
 from onceward.protocol.jsonrpc import INVALID_PARAMS
 from onceward.runtime import answers, notices
-from onceward.runtime.background.reconciler import Reconciler
+from onceward.runtime.call_fields import name_problem
 from onceward.runtime.calls import Call
 from onceward.runtime.limit_queue import LimitQueue
+from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.services import Services
+from onceward.runtime.waiters import Waiter
 from onceward.runtime.write.attempt import read_clocks
-from onceward.runtime.write.prepare import Origin, PreparedWrite, name_problem
+from onceward.runtime.write.prepare import Origin, PreparedWrite
 from onceward.runtime.write.sender import Sender
 from onceward.runtime.write.wait import Responder
-from onceward.runtime.write.waiters import Waiter
 from onceward.store.tx import StoreError
 
 INVALID_STATE = Answered(

@@ -6,10 +6,10 @@ from onceward.lifecycle import dispatch
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.hook_types import RequireApproval
 from onceward.policy.step import Intent, Step, Stop, call_variables
-from onceward.runtime.background.reconciler import Reconciler
+from onceward.runtime import checks
 from onceward.runtime.hooks import write_record
+from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.services import Services
-from onceward.runtime.write import checks
 from onceward.runtime.write.attempt import Attempt, ClockReading, read_clocks
 from onceward.store.tables import contracts
 from onceward.store.tx import StoreError

@@ -13,10 +13,10 @@ from onceward.policy.step import Step
 from onceward.runtime import answers, notices
 from onceward.runtime.calls import Client
 from onceward.runtime.services import Services
+from onceward.runtime.waiters import Waiter
 from onceward.runtime.write import approval_form
 from onceward.runtime.write.attempt import QUESTION_TOKEN_LENGTH
 from onceward.runtime.write.sender import Sender
-from onceward.runtime.write.waiters import Waiter
 from onceward.store.tables import questions
 from onceward.store.tx import StoreError
 

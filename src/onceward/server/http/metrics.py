@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from onceward.policy.step import Inbox
 from onceward.reports import inboxes, outbox_view, stats
 from onceward.runtime.services import Services
-from onceward.store.tables import monitoring
+from onceward.store.tables import tallies
 from onceward.store.tx import Tx
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -45,7 +45,7 @@ async def page(services: Services, tenant: str | None) -> bytes:
 
 
 def _from_ledger(tx: Tx, tenant: str | None) -> list[Metric]:
-    totals = monitoring.tally_totals(tx, tenant)
+    totals = tallies.totals(tx, tenant)
     sizes = inboxes.sizes(tx, tenant)
     doubts, oldest = stats.unresolved(tx, tenant)
     settled = CounterMetricFamily("onceward_settled", "Doubts that were settled.", labels=["by"])

@@ -3,12 +3,11 @@
 from collections.abc import Awaitable, Callable
 
 from onceward.capabilities.catalog import Catalog
+from onceward.common.json_schema import Schema
 from onceward.common.values import Json, visible
-from onceward.lifecycle.change import no_such_step
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
-from onceward.policy.step import Refusal
-from onceward.policy.tool_schemas import Schema
+from onceward.policy.step import Refusal, no_such_step
 from onceward.runtime import answers, notices
 from onceward.runtime.builtin_tools.runs import RunTools
 from onceward.runtime.calls import STEP_META, Call
@@ -72,7 +71,7 @@ class ToolRouter:
         step_id = call.arguments["step"]
         wait = min(call.arguments.get("wait", 0), MAX_WAIT)
         result = await self._engine.steps.status(call.peer.caller, step_id, wait, call.peer)
-        return Refusal("invalid_arguments", no_such_step(step_id)) if result is None else Answered(result)
+        return no_such_step(step_id) if result is None else Answered(result)
 
     async def _resolve(self, call: Call) -> Answered | Refusal:
         finding = call.arguments["finding"]

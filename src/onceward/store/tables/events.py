@@ -1,37 +1,35 @@
-"""The table `ow_events`: the history of each step, which is only ever added to.
-
-`Tx` imports this module to save its events, so the functions here take an `Executor`. A `Tx` is one.
-"""
+"""The table `ow_events`: the history of each step, which is only ever added to."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from onceward.common.values import Json, dumps, object_or_empty
 from onceward.policy.step import Step
-from onceward.store.sql import Executor
+from onceward.store.tx import Event, Tx
 
 # Each number of rows makes a different statement for the drivers to prepare and cache, so the number is kept small.
 _ROWS_PER_STATEMENT = 32
 
 
-class Event(NamedTuple):
-    step: Step
-    number: int
-    """Its position in the step's history."""
-    name: str
-    state: str
-    """The state that the step was in after it."""
-    data: Json
+def add(tx: Tx, events: Sequence[Event]) -> None:
+    """Add events. Those of a whole batch of transactions are inserted together, just before its commit."""
+    tx.events += events
+    tx.buffer(_Inserter)
 
 
-def append(tx: Executor, events: Sequence[Event], now: float) -> None:
-    for start in range(0, len(events), _ROWS_PER_STATEMENT):
-        chunk = events[start : start + _ROWS_PER_STATEMENT]
-        values: list[object] = []
-        for event in chunk:
-            values += (event.step.seq, event.number, now, event.name, event.state, dumps(event.data))
-        rows = ",".join(["(?,?,?,?,?,?)"] * len(chunk))
-        tx.execute(f"INSERT INTO ow_events (step, number, at, name, state, data) VALUES {rows}", values)
+class _Inserter:
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+
+    def flush(self) -> None:
+        tx = self._tx
+        for start in range(0, len(tx.events), _ROWS_PER_STATEMENT):
+            chunk = tx.events[start : start + _ROWS_PER_STATEMENT]
+            values: list[object] = []
+            for event in chunk:
+                values += (event.step.seq, event.number, tx.now, event.name, event.state, dumps(event.data))
+            rows = ",".join(["(?,?,?,?,?,?)"] * len(chunk))
+            tx.execute(f"INSERT INTO ow_events (step, number, at, name, state, data) VALUES {rows}", values)
 
 
 class EventRow(NamedTuple):
@@ -47,22 +45,22 @@ class EventRow(NamedTuple):
 _SELECT = "SELECT number, at, name, state, data FROM ow_events WHERE step = ?"
 
 
-def count(tx: Executor, step: Step) -> int:
+def count(tx: Tx, step: Step) -> int:
     return int(tx.execute("SELECT COUNT(*) FROM ow_events WHERE step = ?", (step.seq,)).fetchone()[0])
 
 
-def history(tx: Executor, step: Step) -> list[EventRow]:
+def history(tx: Tx, step: Step) -> list[EventRow]:
     """Return all of a step's events, oldest first."""
     return _read(tx, f"{_SELECT} ORDER BY number", step.seq)
 
 
-def both_ends(tx: Executor, step: Step, at_each_end: int) -> list[EventRow]:
+def both_ends(tx: Tx, step: Step, at_each_end: int) -> list[EventRow]:
     """Return the first and the last events of a long history, oldest first."""
     first = _read(tx, f"{_SELECT} ORDER BY number LIMIT ?", step.seq, at_each_end)
     last = _read(tx, f"{_SELECT} ORDER BY number DESC LIMIT ?", step.seq, at_each_end)
     return [*first, *reversed(last)]
 
 
-def _read(tx: Executor, query: str, *parameters: object) -> list[EventRow]:
+def _read(tx: Tx, query: str, *parameters: object) -> list[EventRow]:
     rows = tx.execute(query, parameters).fetchall()
     return [EventRow(number, at, name, state, object_or_empty(data)) for number, at, name, state, data in rows]

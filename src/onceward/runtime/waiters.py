@@ -8,8 +8,8 @@ from onceward.common.values import Json
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered
 from onceward.policy.step import SLOW_ANSWER, Step
-from onceward.runtime.background.tasks import Background, Signal
 from onceward.runtime.calls import Client
+from onceward.runtime.tasks import Background, Signal
 from onceward.store.store import Store
 from onceward.store.tables import steps
 from onceward.store.tx import StoreError, Tx
