@@ -15,7 +15,7 @@ from onceward.policy.redaction import Redactor
 from onceward.reports import event_text, search, step_detail
 from onceward.store.tables.steps import search as step_queries
 from support.wire import ONCEWARD
-from support.world import GATEWAY, LOOKED_UP, A, B
+from support.world import GATEWAY, LOOKED_UP, UNCLEAR, A, B
 
 both = pytest.mark.drivers("sqlite", "postgres")
 NASTY = "\x1b[2J\u202egnp.exe\r\nforged\x00"
@@ -95,7 +95,7 @@ async def test_a_step_is_named_by_a_prefix_or_either_key_and_an_unclear_name_is_
 async def test_the_queue_leads_with_what_needs_a_person_and_folds_ordinary_errors(world):
     agent = await world.open({"recovery": "person"}, tools={"close_ticket": {"approval": "required"}})
     pending = await agent.call("close_ticket", {"id": 1})
-    world.desk.next_write(("error", "no such project"))
+    world.desk.next_write(UNCLEAR)
     ordinary = await agent.call("open_task", A)
     world.desk.next_write(GATEWAY)
     doubt = await agent.create()
@@ -192,7 +192,7 @@ async def test_stats_count_who_settled_each_doubt_and_what_is_left(world):
         doubt = await agent.call("close_ticket", {"id": number}, key=str(number))
         if number < 3:
             await world.resolve(doubt, "applied" if number == 1 else "stop")
-    world.desk.next_write(("error", "no such project"))
+    world.desk.next_write(UNCLEAR)
     await agent.call("open_task", A)
     stats = json.loads(await world.cli("stats", "--json"))
     assert list(stats.items())[:3] == [("recovered_share", 0.25), ("duplicates", 0), ("unresolved", 3)]

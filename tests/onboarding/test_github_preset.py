@@ -54,7 +54,8 @@ def issues(*new):
     ],
 )
 def test_only_an_error_from_the_first_write_is_definite(name, text, outcome):
-    assert outcomes.classify(reply(text, True), contract(name, ISSUE), name, {"args": ISSUE}).outcome == outcome
+    sent = outcomes.Sent(name, {"args": ISSUE})
+    assert outcomes.classify(reply(text, True), contract(name, ISSUE), sent).outcome == outcome
 
 
 def test_an_issue_is_absent_only_if_no_new_one_could_be_it():

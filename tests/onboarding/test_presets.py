@@ -43,7 +43,7 @@ def test_a_preset_that_is_unknown_or_for_another_server_is_refused():
 
 
 def test_a_repeated_commit_runs_only_on_a_server_that_refuses_an_empty_one():
-    assert [git(version=it).repeat for it in ("1.26.0", "2026.10.19")] == ["replay_if_latest", "run_if_seen"]
+    assert [git(version=it).runs_once_heard for it in ("1.26.0", "2026.10.19")] == [False, True]
 
 
 def test_a_lookup_whose_tool_is_switched_off_is_left_out():
@@ -66,7 +66,8 @@ def test_a_preset_loosens_nothing_that_a_glob_tightened():
     keyed = {"*": {"idempotency_key_required": True}}
     assert git().recovery == "agent"
     assert git({"*": {"risk": "high"}}).recovery == "person"
-    assert git(keyed, version="2027").repeat == git(keyed, name="git_add").repeat == "replay_if_latest"
+    for contract in (git(keyed, version="2027"), git(keyed, name="git_add")):
+        assert (contract.kind, contract.repeat) == ("create", None)
     assert git({"*": {"repeat": "ask"}}, name="git_add").repeat == "ask"
     assert git(name="git_log").mode == "read"
     assert git({"git_*": {"approval": "required"}}, name="git_log").mode == "write"
@@ -114,4 +115,4 @@ def test_a_namesake_that_shares_only_some_tools_gets_no_preset_unasked(name, pre
 def test_a_checkout_that_starts_from_head_does_not_simply_repeat():
     checkout = catalog("mcp-git", [*GIT, tool("git_checkout", "branch_name")]).find("git_checkout")
     names = ("HEAD~1", "@^", "@{-1}", "HEAD@{1}", "main", "main~1", "HEADS")
-    assert [checkout.contract_for({"branch_name": name}).repeat for name in names] == ["ask"] * 4 + ["run"] * 3
+    assert [checkout.contract_for({"branch_name": name}).kind for name in names] == ["act"] * 4 + ["set"] * 3

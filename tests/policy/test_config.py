@@ -10,6 +10,7 @@ from onceward.policy.config import yaml_loader
 from onceward.policy.config.layering import layers_for, resolve
 from onceward.policy.config.root import Config
 from onceward.policy.config.stored import read_contract
+from onceward.policy.kinds.infer import ToolKinds
 
 CLEAN = "# Café\nservers:\n  desk: {command: python}\ntools:\n  send:\n    timeout: 90s\n    identity: [to]\n"
 
@@ -19,7 +20,8 @@ def parse(text, **environ):
 
 
 def resolved(config, tool, **hints):
-    return resolve(config, "", layers_for(config, "desk", tool), hints)
+    inferred = ToolKinds({"name": tool, "annotations": hints}).default
+    return resolve(config, "", layers_for(config, "desk", tool), inferred)
 
 
 @pytest.mark.parametrize(
@@ -125,15 +127,14 @@ def test_the_fields_of_a_capability_contract_load_and_take_effect():
         rollback: {strategy: "none", reconcile_on_unknown: true}
     """)
     found = resolved(config, "send", readOnlyHint=True)
-    assert (found.mode, found.repeat, found.recovery) == ("write", "replay_if_latest", "person")
+    assert (found.mode, found.kind, found.recovery) == ("write", "create", "person")
     limits = [(limit.per, limit.most, limit.period, limit.burst) for _, limit in found.all_limits]
     assert limits == [("tenant", 20, 60, 3), ("principal", 5, 60, 3), ("principal", 10, 3600, 3)]
 
 
 def test_what_a_write_gains_in_its_schema_is_short():
-    added = tool_schemas.listed_input(tool_schemas.Schema({}), resolved(parse("runs: {fanout: {}}"), "send"))[
-        "properties"
-    ]
+    contract = resolved(parse("runs: {fanout: {}}"), "send")
+    added = tool_schemas.listed_input(tool_schemas.Schema({}), contract, adds_key=True)["properties"]
     assert list(added) == ["idempotency_key", "onceward_run"]
     # JSON and plain English run to about four characters a token, so this keeps it under 60.
     assert len(json.dumps(added, separators=(",", ":"))) <= 200

@@ -2,8 +2,9 @@
 
 import pytest
 
-from onceward.policy.config.contracts import Contract
-from onceward.policy.outcomes import classify
+from onceward.policy.config.layering import layers_for, resolve
+from onceward.policy.config.root import Config
+from onceward.policy.outcomes import Sent, classify
 from onceward.policy.replies import Answered, NeverSent, Rejected, Silent
 
 REFUSALS = {
@@ -26,15 +27,16 @@ REFUSALS = {
     -32020: ["mcp-name header does not match the request body's 'name' parameter"],
     -32022: ["Unsupported protocol version"],
 }
-FROM_TOOLS = [
-    "Failed to attach the file",
-    "MCP error -32600: Invalid request: the attachment is too large",
-    "Bad Request: the label does not exist",
-    "Method not found: attachFile",
-    "Unknown tool: another",
-    "The index is not initialized",
-    "Created, and then: Invalid request",
-]
+# Tools raise the protocol's codes too, so these are judged by their words alone.
+FROM_TOOLS = {
+    "Failed to attach the file": "mild",
+    "Unknown tool: another": "mild",
+    "Created, and then: Invalid request": "grave",
+    "MCP error -32600: Invalid request: the attachment is too large": "validation_failure",
+    "Bad Request: the label does not exist": "validation_failure",
+    "Method not found: attachFile": "validation_failure",
+    "The index is not initialized": "validation_failure",
+}
 
 
 def said(text, is_error=True):
@@ -46,8 +48,10 @@ def rpc(code, message="x"):
 
 
 def verdict(reply, *rules, **options):
-    contract = Contract.model_validate({"outcomes": [{"when": when, "outcome": outcome} for when, outcome in rules]})
-    found = classify(reply, contract, "send", {"args": {}}, **options)
+    outcomes = [{"when": when, "outcome": outcome} for when, outcome in rules]
+    config = Config.model_validate({"tools": {"send": {"outcomes": outcomes}}})
+    contract = resolve(config, "", layers_for(config, "desk", "send"))
+    found = classify(reply, contract, Sent("send", {"args": {}}, **options))
     return {"side_effect_unknown": "grave" if found.grave else "mild"}.get(found.outcome, found.outcome)
 
 
@@ -57,26 +61,28 @@ def verdict(reply, *rules, **options):
         (said("502 sent", is_error=False), "success"),
         (NeverSent("refused"), "retryable_failure"),
         (Rejected("slow down", 429, 3), "retryable_failure"),
+        (Rejected("come back later", 503, 3), "retryable_failure"),
         (Rejected("no", 401), "permission_denied"),
         (Silent("exited"), "grave"),
         *[(rpc(code, text), "validation_failure") for code, texts in REFUSALS.items() for text in texts],
-        *[(rpc(code, text), "mild") for code in REFUSALS for text in FROM_TOOLS],
+        *[(rpc(code, text), expected) for code in REFUSALS for text, expected in FROM_TOOLS.items()],
         (rpc(-32601, ""), "grave"),
         (rpc(-32603, "Method not found"), "mild"),
-        (rpc(-32600, "Cannot send 'elicitation/create': this transport context has no back-channel"), "mild"),
         (rpc(-32600, "Sampling not supported"), "mild"),
+        (said("Error: Client does not support form elicitation."), "mild"),
+        (rpc(-32600, "Cannot send 'elicitation/create': this transport context has no back-channel"), "mild"),
         (rpc(-32600, "API error: 502 Bad Gateway"), "grave"),
         (Answered({"resultType": "task", "taskId": "a", "status": "working"}), "grave"),
-        (rpc(-32602, "Invalid params"), "mild"),
-        (rpc(-32602, "MCP error -32602: Output validation error: Invalid structured content"), "mild"),
+        (rpc(-32602, "Invalid params"), "validation_failure"),
+        (rpc(-32602, "MCP error -32602: Output validation error: Invalid structured content"), "grave"),
         (said("MCP error -32602: Input validation error: Invalid arguments for tool send: []"), "validation_failure"),
         (said("MCP error -32602: Tool send not found"), "validation_failure"),
         (said("Unknown tool: send"), "validation_failure"),
         (said("Unknown tool: another"), "mild"),
         (said("Error executing tool send: 1 validation error for sendArguments\nto"), "validation_failure"),
-        (said("Error executing tool send: 1 validation error for sendOutput\nid"), "mild"),
-        (said("Sent, and then: Input validation error: x"), "mild"),
-        (said("429 Too Many Requests"), "mild"),
+        (said("Error executing tool send: 1 validation error for sendOutput\nid"), "grave"),
+        (said("Sent, and then: Input validation error: x"), "grave"),
+        (said("429 Too Many Requests"), "retryable_failure"),
         (said("Ticket 15023 is archived"), "mild"),
         *[(said(text), "grave") for text in ("", " ", "Error executing tool send", "HTTP 503", "Read timed out")],
         *[(said(text), "grave") for text in ("ECONNRESET", "Connection aborted.", "fetch failed", "unexpected EOF")],
@@ -86,8 +92,21 @@ def test_without_a_rule(reply, expected):
     assert verdict(reply) == expected
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *(rpc(-32600, text) for text in FROM_TOOLS),
+        rpc(-32602, "Invalid params"),
+        said("429 Too Many Requests"),
+        said("Error: 403 Forbidden", is_error=False),
+    ],
+)
+def test_a_contract_with_rules_takes_no_error_for_a_refusal_by_its_words(reply):
+    assert verdict(reply, ("false", "validation_failure")) in ("mild", "grave")
+
+
 def test_a_tool_that_ran_far_enough_to_ask_has_not_failed_validation():
-    assert verdict(rpc(-32601, "Method not found"), paused=True) == "mild"
+    assert verdict(rpc(-32601, "Method not found"), tool_started=True) == "mild"
 
 
 def test_the_first_rule_that_matches_wins_and_can_overrule_is_error_either_way():

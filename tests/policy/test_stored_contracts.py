@@ -40,9 +40,13 @@ def test_form_1_takes_the_defaults_of_the_release_that_wrote_it():
 
 
 @pytest.mark.parametrize("name", FORM_1)
-def test_an_unchanged_configuration_resolves_to_what_the_first_release_stored(name):
+def test_a_configuration_that_restores_the_old_defaults_resolves_to_what_the_first_release_stored(name):
     old = read_contract(json.dumps(FORM_1[name]["stored"]))
-    assert old.model_dump() == resolved(FORM_1[name]["config"]).model_dump()
+    config = FORM_1[name]["config"]
+    restored = {"on_cancel": "finish", "validate": True} | ({"repeat": "ask"} if name == "bare" else {})
+    tools = config.get("tools", {})
+    today = resolved(config | {"tools": tools | {"*": restored | tools.get("*", {})}})
+    assert old.model_dump() == today.model_dump()
 
 
 def test_a_lookup_keeps_the_name_under_which_its_earlier_reading_is_stored():

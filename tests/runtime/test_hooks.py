@@ -43,7 +43,7 @@ async def test_changed_arguments_are_what_is_validated_approved_and_sent_but_not
     ],
 )
 async def test_before_tool_call_can_hold_a_write_back(world, answer, code):
-    agent = await world.open(with_hooks=[hook("before_tool_call", lambda call: answer)])
+    agent = await world.open({"validate": True}, with_hooks=[hook("before_tool_call", lambda call: answer)])
     assert (await agent.create()).code == code
     assert world.desk.writes == []
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from support.wire import until
-from support.world import GATEWAY, A, B
+from support.world import GATEWAY, REWORDED, A, B
 
 WINDOW = 600
 
@@ -33,17 +33,16 @@ async def test_a_first_result_is_untouched_and_a_replay_says_that_nothing_ran(wo
     assert len(world.desk.effects) == 1
 
 
-@pytest.mark.parametrize("kind", ["key", "typed"])
-async def test_a_known_key_replays_equal_json_for_good_and_refuses_other_arguments(world, kind):
+@pytest.mark.parametrize(("kind", "age"), [("key", 20 * 86400), ("typed", WINDOW - 100)])
+async def test_a_known_key_replays_equal_json_and_a_programs_refuses_other_arguments(world, kind, age):
     agent = await world.open()
     first = await agent.create({"title": "x", "amount": 1}, **{kind: "k"})
     await agent.create(B)
-    await world.skip(20 * 86400)
+    await world.skip(age)
     again = await agent.create({"amount": 1.0, "title": "x"}, **{kind: "k"})
     assert (again.code, again.value) == ("replayed", first.value)
     other = await agent.create({"title": "x", "amount": 2}, **{kind: "k"})
-    assert other.code == "key_conflict"
-    assert len(world.desk.effects) == 2
+    assert (other.code, len(world.desk.effects)) == (("key_conflict", 2) if kind == "key" else ("ok", 3))
 
 
 async def test_large_integers_and_odd_text_stay_exact(world):
@@ -101,16 +100,15 @@ async def test_a_doubt_is_joined_even_under_a_fresh_key_and_for_good(world):
     for key in (None, "b", "c"):
         again = await agent.create(typed=key)
         assert (again.code, again.step["id"]) == ("outcome_unknown", first.step["id"])
-        assert again.text.startswith("502 Bad Gateway\n[onceward]")
+        assert again.text.startswith("[onceward] Not run again")
+        assert "502 Bad Gateway" in again.text
     assert len(world.desk.writes) == 1
 
 
-async def test_an_old_ordinary_error_asks_once_and_then_the_call_runs(world):
+async def test_an_unclear_error_asks_once_and_then_the_call_runs(world):
     agent = await world.open()
     world.desk.next_write(("error", "The project is archived"))
     first = await agent.create()
-    assert (await agent.create()).code == "outcome_unknown"
-    await world.skip(WINDOW + 1)
     assert [(await agent.create()).code for _ in range(3)] == ["possible_duplicate", "ok", "replayed"]
     assert (await world.step(first)).inbox == "agent"
     assert len(world.desk.effects) == 1
@@ -149,17 +147,19 @@ async def test_an_unseen_result_past_the_window_asks(world):
     assert (await agent.create(typed="again")).code == "ok"
 
 
-async def test_each_deliberate_repeat_takes_a_notice_and_a_new_key(world):
+async def test_a_deliberate_repeat_takes_one_notice_and_then_each_new_key_runs(world):
     agent = await world.open()
-    codes = [(await agent.create(typed=key)).code for key in "abbcc"]
-    assert codes == ["ok", "possible_duplicate", "ok", "possible_duplicate", "ok"]
-    assert len(world.desk.effects) == 3
+    codes = [(await agent.create(typed=key)).code for key in "abbcdde"]
+    assert codes == ["ok", "replayed", "replayed", "ok", "ok", "replayed", "ok"]
+    assert len(world.desk.effects) == 4
 
 
-async def test_a_keyless_repeat_asks_once_another_write_has_come_between_and_runs_after_the_window(world):
+async def test_a_keyless_repeat_asks_once_a_later_write_may_have_changed_its_result_and_runs_after_the_window(world):
     agent = await world.open()
     await agent.create(A)
     await agent.create(B)
+    assert (await agent.create(A)).code == "replayed"
+    await agent.call("close_ticket", {"id": 1})
     assert (await agent.create(A)).code == "possible_duplicate"
     await world.skip(WINDOW + 1)
     assert (await agent.create(A)).code == "ok"
@@ -168,9 +168,9 @@ async def test_a_keyless_repeat_asks_once_another_write_has_come_between_and_run
 @pytest.mark.parametrize(
     ("contract", "code"),
     [
-        ({}, "possible_duplicate"),
-        ({"*": {"timeout": "1m"}}, "possible_duplicate"),
-        ({"run_tests": {}}, "replayed"),
+        ({}, "ok"),
+        ({"*": {"timeout": "1m"}}, "ok"),
+        ({"run_tests": {}}, "ok"),
         ({"*": {"repeat": "replay"}}, "replayed"),
         ({"run_tests": {"repeat": "ask"}}, "possible_duplicate"),
         ({"run_tests": {"repeat": "run"}}, "ok"),
@@ -192,12 +192,13 @@ async def test_a_reworded_retry_is_stopped_once_and_shown_the_earlier_write(worl
     else:
         world.desk.next_write("apply", GATEWAY)
         await agent.create()
-    assert (await agent.other().create(B)).code == "ok"
-    assert (await agent.call("open_task", B)).code == "ok"
-    held = await agent.create(B)
+    assert (await agent.other().create(REWORDED)).code == "ok"
+    assert (await agent.call("open_task", REWORDED)).code == "ok"
+    assert (await agent.create(B)).code == "ok"
+    held = await agent.create(REWORDED)
     assert held.code == "possible_duplicate"
     assert A["title"] in held.text
-    assert (await agent.create(B)).code == "ok"
+    assert (await agent.create(REWORDED)).code == "ok"
 
 
 async def test_other_arguments_just_run_after_an_ordinary_error_and_beside_a_write_that_is_awaited(world):
@@ -279,9 +280,9 @@ async def test_parallel_reworded_retries_are_each_asked(world):
     async def creates(*titles):
         return await asyncio.gather(*(client.call("create_ticket", {"title": it}) for it in titles))
 
-    assert [it.code for it in await creates("a", "b", "c")] == ["outcome_unknown"] * 3
-    assert [it.code for it in await creates("A!", "B!", "C!")] == ["possible_duplicate"] * 3
-    assert [it.code for it in await creates("A!", "other")] == ["ok", "ok"]
+    assert [it.code for it in await creates("toner", "lift", "badge")] == ["outcome_unknown"] * 3
+    assert [it.code for it in await creates("Toner!", "Lift!", "Badge!")] == ["possible_duplicate"] * 3
+    assert [it.code for it in await creates("Toner!", "other")] == ["ok", "ok"]
 
 
 async def test_keys_begin_alike_for_a_while_and_are_random_after_that(world):

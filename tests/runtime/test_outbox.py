@@ -146,7 +146,7 @@ def connect(ledger):
 
 
 async def test_an_enqueued_call_is_sent_once_if_its_transaction_commits_and_never_if_not(world):
-    await world.serve()
+    await world.serve({"validate": True})
     with contextlib.closing(connect(world.ledger)) as connection:
         connection.execute("CREATE TABLE orders (title TEXT)")
         connection.commit()

@@ -8,7 +8,7 @@ import pytest
 
 from onceward.policy.step import Refusal
 from support.wire import RpcError, until
-from support.world import GATEWAY, KEYED, LOOKED_UP, A, B
+from support.world import GATEWAY, KEYED, LOOKED_UP, REWORDED, A, B
 
 BUSY, FORBIDDEN = ("error", "429 Too Many Requests"), ("error", "403 Forbidden")
 RULES = {
@@ -50,7 +50,7 @@ async def test_a_tool_that_writes_and_then_raises_one_of_the_protocols_codes_is_
     world.desk.next_write("apply", ("rpc", code, "Failed to attach the file"))
     answers = [await agent.create() for _ in range(2)]
     assert len(world.desk.effects) == 1
-    assert [answer.code for answer in answers] == ["outcome_unknown"] * 2
+    assert [answer.code for answer in answers] == ["outcome_unknown", "possible_duplicate"]
 
 
 async def test_an_error_that_the_client_must_act_on_reaches_it_as_it_was_and_frees_no_repeat(world):
@@ -58,7 +58,8 @@ async def test_an_error_that_the_client_must_act_on_reaches_it_as_it_was_and_fre
     world.desk.next_write("apply", ("rpc", -32042, "Open this link"))
     with pytest.raises(RpcError, match="Open this link"):
         await agent.create()
-    assert (await agent.create()).code == "outcome_unknown"
+    assert (await agent.create()).code == "possible_duplicate"
+    assert len(world.desk.effects) == 1
 
 
 async def test_retry_after_is_kept_to_and_a_long_one_is_answered_at_once(world):
@@ -193,7 +194,7 @@ async def test_a_late_reply_settles_a_timeout(world):
     assert (await agent.create()).code == "outcome_unknown"
     world.desk.open("gate")
     await world.step(state="confirmed", reason="answered", inbox=None)
-    assert (await agent.create(B)).code == "possible_duplicate", "its caller still believes that it is in doubt"
+    assert (await agent.create(REWORDED)).code == "possible_duplicate", "its caller still believes that it is in doubt"
     assert (await agent.create(typed="fresh")).value == world.desk.effects[0]
 
 

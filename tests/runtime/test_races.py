@@ -7,7 +7,7 @@ import pytest
 
 from onceward.store.tx import StoreError
 from support.wire import until
-from support.world import A, B
+from support.world import REWORDED, A, B
 
 HONOURED = {"send_key": {"argument": "reference", "honoured": "1h"}}
 
@@ -22,7 +22,7 @@ async def test_a_reworded_retry_that_comes_with_the_cancellation_is_stopped(worl
     lines, pipe = [], client.process.stdin
     pipe.write, write = lines.append, pipe.write
     first.cancel()
-    retry = asyncio.ensure_future(client.call("create_ticket", B))
+    retry = asyncio.ensure_future(client.call("create_ticket", REWORDED))
     await until(lambda: len(lines) == 2)
     write(b"".join(lines))
     assert (await retry).code == "possible_duplicate"

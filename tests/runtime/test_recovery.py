@@ -9,7 +9,7 @@ from mcp import Client, StdioServerParameters
 
 from onceward.runtime.background import worker
 from support.wire import until
-from support.world import BY_KEY, GATEWAY, LOOKED_UP, A, B
+from support.world import BY_KEY, GATEWAY, LOOKED_UP, REWORDED, A, B
 
 
 async def crash(world, client, *script):
@@ -24,7 +24,7 @@ async def crash(world, client, *script):
 async def test_a_killed_proxys_write_is_a_doubt_that_stops_its_retries(world):
     await crash(world, await world.serve(), "apply")
     agent = await world.open()
-    assert (await agent.create(B)).code == "possible_duplicate"
+    assert (await agent.create(REWORDED)).code == "possible_duplicate"
     assert (await agent.create(typed="fresh")).code == "outcome_unknown"
     assert (await world.step()).inbox == "person"
     assert len(world.desk.writes) == 1
@@ -96,8 +96,10 @@ async def test_the_sdks_client_accepts_every_kind_of_answer_of_a_tool_with_an_ou
         refused = await client.call_tool("charge", {"amount": "x"})
     codes = [answer.meta["onceward/step"]["code"] for answer in (first, replay, found, refused)]
     assert codes == ["ok", "replayed", "reconciled", "invalid_arguments"]
-    assert first.structured_content == replay.structured_content == {"id": world.desk.effects[0]["id"]}
-    assert (found.is_error, found.structured_content, refused.structured_content) == (False, {}, None)
+    assert first.structured_content == {"id": world.desk.effects[0]["id"]}
+    assert replay.structured_content == first.structured_content | {"onceward": replay.content[-1].text}
+    assert (found.is_error, list(found.structured_content), refused.structured_content) == (False, ["onceward"], None)
+    assert f"found {found.meta['onceward/step']['key']}" in found.structured_content["onceward"]
     assert len(world.desk.effects) == 2
 
 

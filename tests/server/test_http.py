@@ -79,7 +79,7 @@ async def test_a_caller_who_hangs_up_on_a_write_is_known_not_to_have_its_answer(
         client.spawn(client.call("change", {"do": "gate:go"}))
         await until(lambda: puppet.calls("change"))
     async with connect() as client:
-        assert (await client.call("change", {"reworded": True})).code == "possible_duplicate"
+        assert (await client.call("change", {"do": "gate:go", "reworded": True})).code == "possible_duplicate"
         puppet.open_gate("go")
         assert (await client.call("change", {"do": "gate:go"})).ok
     assert len(puppet.calls("change")) == 1

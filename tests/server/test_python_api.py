@@ -28,7 +28,10 @@ async def test_an_sdk_server_in_this_process_is_guarded_for_an_sdk_client_in_thi
     ):
         assert "create_ticket" in [tool.name for tool in (await client.list_tools()).tools]
         results = [await client.call_tool("create_ticket", {"title": "x", "idempotency_key": "k"}) for _ in range(2)]
-    assert [result.structured_content for result in results] == [{"result": 1}] * 2
+    assert [result.structured_content for result in results] == [
+        {"result": 1},
+        {"result": 1, "onceward": results[1].content[-1].text},
+    ]
     assert tickets == ["x"]
 
 

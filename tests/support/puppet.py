@@ -67,7 +67,7 @@ class Server:
         self.lock, self.ids, self.asked, self.listening = threading.Lock(), itertools.count(1), {}, {}
         self.tools = {
             "look": {"annotations": {"readOnlyHint": True}, "x-unknown": [1]},
-            "change": {"annotations": {"destructiveHint": False}},
+            "change": {"description": "Create a record of a change", "annotations": {"destructiveHint": False}},
             "turncoat": {"annotations": {"readOnlyHint": True}},
         }
         if "plain" not in quirks:  # A strict client of the handshake era refuses this one.

@@ -26,10 +26,12 @@ from support.helpdesk import Desk
 from support.wire import ONCEWARD, Answer, RpcError, StdioClient, until
 
 A, B = {"title": "Printer on fire"}, {"title": "VPN is down"}
+REWORDED = {"title": "The printer has caught fire"}
 BY_KEY = {"tool": "find_tickets", "arguments": {"reference": "{{ key }}"}, "matches": "result.tickets"}
 KEYED = {"send_key": {"argument": "reference"}}
 LOOKED_UP = KEYED | {"reconcile": {"settle": "300ms", "lookups": [BY_KEY]}, "retry": {"initial_delay": "10ms"}}
 GATEWAY = ("error", "502 Bad Gateway")
+UNCLEAR = ("error", "Something went wrong")
 PERSON = Operator("pat", "cli")
 YES = {"action": "accept", "content": {"approve": True}}
 _TIMES = {

@@ -142,8 +142,7 @@ class Tool:
     @cached_property
     def definition(self) -> Json:
         """The tool's definition as callers see it."""
-        needs_key = any(contract.kind == "create" or contract.idempotency_key_required for contract in self.writes)
-        adds_key = needs_key and self.own_key_argument is None
+        adds_key = any(contract.needs_key for contract in self.writes) and self.own_key_argument is None
         listed = self.source | {
             "name": self.listed_name,
             "inputSchema": tool_schemas.listed_input(self.input, self.contract, adds_key=adds_key),

@@ -190,7 +190,7 @@ def _start(tx: Tx, draft: Draft, step: Step, decision: Decision, lineage: Sequen
     repeats_harmless_doubt = decision.rule == "in_doubt" and draft.contract.is_harmless
     step.on_purpose = int(decision.rule == "on_purpose" or repeats_harmless_doubt)
     _create(tx, draft, step, decision.rule)
-    _bind_keys(tx, draft, step)
+    _bind_keys(tx, draft, step, supersedes=repeats_harmless_doubt)
     return Created(step)
 
 
@@ -249,7 +249,10 @@ def _stop(tx: Tx, call: Step, decision: Decision, history: LedgerHistory) -> Sto
     return Stopped("outcome_unknown" if may_still_arrive else "possible_duplicate", decision.rule, earlier, more)
 
 
-def _bind_keys(tx: Tx, draft: Draft, step: Step) -> None:
-    """A model may reuse its key for another write, and the key then names that one. A program's key never moves."""
+def _bind_keys(tx: Tx, draft: Draft, step: Step, *, supersedes: bool = False) -> None:
+    """A model may reuse its key for another write, and the key then names that one.
+
+    A program's key moves only to a step that `supersedes` the harmless one in doubt that the key has named so far.
+    """
     for kind, key_hash in draft.keys:
-        keys.bind(tx, key_hash, step, take_over=kind == "typed")
+        keys.bind(tx, key_hash, step, take_over=supersedes or kind == "typed")

@@ -59,6 +59,9 @@ class LedgerHistory:
     def likeness(self, step: Step) -> Likeness:
         return rewording.compare(self.arguments_of(step), self._arguments)
 
+    def only_rewords_text(self, step: Step) -> bool:
+        return rewording.only_rewords_text(self.arguments_of(step), self._arguments)
+
     def arguments_of(self, step: Step) -> Json:
         """Return an earlier step's arguments without its keys, which differ even between identical calls."""
         return send_key.removed(payloads.intent(self._tx, step).arguments, step.key, self._key_argument)

@@ -14,7 +14,7 @@ from onceward.store.tx import Tx
 
 Choice = Literal["applied", "not-applied", "retry", "stop", "follow-up"]
 """What a person can decide."""
-Finding = Literal["applied", "not_applied", "withdrawn"]
+Finding = Literal["applied", "not_applied", "partial", "withdrawn"]
 """What an agent can report."""
 
 MAX_EVIDENCE = 2000
@@ -162,6 +162,9 @@ def attest(tx: Tx, caller: Caller, step_id: str, finding: Finding, evidence: str
         elif finding == "applied":
             step.decided_by = "agent"
             _attest_applied(change, None)
+        elif finding == "partial":
+            step.decided_by = "agent"
+            _attest_partial(change)
         else:
             step.decided_by = "agent"
             _attest_absent(change, "its caller found that it had no effect")
@@ -177,12 +180,12 @@ def _not_for_the_agent(change: StepChange, finding: Finding) -> Refusal | None:
         return Refusal("denied", f"step {step.id} is {step.state}, so it cannot be withdrawn")
     if step.state != "needs_reconciliation":
         return Refusal("denied", f"step {step.id} is {step.state}, so there is no doubt to resolve")
-    if step.recovery != "agent" or step.reason != "unknown" or step.dismissed:
+    if not step.caller_may_settle_doubt:
         return Refusal("denied", f"only a person can resolve step {step.id}")
     # An agent that looks too soon would miss a write that is still on its way.
     settle = max(transitions.DEFAULT_SETTLE, transitions.settle_time(change))
     wait = (step.settle_from or 0) + settle - change.tx.now
-    if finding == "not_applied" and step.doubt == "grave" and wait > 0:
+    if finding != "applied" and step.doubt == "grave" and wait > 0:
         return Refusal("outcome_unknown", f"the write of step {step.id} may still be on its way", wait)
     return None
 
@@ -194,6 +197,16 @@ def _attest_applied(change: StepChange, external_id: str | None) -> None:
     # The error that left the doubt must not be replayed as its result.
     payloads.clear_result(change.tx, step)
     transitions.confirm(change, "attested", "step_confirmed", external_id=step.external_id)
+
+
+def _attest_partial(change: StepChange) -> None:
+    """The agent goes on to send what is missing, so nothing is compensated. A person sees the step all the same."""
+    step = change.step
+    step.doubt = "mild"  # Nothing more of it is on its way.
+    step.detail = "as its caller reported"
+    change.move("doubt", "partial", "partial_effect", detail=step.detail)
+    transitions.release_and_schedule(change)
+    transitions.request_follow_up(change)
 
 
 def _attest_absent(change: StepChange, detail: str) -> None:

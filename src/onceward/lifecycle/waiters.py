@@ -13,7 +13,7 @@ from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step, Stop, waiter_name
-from onceward.store.tables import clients, contracts, payloads, steps
+from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tx import Tx
 
 MAX_WAITERS = 1000
@@ -83,17 +83,16 @@ def record_answer(
             step.repeat_notice_given = 1
             change.note("result_replayed")
         elif step.state == "needs_reconciliation" and change.contract.is_harmless:
+            # The answer says that the call may be sent again, so its repeat will be a new step.
             step.repeat_notice_given = 1
     return report(tx, step)
 
 
-def leave(
-    tx: Tx, waiter_id: str, step_id: str | None, *, stopped: bool = False, timed_out_client: str | None = None
-) -> Step | None:
+def leave(tx: Tx, waiter_id: str, step_id: str | None, *, stopped: bool = False) -> Step | None:
     """Record that a waiter's caller has gone without an answer.
 
     With no `step_id`, it left before it learned the verdict of its admission, so it has sent nothing. `stopped` says
-    that a person pressed Stop. `timed_out_client` names a client that has shown that it cancels what it gives up on.
+    that a person pressed Stop.
     """
     step = steps.get(tx, step_id) if step_id else steps.with_waiter(tx, waiter_id)
     if step is None:
@@ -110,8 +109,6 @@ def leave(
         if stopped and step.state == "approved" and not (step.waiters or step.outlives_caller):
             transitions.fail(change, Stop("dropped", "its caller stopped it before it was sent"))
         after_losing_a_waiter(change)
-    if timed_out_client:
-        clients.note_that_it_cancels(tx, step, timed_out_client)
     return step
 
 

@@ -11,7 +11,7 @@ Departure = Literal["timeout", "stop"]
 """Why a client cancelled a call: it ran out of time and may retry, or a person pressed Stop."""
 
 # How the official SDKs, and the runtimes under them, word the reason for a cancellation after a timeout.
-_TIMEOUT = re.compile(r"time[ds]?[ _-]?out|deadline", re.IGNORECASE)
+_TIMEOUT = re.compile(r"tim(?:e[ds]?|ing)[ _-]?(?:out|limit)|deadline|too long", re.IGNORECASE)
 
 # These clients are built on the TypeScript SDK, which cancels a call when it times out, or set no timeout of their own.
 _KNOWN_TO_CANCEL = (

@@ -13,7 +13,7 @@ from onceward.policy import expressions
 from onceward.policy.config.resolved import ResolvedContract, Rule
 from onceward.policy.errors.disguised import reports_failure
 from onceward.policy.errors.meaning import meaning_of, retry_delay
-from onceward.policy.errors.protocol import is_protocol_refusal, names_another_tool
+from onceward.policy.errors.protocol import is_protocol_refusal, is_refusal_of_own_request
 from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
 from onceward.policy.step import DOUBTS, Outcome
 
@@ -68,7 +68,7 @@ def classify(reply: Reply, contract: ResolvedContract, sent: Sent) -> AttemptOut
     match reply:
         case NeverSent():
             return AttemptOutcome("retryable_failure", _detail(reply.reason), never_sent=True)
-        case Rejected(status=429):
+        case Rejected(status=429 | 503):
             detail = _detail(reply.reason)
             return AttemptOutcome("retryable_failure", detail, rate_limited=True, retry_after=reply.retry_after)
         case Rejected():
@@ -150,14 +150,13 @@ def _by_default(reply: Answered, contract: ResolvedContract, sent: Sent) -> Atte
         return AttemptOutcome("validation_failure", _detail(text), passes_through=not contract.errors_leave_doubt)
     doubt = _doubt(text, structured)
     if not contract.errors_leave_doubt:
-        known_harmless = contract.kind == "read" or (contract.is_harmless and not contract.kind_is_guess)
-        if sent.program_key and doubt.grave and not known_harmless:
+        if sent.program_key and doubt.grave and not contract.is_surely_harmless:
             return doubt
         return doubt._replace(passes_through=True, grave=False)
 
-    # A contract with rules has said which of its server's errors are refusals. A tool that had begun, or that called
-    # another tool, may have written something before it was refused.
-    if contract.outcomes or sent.tool_started or names_another_tool(text, sent.tool):
+    # A contract with rules has said which of its server's errors are refusals. A tool that had begun may have
+    # written something before it was refused.
+    if contract.outcomes or sent.tool_started or is_refusal_of_own_request(text, sent.tool):
         return doubt
     meaning = meaning_of(text, structured)
     if meaning.kind not in _REFUSALS:

@@ -79,6 +79,8 @@ class History(Protocol):
 
     def likeness(self, step: Step) -> Likeness: ...
 
+    def only_rewords_text(self, step: Step) -> bool: ...
+
     def written_since(self, step: Step, *, same_tool: bool = False) -> bool:
         """Whether the caller has made any later write to the step's server, or to its tool."""
 
@@ -127,26 +129,45 @@ def decide(call: NewCall, history: History) -> Decision:
 def _by_key(call: NewCall, history: History) -> Decision | None:
     for kind, step in history.by_key():
         if kind == "program":
-            return _same_write(call, step, "known_key")
+            return _by_program_key(call, step)
         if decision := _by_typed_key(call, history, step):
             return decision
     return None
 
 
+def _by_program_key(call: NewCall, step: Step) -> Decision:
+    decision = _same_write(call, step, "known_key")
+    may_run_again = call.contract.is_surely_harmless and not step.identity
+    if decision.action == "join" and step.caller_may_settle_doubt and step.task is None and may_run_again:
+        # There is no result to give, and the program would otherwise get this doubt for ever.
+        return Decision("run", "in_doubt", [step])
+    return decision
+
+
 def _by_typed_key(call: NewCall, history: History, step: Step) -> Decision | None:
     """Models reuse keys by accident, and strict schemas make them invent one, so their keys prove less."""
     if step.call_hash != call.step.call_hash:
-        finished_with = step.final and step.heard and not call.key_goes_downstream
-        if finished_with and (call.contract.is_harmless or history.likeness(step) == "different"):
-            return None
-        return Decision("conflict", "known_key", [step])
-    if not step.final or (call.contract.is_harmless and call.contract.repeat is None):
+        return None if _key_is_free(call, history, step) else Decision("conflict", "known_key", [step])
+    if not step.final or step.identity or (call.contract.is_harmless and call.contract.repeat is None):
         return None  # The key adds nothing to what the identical arguments show.
     if step.route != call.step.route:
         return Decision("ask", "other_target", [step])
     if not call.is_recent(step) or history.altered_since(step):
         return Decision("ask", "changed_since", [step])
     return Decision("join", "known_key", [step])
+
+
+def _key_is_free(call: NewCall, history: History, step: Step) -> bool:
+    """Whether a model may give this step's key to a call with other arguments."""
+    if call.key_goes_downstream:
+        return False  # The server might take the call for the earlier write, and drop it.
+    if "read" in (step.kind, call.step.kind):
+        return True
+    has_heard_error = step.doubt == "mild" and step.state == "needs_reconciliation" and step.caller_answered
+    if not ((step.final and step.heard) or has_heard_error):
+        return False
+    both_create = step.kind == call.step.kind == "create"
+    return not both_create or history.likeness(step) == "different"
 
 
 def _by_identity(call: NewCall, history: History) -> Decision | None:
@@ -256,7 +277,9 @@ def _repeat_of_finished(call: NewCall, history: History, identical: Sequence[Ste
     applied = [step for step in identical if step.effect == "applied"]
     if not applied:
         return None
-    step = next((step for step in applied if step.outcome_seen_at is None), applied[0])
+    # Each thing that was made must be heard of. An act's result is out of date once the same act has run again.
+    candidates = applied[:1] if contract.runs_once_heard else applied
+    step = next((step for step in candidates if step.outcome_seen_at is None), applied[0])
     never_told = step.outcome_seen_at is None
 
     if not call.is_recent(step):
@@ -311,4 +334,10 @@ def _may_reword(call: NewCall, history: History, step: Step) -> bool:
     if likeness != "possible_rewording":
         return likeness == "nearly_identical"
     since = step.may_mislead_since
-    return since is not None and call.now - since <= call.contract.repeat_window and not step.rewording_cleared
+    if since is None or call.now - since > call.contract.repeat_window:
+        return False
+    if step.doubt == "mild" and step.caller_answered and not history.only_rewords_text(step):
+        return False  # The caller has had an error, and has changed something that may have caused it.
+    # A call that only looked like a rewording must not use up the question about something that may have been made.
+    may_have_been_made = step.kind == "create" and step.doubt == "grave"
+    return may_have_been_made or not step.rewording_cleared

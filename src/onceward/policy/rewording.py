@@ -144,6 +144,19 @@ def compare(earlier: Json, later: Json) -> Likeness:
     return "different" if roles <= {_Role.CONTAINER, _Role.SETTING, _Role.WORD} else "possible_rewording"
 
 
+def only_rewords_text(earlier: Json, later: Json) -> bool:
+    """Whether two calls have the same fields, and differ only in free text that is about the same thing."""
+    first, _ = _fields(earlier)
+    second, _ = _fields(later)
+    if first.keys() != second.keys():
+        return False
+    changed = [path for path in first if first[path] != second[path]]
+    if any(_role(path[-1], first[path] + second[path]) is not _Role.TEXT for path in changed):
+        return False
+    changes = {_compare_field(path[-1], first[path], second[path]) for path in changed[:_MAX_CHANGED_FIELDS]}
+    return _Change.RELATED in changes
+
+
 def outline(arguments: Json) -> int:
     """Return a checksum of the arguments' words, by which the ledger finds calls that may be nearly identical."""
     given = {name: value for name, value in arguments.items() if value not in (None, "", [], {})}

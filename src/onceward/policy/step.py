@@ -119,7 +119,7 @@ class Step:
     call_hash: str = ""
     """A hash of the principal, the tool and the arguments as the caller sent them. Identical calls share it."""
     outline: int | None = None
-    """For a call that creates, a checksum of its words, which nearly identical calls share."""
+    """For a create or an act, a checksum of its words, which nearly identical calls share."""
     on_purpose: int = 0
     """It repeats an identical step, and its caller knew that."""
     identity: str | None = None
@@ -259,15 +259,24 @@ class Step:
         return self.outcome_seen_at is not None and not self.answer_may_be_lost
 
     @property
+    def caller_may_settle_doubt(self) -> bool:
+        """It is in a doubt on which its caller's word counts."""
+        is_unknown = self.state == "needs_reconciliation" and self.reason == "unknown"
+        return is_unknown and self.recovery == "agent" and not self.dismissed
+
+    @property
     def caller_may_pass_doubt(self) -> bool:
         """It is in a doubt that holds the same call back only until its caller has been asked once.
 
         That is so for an act, and for an error that gives no sign that the write may still be on its way.
         """
-        if self.state != "needs_reconciliation" or self.reason != "unknown" or self.recovery != "agent":
+        if self.identity:
             return False
+        if self.reason == "partial":
+            # Running an act again is a usual way of finishing it.
+            return self.kind == "act" and self.decided_by == "agent"
         being_looked_up = self.task is not None and not self.escalated
-        return not (self.dismissed or being_looked_up) and (self.doubt == "mild" or self.kind == "act")
+        return self.caller_may_settle_doubt and not being_looked_up and (self.doubt == "mild" or self.kind == "act")
 
     @property
     def failed_unnoticed(self) -> bool:
@@ -363,6 +372,8 @@ class Step:
             return False  # Its caller is still waiting, and will be told.
         if self.doubt == "grave" or (self.answer_may_be_lost and not self.left_no_effect):
             return True
+        if self.doubt and self.reason == "unknown":
+            return True  # Its caller has had an error, and it may have taken effect all the same.
         # A doubt that the proxy settled by itself still misleads a caller who has heard only of the doubt.
         settled_since = self.final and self.doubt_attempt > 0
         return outcome_unseen and (not self.caller_answered or settled_since)

@@ -16,7 +16,10 @@ _RUN = {"type": "string", "description": "Your run or branch handle."}
 _REASON = {"type": "string", "description": "Why this work needs a subagent."}
 
 # Keywords other than `required` by which a schema can refuse an object that has only a notice.
-_MAY_REFUSE_NOTICE = {"$ref", "allOf", "anyOf", "oneOf", "not", "if", "minProperties", "enum", "const", "propertyNames"}
+_MAY_REFUSE_NOTICE = {
+    *("$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "not", "if", "enum", "const"),
+    *("minProperties", "propertyNames", "patternProperties"),
+}
 
 
 def listed_input(schema: Schema, contract: ResolvedContract, *, adds_key: bool) -> Json:

@@ -13,6 +13,7 @@ from onceward.lifecycle.budgets import SHORTEST_RECHECK
 from onceward.lifecycle.waiters import StepReport
 from onceward.policy.config.root import Config
 from onceward.policy.outcomes import AttemptOutcome
+from onceward.policy.repeats import KeyKind
 from onceward.policy.replies import Answered
 from onceward.policy.step import FOREVER, Refusal, Step
 from onceward.policy.tool_schemas import KEY_ARGUMENT, NOTICE_FIELD
@@ -49,20 +50,20 @@ def succeeded(reply: Answered, summary: Json) -> Answered:
 
 
 def about(
-    services: Services, report: StepReport, *, repeat: bool, declined: bool = False, keyed: bool = False
+    services: Services, report: StepReport, *, repeat: bool, declined: bool = False, key: KeyKind | None = None
 ) -> Answered:
     """Answer with how a step stands.
 
     `repeat` says that the call joined an earlier one, `declined` that its user has just declined the approval form,
-    and `keyed` that it carries an idempotency key.
+    and `key` which kind of idempotency key it carries.
     """
     step, reply = report.step, report.reply
     if not repeat and (own := _without_notice(step, reply)):
         return own
-    words = notices.about(report, _options(services, report, keyed), repeat=repeat, declined=declined)
+    words = notices.about(report, _options(services, report, key), repeat=repeat, declined=declined)
     if step.effect == "applied":
         return _replayed(step, reply, words) if step.code == "ok" and reply else _reconciled(services, report, words)
-    if step.reason == "error" and reply is None:
+    if step.reason == "error" and step.kind == "read" and reply is None:
         return _error([], notices.unread(step.detail or ""), step.summary("unavailable"))
     code = "denied" if declined and step.state == "planned" else step.code
     # A repeat that waited for the step shares its error. A doubt's error may be old, so it is only quoted.
@@ -70,7 +71,7 @@ def about(
     return _error(_content(shown_reply), words, step.summary(code), _retry_after(report), shown_reply)
 
 
-def not_run(services: Services, verdict: Stopped | Blocked, *, keyed: bool = False) -> Answered:
+def not_run(services: Services, verdict: Stopped | Blocked, *, key: KeyKind | None = None) -> Answered:
     """Answer a call that an earlier step stands in the way of."""
     if isinstance(verdict, Blocked):
         report = StepReport(verdict.step, services.store.clock())
@@ -82,7 +83,7 @@ def not_run(services: Services, verdict: Stopped | Blocked, *, keyed: bool = Fal
     if verdict.code == "key_conflict":
         words = notices.conflict(verdict.earlier, verdict.rule)
     else:
-        words = notices.question(verdict.earlier, verdict.more, verdict.rule, _options(services, report, keyed))
+        words = notices.question(verdict.earlier, verdict.more, verdict.rule, _options(services, report, key))
     return _error([], words, report.step.summary(verdict.code))
 
 
@@ -151,7 +152,7 @@ def _with_step(result: Json, summary: Json) -> Json:
     return result | {"_meta": member(result, "_meta") | {STEP_META: summary}}
 
 
-def _options(services: Services, report: StepReport, keyed: bool) -> notices.Options:
+def _options(services: Services, report: StepReport, key: KeyKind | None) -> notices.Options:
     step, contract = report.step, report.contract
     catalog = services.catalog.of(step.tenant)
     tool = catalog.named(step.server, step.tool)
@@ -165,7 +166,8 @@ def _options(services: Services, report: StepReport, keyed: bool) -> notices.Opt
     return notices.Options(
         where=_where(services.config, step),
         harmless=harmless,
-        key_argument=None if runs_when_sent_again and not keyed else key_argument,
+        key_argument=None if runs_when_sent_again and not key else key_argument,
+        program_key=key == "program",
         can_read=can_read,
     )
 

@@ -1,5 +1,6 @@
 """The runtime as a whole: it joins the parts together, starts and stops them, and takes every tool call."""
 
+import asyncio
 import logging
 from collections.abc import Iterable
 from random import Random, SystemRandom
@@ -33,6 +34,7 @@ from onceward.runtime.write.sender import Sender
 from onceward.runtime.write.wait import Responder
 from onceward.store import retention
 from onceward.store.store import Store
+from onceward.store.tables import clients
 from onceward.store.tx import StoreError
 
 log = logging.getLogger(__name__)
@@ -112,9 +114,19 @@ class Engine:
 
     async def call(self, tool: Tool, call: Call) -> Answered:
         """Handle a call to a downstream's tool. Cancel this to tell the runtime that the caller has left."""
-        if self.services.telemetry:
-            return await self.services.telemetry.call(tool, call, self._handle)
-        return await self._handle(tool, call)
+        try:
+            if self.services.telemetry:
+                return await self.services.telemetry.call(tool, call, self._handle)
+            return await self._handle(tool, call)
+        except asyncio.CancelledError:
+            self._learn_from_cancellation(call)
+            raise
+
+    def _learn_from_cancellation(self, call: Call) -> None:
+        """A client that cancels any call because it timed out can be trusted to have heard its other slow answers."""
+        client = call.client
+        if client and client.departure == "timeout" and (name := client.unproven_name):
+            self.services.background.write_until_committed(clients.note_that_it_cancels, call.peer.caller, name)
 
     async def _handle(self, tool: Tool, call: Call) -> Answered:
         contract = tool.contract_for(call.arguments)

@@ -25,6 +25,7 @@ _AFTER_REFUSAL: dict[Code, str] = {
     "budget_exhausted": "Stop, and tell the user.",
     "unavailable": "You may try again later. Tell the user if you cannot go on without it.",
 }
+_AFTER_PARTIAL = "Send only what is missing, and tell the user."
 
 
 class Options(NamedTuple):
@@ -36,11 +37,15 @@ class Options(NamedTuple):
     """The call may be repeated freely."""
     key_argument: str | None
     """The argument in which a repeat needs a new key in order to run, or None if sending it again is enough."""
+    program_key: bool
+    """A program gave the call its key, and the same key never runs a write twice."""
     can_read: bool
     """The server has a tool with which the model might check what happened."""
 
     @property
     def send_again(self) -> str:
+        if self.program_key:
+            return "make a new call under a new key"
         return f"send it with a new {self.key_argument}" if self.key_argument else "send it again unchanged"
 
 
@@ -83,13 +88,16 @@ def about(report: StepReport, options: Options, *, repeat: bool, declined: bool 
             return f"{subject} may or may not have taken effect{_why(step)}. {_after_doubt(step, options)}"
         case "partial":
             advice = f"Do not send all of it again; tell the user to look {options.where}."
+            if step.decided_by == "agent":
+                advice = _AFTER_PARTIAL
             return f"{subject} took effect only in part{_why(step)}. {advice}"
     if step.reason == "undone":
         return f"{subject} took effect and was undone. Do not send it again unless the user asks."
     if step.reason == "superseded":
         return f"{subject} got no answer, and the same call has succeeded since. Go on."
     if step.reason == "error":
-        return f"{subject} ended in this error. The same call will now run again."
+        error = "this error" if report.reply else f"an error{_why(step)}"
+        return f"{subject} ended in {error}. The same call will now run again."
     # The server's own error comes just before the notice, and need not be repeated in it.
     is_shown = report.reply is not None and step.reason == step.outcome
     return (
@@ -117,7 +125,10 @@ def question(earlier: Sequence[tuple[StepReport, Json]], more: int, rule: Repeat
         quoted += f" And {more} more."
     match rule:
         case "reworded":
-            advice = "Only if this is a different write, or you mean to do both, send it again unchanged."
+            cases = "this is a different write, or you mean to do both"
+            if any(report.step.doubt for report, _ in earlier):
+                cases = "this is a different write, or you know that the earlier one had no effect"
+            advice = f"Only if {cases}, send it again unchanged."
             return f"Not run: it may be an earlier call in other words. {quoted} {advice}"
         case "in_doubt":
             advice = "If it had no effect, or doing it twice is harmless, send it again unchanged."
@@ -146,7 +157,7 @@ def resolved(step: Step) -> str:
     if step.state == "confirmed":
         return f"Recorded: step {step.id} took effect, so it need not be sent again."
     if step.reason == "partial":
-        return f"Recorded: step {step.id} took effect in part. Send only what is missing, and tell the user."
+        return f"Recorded: step {step.id} took effect in part. {_AFTER_PARTIAL}"
     if step.reason == "withdrawn":
         return f"Step {step.id} is withdrawn, and will never be sent."
     return f"Recorded: step {step.id} had no effect. The same call will now run."
@@ -225,9 +236,10 @@ def _after_doubt(step: Step, options: Options) -> str:
         return f"Repeating this call is harmless, so you may {options.send_again}."
     if step.task and not step.escalated:
         return "It is being looked up. Do not send it again, even reworded; call onceward_status."
-    if step.caller_may_pass_doubt:
-        return f"{_check(options)} If it had no effect, correct the call or its cause and send it again."
-    if step.recovery == "agent" and step.reason == "unknown" and not step.dismissed:
+    if step.caller_may_pass_doubt and not options.program_key:
+        advice = f"{_check(options)} If it had no effect, correct the call or its cause and send it again."
+        return advice if step.repeat_notice_given else f"{advice} You may be asked to confirm that once."
+    if step.caller_may_settle_doubt:
         report = "Once you know, report it with onceward_resolve; if you cannot find out, tell the user."
         return f"Do not send it again yet, even reworded. {_check(options)} {report}"
     return f"Do not send it again, even reworded. Tell the user that a person must decide {options.where}."

@@ -108,7 +108,7 @@ class ReadHandler:
             refusal = await take(already_counted=False)
             if refusal is None:
                 return None
-            return await self._limit_queue.wait(refusal, take, self._services.config.reply_within)
+            return await self._limit_queue.wait(refusal, take, self._services.reply_within(contract))
         except StoreError as error:
             # Reads go on while the ledger is down. They change nothing, and they are how people find out what happened.
             log.warning("%s; a read goes uncounted", error)

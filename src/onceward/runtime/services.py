@@ -6,6 +6,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from onceward.capabilities.catalog import Catalog
+from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Config
 from onceward.runtime.breaker import Breaker
 from onceward.runtime.hooks import Hooks
@@ -42,6 +43,10 @@ class Services:
     telemetry: "Telemetry | None" = None
     _keys_made: int = 0
     _key_prefix: str = ""
+
+    def reply_within(self, contract: ResolvedContract) -> float:
+        """For how many seconds a caller may be kept waiting while nothing is being sent for it."""
+        return self.config.reply_within if contract.reply_within is None else contract.reply_within
 
     def step_key(self) -> str:
         """Make a random key for a new step.

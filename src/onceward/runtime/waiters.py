@@ -6,6 +6,7 @@ from contextlib import suppress
 from onceward.capabilities.interfaces import PROGRESS, Peer
 from onceward.common.values import Json
 from onceward.policy.outcomes import AttemptOutcome
+from onceward.policy.repeats import KeyKind
 from onceward.policy.replies import Answered
 from onceward.policy.step import SLOW_ANSWER, Step
 from onceward.runtime.calls import Client
@@ -28,7 +29,7 @@ class Waiter:
         "client",
         "is_author",
         "is_replay",
-        "keyed",
+        "key",
         "peer",
         "reply",
         "signal",
@@ -45,7 +46,7 @@ class Waiter:
         *,
         is_author: bool,
         client: Client | None = None,
-        keyed: bool = False,
+        key: KeyKind | None = None,
     ) -> None:
         self.step = step
         """The latest version of the step that this process knows."""
@@ -56,8 +57,8 @@ class Waiter:
         self.is_author = is_author
         """The write is this call's own, and not an earlier one that it repeats."""
         self.client = client
-        self.keyed = keyed
-        """The call carries an idempotency key."""
+        self.key = key
+        """The kind of idempotency key that the call carries, if any."""
         self.is_replay = step.final and not is_author
         """The call repeats a step that had already ended when it arrived."""
         self.signal = Signal()

@@ -240,6 +240,8 @@ class Contract(_Handling):
     """No retry starts later than this after the first attempt."""
     expires: Duration | None = None
     """A write that has waited this long is not sent."""
+    reply_within: Duration | None = None
+    """How long a caller waits for reconciliation, backoff or a budget, in place of the top-level setting."""
     on_cancel: Literal["finish", "forward"] | None = None
     """Whether a caller's cancellation reaches the downstream. By default it does, unless its reason is a timeout."""
     delivery: Literal["direct", "queued"] = "direct"

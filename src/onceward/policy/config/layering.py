@@ -72,7 +72,7 @@ def resolve(config: Config, realm: str, layers: Sequence[Layer], inferred: Infer
 
     is_known_read = contract.kind == "read" if contract.kind else inferred.kind == "read" and inferred.declared
     mode = contract.mode or ("read" if is_known_read else "write")
-    stated_kind = "read" if mode == "read" else _stated_kind(contract, named_layers, inferred)
+    stated_kind = "read" if mode == "read" else _stated_kind(contract, layers, inferred)
     kind = stated_kind or inferred.kind
     if mode == "read" and _asks_for_approval(config, named_layers):
         # Only a write has a step that can wait for approval. Its kind stays `read`, so a repeat of it runs.
@@ -117,7 +117,7 @@ def _asks_for_approval(config: Config, layers: Sequence[Layer]) -> bool:
     return has_rule or any(config.always_approves(layer.pattern) for layer in layers)
 
 
-def _stated_kind(contract: Contract, named_layers: Sequence[Layer], inferred: Inference) -> Kind | None:
+def _stated_kind(contract: Contract, layers: Sequence[Layer], inferred: Inference) -> Kind | None:
     """Return the kind that the contract or the server's hint states or implies, or None if it is left to a guess."""
     if contract.kind:
         return contract.kind
@@ -131,15 +131,21 @@ def _stated_kind(contract: Contract, named_layers: Sequence[Layer], inferred: In
     if inferred.declared and inferred.kind == "set":
         return "set"
     said_to_write = contract.mode == "write" and inferred.kind == "read"
-    if said_to_write or _guards_against_duplicates(merged(layer.contract for layer in named_layers)):
+    by_name = merged(layer.contract for layer in layers if not is_glob(layer.pattern))
+    if said_to_write or _guards_against_duplicates(by_name):
         return "create"
+    # A glob also covers tools that its author never thought of. A guessed set may then run again once its answer has
+    # been heard, but not past a doubt.
+    by_user = merged(layer.contract for layer in layers if layer.by_user)
+    if inferred.kind == "set" and _guards_against_duplicates(by_user):
+        return "act"
     return None
 
 
 def _guards_against_duplicates(contract: Contract) -> bool:
     """Whether the contract only makes sense for a write that must not happen twice. No guess may override that."""
-    settings = (contract.identity, contract.send_key, contract.reconcile.lookups, contract.recovery == "person")
-    return any(settings) or contract.risk == "high" or contract.rollback.strategy == "compensate"
+    settings = (contract.identity, contract.send_key, contract.recovery == "person")
+    return any(settings) or _doubt_needs_person(contract) or contract.rollback.strategy == "compensate"
 
 
 def _doubt_needs_person(contract: Contract) -> bool:

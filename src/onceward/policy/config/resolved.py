@@ -186,6 +186,8 @@ class ResolvedContract(_Stored):
     timeout: float
     deadline: float
     expires: float | None
+    reply_within: float | None = None
+    """None if the top-level setting applies."""
     on_cancel: Literal["finish", "forward"] | None
     delivery: Literal["direct", "queued"]
     retry: Retry
@@ -229,9 +231,19 @@ class ResolvedContract(_Stored):
         return self.repeat == "run" if self.repeat else self.kind in HARMLESS_KINDS
 
     @cached_property
+    def is_surely_harmless(self) -> bool:
+        """Whether it is harmless on better grounds than a guess that it sets something."""
+        return self.is_harmless and (self.kind == "read" or not self.kind_is_guess)
+
+    @cached_property
     def runs_once_heard(self) -> bool:
         """Whether the same call may run again as soon as its caller has heard the earlier answer."""
         return self.repeat == "run_if_seen" if self.repeat else self.kind == "act"
+
+    @cached_property
+    def needs_key(self) -> bool:
+        """Whether a model needs the key argument, either for every call or to repeat one on purpose."""
+        return self.idempotency_key_required or self.kind == "create" or self.repeat in ("replay", "ask")
 
     @cached_property
     def errors_leave_doubt(self) -> bool:

@@ -30,16 +30,27 @@ _SDK_CHECK = re.compile(
     r"|\d+ validation errors? for call\[(?P<e>\S+)\]\n"
     r")"
 )
+# What a tool gets, and passes on, when it asks its client for something that the client cannot give.
+_CLIENT_REFUSED = re.compile(
+    r"method not found\W*$|(?:sampling|elicitation|roots)(?: is| are)? not supported"
+    r"|(?:does not|doesn't) support (?:\w+ ){0,2}(?:sampling|elicitation|(?:listing )?roots)",
+    re.IGNORECASE,
+)
 
 
 def is_protocol_refusal(text: str, error_code: object, tool: str) -> bool:
     """Whether the error is JSON-RPC's or an SDK's refusal of this very call."""
     if error_code in _REFUSING_CODES and _REFUSAL.match(text):
         return True
-    return _SDK_CHECK.match(text) is not None and not names_another_tool(text, tool)
+    return _SDK_CHECK.match(text) is not None and not _names_another_tool(text, tool)
 
 
-def names_another_tool(text: str, tool: str) -> bool:
+def is_refusal_of_own_request(text: str, tool: str) -> bool:
+    """Whether the tool had begun its work, and what was refused is a request that it made to another party."""
+    return _names_another_tool(text, tool) or _CLIENT_REFUSED.search(text[:300]) is not None
+
+
+def _names_another_tool(text: str, tool: str) -> bool:
     """Whether the error is an SDK's refusal of some other tool, which this one called in the course of its work."""
     check = _SDK_CHECK.match(text)
     return check is not None and check.lastgroup is not None and check[check.lastgroup] != tool

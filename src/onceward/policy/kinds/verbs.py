@@ -166,7 +166,7 @@ _WITH_OBJECT: list[tuple[str, frozenset[str], Kind]] = [
     ("edit", word_set("image video"), "create"),
     ("track", word_set("event conversion expense time"), "create"),
     ("apply", word_set("job loan credit"), "create"),
-    ("open", word_set("issue ticket case pr pull position account order dispute incident"), "create"),
+    ("open", word_set("issue ticket task bug case pr pull position account order dispute incident"), "create"),
     ("put", word_set("event record message log metric"), "create"),
     ("set setup", word_set("reminder alarm timer alert meeting webhook"), "create"),
     ("assign", word_set("task job"), "create"),

@@ -124,7 +124,7 @@ class OutboxWorker:
         if isinstance(outcome, Refusal):
             await self._record_failure(message, outcome.reason, outcome.retry_after)
         elif isinstance(outcome, Stopped | Blocked):
-            await self._record_failure(message, answers.not_run(services, outcome, keyed=True).text, None)
+            await self._record_failure(message, answers.not_run(services, outcome, key="program").text, None)
 
     async def _record_failure(self, message: OutboxMessage, reason: str, retry_after: float | None) -> None:
         """With no `retry_after` the message becomes a dead letter, which only an operator can retry."""

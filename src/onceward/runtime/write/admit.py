@@ -71,17 +71,17 @@ class WriteHandler:
             case Resumed():
                 is_author, form_answer = verdict.fresh, verdict.answer
             case Stopped() | Blocked():
-                return answers.not_run(services, verdict, keyed=prepared.keyed)
+                return answers.not_run(services, verdict, key=prepared.key_kind)
             case Refusal():
                 return verdict
             case None:
                 return INVALID_STATE
         waiter = Waiter(
-            verdict.step, prepared.waiter_id, call.peer, is_author=is_author, client=call.client, keyed=prepared.keyed
+            verdict.step, prepared.waiter_id, call.peer, is_author=is_author, client=call.client, key=prepared.key_kind
         )
         if call.detach:
             return await self._responder.wait_and_answer(waiter, 0, form_answer="none")
-        time_left = services.config.reply_within - (loop.time() - began)
+        time_left = services.reply_within(contract) - (loop.time() - began)
         return await self._responder.wait_and_answer(waiter, time_left, form_answer=form_answer)
 
     async def admit(self, prepared: PreparedWrite) -> Verdict:
@@ -95,7 +95,7 @@ class WriteHandler:
         verdict = await admission.try_once()
         if not isinstance(verdict, Refusal):
             return verdict
-        longest_wait = self._services.config.reply_within
+        longest_wait = self._services.reply_within(prepared.contract)
         if prepared.contract.expires is not None:
             longest_wait = min(longest_wait, prepared.contract.expires)
         if verdict is admission.server_down and await prepared.tool.server.ready(longest_wait):

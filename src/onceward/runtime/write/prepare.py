@@ -100,9 +100,12 @@ class PreparedWrite:
         self._arguments_hash = fingerprint(self._arguments)
         self.call_hash = digest(ascii((self._scope, self.caller.principal, self._arguments_hash)))
 
-        self.keyed = self._caller_key is not None
         self._has_program_key = origin is not None or call.key is not None
         """The repeat rules trust the proxy's own keys as they trust a program's."""
+        self.key_kind: KeyKind | None = None
+        """The most trusted kind of key that the call has."""
+        if self._caller_key is not None:
+            self.key_kind = "program" if self._has_program_key else "typed"
 
         self._check_result = CheckResult(self._arguments)
         self._launch: Launch | None = None
@@ -149,7 +152,7 @@ class PreparedWrite:
             refusal = refusal or cost
             cost = 0.0
         encoded_intent = payloads.encode_intent(intent)
-        is_outlined = contract.kind == "create" and not self._has_program_key and len(encoded_intent) <= _MAX_OUTLINED
+        is_outlined = not (contract.is_harmless or self._has_program_key) and len(encoded_intent) <= _MAX_OUTLINED
         outline = rewording.outline(result.arguments) if is_outlined else None
         step = self._new_step(key, intent, variables, cost, outline)
 
@@ -162,7 +165,7 @@ class PreparedWrite:
             arguments=result.arguments,
             contract=contract,
             listed_name=tool.listed_name,
-            keys=self._key_hashes() if self.keyed else (),
+            keys=self._key_hashes() if self.key_kind else (),
             key_argument=tool.key_argument,
             key_goes_downstream=tool.own_key_argument is not None,
             refusal=refusal,

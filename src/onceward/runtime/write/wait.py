@@ -67,13 +67,9 @@ class Responder:
 
         `owns_write` says that the caller gave up the write itself, and not just a request for its status.
         """
-        departure = client.departure if client else None
-        stopped = owns_write and departure == "stop"
-        timed_out_client = client.unproven_name if client and departure == "timeout" else None
+        stopped = owns_write and client is not None and client.departure == "stop"
         # The write is queued here and not in the task below, so that it commits before the caller's retry is admitted.
-        recorded = self._services.background.write_until_committed(
-            waiters.leave, waiter_id, step_id, stopped=stopped, timed_out_client=timed_out_client
-        )
+        recorded = self._services.background.write_until_committed(waiters.leave, waiter_id, step_id, stopped=stopped)
 
         async def forward_cancellation() -> None:
             step = await recorded
@@ -115,7 +111,7 @@ class Responder:
                 max_wait -= loop.time() - began
         report = await self._record_answer(waiter)
         return answers.about(
-            services, report, repeat=not waiter.is_author, declined=form_answer == "no", keyed=waiter.keyed
+            services, report, repeat=not waiter.is_author, declined=form_answer == "no", key=waiter.key
         )
 
     def _result_of_own_attempt(self, waiter: Waiter) -> Answered | None:

@@ -78,7 +78,7 @@ BUILTINS = [
             "Report what you found after checking a write whose outcome is unknown, or withdraw one not yet sent.",
             {
                 "step": _NAME,
-                "finding": {"type": "string", "enum": ["applied", "not_applied", "withdrawn"]},
+                "finding": {"type": "string", "enum": ["applied", "not_applied", "partial", "withdrawn"]},
                 "evidence": _TEXT | {"description": "What you checked, and what it showed."},
             },
             ["step", "finding"],

@@ -32,7 +32,8 @@ def classify(response: Response, body: Any, request_id: RequestId) -> Rejected |
     status = response.status
     error = _jsonrpc_error(body)
     detail = f": {visible(str(error['message']), 200)}" if error.get("message") else ""
-    if status in (401, 403, 429):
+    # Gateways also send 503 after forwarding a request. One that says when to retry has turned the request away.
+    if status in (401, 403, 429) or (status == 503 and response.retry_after is not None):
         return Rejected(f"answered {response}{detail}", status, response.retry_after)
     if 400 <= status < 500:
         if error:

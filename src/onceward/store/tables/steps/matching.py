@@ -27,9 +27,8 @@ _OR_MISLEADING = (
     " UNION ALL SELECT 'misleading' WHERE EXISTS "
     "(SELECT 1 FROM ow_steps_v2 WHERE principal = ? AND tool = ? AND may_mislead_since >= ?)"
 )
-_OR_SAME_OUTLINE = (
-    f" UNION ALL SELECT 'outline' WHERE EXISTS ({_LATEST_WITH_OUTLINE}) OR EXISTS ({_DOUBTS_WITH_OUTLINE})"
-)
+_OR_DOUBT_WITH_OUTLINE = f" UNION ALL SELECT 'outline' WHERE EXISTS ({_DOUBTS_WITH_OUTLINE})"
+_OR_LATEST_WITH_OUTLINE = f" OR EXISTS ({_LATEST_WITH_OUTLINE})"
 
 
 class Existing(NamedTuple):
@@ -46,8 +45,11 @@ def which_exist(tx: Tx, call: Step, since: float) -> Existing:
     query = _WHICH_EXIST + _OR_MISLEADING
     parameters: tuple[object, ...] = (call.call_hash, call.principal, call.tool, since)
     if call.outline is not None:
-        query += _OR_SAME_OUTLINE
-        parameters += (call.principal, call.outline, call.outline)
+        query += _OR_DOUBT_WITH_OUTLINE
+        parameters += (call.outline,)
+        if call.kind == "create":
+            query += _OR_LATEST_WITH_OUTLINE
+            parameters += (call.principal, call.outline)
     rows = tx.execute(query, parameters).fetchall()
     return Existing(("identical",) in rows, ("misleading",) in rows, ("outline",) in rows)
 
@@ -83,11 +85,11 @@ def misleading(tx: Tx, call: Step, since: float) -> list[Step]:
 
 
 def same_outline(tx: Tx, call: Step, since: float) -> list[Step]:
-    """Return the caller's other steps on this tool that have the same words, and are recent or still in doubt."""
+    """Return the caller's other steps on this tool with the same words: doubts, and creates that are recent."""
     clause = (
         f"WHERE seq IN ({_LATEST_WITH_OUTLINE} UNION ALL {_DOUBTS_WITH_OUTLINE}) AND {_SAME_TOOL} "
-        "AND ((state = 'confirmed' AND reason != 'undone' AND changed >= ?) OR state = 'dispatched' "
-        f"OR doubt IS NOT NULL) LIMIT {MAX_MATCHES}"
+        f"AND (doubt IS NOT NULL OR (kind = 'create' AND (state = 'dispatched' OR ({_APPLIED} AND changed >= ?)))) "
+        f"LIMIT {MAX_MATCHES}"
     )
     return STEPS.select(tx, clause, call.principal, call.outline, call.outline, *_same_tool(call), since)
 
