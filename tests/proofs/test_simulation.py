@@ -2,8 +2,8 @@
 
 import pytest
 
-from onceward.lifecycle import attempts, budgets, dispatch, recovery, resolution, transitions, waiters
-from onceward.policy import outcomes, repeats, send_checks
+from onceward.lifecycle import attempts, budgets, dispatch, history, recovery, resolution, transitions, waiters
+from onceward.policy import outcomes, send_checks
 from onceward.policy.step import Step
 from onceward.runtime import checks, reconciler
 from onceward.runtime.write import attempt, sender
@@ -31,17 +31,11 @@ def test_a_seed_plays_the_same_every_time(tmp_path):
     assert first == second
 
 
-def forget(*names):
-    real = repeats.decide
-
-    def decide(call, key, known, contract, now):
-        kept = {name: getattr(known, name) for name in repeats.Known.__slots__ if name not in names}
-        return real(call, key, repeats.Known(**kept), contract, now)
-
-    return repeats, "decide", decide
+def forget(search, nothing):
+    return history.LedgerHistory, search, lambda _: nothing
 
 
-def an_error_is_a_failure(text):
+def an_error_is_a_failure(text, structured=None):
     return outcomes.AttemptOutcome("retryable_failure", text)
 
 
@@ -66,18 +60,18 @@ def believe_the_agent(entry, finding, real=resolution._not_for_the_agent):
     return None if refusal and refusal.retry_after else refusal
 
 
-def never_note_a_departure(tx, waiter, step_id):
+def never_note_a_departure(tx, waiter, step_id, **how):
     return waiters.record_answer(tx, step_id, waiter).step if step_id else None
 
 
 # What is taken out, the rule that must then be broken, and the faults that bring that about soon.
 GUARDS = {
-    "keys": (forget("keyed"), "once", {"impatience": 0.5}),
-    "identity fields": (forget("same_identity"), "once", {"impatience": 0.5}),
-    "twins": (forget("twins"), "once", {"impatience": 0.5}),
-    "asking about a reworded retry": (forget("alerts"), "once", {"impatience": 0.5}),
+    "keys": (forget("by_key", []), "once", {"impatience": 0.5}),
+    "identity fields": (forget("by_identity", None), "once", {"impatience": 0.5}),
+    "identical calls": (forget("identical", []), "once", {"impatience": 0.5}),
+    "asking about a reworded retry": (forget("similar", []), "once", {"impatience": 0.5}),
     "noting that a caller left": ((waiters, "leave", never_note_a_departure), "once", {"impatience": 0.5}),
-    "doubt after an error": ((outcomes, "_unknown", an_error_is_a_failure), "once", {"misdeed": 0.6}),
+    "doubt after an error": ((outcomes, "_doubt", an_error_is_a_failure), "once", {"misdeed": 0.6}),
     "doubt after a crash": ((recovery, "_take_over", run_it_again), "once", {"kill": 0.03}),
     "settle": ((reconciler.Reconciler, "_has_settled", lambda *_: True), "once", {"misdeed": 0.6, "lag": 0.8}),
     "send-by": ((attempt.Attempt, "_within_send_window", lambda _: True), "once", {"slow_connection": 0.3}),

@@ -16,6 +16,14 @@ from .ledger import Link
 from .record import Call, Word
 
 MAX_CALLS = 6
+BODIES = [
+    "The printer is jammed.",
+    "Our printer has a paper jam.",
+    "Paper is stuck in the printer.",
+    "The printer jams and will not print.",
+    "Printing fails because of a jam.",
+    "There is a jam inside the printer.",
+]
 _OPEN = ("in_progress", "outcome_unknown", "approval_pending")
 
 
@@ -55,7 +63,7 @@ class Agent:
                 key += self._keys == "minted"
                 if pause := random.choice([0, 0.01, 0.5, 2, 5]):
                     await asyncio.sleep(pause)
-            arguments = {"title": intent, "body": f"wording {wording}", "file": file}
+            arguments = {"title": intent, "body": BODIES[wording], "file": file}
             call = await self._write(
                 intent, tool, wording, None if self._keys == "none" else f"{intent}/{key}", arguments
             )
@@ -91,7 +99,7 @@ class Agent:
             call = await self._builtin(intent, "onceward_status", step=step, wait=10)
             if (code := call.summary.get("code")) not in (*_OPEN, "unavailable", None):
                 return code
-            if "report with onceward_resolve" in call.text:
+            if "report it with onceward_resolve" in call.text:
                 finding = "applied" if any(send.parts for send in sends_of(self._episode, intent)) else "not_applied"
                 began = self._episode.now
                 call = await self._builtin(intent, "onceward_resolve", step=step, finding=finding, evidence="looked")

@@ -38,4 +38,5 @@ def config(timeout):
         {"when": 'is_error && text.startsWith("207")', "outcome": "partial_side_effect"},
     ]
     every = {"timeout": timeout, "deadline": 90, "outcomes": rules, "retry": {"cooldown": 5}}
-    return {"tools": {"*": every} | TOOLS, "repeat_window": WINDOW, "reply_within": 12, "drain": 1}
+    creating = {name: contract | {"kind": "create"} for name, contract in TOOLS.items()}
+    return {"tools": {"*": every} | creating, "repeat_window": WINDOW, "reply_within": 12, "drain": 1}

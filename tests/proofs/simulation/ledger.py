@@ -77,7 +77,7 @@ class Link(Store):
                 episode.now,
                 self.process,
                 step.attempts,
-                (step.caller_answered, step.stopped_call_hash, step.repeat_notice_given),
+                (step.caller_answered, step.stopped_calls, step.repeat_notice_given),
                 events,
             )
             episode.record.commits.setdefault(step.id, []).append(commit)
