@@ -1,15 +1,26 @@
 """Retention: what goes, and above all what stays."""
 
+import contextlib
+import json
+import sqlite3
+from pathlib import Path
+
 import pytest
 
+from onceward.policy.config.root import Config
+from onceward.runtime.background import pruner
+from onceward.server.proxy import Proxy
 from onceward.store import retention
 from onceward.store.retention import Scope
-from onceward.store.tables import outbox, pruning
+from onceward.store.tables import keeps, outbox, pruning
+from proofs.formats.released import Release
 from support.wire import until
-from support.world import GATEWAY, A, B
+from support.world import GATEWAY, A, Agent, B
 
 pytestmark = pytest.mark.drivers("sqlite", "postgres")
 DAY = 86400
+LARGE = "x" * 100_000
+GONE = "characters, which Onceward no longer keeps"
 BESIDE = ("ow_steps_v2", "ow_intents", "ow_results", "ow_events", "ow_keys", "ow_runs", "ow_outbox", "ow_budgets")
 
 
@@ -69,19 +80,161 @@ async def test_nothing_unresolved_pending_held_or_lately_heard_of_is_pruned(worl
     assert [step.id for step in await world.steps()] == kept
 
 
-async def test_a_proxy_prunes_by_itself_and_only_its_own_namespace(world, monkeypatch):
-    patient, hasty = await world.open(namespace="patient"), await world.open(namespace="hasty")
-    first, _ = await patient.create(key="k"), await hasty.create(key="k")
-    await world.skip(2 * DAY)
-    monkeypatch.setattr(retention, "FIRST_SWEEP", 0)
-    await world.open(namespace="hasty", keep="1d")
+async def sweep(world):
+    """Do what any running proxy does every hour, and return the namespaces of the steps that are left."""
+    await pruner.Pruner(await world.store())._sweep()
+    return [step.namespace for step in await world.steps()]
+
+
+async def test_a_proxy_prunes_every_namespace_by_that_namespace_s_own_keep(world, monkeypatch):
+    for namespace, keep in (("patient", "90d"), ("hasty", "1d")):
+        client = await world.serve(namespace=namespace, keep=keep)
+        await client.call("create_ticket", A, key="k")
+        await client.kill()
+    await world.skip(40 * DAY)
+    monkeypatch.setattr(pruner, "FIRST_SWEEP", 0)
+    await world.open(namespace="third", keep="1h")
 
     async def pruned():
         return len(await world.steps()) == 1
 
     await until(pruned)
-    again = await patient.create(key="k")
-    assert (again.code, again.step["id"]) == ("replayed", first.step["id"])
+    assert await sweep(world) == ["patient"]
+    assert (await (await world.open(namespace="patient", keep="90d")).create(key="k")).code == "replayed"
+    await world.effects(2)
+
+
+async def test_keep_is_never_shorter_than_the_repeat_window(world):
+    agent = await world.open(keep="1h", repeat_window="24h")
+    await agent.create(key="k")
+    await world.skip(7200)
+    assert await sweep(world) == ["desk"]
+    assert "Removed 0 steps" in await world.cli("prune", "--keep", "1h", "--yes")
+    assert (await agent.create(key="k")).code == "replayed"
+    await world.skip(DAY)
+    assert await sweep(world) == []
+
+
+async def test_a_reload_changes_keep_in_both_directions(world):
+    agent = await world.open(keep="1d")
+    await agent.create(key="k")
+    await world.skip(2 * DAY)
+    store = await world.store()
+    for keep, seconds, left in (("90d", 90 * DAY, ["desk"]), ("1h", 3600, [])):
+        await agent.proxy.reload(Config.model_validate(world.config(keep=keep)))
+
+        async def recorded(seconds=seconds):
+            return await store.read(keeps.shortest_keep) == seconds
+
+        await until(recorded)
+        assert await sweep(world) == left
+
+
+async def test_in_a_shared_namespace_only_a_proxy_itself_can_shorten_its_keep(world):
+    def proxy(home, keep):
+        return Proxy(Config.model_validate(world.config(keep=keep)), store=world.ledger, home=home)
+
+    async with proxy("billing", "90d") as billing:
+        await billing.ready()
+        await Agent(billing, billing.caller).create(key="k")
+    await world.skip(2 * DAY)
+    async with proxy("scratch", "1d"):
+        assert await sweep(world) == ["desk"]
+    async with proxy("billing", "1d"):
+        assert await sweep(world) == []
+
+
+async def stored_characters(world):
+    query = "SELECT SUM(length(body)) FROM (SELECT body FROM ow_intents UNION ALL SELECT body FROM ow_results) AS every"
+    return await (await world.store()).read(lambda tx: tx.execute(query).fetchone()[0])
+
+
+@pytest.mark.parametrize(("kind", "kept_for"), [("read", 600), ("set", DAY), ("act", DAY)])
+async def test_a_finished_read_or_action_soon_loses_its_large_payloads_and_says_so(world, kind, kept_for):
+    agent = await world.open({"kind": kind, "mode": "write"})
+    world.desk.next_write("apply", ("text", LARGE))
+    step_id = (await agent.create(A | {"body": LARGE})).step["id"]
+    await world.skip(kept_for - 60)
+    await sweep(world)
+    assert await stored_characters(world) > 2 * len(LARGE)
+    await world.skip(120)
+    assert await sweep(world) == ["desk"]
+    assert await stored_characters(world) < 2000
+
+    shown = json.loads(await world.cli("show", step_id, "--json"))
+    assert shown["intent"]["arguments"] == A | {"body": f"[100,000 {GONE}]"}
+    assert GONE in shown["result"] and shown["step"]["effect"] == "applied"
+    status = await agent.call("onceward_status", {"step": step_id})
+    assert status.ok and "took effect" in status.text and "result is above" not in status.text
+
+
+async def test_what_may_still_be_needed_keeps_its_payloads(world):
+    undo = {"strategy": "compensate", "tool": "close_ticket", "arguments": {"id": 1}}
+    tools = {
+        "open_task": {"kind": "act"},
+        "set_status": {"kind": "set", "rollback": undo},
+        "spawn": {"kind": "act", "approval": "required"},
+    }
+    agent = await world.open(tools=tools)
+    await agent.create({"title": LARGE})
+    await agent.call("set_status", {"status": LARGE})
+    await world.decide(await agent.call("spawn", {"task": LARGE}))
+    await world.step(state="confirmed", tool="spawn")
+    world.desk.next_write("apply", ("text", LARGE))
+    await agent.call("open_task", A, key="k")
+    before = await stored_characters(world)
+    await world.skip(20 * DAY)
+    await sweep(world)
+    assert await stored_characters(world) == before
+    assert LARGE in (await agent.call("open_task", A, key="k")).text
+
+
+async def test_an_old_doubt_that_was_left_to_its_caller_stays_without_its_payloads(world):
+    agent = await world.open(tools={"open_task": {"recovery": "person"}})
+    world.desk.next_write(("error", "Something odd"))
+    mild = await agent.create(A | {"body": LARGE}, key="k")
+    world.desk.next_write(GATEWAY)
+    await agent.call("open_task", {"title": LARGE})
+    await world.skip(40 * DAY)
+    assert await sweep(world) == ["desk", "desk"]
+    assert len(LARGE) < await stored_characters(world) < len(LARGE) + 2000
+
+    assert (await agent.create(A | {"body": LARGE}, key="k")).code == "outcome_unknown"
+    assert "no longer kept" in (await world.resolve(mild, "retry")).reason
+    assert "Something odd" in await world.cli("show", mild.step["id"])
+    assert len(world.desk.writes) == 2
+
+
+async def test_a_secret_that_is_dropped_is_still_not_shown_where_it_was_quoted(world):
+    agent = await world.open({"redact": "customer"})
+    secret = "correct horse " * 20
+    world.desk.next_write(("error", f"Odd: {secret}"))
+    step_id = (await agent.create(A | {"customer": secret, "body": LARGE})).step["id"]
+    await world.skip(40 * DAY)
+    await sweep(world)
+    assert await stored_characters(world) < 2000
+    assert "correct horse" not in await world.cli("show", step_id, "--json")
+
+
+@pytest.mark.drivers("sqlite")
+@pytest.mark.parametrize("first_release", [False, True])
+async def test_the_file_gives_its_space_back(world, tmp_path, first_release):
+    client = await world.serve(env=Release(tmp_path / "release").env if first_release else None)
+    for number in range(60):
+        assert (await client.call("create_ticket", {"title": str(number), "body": LARGE}, key=str(number))).ok
+    client.process.stdin.close()
+    await client.process.wait()
+    assert Path(world.ledger).stat().st_size > 60 * len(LARGE)
+    await world.skip(40 * DAY)
+    left = await sweep(world)
+    assert Path(world.ledger).stat().st_size < 10 * len(LARGE)
+    with contextlib.closing(sqlite3.connect(world.ledger)) as connection:
+        assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+    # The first release did not record its `keep`, which may have been longer, so its keys stay.
+    assert len(left) == (60 if first_release else 0)
+    again = await (await world.open(keep="90d")).create({"title": "0", "body": LARGE}, key="0")
+    assert again.ok and len(world.desk.effects) == (60 if first_release else 61)
 
 
 async def test_the_command_removes_nothing_unless_it_is_told_how_long_to_keep(world):

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import hmac
 import json
+import socket
 import sqlite3
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,6 +16,7 @@ import pytest
 import onceward
 from onceward.lifecycle import approvals, compensation, resolution
 from onceward.policy.step import Refusal
+from onceward.runtime.background import outbox_worker, webhooks
 from onceward.store.tables import outbox
 from support.wire import until
 from support.world import GATEWAY, LOOKED_UP, PERSON, YES, A, B
@@ -293,3 +295,17 @@ async def test_an_enqueued_call_that_no_proxy_can_make_is_refused_or_shown(world
     enqueue(world, A, server="helpdesk")
     await world.skip(301)
     assert "1 letter in the outbox" in await world.cli("queue")
+
+
+async def test_a_receiver_that_hangs_delays_only_its_own_webhooks(world, receiver, monkeypatch):
+    monkeypatch.setattr(webhooks, "TIMEOUT_SECONDS", 3600)
+    count = outbox_worker.MAX_DELIVERIES_AT_ONCE + 4
+    # The system accepts connections to this socket, and nothing ever answers them.
+    with socket.create_server(("127.0.0.1", 0), backlog=count) as silent:
+        hanging = receiver.hook | {"url": f"http://127.0.0.1:{silent.getsockname()[1]}/"}
+        agent = await world.open({"approval": "required"}, notify={"hanging": hanging, "healthy": receiver.hook})
+        for number in range(count):
+            await agent.create({"title": str(number)}, key=str(number))
+        await until(lambda: len(receiver.posts) == count)
+        tried = await (await world.store()).read(outbox.OUTBOX.select, "WHERE address LIKE '%hanging' AND attempts > 0")
+        assert len(tried) == outbox_worker.MAX_DELIVERIES_AT_ONCE

@@ -50,7 +50,7 @@ async def test_only_its_owner_can_read_any_of_its_files(tmp_path):
             modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
     finally:
         os.umask(earlier)
-    files = ("ledger.db", "ledger.db-wal", "ledger.db-shm", "write", "upgrade", store.process)
+    files = ("ledger.db", "ledger.db-wal", "ledger.db-shm", "write", "upgrade", "reserve", store.process)
     assert modes == {"state": 0o700, "ledger.db.locks": 0o700} | dict.fromkeys(files, 0o600)
 
 
@@ -92,7 +92,7 @@ async def test_a_lock_that_another_proxy_keeps_fails_writes_and_not_reads(store,
     monkeypatch.setattr(sqlite, "LOCK_TIMEOUT", 0.05)
     with closing(Lock(Path(f"{ledger}.locks/write"))) as lock:
         assert lock.acquire()
-        with pytest.raises(StoreError, match="another process has held it"):
+        with pytest.raises(StoreError, match=rf"another process \(pid {os.getpid()}\) has held it"):
             await store.write(bump)
         assert await store.read(count) == 0
     assert await store.write(bump) == 1

@@ -1,6 +1,7 @@
 """Upgrading a ledger's format: kills, processes that start together, progress, and a format from the future."""
 
 import asyncio
+import re
 import signal
 import sys
 from contextlib import closing
@@ -111,7 +112,7 @@ async def test_a_long_statement_shows_progress_and_others_wait_past_their_lock_t
     first = await opening(later=ENDLESS if driver == "sqlite" else "SELECT pg_sleep(600)")
     await until(lambda: first.log.count("changes made") > 3)
     second = await opening()
-    await until(lambda: "waiting for another process to upgrade" in second.log and "(2 s so far)" in second.log)
+    await until(lambda: re.search(r"waiting for another process.* to upgrade .*\(2 s so far\)", second.log))
 
     # The one that waited does the upgrade itself if the first never finishes.
     await first.kill()

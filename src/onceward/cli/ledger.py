@@ -17,6 +17,7 @@ from onceward.lifecycle import takeover
 from onceward.policy.callers import Operator
 from onceward.policy.step import Refusal, Step
 from onceward.reports import operator_text, run_trees, search
+from onceward.store import suspension
 from onceward.store.store import Store, open_store
 from onceward.store.tx import StoreError
 
@@ -45,7 +46,8 @@ def on_ledger(function: Callable[..., Awaitable[None]], *, create: bool = False)
             store = load_config(config, servers=False).store
         location = store or default_store()
         try:
-            asyncio.run(run(location, arguments))
+            with suspension.only_between_transactions():
+                asyncio.run(run(location, arguments))
         except StoreError as error:
             file_is_missing = not is_postgres(location) and not os.path.lexists(location)
             if create or not file_is_missing:

@@ -279,6 +279,14 @@ class Step:
         return self.caller_may_settle_doubt and not being_looked_up and (self.doubt == "mild" or self.kind == "act")
 
     @property
+    def result_may_be_asked_for(self) -> bool:
+        """Its caller may still come for its result, at any time until the step is pruned."""
+        if self.effect != "applied" or self.undoes or self.from_outbox:
+            return False
+        is_named = bool(self.caller_key or self.identity or self.root)
+        return is_named or self.outcome_seen_at is None
+
+    @property
     def failed_unnoticed(self) -> bool:
         """It failed after its caller had left, and nobody chose that or has heard of it."""
         if not self.outlives_caller or self.state != "failed":
@@ -424,7 +432,9 @@ class Intent:
     program_key: bool = False
     """A program, and not a model, gave the call its key."""
     unreadable: str | None = None
-    """Set only on the empty stand-in for a stored intent that could not be read, and says why."""
+    """Set if this is not the whole intent, because that could not be read or has been shortened. It says why."""
+    fit_to_show: bool = False
+    """It is `unreadable` only because long values were replaced with notes, and none of those held a secret."""
 
 
 def call_variables(arguments: Json, key: str, who: Caller | Step) -> Json:

@@ -152,6 +152,8 @@ class Writer:
         self._waiting_for_room = False
         self._writing_in_thread = False
         self._polled = _pollable(descriptor)
+        self.backlog_bytes = 0
+        """The length of the lines that have not been written whole."""
         self.idle = asyncio.Event()
         """Set while nothing is waiting to be written."""
         self.idle.set()
@@ -164,10 +166,18 @@ class Writer:
         return len(self._queue)
 
     def send(self, message: Json, may_send: Callable[[], bool] | None = None) -> None:
+        self._add(_Line(message, dump(message) + b"\n", may_send))
+
+    def send_encoded(self, encoded: bytes) -> None:
+        """Send a message without keeping it in memory twice. If it is not written, `on_unsent` gets an empty one."""
+        self._add(_Line({}, encoded + b"\n", None))
+
+    def _add(self, line: _Line) -> None:
         if not self._open:
-            self._on_unsent(message, False)
+            self._on_unsent(line.message, False)
             return
-        self._queue.append(_Line(message, dump(message) + b"\n", may_send))
+        self._queue.append(line)
+        self.backlog_bytes += len(line.data)
         if self.idle.is_set():
             self.idle.clear()
             self._loop.call_soon(self._flush)
@@ -184,6 +194,7 @@ class Writer:
                 batch.append(line)
                 size += len(line.data) - line.written
             else:
+                self.backlog_bytes -= len(line.data)
                 self._on_unsent(line.message, True)
         pieces = [memoryview(line.data)[line.written :] for line in batch]
         data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
@@ -222,6 +233,8 @@ class Writer:
             uncounted -= taken
             if line.written < len(line.data):
                 unfinished.append(line)
+            else:
+                self.backlog_bytes -= len(line.data)
         self._queue.extendleft(reversed(unfinished))
         if count is None:
             self.close()

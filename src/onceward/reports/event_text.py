@@ -57,6 +57,7 @@ SENTENCES: dict[str, tuple[str, ...]] = {
     "call_stopped": ("Another call", " with the key {caller_key}", " was stopped: {answer}"),
     "result_replayed": ("Its result was replayed; nothing was sent",),
     "caller_left": ("Its caller left without an answer",),
+    "payloads_dropped": ("Its large arguments or result were dropped from the ledger",),
     "step_unreadable": ("Set aside, because {problem}",),
     "process_lost": ("The proxy that had it (process {process}) died",),
     "input_requested": ("The server asked the caller for input",),

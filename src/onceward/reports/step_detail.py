@@ -133,7 +133,7 @@ def read(tx: Tx, step_id: str, *, whole: bool = False) -> StepDetail | None:
     omitted = 0 if whole else max(events.count(tx, step) - MAX_EVENTS, 0)
     rows = events.both_ends(tx, step, MAX_EVENTS // 2) if omitted else events.history(tx, step)
     shown_step = redaction.hidden(step, redact)
-    if intent.unreadable:
+    if intent.unreadable and not intent.fit_to_show:
         shown_step = replace(shown_step, detail=intent.unreadable)
     return StepDetail(
         step=shown_step,

@@ -10,6 +10,7 @@ import anyio
 
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.tool import Tool
+from onceward.common.values import fingerprint
 from onceward.lifecycle import recovery
 from onceward.policy.config.root import Config
 from onceward.policy.replies import Answered
@@ -17,6 +18,7 @@ from onceward.policy.step import Refusal
 from onceward.runtime import answers, checks, notices
 from onceward.runtime import hooks as user_hooks
 from onceward.runtime.background.outbox_worker import OutboxWorker
+from onceward.runtime.background.pruner import Pruner
 from onceward.runtime.background.worker import Worker
 from onceward.runtime.breaker import Breaker
 from onceward.runtime.builtin_tools.steps import StepTools
@@ -32,12 +34,15 @@ from onceward.runtime.waiters import WaiterRegistry
 from onceward.runtime.write.admit import WriteHandler
 from onceward.runtime.write.sender import Sender
 from onceward.runtime.write.wait import Responder
-from onceward.store import retention
 from onceward.store.store import Store
 from onceward.store.tables import clients
-from onceward.store.tx import StoreError
+from onceward.store.tables.keeps import Keep
+from onceward.store.tx import StoreError, StoreUnavailable
 
 log = logging.getLogger(__name__)
+
+# How many seconds a starting proxy waits for its first write to the ledger, before it begins to serve reads anyway.
+START_WAIT = 2.0
 
 
 class Engine:
@@ -47,8 +52,16 @@ class Engine:
     """
 
     def __init__(
-        self, config: Config, store: Store, catalog: Catalog, hooks: Iterable[object] = (), random: Random | None = None
+        self,
+        config: Config,
+        store: Store,
+        catalog: Catalog,
+        hooks: Iterable[object] = (),
+        random: Random | None = None,
+        *,
+        home: str | None = None,
     ) -> None:
+        """`home` tells this proxy from others that share its namespaces, and stays the same when it is restarted."""
         background = Background(store)
         configured_hooks = [user_hooks.load(reference) for reference in config.hooks]
         services = Services(
@@ -67,10 +80,12 @@ class Engine:
         reconciler = Reconciler(services, self._reads)
         sender = Sender(services, reconciler)
         responder = Responder(services, sender)
-        self._writes = WriteHandler(services, limit_queue, sender, responder, reconciler)
+        self._writes = WriteHandler(services, limit_queue, sender, responder, reconciler, self._reads)
         self._outbox_worker = OutboxWorker(services, self._writes)
         self._worker = Worker(services, sender, reconciler, self._outbox_worker)
         self._observers = Observers(services)
+        self._name = fingerprint(home, config.tenant, config.principal)
+        self._pruner = Pruner(store)
         self.steps = StepTools(services, responder, self._writes)
 
     def reconfigure(self, config: Config, catalog: Catalog) -> None:
@@ -78,18 +93,30 @@ class Engine:
         self.services.config = config
         self.services.catalog = catalog
         self._outbox_worker.configure()
+        self._configure_pruner()
+        self.services.background.spawn(self._pruner.record_now(), awaited_at_shutdown=False)
 
     async def __aenter__(self) -> Self:
         services = self.services
         store, background = services.store, services.background
         services.telemetry = exporters.start(store, background, services.hooks)
-        await store.enlist()
-        # This comes before the first call, which may be the retry of a call that a dead process was handling.
-        await store.write(recovery.recover_dead_processes, store.dead)
+        # This comes before the first write, which may be the retry of a call that a dead process was handling.
+        store.before_next_write(lambda tx: recovery.recover_dead_processes(tx, store.dead))
+        self._configure_pruner()
+        await self._enlist()
         background.spawn(self._worker.run())
-        pruning = retention.forever(store, services.config.keep, self._retention_scope())
-        background.spawn(pruning, awaited_at_shutdown=False)
+        background.spawn(self._pruner.run(), awaited_at_shutdown=False)
         return self
+
+    async def _enlist(self) -> None:
+        """Register with the ledger. If it is full or locked, go on without it, since reads do not need it."""
+        try:
+            async with asyncio.timeout(START_WAIT):
+                await self.services.store.enlist()
+        except TimeoutError:
+            log.warning("the ledger is slow to answer; reads go on, and writes wait for it")
+        except StoreUnavailable as error:
+            log.warning("%s. Until then reads go on, and writes are refused", error)
 
     async def __aexit__(self, *_: object) -> None:
         services = self.services
@@ -106,11 +133,11 @@ class Engine:
                 await services.background.finish(services.config.hook_timeout)
                 await exporters.flush()
 
-    def _retention_scope(self) -> retention.Scope:
-        """The rows that this proxy may prune. Other proxies that share the ledger may keep theirs for longer."""
-        catalog = self.services.catalog
-        namespaces = [catalog.namespace(server) for server in catalog.servers.values()]
-        return retention.Scope(namespaces, catalog.realm, list(catalog.routes))
+    def _configure_pruner(self) -> None:
+        config, catalog = self.services.config, self.services.catalog
+        namespaces = sorted({catalog.realm, *(catalog.namespace(server) for server in catalog.routes.values())})
+        now = self.services.store.clock()
+        self._pruner.configure(Keep(self._name, namespaces, config.keep, config.repeat_window, now))
 
     async def call(self, tool: Tool, call: Call) -> Answered:
         """Handle a call to a downstream's tool. Cancel this to tell the runtime that the caller has left."""

@@ -25,6 +25,7 @@ from onceward.runtime.engine import Engine
 from onceward.server import stdio
 from onceward.server.auth.credentials import Credentials
 from onceward.server.readiness import Readiness
+from onceward.store import suspension
 from onceward.store.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Proxy:
         """Build a proxy, without starting anything.
 
         `store` is the ledger's path or URL, and overrides the one in `config`.
-        `home` keeps this proxy's steps apart from other proxies' in the default ledger. Any other ledger ignores it.
+        `home` names this proxy across restarts. In the default ledger, it also keeps its steps apart from others'.
         `servers` are SDK servers that run in this process, in addition to the servers in `config`.
         `wrap` is given each server, and returns what the proxy should call in its place.
         """
@@ -70,7 +71,8 @@ class Proxy:
         """The caller of every request that comes without a credential."""
         chosen_store = os.fspath(store) if store else self.config.store
         self._store_location = chosen_store or default_store()
-        self._home = None if chosen_store else home
+        self._home = home
+        self._uses_default_store = not chosen_store
         self._hooks = hooks
         self._in_process_servers = servers or {}
         self._wrap = wrap
@@ -105,11 +107,11 @@ class Proxy:
     async def _lifespan(self, opened: asyncio.Future[None]) -> None:
         """Open the servers, the ledger and the engine, and keep them open until the shutdown."""
         servers = ServerSet(self.config.servers, self._in_process_servers, self._client_profile)
-        async with servers, open_store(self._store_location) as self.store:
+        async with servers, open_store(self._store_location, open_later=True) as self.store:
             self.catalog = self._build_catalog(self.config, servers)
             self.credentials = Credentials(self.config.auth, self.store, self.config.tenant)
             self._readiness = Readiness(servers, self.catalog, single_client=self._client_profile.sole)
-            async with Engine(self.config, self.store, self.catalog, self._hooks) as self.engine:
+            async with Engine(self.config, self.store, self.catalog, self._hooks, home=self._home) as self.engine:
                 startup_check = asyncio.create_task(self._readiness.check_startup(self.stop))
                 opened.set_result(None)
                 await self._shut_down.wait()
@@ -129,7 +131,8 @@ class Proxy:
         servers_by_tenant = {}
         for tenant in servers.tenants:
             servers_by_tenant[tenant] = [wrap(server) for server in servers.of(tenant).values()]
-        return Catalog(config, [wrap(server) for server in servers.servers], home=self._home, tenants=servers_by_tenant)
+        home = self._home if self._uses_default_store else None
+        return Catalog(config, [wrap(server) for server in servers.servers], home=home, tenants=servers_by_tenant)
 
     async def reload(self, config: Config) -> None:
         """Switch to another configuration, or raise `InputError` and change nothing.
@@ -223,7 +226,7 @@ class Proxy:
                 task.add_done_callback(self._reload_tasks.discard)
 
         async def main() -> None:
-            with _handling_signals(on_signal):
+            with _handling_signals(on_signal), suspension.only_between_transactions():
                 async with self:
                     self.dispatcher()
                     # All that has been imported lives until the process ends, so collections need not examine it.

@@ -10,15 +10,17 @@ from pathlib import Path
 from onceward.common.values import InputError, Json
 from onceward.common.waits import happens
 from onceward.policy.callers import Caller
+from onceward.protocol import jsonrpc
 from onceward.protocol.pipes import Reader, Writer
+from onceward.server import backlog
 from onceward.server.mcp.session import MessageHandler, Session
 
 # How many seconds the requests of a script get to finish after its input has ended.
 _SCRIPT_TIMEOUT = 120
 # How many seconds the client gets to read the last output when the proxy stops.
 _FLUSH_TIMEOUT = 5
-# Once this many messages are unread, notifications are dropped. Requests and responses never are.
-_MAX_BACKLOG = 10_000
+# Only a client that goes on sending requests and reads no answer can leave this much unread. It is disconnected.
+_GIVE_UP_BYTES = backlog.MAX_BYTES + 2 * jsonrpc.MAX_BYTES
 
 
 @contextlib.contextmanager
@@ -52,8 +54,11 @@ async def serve(handler: MessageHandler, caller: Caller, streams: tuple[int, int
     def send(message: Json) -> None:
         nonlocal has_sent_anything
         has_sent_anything = True
-        if "id" in message or writer.backlog < _MAX_BACKLOG:
-            writer.send(message)
+        unread = writer.backlog_bytes + writer.backlog * backlog.OVERHEAD
+        if unread >= _GIVE_UP_BYTES:
+            stop.set()
+        elif encoded := backlog.encode(message, on_stream=unread, in_all=unread):
+            writer.send_encoded(encoded)
 
     def receive(message: object) -> None:
         for part in session.split_batch(message):

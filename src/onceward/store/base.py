@@ -46,6 +46,7 @@ class Store(ABC):
         self.on_work: list[Callable[[], None]] = []
         """Called when another process has left work for a worker. Only the Postgres driver can tell."""
         self._queue: list[_QueuedWrite] = []
+        self._prerequisites: list[Function] = []
         self._writer: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -75,6 +76,25 @@ class Store(ABC):
         """Like `write`, but for a change that it is acceptable to lose in a power cut."""
         return self._submit(lambda tx: function(tx, *args, **kwargs), durable=False)
 
+    def before_next_write(self, function: Function) -> None:
+        """Have a function run ahead of every write, in the same transaction, until one of them has committed.
+
+        A commit that failed may have happened all the same, so the function must be safe to run twice.
+        """
+        self._prerequisites.append(function)
+
+    async def write_to_free_space(
+        self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Like `write_unsynced`, for a function that removes data. A driver may let it run even on a full disk."""
+        return await self.write_unsynced(function, *args, **kwargs)
+
+    async def shrink(self, *, pause: float = 0, may_block_writers: bool = False) -> None:  # noqa: B027
+        """Give unused space back to the disk, in short transactions with `pause` seconds between them.
+
+        With `may_block_writers`, it may also take one long one. Postgres needs none of this, having its autovacuum.
+        """
+
     async def read(self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a transaction function on one snapshot of the ledger, without holding up writers."""
         return await self._read(lambda tx: function(tx, *args, **kwargs))
@@ -91,7 +111,10 @@ class Store(ABC):
 
     @abstractmethod
     async def enlist(self) -> None:
-        """Register this process as one that may own steps. Other processes will then notice if it dies."""
+        """Register this process as one that may own steps. Other processes will then notice if it dies.
+
+        If this fails, the process is registered by the first of its writes that commits.
+        """
 
     @abstractmethod
     def dead(self, tx: Tx) -> list[str]:
@@ -130,13 +153,16 @@ class Store(ABC):
             self._writer = None
 
     async def _write_batch(self, batch: list[_QueuedWrite]) -> None:
-        functions = [write.function for write in batch]
+        prerequisites = list(self._prerequisites)
+        functions = prerequisites + [write.function for write in batch]
         durable = any(write.durable for write in batch)
         try:
             tx, results = await self._commit(functions, durable)
         except Exception as error:
             await self._handle_failure(batch, error)
             return
+        del self._prerequisites[: len(prerequisites)]
+        del results[: len(prerequisites)]
         for listener in self.listeners:
             try:
                 listener(tx)

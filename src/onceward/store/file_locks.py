@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import lock_descriptor, unlock_descriptor
@@ -10,6 +11,9 @@ from filelock import lock_descriptor, unlock_descriptor
 # The seconds between two tries for a lock. It is short, because a busy process frees the write lock only for a moment
 # between its transactions.
 _RETRY_EVERY = 0.0005
+# A lock file has the pid of its latest holder at this offset. On Windows, others cannot read the byte that is locked.
+_PID_OFFSET = 8
+_PID_BYTES = 10
 _open_locks: set["Lock"] = set()
 
 
@@ -30,6 +34,25 @@ class Lock:
                 return False
             time.sleep(_RETRY_EVERY)
         return True
+
+    def sign(self) -> None:
+        """Put this process's pid in a lock that it holds, so that those who wait can say who is in their way."""
+        if self.last_signer() == os.getpid():
+            return
+        # On a full disk there may be no room for it, and the lock works without it.
+        with suppress(OSError):
+            os.lseek(self._descriptor, _PID_OFFSET, os.SEEK_SET)
+            os.write(self._descriptor, b"%*d" % (_PID_BYTES, os.getpid()))
+
+    def last_signer(self) -> int | None:
+        os.lseek(self._descriptor, _PID_OFFSET, os.SEEK_SET)
+        text = os.read(self._descriptor, _PID_BYTES).strip()
+        return int(text) if text.isdigit() else None
+
+    def holder(self) -> str:
+        """Name the process that holds the lock, for a message."""
+        pid = self.last_signer()
+        return f"another process (pid {pid})" if pid else "another process"
 
     def release(self) -> None:
         unlock_descriptor(self._descriptor)

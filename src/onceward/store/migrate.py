@@ -66,8 +66,8 @@ def upgrade(tx: Executor, to_dialect: Callable[[str], str], ledger: str) -> None
     meta.set_format_number(tx, latest)
 
 
-def waiting_for_upgrade(ledger: str) -> str:
-    return f"waiting for another process to upgrade the ledger {ledger}"
+def waiting_for_upgrade(ledger: str, upgrader: str = "another process") -> str:
+    return f"waiting for {upgrader} to upgrade the ledger {ledger}"
 
 
 def report_progress(activity: str, seconds: float) -> None:

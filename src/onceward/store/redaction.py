@@ -57,7 +57,7 @@ def redactor(tx: Tx, *shown: Step, found: Sequence[object] = ()) -> Redactor:
     values = list(found)
     for step in sources:
         intent = payloads.intent(tx, step)
-        if intent.unreadable:
+        if intent.unreadable and not intent.fit_to_show:
             # The values to hide are lost, so they cannot be recognised where a reply quotes them.
             return HideEverything(intent.unreadable)
         values += [intent.arguments, intent.params, *_results(tx, step)]

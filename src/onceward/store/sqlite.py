@@ -1,7 +1,8 @@
 """The SQLite driver: one file that any number of processes share.
 
 Beside the file is a folder of lock files. `write` is held for each write and checkpoint, `upgrade` is held while the
-tables are created or upgraded, and each enlisted process holds a file named by its id for as long as it lives.
+tables are created or upgraded, and each enlisted process holds a file named by its id for as long as it lives. The
+file `reserve` sets some space aside for when the disk is full.
 """
 
 import asyncio
@@ -11,16 +12,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast, get_args
 
 import aiosqlite
 
-from onceward.store import migrate
+from onceward.store import migrate, sqlite_space, suspension
 from onceward.store.base import LOCK_TIMEOUT, Store
 from onceward.store.file_locks import Lock, is_held
 from onceward.store.tables import meta, processes
-from onceward.store.tx import Function, StoreError, Tx
+from onceward.store.tx import DiskFull, Function, StoreError, StoreUnavailable, Tx
 
+P = ParamSpec("P")
 T = TypeVar("T")
 # Reads have a connection and a thread of their own, so that they never wait for a sync to disk.
 Role = Literal["writer", "reader"]
@@ -30,6 +32,8 @@ POLL = 0.05
 # The write-ahead log is checkpointed when it has more bytes than this, and is then cut back to this size. It is not
 # cut to nothing, because overwriting a file syncs faster than growing one.
 WAL_LIMIT = 4 << 20
+# Once a write has waited in vain for the lock, later ones wait only this many seconds, until one of them gets it.
+SHORT_LOCK_TIMEOUT = 0.5
 
 
 class _Connection(sqlite3.Connection):
@@ -58,7 +62,13 @@ _PRAGMAS = (
 
 class SqliteStore(Store):
     def __init__(
-        self, location: str, *, create: bool = True, clock: Callable[[], float] = time.time, moving: bool = False
+        self,
+        location: str,
+        *,
+        create: bool = True,
+        clock: Callable[[], float] = time.time,
+        moving: bool = False,
+        open_later: bool = False,
     ) -> None:
         """A ledger that has been moved to Postgres is refused, unless `moving` says that this is the move itself."""
         super().__init__(clock)
@@ -67,7 +77,12 @@ class SqliteStore(Store):
         self._name = str(self.path)
         self._create = create
         self._moving = moving
+        self._open_later = open_later
+        self._waits_to_be_opened = False
+        self._opening = asyncio.Lock()
         self._lock_folder = Path(f"{self.path}.locks")
+        self._reserve = sqlite_space.Reserve(self._lock_folder / "reserve")
+        self._lock_timed_out = False
         self._write_lock: Lock | None = None
         self._liveness_lock: Lock | None = None
         self._connections: dict[Role, aiosqlite.Connection] = {}
@@ -78,30 +93,57 @@ class SqliteStore(Store):
         self.listeners.append(self._schedule_checkpoint)
 
     async def open(self) -> None:
-        with self._as_store_errors("open"):
-            self._find_or_create_file()
-            self._lock_folder.mkdir(mode=0o700, exist_ok=True)
-            self._write_lock = Lock(self._lock_folder / "write")
-            self._connections["writer"] = await aiosqlite.connect(self.path, **_OPTIONS)
-            self._connections["reader"] = await aiosqlite.connect(self.path, **_OPTIONS)
-            await self._run_on("writer", _set_pragmas)
-            if not await self._run_on("writer", self._is_ready):
-                with closing(Lock(self._lock_folder / "upgrade")) as upgrade_lock:
-                    await self._wait_for_upgrade_lock(upgrade_lock)
-                    await self._run_on("writer", self._upgrade)
-        self._inodes = [file.st_ino for file in self._stat_files()]
-        if not self._moving:
-            await self.read(migrate.refuse_if_moved, self._name)
+        try:
+            await self._open_even_if_full()
+        except StoreUnavailable:
+            if not self._open_later:
+                raise
+            self._waits_to_be_opened = True
 
     async def enlist(self) -> None:
-        def register(tx: Tx) -> None:
-            migrate.refuse_if_moved(tx, self._name)
-            processes.add_this_process(tx)
+        self.before_next_write(self._register)
+        await self.write(_nothing)
 
-        with self._as_store_errors("write"):
+    def _register(self, tx: Tx) -> None:
+        migrate.refuse_if_moved(tx, self._name)
+        if self._liveness_lock is None:
             self._liveness_lock = Lock(self._lock_folder / self.process)
             self._liveness_lock.acquire()
-        await self.write(register)
+        processes.add_this_process(tx)
+
+    async def write_to_free_space(
+        self, function: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        def without_erasing(tx: Tx) -> T:
+            # SQLite would overwrite each page that is freed, so the log would grow by as much as is removed.
+            # That is needless here, since `shrink` then cuts those pages off.
+            (setting,) = tx.execute("PRAGMA secure_delete").fetchone()
+            tx.execute("PRAGMA secure_delete = FAST").fetchall()
+            try:
+                return function(tx, *args, **kwargs)
+            finally:
+                tx.execute(f"PRAGMA secure_delete = {('OFF', 'ON', 'FAST')[setting]}").fetchall()
+
+        try:
+            return await self.write_unsynced(without_erasing)
+        except DiskFull:
+            self._reserve.release()
+            await self._with_write_lock(self._checkpoint)
+            return await self.write_unsynced(without_erasing)
+
+    async def shrink(self, *, pause: float = 0, may_block_writers: bool = False) -> None:
+        usage = await self.read(sqlite_space.usage)
+        if usage.should_rewrite(may_block_writers=may_block_writers):
+            await self._with_write_lock(sqlite_space.rewrite)
+        elif usage.can_shrink and usage.unused_bytes:
+            while await self.write_to_free_space(sqlite_space.give_back_pages):
+                await asyncio.sleep(pause)
+        else:
+            return
+        # The checkpoint cuts the database file, and the first commit after it cuts the log.
+        await self._with_write_lock(self._checkpoint)
+        self._reserve.allow_growth()
+        await self.write_unsynced(meta.note_shrunk, self.clock())
 
     def dead(self, tx: Tx) -> list[str]:
         return [process for process in processes.others(tx) if not is_held(self._lock_folder / process)]
@@ -111,21 +153,66 @@ class SqliteStore(Store):
 
     async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
         def commit(connection: _Connection) -> tuple[Tx, list[Any]]:
-            with self._holding_write_lock():
-                self._check_files(connection)
-                if durable != self._syncs_commits:
-                    connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                    self._syncs_commits = durable
-                return self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: tx.run(functions))
+            self._check_files(connection)
+            if durable != self._syncs_commits:
+                connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._syncs_commits = durable
+            return self._transaction(connection, "BEGIN IMMEDIATE", lambda tx: tx.run(functions))
 
-        with self._as_store_errors("write"):
-            return await self._run_on("writer", commit)
+        return await self._with_write_lock(commit)
 
     async def _read(self, work: Callable[[Tx], T]) -> T:
+        if self._waits_to_be_opened:
+            await self._open_now()
+        return await self._read_snapshot(work)
+
+    async def _read_snapshot(self, work: Callable[[Tx], T]) -> T:
         with self._as_store_errors("read"):
             return await self._run_on("reader", lambda connection: self._transaction(connection, "BEGIN", work))
 
+    async def _with_write_lock(self, function: Callable[[_Connection], T]) -> T:
+        def locked(connection: _Connection) -> T:
+            with self._holding_write_lock():
+                return function(connection)
+
+        if self._waits_to_be_opened:
+            await self._open_now()
+        with self._as_store_errors("write"):
+            return await self._run_on("writer", locked)
+
+    async def _open_now(self) -> None:
+        async with self._opening:
+            if self._waits_to_be_opened:
+                await self._open_even_if_full()
+                self._waits_to_be_opened = False
+
+    async def _open_even_if_full(self) -> None:
+        try:
+            await self._connect()
+        except DiskFull:
+            self._reserve.release(sqlite_space.ROOM_TO_OPEN)
+            await self._connect()
+
+    async def _connect(self) -> None:
+        """Open the file and bring its format up to date. After a failure, another call carries on from there."""
+        with self._as_store_errors("open"):
+            self._find_or_create_file()
+            self._lock_folder.mkdir(mode=0o700, exist_ok=True)
+            self._write_lock = self._write_lock or Lock(self._lock_folder / "write")
+            for role in get_args(Role):
+                if role not in self._connections:
+                    self._connections[role] = await aiosqlite.connect(self.path, **_OPTIONS)
+            await self._run_on("writer", _set_pragmas)
+            if not await self._run_on("writer", self._is_ready):
+                with closing(Lock(self._lock_folder / "upgrade")) as upgrade_lock:
+                    await self._wait_for_upgrade_lock(upgrade_lock)
+                    await self._run_on("writer", self._upgrade)
+        self._inodes = [file.st_ino for file in self._stat_files()]
+        if not self._moving:
+            await self._read_snapshot(lambda tx: migrate.refuse_if_moved(tx, self._name))
+
     async def _disconnect(self) -> None:
+        self._waits_to_be_opened = False
         connections = list(self._connections.values())
         self._connections = {}
         if self._write_lock:
@@ -146,7 +233,12 @@ class SqliteStore(Store):
         if not self._connections:
             raise StoreError(f"the ledger {self.path} is closed")
         connection = cast("Any", self._connections[role])
-        result: T = await connection._execute(function, connection._conn)
+
+        def run() -> T:
+            with suspension.transaction:
+                return function(connection._conn)
+
+        result: T = await connection._execute(run)
         return result
 
     def _transaction(self, connection: _Connection, begin: str, work: Callable[[Tx], T]) -> T:
@@ -178,16 +270,19 @@ class SqliteStore(Store):
     async def _wait_for_upgrade_lock(self, lock: Lock) -> None:
         """An upgrade can hold the write lock for longer than a write may wait, so others wait for this lock instead."""
         deadline = time.monotonic() + migrate.UPGRADE_TIMEOUT
-        waiting = migrate.waiting_for_upgrade(self._name)
+        waiting = migrate.waiting_for_upgrade(self._name, lock.holder())
         with migrate.showing_progress(lambda: waiting):
             while not lock.acquire():
                 if time.monotonic() > deadline:
                     raise StoreError(f"gave up {waiting}")
                 await asyncio.sleep(POLL)
+        lock.sign()
 
     def _upgrade(self, connection: _Connection) -> None:
         # Without the write lock, processes that switch a new file to WAL together fail at once, whatever their timeout.
         with self._holding_write_lock():
+            if connection.execute("PRAGMA page_count").fetchone() == (0,):
+                sqlite_space.make_shrinkable(connection)
             if connection.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
                 raise StoreError(f"cannot open the ledger {self.path}: its file system cannot hold a write-ahead log")
             with _in_transaction(connection, "BEGIN IMMEDIATE"):
@@ -206,6 +301,7 @@ class SqliteStore(Store):
         if [file.st_ino for file in files] != self._inodes:
             # SQLite would go on writing to a deleted file, which no later process could find.
             raise StoreError(f"cannot write the ledger {self.path}: it has been removed or replaced")
+        self._reserve.grow_with(files[0].st_size + files[1].st_size)
         log_is_full = files[1].st_size > WAL_LIMIT
         if log_is_full and self._checkpoint_due:
             self._checkpoint(connection)
@@ -217,7 +313,7 @@ class SqliteStore(Store):
     def _schedule_checkpoint(self, _: Tx) -> None:
         """Queue an empty write to do the checkpoint, so that it happens after the last caller has had its result."""
         if self._checkpoint_due:
-            self.write(lambda _: None).cancel()
+            self.write(_nothing).cancel()
 
     def _checkpoint(self, connection: _Connection) -> None:
         """Copy the log into the database file, while nothing else can write.
@@ -232,17 +328,30 @@ class SqliteStore(Store):
                 second.execute("PRAGMA checkpoint_fullfsync = ON")
                 second.execute("PRAGMA synchronous = FULL")
                 second.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        except sqlite3.OperationalError as error:
+            # The log keeps its pages. The next write may still fit, and may be the one that makes room.
+            if not sqlite_space.means_disk_full(error):
+                raise
         finally:
             connection.rollback()
 
     @contextmanager
     def _holding_write_lock(self) -> Iterator[None]:
-        if not self._write_lock or not self._write_lock.acquire(LOCK_TIMEOUT):
-            raise StoreError(f"cannot write the ledger {self.path}: another process has held it for {LOCK_TIMEOUT} s")
+        lock = self._write_lock
+        if lock is None:
+            raise StoreError(f"the ledger {self.path} is closed")
+        timeout = SHORT_LOCK_TIMEOUT if self._lock_timed_out else LOCK_TIMEOUT
+        self._lock_timed_out = not lock.acquire(timeout)
+        if self._lock_timed_out:
+            raise StoreUnavailable(
+                f"cannot write the ledger {self.path}: {lock.holder()} has held it for over {LOCK_TIMEOUT} s; "
+                "if that process is suspended, resume it or end it"
+            )
         try:
+            lock.sign()
             yield
         finally:
-            self._write_lock.release()
+            lock.release()
 
     @contextmanager
     def _as_store_errors(self, verb: str) -> Iterator[None]:
@@ -250,12 +359,18 @@ class SqliteStore(Store):
         try:
             yield
         except OSError as error:
-            raise StoreError(f"cannot {verb} the ledger {self.path}: {error.strerror}") from error
+            kind = DiskFull if sqlite_space.means_disk_full(error) else StoreError
+            raise kind(f"cannot {verb} the ledger {self.path}: {error.strerror}") from error
         except sqlite3.DatabaseError as error:
             # A damaged file raises the base class itself.
             if type(error) not in (sqlite3.OperationalError, sqlite3.DatabaseError):
                 raise
-            raise StoreError(f"cannot {verb} the ledger {self.path}: {error}") from error
+            failed = f"cannot {verb} the ledger {self.path}"
+            if sqlite_space.means_disk_full(error):
+                raise DiskFull(f"{failed}: the disk is full; free some space, or run `onceward prune`") from error
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise StoreUnavailable(f"{failed}: {error}") from error
+            raise StoreError(f"{failed}: {error}") from error
 
 
 @contextmanager
@@ -267,6 +382,10 @@ def _in_transaction(connection: _Connection, begin: str) -> Iterator[None]:
     except BaseException:
         connection.rollback()
         raise
+
+
+def _nothing(_: Tx) -> None:
+    """An empty transaction, for the sake of what the driver does along with each."""
 
 
 def _set_pragmas(connection: _Connection) -> None:

@@ -16,10 +16,13 @@ __all__ = ["Store", "open_store"]
 _MEANT_AS_A_DATABASE = re.compile(r"://|(^|/)\s*(?i:postgres(ql)?):|\b(dbname|password)\s*=|^\s*(host|service)\s*=")
 
 
-def open_store(location: str, *, create: bool = True, clock: Callable[[], float] | None = None) -> Store:
+def open_store(
+    location: str, *, create: bool = True, clock: Callable[[], float] | None = None, open_later: bool = False
+) -> Store:
     """The ledger at a SQLite path or a Postgres URL, for `async with`.
 
-    With `create=False`, a ledger that does not exist is an error. A `clock` replaces the ledger's own.
+    With `create=False`, a ledger that does not exist is an error. A `clock` replaces the ledger's own. With
+    `open_later`, a file that cannot be opened because of a full disk or a lock is tried again each time it is used.
     """
     # Each driver is imported only when it is used, so that commands start quickly.
     if is_postgres(location):
@@ -32,4 +35,4 @@ def open_store(location: str, *, create: bool = True, clock: Callable[[], float]
         raise StoreError("a store is a SQLite path, or a URL that begins with postgresql://")
     from onceward.store.sqlite import SqliteStore
 
-    return SqliteStore(location, create=create, clock=clock or time.time)
+    return SqliteStore(location, create=create, clock=clock or time.time, open_later=open_later)

@@ -28,6 +28,14 @@ class StoreError(InputError):
     """The ledger cannot be read or written. After a failed write, the commit may or may not have happened."""
 
 
+class StoreUnavailable(StoreError):
+    """The disk is full, or another process holds the lock. Nothing was committed, and a proxy starts despite it."""
+
+
+class DiskFull(StoreUnavailable):
+    pass
+
+
 class Event(NamedTuple):
     step: Step
     number: int

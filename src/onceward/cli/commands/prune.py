@@ -24,7 +24,7 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     """Remove finished steps older than `keep`, with their events, results and keys. Proxies do this by themselves.
 
     A step that is unresolved, in the queue or still awaited is never removed. The key of a removed step is
-    forgotten, so a call that brings it again is a new write.
+    forgotten, so a call that brings it again is a new write. The space is given back to the disk, even a full one.
     """
     from onceward.policy.config.root import Config
     from onceward.runtime.load_config import load_config
@@ -32,7 +32,7 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     config_path = ledger.given_config()
     config = load_config(config_path) if config_path else Config()
     keep_seconds = config.keep if keep is None else options.parse_duration("--keep", keep)
-    # During the repeat window, a finished step is what stops a retry from running again, so it must stay that long.
+    # Each namespace's own repeat window applies too, where a proxy has recorded it.
     keep_seconds = max(keep_seconds, config.repeat_window)
     if namespace:
         scope = retention.Scope([visible(namespace)], visible(namespace))
@@ -50,8 +50,10 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
         return
     if config_path is None and keep is None:
         # The default period is only a guess at what the proxies on this ledger are configured to keep.
+        # So only those payloads go that a proxy would drop by itself.
+        await _make_room(store, None, scope)
         if removable["steps"]:
-            raise InputError("nothing was removed: a proxy here may keep its steps longer, so pass --keep or --config")
+            raise InputError("no step was removed: a proxy here may keep its steps longer, so pass --keep or --config")
         return
 
     if removable["steps"]:
@@ -61,6 +63,15 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
         f"Removed {counted(removed['steps'], 'step')}, {counted(removed['runs'], 'run')} "
         f"and {counted(removed['letters'], 'letter')} that the outbox had delivered."
     )
+    await _make_room(store, keep_seconds, scope)
+
+
+async def _make_room(store: Store, keep: float | None, scope: retention.Scope | None) -> None:
+    from onceward.runtime.background import pruner
+
+    if dropped := await pruner.drop_large_payloads(store, keep, scope):
+        click.echo(f"Dropped the large arguments or results of {counted(dropped, 'other step')}.")
+    await store.shrink(may_block_writers=True)
 
 
 def _scope_of(config: "Config", path: Path) -> retention.Scope:

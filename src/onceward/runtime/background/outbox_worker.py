@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 
 from onceward.capabilities.interfaces import Downstream
 from onceward.lifecycle.admission import Blocked, Stopped
@@ -19,6 +20,7 @@ from onceward.store.tables.outbox import OutboxMessage
 
 log = logging.getLogger(__name__)
 
+# This limit is for each address, so that a receiver which hangs delays only its own messages.
 MAX_DELIVERIES_AT_ONCE = 16
 # The seconds before a failed webhook is tried again: the first pause, its growth with each attempt, and its limit.
 FIRST_PAUSE = 1.0
@@ -34,8 +36,8 @@ class OutboxWorker:
     def __init__(self, services: Services, writes: WriteHandler) -> None:
         self._services = services
         self._writes = writes
-        self.capacity = MAX_DELIVERIES_AT_ONCE
-        """How many more deliveries may start now."""
+        self._running: Counter[str] = Counter()
+        """How many deliveries are under way, by address."""
         self.configure()
 
     def configure(self) -> None:
@@ -52,15 +54,17 @@ class OutboxWorker:
             by_name = outbox.server_address(catalog.namespace(server), server.name)
             self._servers += [(route, server), (by_name, server)]
 
-    def addresses(self) -> list[str]:
-        """The addresses that can be delivered to now. A call waits until its server is up and has listed its tools."""
-        if not self.capacity:
-            return []
-        servers_up = {address for address, server in self._servers if not server.problem}
-        return [*servers_up, *self._webhooks]
+    def capacities(self) -> dict[str, int]:
+        """The addresses that can be delivered to now, each with the number of deliveries that may start.
+
+        A call waits until its server is up and has listed its tools.
+        """
+        servers_up = [address for address, server in self._servers if not server.problem]
+        room = {address: MAX_DELIVERIES_AT_ONCE - self._running[address] for address in [*servers_up, *self._webhooks]}
+        return {address: count for address, count in room.items() if count > 0}
 
     def start(self, message: OutboxMessage) -> "asyncio.Task[None]":
-        self.capacity -= 1
+        self._running[message.address] += 1
         return self._services.background.spawn(self._deliver(message), awaited_at_shutdown=False)
 
     async def _deliver(self, message: OutboxMessage) -> None:
@@ -70,7 +74,7 @@ class OutboxWorker:
             else:
                 await self._admit_call(message)
         finally:
-            self.capacity += 1
+            self._running[message.address] -= 1
 
     async def _post_webhook(self, message: OutboxMessage) -> None:
         services = self._services

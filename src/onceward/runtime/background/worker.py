@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from onceward.lifecycle import recovery, runs
@@ -80,7 +80,7 @@ class Worker:
         """Start what is due, and return how many seconds to sleep."""
         services, store = self._services, self._services.store
         capacities = {route: self._capacity(route) for route in services.catalog.routes}
-        addresses = self._outbox_worker.addresses()
+        addresses = self._outbox_worker.capacities()
         outlook = await store.read(self._outlook, capacities, addresses)
         if outlook.has_dead_processes:
             await store.write(recovery.recover_dead_processes, store.dead, services.random.random())
@@ -88,7 +88,7 @@ class Worker:
             for claimed in await store.write(recovery.claim_due, capacities, services.random.random()):
                 self._start(claimed)
         if outlook.messages_due_in <= 0:
-            for message in await store.write(outbox.take, addresses, self._outbox_worker.capacity):
+            for message in await store.write(outbox.take, addresses):
                 self._outbox_worker.start(message).add_done_callback(self._signal.wake)
         # The clock may have been set back, and then too it is time to sweep.
         if abs(store.clock() - self._last_sweep) > SWEEP:
@@ -106,7 +106,7 @@ class Worker:
         if services.config.runs:
             await services.store.write(runs.expire_all, await services.store.read(run_table.ids_with_max_duration))
 
-    def _outlook(self, tx: Tx, capacities: Mapping[str, Capacity], addresses: Sequence[str]) -> _Outlook:
+    def _outlook(self, tx: Tx, capacities: Mapping[str, Capacity], addresses: Iterable[str]) -> _Outlook:
         steps_due_in = recovery.next_due(tx, capacities)
         messages_due_in = outbox.next_due(tx, addresses)
         return _Outlook(

@@ -1,6 +1,7 @@
 """A write call: prepare it, have the ledger admit it, start its send, and wait with its caller."""
 
 import asyncio
+import logging
 from dataclasses import replace
 
 from onceward.capabilities.tool import Tool
@@ -16,6 +17,7 @@ from onceward.runtime import answers, notices
 from onceward.runtime.call_fields import name_problem
 from onceward.runtime.calls import Call
 from onceward.runtime.limit_queue import LimitQueue
+from onceward.runtime.reads import ReadHandler
 from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.services import Services
 from onceward.runtime.waiters import Waiter
@@ -23,7 +25,12 @@ from onceward.runtime.write.attempt import read_clocks
 from onceward.runtime.write.prepare import Origin, PreparedWrite
 from onceward.runtime.write.sender import Sender
 from onceward.runtime.write.wait import Responder
-from onceward.store.tx import StoreError
+from onceward.store.tx import StoreError, StoreUnavailable
+
+log = logging.getLogger(__name__)
+
+READ_WAITS_FOR_LEDGER = 2.0
+"""After this many seconds, a call that is plainly a read goes on without being recorded."""
 
 INVALID_STATE = Answered(
     error={
@@ -36,9 +43,16 @@ INVALID_STATE = Answered(
 
 class WriteHandler:
     def __init__(
-        self, services: Services, limit_queue: LimitQueue, sender: Sender, responder: Responder, reconciler: Reconciler
+        self,
+        services: Services,
+        limit_queue: LimitQueue,
+        sender: Sender,
+        responder: Responder,
+        reconciler: Reconciler,
+        reads: ReadHandler,
     ) -> None:
         self._services = services
+        self._reads = reads
         self._limit_queue = limit_queue
         self._sender = sender
         self._responder = responder
@@ -54,10 +68,13 @@ class WriteHandler:
         try:
             verdict = await (self.admit(prepared) if request_state is None else self._resume(prepared, request_state))
         except BaseException as error:
-            # The commit may have happened, and nobody is left to act on it.
-            self._responder.leave(prepared.waiter_id, None, call.client, owns_write=True)
+            if not isinstance(error, StoreUnavailable):
+                # The commit may have happened, and nobody is left to act on it.
+                self._responder.leave(prepared.waiter_id, None, call.client, owns_write=True)
             if not isinstance(error, StoreError):
                 raise
+            if request_state is None and (answer := await self._read_unrecorded(prepared, error)):
+                return answer
             refusal = Refusal("unavailable", str(error))
             may_be_sent_later = request_state is not None or prepared.outlives_call
             return answers.refused(refusal, notices.maybe_accepted(refusal)) if may_be_sent_later else refusal
@@ -83,6 +100,18 @@ class WriteHandler:
             return await self._responder.wait_and_answer(waiter, 0, form_answer="none")
         time_left = services.reply_within(contract) - (loop.time() - began)
         return await self._responder.wait_and_answer(waiter, time_left, form_answer=form_answer)
+
+    async def _read_unrecorded(self, prepared: PreparedWrite, error: StoreError) -> Answered | None:
+        """Send a call that the ledger could not record, if it is plainly a read. Otherwise return None."""
+        draft, intent = prepared.freeze(prepared.own_key)
+        if not _may_go_unrecorded(prepared, draft):
+            return None
+        log.warning("%s; a read goes unrecorded", error)
+        params = intent.params | {"arguments": intent.arguments}
+        outcome = await self._reads.send(
+            prepared.tool, prepared.contract, params, prepared.caller, None, prepared.call.peer
+        )
+        return outcome if isinstance(outcome, Answered) else answers.refused(outcome, notices.unread(outcome.reason))
 
     async def admit(self, prepared: PreparedWrite) -> Verdict:
         """Find or create the call's step, and start its send if that is due.
@@ -114,6 +143,16 @@ class WriteHandler:
         )
 
 
+def _may_go_unrecorded(prepared: PreparedWrite, draft: Draft) -> bool:
+    """Whether a call is surely a read, and no rule of the user's needs the ledger or stands in its way."""
+    contract = draft.contract
+    if contract.kind != "read" or not contract.kind_is_guess or prepared.call.detach:
+        return False
+    is_stopped = draft.refusal or draft.approval or not draft.direct
+    needs_ledger = contract.all_limits or draft.step.run or draft.step.outlives_caller or draft.step.resource
+    return not (is_stopped or needs_ledger) and prepared.tool.inference_for(draft.arguments).sure
+
+
 class _Admission:
     """One call's tries at being admitted."""
 
@@ -138,7 +177,7 @@ class _Admission:
         prepared = self._prepared
         while True:
             before_commit = read_clocks(self._services)
-            verdict = await self._services.store.write(admit, self._current_draft())
+            verdict = await self._commit(self._current_draft())
             if isinstance(verdict, WrongKey):
                 self._draft, self._intent = prepared.freeze(verdict.inherited or prepared.own_key)
             elif isinstance(verdict, LookUpFirst):
@@ -154,6 +193,16 @@ class _Admission:
             else:
                 self._services.background.spawn(self._sender.commit_and_start(*send))
         return verdict
+
+    async def _commit(self, draft: Draft) -> Verdict | WrongKey | LookUpFirst:
+        committed = self._services.store.write(admit, draft)
+        if not _may_go_unrecorded(self._prepared, draft):
+            return await committed
+        try:
+            async with asyncio.timeout(READ_WAITS_FOR_LEDGER):
+                return await committed
+        except TimeoutError:
+            raise StoreError("the ledger is slow to answer") from None
 
     def _current_draft(self) -> Draft:
         """Return the draft, updated with how long it has waited and whether its server is up."""

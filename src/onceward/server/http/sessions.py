@@ -2,8 +2,10 @@
 
 import secrets
 import time
+from weakref import WeakValueDictionary
 
 from onceward.policy.callers import Caller
+from onceward.server.backlog import Backlog
 from onceward.server.http.bodies import BodyReader
 from onceward.server.http.errors import HttpError
 from onceward.server.http.streams import Stream
@@ -17,8 +19,8 @@ _MAX_SESSIONS_PER_CALLER = 1000
 class HttpSession(Session):
     """A session of the handshake era. It has an unguessable id, which works only for the caller that opened it."""
 
-    def __init__(self, handler: MessageHandler, caller: Caller) -> None:
-        self.stream = Stream()
+    def __init__(self, handler: MessageHandler, caller: Caller, backlog: Backlog) -> None:
+        self.stream = Stream(backlog)
         """Holds the messages that belong to no request."""
         super().__init__(handler, caller, self.stream.put)
         self.id = secrets.token_urlsafe(24)
@@ -34,6 +36,10 @@ class Sessions:
         self.stateless: set[Session] = set()
         """Each stateless request has a session of its own for as long as it is in flight."""
         self._by_caller: dict[Caller, dict[str, HttpSession]] = {}
+        self._backlogs: WeakValueDictionary[Caller, Backlog] = WeakValueDictionary()
+
+    def backlog_of(self, caller: Caller) -> Backlog:
+        return self._backlogs.setdefault(caller, Backlog())
 
     def open(self, caller: Caller) -> HttpSession:
         own = self._by_caller.setdefault(caller, {})
@@ -42,7 +48,7 @@ class Sessions:
             if not idle:
                 raise HttpError(503, f"You have {_MAX_SESSIONS_PER_CALLER} sessions in use.", {"Retry-After": "5"})
             self.end(min(idle, key=lambda session: session.used_at))
-        session = HttpSession(self.handler, caller)
+        session = HttpSession(self.handler, caller, self.backlog_of(caller))
         own[session.id] = session
         return session
 
@@ -59,6 +65,7 @@ class Sessions:
         self._by_caller[session.caller].pop(session.id, None)
         session.close()
         session.stream.end()
+        session.stream.release()
 
     def all(self) -> list[Session]:
         sessions = list(self.stateless)

@@ -5,6 +5,7 @@ questions come before its response. In the handshake era, GET opens or resumes a
 """
 
 import asyncio
+import json
 import secrets
 from typing import Any, cast
 
@@ -21,7 +22,7 @@ from onceward.protocol import versions
 from onceward.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, failure, member
 from onceward.server.http.errors import HttpError
 from onceward.server.http.sessions import HttpSession, Sessions
-from onceward.server.http.streams import Disconnect, Headers, Stream, send_single_message
+from onceward.server.http.streams import Disconnect, Headers, Stream
 from onceward.server.mcp.errors import error_if_malformed
 from onceward.server.mcp.session import ClientRequest, Session
 
@@ -53,7 +54,7 @@ async def _post(sessions: Sessions, caller: Caller, http: Request, send: Send, *
     if isinstance(message, list):
         if stateless or session_id is None:
             raise HttpError(400, cast(Json, error_if_malformed(message)))
-        await _answer_batch(sessions.find(caller, session_id), message, http, send)
+        await _answer_batch(sessions, sessions.find(caller, session_id), message, http, send)
         return
     is_initialize = message.get("method") == "initialize" and "id" in message
     if stateless or (not is_initialize and versions.is_stateless_request(member(message, "params"))):
@@ -61,7 +62,7 @@ async def _post(sessions: Sessions, caller: Caller, http: Request, send: Send, *
     elif is_initialize:
         await _answer_initialize(sessions, caller, message, http, send)
     else:
-        await _answer(sessions.find(caller, session_id), message, http, send)
+        await _answer(sessions, sessions.find(caller, session_id), message, http, send)
 
 
 async def _answer_stateless(sessions: Sessions, caller: Caller, message: Json, http: Request, send: Send) -> None:
@@ -72,7 +73,7 @@ async def _answer_stateless(sessions: Sessions, caller: Caller, message: Json, h
     session = Session(sessions.handler, caller, lambda _: None, stateless=True)
     sessions.stateless.add(session)
     try:
-        await _answer(session, message, http, send)
+        await _answer(sessions, session, message, http, send)
     finally:
         sessions.stateless.discard(session)
 
@@ -80,19 +81,21 @@ async def _answer_stateless(sessions: Sessions, caller: Caller, message: Json, h
 async def _answer_initialize(sessions: Sessions, caller: Caller, message: Json, http: Request, send: Send) -> None:
     session = sessions.open(caller)
     try:
-        await _answer(session, message, http, send, [(_SESSION_HEADER.encode(), session.id.encode())])
+        await _answer(sessions, session, message, http, send, [(_SESSION_HEADER.encode(), session.id.encode())])
     finally:
         if session.version is None:  # The handshake was invalid.
             sessions.end(session)
 
 
-async def _answer(session: Session, message: Json, http: Request, send: Send, headers: Headers = ()) -> None:
+async def _answer(
+    sessions: Sessions, session: Session, message: Json, http: Request, send: Send, headers: Headers = ()
+) -> None:
     """Hand one message to its session, and send what comes of it as the HTTP response."""
     accept = http.headers.get("accept", "*/*")
     can_stream = "text/event-stream" in accept or "*/*" in accept
     if not can_stream and message.get("method") == "subscriptions/listen":
         raise HttpError(406, "This request needs an Accept header with text/event-stream.")
-    stream = Stream()
+    stream = Stream(sessions.backlog_of(session.caller))
 
     def send_to_client(outgoing: Json) -> None:
         if can_stream or "method" not in outgoing:
@@ -118,12 +121,12 @@ async def _answer(session: Session, message: Json, http: Request, send: Send, he
             await stream.wait()
         if disconnect.done():
             return
-        has_only_the_response = len(stream.queue) == 1 and "method" not in stream.queue[0]
+        has_only_the_response = len(stream.queue) == 1 and stream.queue[0].is_response
         if has_only_the_response:
-            response = stream.queue.pop()
+            status = _http_status(request, stream.queue[0].error_code)
             # Each era is answered in the form that the SDKs' own servers use by default.
             as_event = "text/event-stream" in accept and not request.stateless
-            await send_single_message(send, _http_status(request, response), response, headers, as_event=as_event)
+            await stream.send_single_message(send, status, headers, as_event=as_event)
         elif resumable and isinstance(session, HttpSession):
             stream.id = secrets.token_hex(8)
             session.resumable[stream.id] = request, stream
@@ -136,8 +139,8 @@ async def _answer(session: Session, message: Json, http: Request, send: Send, he
         disconnect.cancel()
 
 
-async def _answer_batch(session: Session, batch: list[Any], http: Request, send: Send) -> None:
-    stream = Stream()
+async def _answer_batch(sessions: Sessions, session: Session, batch: list[Any], http: Request, send: Send) -> None:
+    stream = Stream(sessions.backlog_of(session.caller))
     started = []
     for message in session.split_batch(batch):
         if running := session.receive(message, stream.put, http.headers):
@@ -158,14 +161,14 @@ async def _answer_batch(session: Session, batch: list[Any], http: Request, send:
 
 async def _accept_or_reject(stream: Stream, http: Request, send: Send) -> None:
     """Answer a POST that started no request. Anything that the session has queued for it is an error."""
+    stream.release()
     if stream.queue:
-        raise HttpError(400, stream.queue[0])
+        raise HttpError(400, json.loads(stream.queue[0].data))
     await Response(status_code=202)(http.scope, http.receive, send)
 
 
-def _http_status(request: ClientRequest, response: Json) -> int:
+def _http_status(request: ClientRequest, code: object) -> int:
     """In the stateless era, some JSON-RPC errors have an HTTP status of their own."""
-    code = member(response, "error").get("code")
     if not request.stateless or type(code) is not int:
         return 200
     # After validation, these codes are about the tool or the resource, and not about the HTTP request.
@@ -204,12 +207,14 @@ async def _send_resumable(
         _on_disconnect(request, stream)
     if ended_cleanly and stream.fully_sent:
         session.resumable.pop(stream_id, None)
+        stream.release()
     else:
         _expire_later(request, stream)
 
 
 def _end_unresumable(request: ClientRequest, stream: Stream) -> None:
     """Deal with a request whose HTTP response is over and cannot be resumed."""
+    stream.release()
     if request.pending:
         _on_disconnect(request, stream)
         _expire_later(request, stream)
@@ -232,6 +237,7 @@ def _expire_later(request: ClientRequest, stream: Stream) -> None:
     def expire() -> None:
         if stream.connected:
             return
+        stream.release()
         if stream.id and isinstance(session, HttpSession):
             session.resumable.pop(stream.id, None)
         if request.pending:

@@ -3,10 +3,14 @@
 import asyncio
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from starlette.types import Receive, Send
 
-from onceward.common.values import Json, dump
+from onceward.common.values import Json
+from onceward.protocol.jsonrpc import member
+from onceward.server import backlog
+from onceward.server.backlog import Backlog
 
 Headers = Sequence[tuple[bytes, bytes]]
 Disconnect = asyncio.Future[None]
@@ -14,10 +18,13 @@ Disconnect = asyncio.Future[None]
 
 # Clients and reverse proxies give up on a response that stays silent for about a minute.
 _PING_INTERVAL_SECONDS = 15
-# Once this many messages are unread, notifications are dropped. Requests and responses never are.
-_MAX_BACKLOG = 1000
-# This many of the latest events are kept, to be sent again to a client that resumes the stream.
+# Many clients never open their session's own stream. One with no response attached queues this many notifications.
+_MAX_UNATTACHED = 1000
+# The latest events are kept, to be sent again to a client that resumes the stream. The very last is kept at any size.
 _MAX_REPLAYED = 64
+_MAX_REPLAYED_BYTES = 4 << 20
+# The web server takes a body of any size into its buffer, and only then waits for the client. So it is given pieces.
+_PIECE_BYTES = 2**18
 # The Python SDK's client refuses an event of 1 MiB but accepts a JSON body of any size.
 _MAX_EVENT_BYTES = 2**19
 _EVENT = b"event: message\ndata: %s\n\n"
@@ -28,28 +35,27 @@ _EVENT_HEADERS = [
 ]
 
 
-async def send_single_message(send: Send, status: int, message: Json, headers: Headers, *, as_event: bool) -> None:
-    """Send a whole HTTP response that holds one message. A large one goes as JSON even if `as_event` is set."""
-    body = dump(message)
-    content_type = b"application/json"
-    if as_event and len(body) < _MAX_EVENT_BYTES:
-        body = _EVENT % body
-        content_type = b"text/event-stream"
-    all_headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *headers]
-    await send({"type": "http.response.start", "status": status, "headers": all_headers})
-    await send({"type": "http.response.body", "body": body})
+class Queued(NamedTuple):
+    data: bytes
+    is_response: bool
+    error_code: object
+    """The code, if it is an error response."""
 
 
 class Stream:
     """A queue of messages for a client. It can outlive an HTTP response, but only one is attached to it at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, callers_backlog: Backlog) -> None:
         self.id: str | None = None
         """Set if the client can resume the stream. Its events then have ids of the form `STREAM-NUMBER`."""
-        self.queue: deque[Json] = deque()
+        self.queue: deque[Queued] = deque()
         self.ended = False
         """Whether its last message has been queued."""
-        self._recent_events: deque[tuple[int, bytes]] = deque(maxlen=_MAX_REPLAYED)
+        self._recent_events: deque[tuple[int, bytes]] = deque()
+        self._recent_bytes = 0
+        self._unread_bytes = 0
+        """The size of the queue, and of what is being sent."""
+        self._backlog = callers_backlog
         self._event_count = 0
         self._pause_requested = False
         self._disconnect: Disconnect | None = None
@@ -64,9 +70,22 @@ class Stream:
         return self.ended and not self.queue
 
     def put(self, message: Json) -> None:
-        if "id" in message or len(self.queue) < _MAX_BACKLOG:
-            self.queue.append(message)
+        if "id" not in message and not self.connected and len(self.queue) >= _MAX_UNATTACHED:
+            return
+        if data := backlog.encode(message, on_stream=self._unread_bytes, in_all=self._backlog.size):
+            self.queue.append(Queued(data, "method" not in message, member(message, "error").get("code")))
+            self._count_unread(len(data) + backlog.OVERHEAD)
             self._wake()
+
+    def _count_unread(self, change: int) -> None:
+        self._unread_bytes += change
+        self._backlog.size += change
+
+    def release(self) -> None:
+        """Stop counting this stream in its caller's backlog. Call this when no client can come back for it."""
+        held = self._unread_bytes + self._recent_bytes
+        self._backlog.size -= held
+        self._backlog = Backlog(held)
 
     def put_until_response(self, message: Json) -> None:
         """Queue a message of one request. The request's response ends the stream."""
@@ -121,16 +140,54 @@ class Stream:
         return f"id: {self.id}-0\nretry: 500\ndata: \n\n".encode()
 
     def _take_events(self) -> bytes:
-        """Empty the queue, and return its messages as events."""
+        """Take about one piece's worth of messages from the queue, and return them as events."""
         events = []
-        while self.queue:
-            event = _EVENT % dump(self.queue.popleft())
+        size = 0
+        while self.queue and size < _PIECE_BYTES:
+            event = _EVENT % self._take()
             if self.id:
                 self._event_count += 1
                 event = f"id: {self.id}-{self._event_count}\n".encode() + event
-                self._recent_events.append((self._event_count, event))
+                self._keep_for_replay(event)
             events.append(event)
+            size += len(event)
         return b"".join(events)
+
+    def _take(self) -> bytes:
+        data = self.queue.popleft().data
+        self._count_unread(-len(data) - backlog.OVERHEAD)
+        return data
+
+    def _keep_for_replay(self, event: bytes) -> None:
+        recent = self._recent_events
+        size = self._recent_bytes + len(event)
+        while recent and (len(recent) >= _MAX_REPLAYED or size > _MAX_REPLAYED_BYTES):
+            _, oldest = recent.popleft()
+            size -= len(oldest)
+        recent.append((self._event_count, event))
+        self._backlog.size += size - self._recent_bytes
+        self._recent_bytes = size
+
+    async def _send_body(self, send: Send, body: bytes, *, is_last: bool) -> None:
+        self._count_unread(len(body))
+        try:
+            for start in range(0, len(body), _PIECE_BYTES):
+                end = start + _PIECE_BYTES
+                more_body = end < len(body) or not is_last
+                await send({"type": "http.response.body", "body": body[start:end], "more_body": more_body})
+        finally:
+            self._count_unread(-len(body))
+
+    async def send_single_message(self, send: Send, status: int, headers: Headers, *, as_event: bool) -> None:
+        """Send the first message as a whole HTTP response. A large one goes as JSON even if `as_event` is set."""
+        body = self._take()
+        content_type = b"application/json"
+        if as_event and len(body) < _MAX_EVENT_BYTES:
+            body = _EVENT % body
+            content_type = b"text/event-stream"
+        all_headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *headers]
+        await send({"type": "http.response.start", "status": status, "headers": all_headers})
+        await self._send_body(send, body, is_last=True)
 
     async def send_events(
         self, send: Send, disconnect: Disconnect, preamble: bytes = b"", headers: Headers = ()
@@ -143,9 +200,10 @@ class Stream:
         while not disconnect.done():
             body = preamble + self._take_events()
             preamble = b""
-            is_last = self.ended or self._pause_requested
-            self._pause_requested = False
-            await send({"type": "http.response.body", "body": body or b": ping\n\n", "more_body": not is_last})
+            is_last = not self.queue and (self.ended or self._pause_requested)
+            if is_last:
+                self._pause_requested = False
+            await self._send_body(send, body or b": ping\n\n", is_last=is_last)
             if is_last:
                 return True
             await self.wait()

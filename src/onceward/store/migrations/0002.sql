@@ -63,3 +63,21 @@ CREATE INDEX ow_steps_principal ON ow_steps_v2 (principal, seq, outline);
 CREATE INDEX ow_steps_doubt_outline ON ow_steps_v2 (outline) WHERE doubt IS NOT NULL;
 
 CREATE TABLE ow_clients (name TEXT PRIMARY KEY, until DOUBLE PRECISION NOT NULL);
+
+-- How long each proxy wants the steps of its namespaces kept. See tables/keeps.py.
+CREATE TABLE ow_keeps (
+    namespace TEXT NOT NULL,
+    process TEXT NOT NULL,
+    proxy TEXT NOT NULL,
+    keep DOUBLE PRECISION NOT NULL,
+    repeat_window DOUBLE PRECISION NOT NULL,
+    since DOUBLE PRECISION NOT NULL,
+    renewed DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (namespace, process)
+) {clustered};
+
+-- The payloads that are longer than `payloads.LARGE`, so that pruning finds them without reading the others.
+CREATE TABLE ow_large_payloads (step BIGINT NOT NULL, place TEXT NOT NULL, PRIMARY KEY (step, place)) {clustered};
+INSERT INTO ow_large_payloads SELECT step, 'ow_intents' FROM ow_intents WHERE length(body) > 4096;
+INSERT INTO ow_large_payloads SELECT step, 'ow_results' FROM ow_results WHERE length(body) > 4096;
+INSERT INTO ow_large_payloads SELECT step, 'ow_readings' FROM ow_readings WHERE length(body) > 4096;

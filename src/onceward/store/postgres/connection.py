@@ -10,7 +10,7 @@ from psycopg import errors
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
-from onceward.store.tx import StoreError
+from onceward.store.tx import DiskFull, StoreError
 
 T = TypeVar("T")
 
@@ -113,4 +113,5 @@ class Address:
         except psycopg.Error as error:
             if verb in ("read", "write") and not is_outage(error):
                 raise
-            raise StoreError(f"cannot {verb} the ledger {self.name}: {cause(error)}") from None
+            kind = DiskFull if isinstance(error, psycopg.errors.DiskFull) else StoreError
+            raise kind(f"cannot {verb} the ledger {self.name}: {cause(error)}") from None

@@ -47,9 +47,9 @@ class PostgresStore(Store):
 
     async def enlist(self) -> None:
         self.write_session.process = self.process
-        await self.write(_renew_lease)
         self._lease_renewal = asyncio.create_task(self._keep_renewing_lease())
         self._start_listener()
+        await self.write(_renew_lease)
 
     def dead(self, tx: Tx) -> list[str]:
         """A killed process loses its liveness lock at once. A frozen or cut-off one keeps it, but its lease expires."""

@@ -33,6 +33,12 @@ def is_being_upgraded(tx: Executor, schema: int) -> bool:
     return bool(tx.execute(_HOLDER, (_UPGRADE, schema)).fetchall())
 
 
+def writer(tx: Executor, schema: int) -> int | None:
+    """The pid of the server process whose connection holds the write lock."""
+    row = tx.execute(_HOLDER, (_WRITE, schema)).fetchone()
+    return row[0] if row else None
+
+
 def end_stalled_writer(tx: Executor, schema: int, seconds: float) -> bool:
     """End the write lock's holder if the server has waited for it this long. Returns whether it was ended."""
     query = (

@@ -126,7 +126,10 @@ class Session:
                     self._report_wait_for_upgrade(time.monotonic() - began)
                     deadline = time.monotonic() + lock_wait
                 if time.monotonic() > deadline:
-                    raise psycopg.OperationalError("another connection has not let go of its write lock") from None
+                    problem = "another connection has not let go of its write lock"
+                    if pid := locks.writer(pipeline, self._schema):
+                        problem += f" (pid {pid} in pg_stat_activity)"
+                    raise psycopg.OperationalError(problem) from None
                 self._end_stalled_writer(pipeline)
             except psycopg.Error as error:
                 # A connection that broke while it was not in use has lost nothing, so it is simply replaced.

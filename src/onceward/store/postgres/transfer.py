@@ -14,6 +14,9 @@ from onceward.store.sqlite import SqliteStore
 from onceward.store.tables import meta, processes
 from onceward.store.tx import StoreError, Tx
 
+# A proxy that was only started on the target has left rows in this table. The target still counts as empty.
+_LEFT_BY_ANY_PROXY = "ow_keeps"
+
 
 async def transfer(source: SqliteStore, target: PostgresStore) -> dict[str, int]:
     """Copy the ledger, and return the number of rows in each table."""
@@ -26,6 +29,7 @@ async def transfer(source: SqliteStore, target: PostgresStore) -> dict[str, int]
     def copy_from(source_tx: Tx) -> dict[str, int]:
         def copy_into(pipeline: Pipeline, _now: float) -> dict[str, int]:
             _refuse_unless_empty(pipeline, tables, target_name)
+            pipeline.execute(f"DELETE FROM {_LEFT_BY_ANY_PROXY}")
             return {table: _copy_table(source_tx, pipeline, table) for table in tables}
 
         with target.address.as_store_errors("fill"):
@@ -59,7 +63,7 @@ def _tables_to_copy(tx: Tx) -> list[str]:
 
 def _refuse_unless_empty(tx: Executor, tables: Sequence[str], ledger: str) -> None:
     for table in tables:
-        if tx.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
+        if table != _LEFT_BY_ANY_PROXY and tx.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
             raise StoreError(f"the ledger {ledger} is not empty: its table {table} has rows")
 
 

@@ -26,6 +26,11 @@ def set_moved_to(tx: Executor, place: str | None) -> None:
     put(tx, "moved", place or "")
 
 
+def note_shrunk(tx: Executor, now: float) -> None:
+    """Record when the file last gave space back."""
+    put(tx, "shrunk", str(now))
+
+
 def get(tx: Executor, name: str) -> str | None:
     row = tx.execute("SELECT value FROM ow_meta WHERE name = ?", (name,)).fetchone()
     return row[0] if row else None

@@ -6,7 +6,7 @@ delivers it at least once.
 
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -92,19 +92,18 @@ def pending_calls_about(tx: Tx, step: Step) -> list[OutboxMessage]:
     return OUTBOX.select(tx, "WHERE address = ? AND due IS NOT NULL AND step = ?", step.route, step.id)
 
 
-def next_due(tx: Tx, addresses: Sequence[str]) -> float | None:
+def next_due(tx: Tx, addresses: Iterable[str]) -> float | None:
     """Return the seconds until a message to one of these addresses is due; zero or less if one is due now."""
     query = "SELECT MIN(due) FROM ow_outbox WHERE address = ? AND due IS NOT NULL"
     earliest = [tx.execute(query, (address,)).fetchone()[0] for address in addresses]
     return min((due - tx.now for due in earliest if due is not None), default=None)
 
 
-def take(tx: Tx, addresses: Sequence[str], most: int) -> list[OutboxMessage]:
-    """Claim up to `most` due messages for this process."""
+def take(tx: Tx, capacities: Mapping[str, int]) -> list[OutboxMessage]:
+    """Claim due messages for this process. `capacities` has the most to take for each address."""
     taken: list[OutboxMessage] = []
-    for address in addresses:
-        clause = "WHERE address = ? AND due <= ? ORDER BY due, seq LIMIT ?"
-        taken += OUTBOX.select(tx, clause, address, tx.now, most - len(taken))
+    for address, most in capacities.items():
+        taken += OUTBOX.select(tx, "WHERE address = ? AND due <= ? ORDER BY due, seq LIMIT ?", address, tx.now, most)
     for message in taken:
         message.attempts += 1
         query = "UPDATE ow_outbox SET owner = ?, due = ?, attempts = ? WHERE id = ?"

@@ -1,14 +1,24 @@
 """The large values of a step, which have tables of their own so that updating the step's row stays cheap.
 
 `ow_intents` has what is sent, `ow_results` what came back, and `ow_readings` what lookups read before the send.
+`ow_large_payloads` lists the long ones, which pruning may drop before their step goes.
 """
 
+from collections.abc import Collection
 from typing import Literal
 
 from onceward.common.values import Json, dumps, encode, object_or_empty
 from onceward.policy.replies import Answered
 from onceward.policy.step import Intent, Step
 from onceward.store.tx import Tx
+
+Place = Literal["ow_intents", "ow_results", "ow_readings"]
+
+LARGE = 4096
+"""A payload with more characters than this is large."""
+# When large arguments are dropped, those of up to this many characters stay, such as a file's path.
+_SHORT_ARGUMENT = 200
+_DROPPED = "its large arguments or result are no longer kept"
 
 
 def encode_intent(intent: Intent) -> str:
@@ -19,10 +29,11 @@ def encode_intent(intent: Intent) -> str:
 
 def save_intent(tx: Tx, step: Step, encoded: str) -> None:
     tx.execute("INSERT INTO ow_intents VALUES (?,?)", (step.seq, encoded))
+    _note_if_large(tx, "ow_intents", step, encoded)
 
 
 def intent(tx: Tx, step: Step) -> Intent:
-    """Return the step's intent, or an empty one that is marked `unreadable`."""
+    """Return the step's intent, or an empty or shortened one that is marked `unreadable`."""
     body = _load(tx, "ow_intents", step)
     if not isinstance(body.get("arguments"), dict) or not body.keys() <= set(Intent.__slots__):
         return Intent(arguments={}, unreadable="its stored arguments are missing, damaged, or from a later release")
@@ -36,6 +47,11 @@ def save_reply(tx: Tx, step: Step, reply: Answered) -> None:
 def save_match(tx: Tx, step: Step, found: object) -> None:
     """Keep what a lookup found in place of the reply that was lost."""
     _save(tx, "ow_results", step, {"match": found})
+
+
+def save_erased_reply(tx: Tx, step: Step, variables: Json) -> None:
+    """Replace a reply with its redacted `reply_variables`. `reply` and `match` then find nothing to give a caller."""
+    _save(tx, "ow_results", step, {"erased": variables})
 
 
 def clear_result(tx: Tx, step: Step) -> None:
@@ -58,7 +74,10 @@ def reply_variables(tx: Tx, step: Step) -> Json:
     """What an expression sees of a step's result. A lookup's finding stands in for a lost reply."""
     if answered := reply(tx, step):
         return answered.variables()
-    found = match(tx, step).get("match")
+    body = _load(tx, "ow_results", step)
+    if "erased" in body:
+        return dict(body["erased"])
+    found = body.get("match")
     return {"text": encode(found), "result": found, "is_error": False, "error": None}
 
 
@@ -70,12 +89,62 @@ def readings(tx: Tx, step: Step) -> Json:
     return _load(tx, "ow_readings", step)
 
 
-def _save(tx: Tx, table: Literal["ow_results", "ow_readings"], step: Step, body: Json) -> None:
+def large_places(tx: Tx, step: Step) -> set[Place]:
+    rows = tx.execute("SELECT place FROM ow_large_payloads WHERE step = ?", (step.seq,)).fetchall()
+    return {place for (place,) in rows}
+
+
+def drop(tx: Tx, step: Step, places: Collection[Place], *, had_secrets: bool) -> None:
+    """Replace large payloads with a note that says so. The step can then never be sent again, looked up or undone."""
+    stored_intent = _load(tx, "ow_intents", step)
+    fit_to_show = not had_secrets and stored_intent.get("fit_to_show", True)
+    if "ow_intents" in places and isinstance(stored_intent.get("arguments"), dict):
+        stored_intent["arguments"] = _shortened(stored_intent["arguments"])
+        stored_intent.pop("params", None)
+    _save(tx, "ow_intents", step, stored_intent | {"unreadable": _DROPPED, "fit_to_show": fit_to_show})
+    if "ow_results" in places:
+        _drop_result(tx, step)
+    if "ow_readings" in places:
+        save_readings(tx, step, {})
+    for place in places:
+        tx.execute("DELETE FROM ow_large_payloads WHERE step = ? AND place = ?", (step.seq, place))
+
+
+def _shortened(arguments: Json) -> Json:
+    """A long value goes whole. Its beginning could be part of a secret, which would no longer be recognised."""
+    shortened = {}
+    for name, value in arguments.items():
+        shortened[name] = value if len(encode(value)) <= _SHORT_ARGUMENT else _note_in_place_of(value)
+    return shortened if len(encode(shortened)) <= LARGE // 2 else {"(all arguments)": _note_in_place_of(arguments)}
+
+
+def _drop_result(tx: Tx, step: Step) -> None:
+    body = _load(tx, "ow_results", step)
+    # A later, short reply may have replaced the large one.
+    if len(dumps(body)) > LARGE:
+        note = _note_in_place_of(body)
+        is_error = reply_variables(tx, step)["is_error"]
+        save_erased_reply(tx, step, {"text": note, "result": note, "is_error": is_error, "error": None})
+
+
+def _note_in_place_of(value: object) -> str:
+    length = len(value if isinstance(value, str) else encode(value))
+    return f"[{length:,} characters, which Onceward no longer keeps]"
+
+
+def _note_if_large(tx: Tx, place: Place, step: Step, encoded: str) -> None:
+    if len(encoded) > LARGE:
+        tx.execute("INSERT INTO ow_large_payloads VALUES (?,?) ON CONFLICT DO NOTHING", (step.seq, place))
+
+
+def _save(tx: Tx, table: Place, step: Step, body: Json) -> None:
     query = f"INSERT INTO {table} VALUES (?,?) ON CONFLICT (step) DO UPDATE SET body = excluded.body"
-    tx.execute(query, (step.seq, dumps(body)))
+    encoded = dumps(body)
+    tx.execute(query, (step.seq, encoded))
+    _note_if_large(tx, table, step, encoded)
 
 
-def _load(tx: Tx, table: Literal["ow_intents", "ow_results", "ow_readings"], step: Step) -> Json:
+def _load(tx: Tx, table: Place, step: Step) -> Json:
     """A damaged value counts as missing. A step can do without its result or its readings, as after a lost reply."""
     row = tx.execute(f"SELECT body FROM {table} WHERE step = ?", (step.seq,)).fetchone()
     return object_or_empty(row[0]) if row else {}

@@ -13,7 +13,7 @@ POSTGRES_NOW = "date_part('epoch', clock_timestamp())"
 
 
 def add_this_process(tx: Tx) -> None:
-    tx.execute("INSERT INTO ow_processes (id, heard) VALUES (?,?)", (tx.process, tx.now))
+    tx.execute("INSERT INTO ow_processes (id, heard) VALUES (?,?) ON CONFLICT DO NOTHING", (tx.process, tx.now))
 
 
 def others(tx: Tx) -> list[str]:

@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from onceward.policy.step import Step
+from onceward.store.sql import ALWAYS, Condition, all_of
+from onceward.store.tables import keeps
+from onceward.store.tables.steps import STEPS
 from onceward.store.tables.table import marks
 from onceward.store.tx import Tx
 
@@ -11,24 +15,69 @@ BATCH = 200
 # The most rows that one read examines while it looks for a batch.
 WINDOW = 5000
 # The tables whose rows belong to a step, through its `seq` in their column `step`. They are removed with it.
-_STEP_DETAILS = ("ow_intents", "ow_results", "ow_readings", "ow_events", "ow_keys", "ow_questions", "ow_task_results")
+_STEP_DETAILS = (
+    "ow_intents",
+    "ow_results",
+    "ow_readings",
+    "ow_events",
+    "ow_keys",
+    "ow_questions",
+    "ow_task_results",
+    "ow_large_payloads",
+)
 # The tables whose rows mean nothing after the time in their column `until`, each with its primary key.
 _EXPIRING = {"ow_budgets": "name", "ow_slots": "name, holder", "ow_logins": "id", "ow_clients": "name"}
-# A top-level run that has been unused since the cutoff and has no steps left, whether or not anyone finished it.
-_OLD_RUN = (
-    "parent IS NULL AND created < ? AND active < ? AND NOT EXISTS (SELECT 1 FROM ow_steps_v2 WHERE root = ow_runs.id)"
+# The `keep` that is assumed for dropping large payloads in a namespace whose own is not known.
+_USUAL_KEEP = 30 * 86400
+# The seconds for which a finished action keeps its large payloads, so that a person can still see what it did.
+ACTION_PAYLOADS_KEPT = 86400
+
+# No caller or process has anything left to do with the step.
+_AT_REST = (
+    "waiters = '' AND owner IS NULL AND task IS NULL AND blocks_repeats_until IS NULL "
+    # It is not being undone.
+    "AND NOT EXISTS (SELECT 1 FROM ow_steps_v2 AS undo "
+    "WHERE undo.undoes = ow_steps_v2.id AND undo.state NOT IN ('confirmed', 'failed')) "
+    # No pending outbox message or dead letter is about it.
+    "AND id NOT IN (SELECT step FROM ow_outbox WHERE due IS NOT NULL AND step IS NOT NULL) "
+    "AND id NOT IN (SELECT step FROM ow_outbox WHERE state = 'dead' AND step IS NOT NULL)"
 )
+# Its outcome is known, and no person has to look at it.
+_FINISHED = "state IN ('confirmed', 'failed') AND doubt IS NULL AND inbox IS NULL"
+# It is a doubt that was left to its caller, who has never come back to it.
+_LEFT_TO_CALLER = "inbox = 'agent'"
 
 
 class Scope(NamedTuple):
-    """Which rows belong to one proxy."""
+    """A part of the ledger."""
 
     namespaces: Sequence[str]
-    """The namespaces of its steps and outbox messages."""
+    """The namespaces of its steps."""
     realm: str
     """The realm of its runs."""
-    routes: Sequence[str] = ()
-    """The routes of its servers, to which some outbox messages are addressed."""
+
+
+class Rules(NamedTuple):
+    """What one round of pruning covers. By default that is the whole ledger, each namespace by its recorded `keep`."""
+
+    now: float
+    keep: float | None = None
+    """An operator's period, in place of the recorded ones. A namespace's repeat window still applies."""
+    scope: Scope | None = None
+
+    def keep_of(self, namespace: str) -> str:
+        """SQL for the `keep` of the namespace in a column. Where none is known it is NULL, so nothing counts as old.
+
+        The statement that deletes looks the period up itself, so a longer one applies as soon as it is recorded.
+        """
+        if self.keep is None:
+            return keeps.recorded_keep(namespace)
+        return keeps.at_least_repeat_window(self.keep, namespace)
+
+    def steps_in_scope(self) -> Condition:
+        if self.scope is None:
+            return ALWAYS
+        return Condition(f"namespace IN ({marks(self.scope.namespaces)})", tuple(self.scope.namespaces))
 
 
 class OldRows(NamedTuple):
@@ -36,49 +85,78 @@ class OldRows(NamedTuple):
 
     table: str
     cutoff: float
+    """No row that was created after this is old, in any namespace."""
     condition: str
-    parameters: Sequence[str]
+    parameters: Sequence[object]
     detail_tables: Sequence[str] = ()
 
 
-def old_steps(cutoff: float, scope: Scope | None) -> OldRows:
-    conditions = [
-        # It is finished, and no caller, process or person has anything left to do with it.
-        "state IN ('confirmed', 'failed') AND waiters = '' AND owner IS NULL AND doubt IS NULL AND inbox IS NULL",
-        "task IS NULL AND blocks_repeats_until IS NULL",
-        # It has not changed since the cutoff, and its caller has not been told its outcome since then.
-        f"changed < {cutoff} AND COALESCE(outcome_seen_at, 0) < {cutoff}",
-        # It is not being undone.
-        "NOT EXISTS (SELECT 1 FROM ow_steps_v2 AS undo "
-        "WHERE undo.undoes = ow_steps_v2.id AND undo.state NOT IN ('confirmed', 'failed'))",
-        # Its run is no longer in use.
-        f"NOT EXISTS (SELECT 1 FROM ow_runs WHERE ow_runs.id = ow_steps_v2.root AND active >= {cutoff})",
-        # No pending outbox message or dead letter is about it.
-        "id NOT IN (SELECT step FROM ow_outbox WHERE due IS NOT NULL AND step IS NOT NULL)",
-        "id NOT IN (SELECT step FROM ow_outbox WHERE state = 'dead' AND step IS NOT NULL)",
-    ]
-    namespaces: Sequence[str] = ()
-    if scope:
-        namespaces = scope.namespaces
-        conditions.append(f"namespace IN ({marks(namespaces)})")
-    return OldRows("ow_steps_v2", cutoff, " AND ".join(conditions), namespaces, _STEP_DETAILS)
+def _unused_for(period: str, now: float) -> str:
+    """SQL for a step that has not changed in this period, has not been answered in it, and whose run has been idle."""
+    cutoff = f"{now} - {period}"
+    return (
+        f"changed < {cutoff} AND COALESCE(outcome_seen_at, 0) < {cutoff} "
+        f"AND NOT EXISTS (SELECT 1 FROM ow_runs WHERE ow_runs.id = ow_steps_v2.root AND active >= {cutoff})"
+    )
 
 
-def old_messages(cutoff: float, scope: Scope | None) -> OldRows:
-    """Only delivered messages are removed. A dead letter waits for a person."""
-    condition = f"state = 'delivered' AND created < {cutoff}"
-    parameters: list[str] = []
-    if scope:
-        addressed_here = []
-        for namespace in scope.namespaces:
-            # A server's address begins with "NAMESPACE/", and a webhook's with "NAMESPACE#".
-            addressed_here.append(f"substr(address, 1, {len(namespace) + 1}) IN (?, ?)")
-            parameters += (f"{namespace}/", f"{namespace}#")
-        for route in scope.routes:
-            addressed_here.append("address = ?")
-            parameters.append(route)
-        condition += f" AND ({' OR '.join(addressed_here)})"
-    return OldRows("ow_outbox", cutoff, condition, parameters)
+def _latest_cutoff(tx: Tx, rules: Rules) -> float:
+    shortest = keeps.shortest_keep(tx) if rules.keep is None else rules.keep
+    return 0 if shortest is None else rules.now - shortest
+
+
+def old_steps(tx: Tx, rules: Rules) -> OldRows:
+    unused = _unused_for(rules.keep_of("ow_steps_v2.namespace"), rules.now)
+    old = all_of(Condition(f"{_FINISHED} AND {_AT_REST} AND {unused}", ()), rules.steps_in_scope())
+    return OldRows("ow_steps_v2", _latest_cutoff(tx, rules), old.sql, old.parameters, _STEP_DETAILS)
+
+
+def old_messages(tx: Tx, rules: Rules) -> OldRows:
+    """A delivered message goes once its step has gone, or by that step's `keep`. A dead letter waits for a person."""
+    cutoff = _latest_cutoff(tx, rules)
+    in_scope = rules.steps_in_scope()
+    its_step = "SELECT 1 FROM ow_steps_v2 WHERE ow_steps_v2.id = ow_outbox.step"
+    is_old = f"ow_outbox.created < {rules.now} - {rules.keep_of('ow_steps_v2.namespace')}"
+    condition = (
+        f"state = 'delivered' AND created < {cutoff} "
+        f"AND (NOT EXISTS ({its_step}) OR EXISTS ({its_step} AND {is_old} AND {in_scope.sql}))"
+    )
+    return OldRows("ow_outbox", cutoff, condition, in_scope.parameters)
+
+
+def _past_keep(rules: Rules) -> str:
+    """SQL for a step that is older than `keep`, but that has to stay.
+
+    Either it is a doubt, or only the first release has used its namespace, whose keys may be wanted for longer.
+    """
+    keep = f"COALESCE({rules.keep_of('ow_steps_v2.namespace')}, {_USUAL_KEEP})"
+    return f"({_FINISHED} OR {_LEFT_TO_CALLER}) AND {_unused_for(keep, rules.now)}"
+
+
+def _finished_read_or_action(rules: Rules) -> str:
+    """SQL for a step that created nothing, that nobody had to approve, and that is too old to be retried."""
+    read_period = keeps.at_least_repeat_window(0, "ow_steps_v2.namespace")
+    action_period = keeps.at_least_repeat_window(ACTION_PAYLOADS_KEPT, "ow_steps_v2.namespace")
+    period = f"CASE WHEN kind = 'read' THEN {read_period} ELSE {action_period} END"
+    return f"kind != 'create' AND approval IS NULL AND {_FINISHED} AND {_unused_for(period, rules.now)}"
+
+
+def next_with_large_payloads(tx: Tx, after: int, limit: int) -> list[int]:
+    query = f"SELECT DISTINCT step FROM ow_large_payloads WHERE step > ? ORDER BY step LIMIT {limit}"
+    return [seq for (seq,) in tx.execute(query, (after,)).fetchall()]
+
+
+def split_by_age(tx: Tx, rules: Rules, seqs: Sequence[int]) -> tuple[list[Step], list[Step]]:
+    """Of these steps, return those that are older than `keep`, and the finished reads and actions that are not yet."""
+    in_scope = rules.steps_in_scope()
+
+    def matching(condition: str) -> list[Step]:
+        clause = f"WHERE seq IN ({marks(seqs)}) AND {in_scope.sql} AND {_AT_REST} AND {condition}"
+        return STEPS.select(tx, clause, *seqs, *in_scope.parameters)
+
+    past_keep = matching(_past_keep(rules))
+    taken = {step.seq for step in past_keep}
+    return past_keep, [step for step in matching(_finished_read_or_action(rules)) if step.seq not in taken]
 
 
 def find_batch(tx: Tx, old: OldRows, after: int) -> tuple[list[int], int | None]:
@@ -107,21 +185,26 @@ def remove_batch(tx: Tx, old: OldRows, found: list[int]) -> int:
     return len(removed)
 
 
-def find_old_runs(tx: Tx, cutoff: float, scope: Scope | None) -> list[str]:
+def _old_run(rules: Rules) -> Condition:
+    """A top-level run that has been unused for `keep` and has no steps left, whether or not anyone finished it."""
+    cutoff = f"{rules.now} - {rules.keep_of('ow_runs.realm')}"
+    has_no_steps = "NOT EXISTS (SELECT 1 FROM ow_steps_v2 WHERE root = ow_runs.id)"
+    old = Condition(f"parent IS NULL AND created < {cutoff} AND active < {cutoff} AND {has_no_steps}", ())
+    return all_of(old, Condition("realm = ?", (rules.scope.realm,))) if rules.scope else old
+
+
+def find_old_runs(tx: Tx, rules: Rules) -> list[str]:
     """The ids of a batch of top-level runs that may be removed."""
-    condition = _OLD_RUN
-    parameters: list[object] = [cutoff, cutoff]
-    if scope:
-        condition += " AND realm = ?"
-        parameters.append(scope.realm)
-    rows = tx.execute(f"SELECT id FROM ow_runs WHERE {condition} LIMIT {BATCH}", parameters).fetchall()
+    old = _old_run(rules)
+    rows = tx.execute(f"SELECT id FROM ow_runs WHERE {old.sql} LIMIT {BATCH}", old.parameters).fetchall()
     return [root for (root,) in rows]
 
 
-def remove_runs(tx: Tx, roots: list[str], cutoff: float) -> int:
+def remove_runs(tx: Tx, roots: list[str], rules: Rules) -> int:
     """Remove those of the top-level runs that are still old, with their subagents' runs, and return their number."""
-    query = f"DELETE FROM ow_runs WHERE id IN ({marks(roots)}) AND {_OLD_RUN} RETURNING id"
-    removed = [root for (root,) in tx.execute(query, (*roots, cutoff, cutoff)).fetchall()]
+    old = _old_run(rules)
+    query = f"DELETE FROM ow_runs WHERE id IN ({marks(roots)}) AND {old.sql} RETURNING id"
+    removed = [root for (root,) in tx.execute(query, (*roots, *old.parameters)).fetchall()]
     if removed:
         tx.execute(f"DELETE FROM ow_runs WHERE root IN ({marks(removed)})", removed)
     return len(removed)
