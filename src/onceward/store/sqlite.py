@@ -134,16 +134,17 @@ class SqliteStore(Store):
     async def shrink(self, *, pause: float = 0, may_block_writers: bool = False) -> None:
         usage = await self.read(sqlite_space.usage)
         if usage.should_rewrite(may_block_writers=may_block_writers):
-            await self._with_write_lock(sqlite_space.rewrite)
+            # This needs room for a copy of the data. Without that, the unused pages are still there for new steps.
+            with suppress(DiskFull):
+                await self._with_write_lock(sqlite_space.rewrite)
         elif usage.can_shrink and usage.unused_bytes:
             while await self.write_to_free_space(sqlite_space.give_back_pages):
                 await asyncio.sleep(pause)
-        else:
-            return
         # The checkpoint cuts the database file, and the first commit after it cuts the log.
         await self._with_write_lock(self._checkpoint)
         self._reserve.allow_growth()
-        await self.write_unsynced(meta.note_shrunk, self.clock())
+        with suppress(DiskFull):
+            await self.write_unsynced(meta.note_shrunk)
 
     def dead(self, tx: Tx) -> list[str]:
         return [process for process in processes.others(tx) if not is_held(self._lock_folder / process)]

@@ -74,9 +74,12 @@ async def drop_large_payloads(
     rules = await store.read(lambda tx: Rules(tx.now, keep, scope))
     count = 0
     after = 0
-    while examined := await store.read(pruning.next_with_large_payloads, after, PAYLOAD_BATCH):
+    while examined := await store.read(pruning.next_with_large_payloads, after):
         after = examined[-1]
-        if drops := await store.read(large_payloads.plan, rules, examined):
-            count += await store.write_to_free_space(large_payloads.carry_out, drops)
+        past_keep, finished_early = await store.read(pruning.split_by_age, rules, examined)
+        old_enough = [step.seq for step in (*past_keep, *finished_early)]
+        for start in range(0, len(old_enough), PAYLOAD_BATCH):
+            if drops := await store.read(large_payloads.plan, rules, old_enough[start : start + PAYLOAD_BATCH]):
+                count += await store.write_to_free_space(large_payloads.carry_out, drops)
             await asyncio.sleep(pause)
     return count

@@ -26,9 +26,9 @@ def set_moved_to(tx: Executor, place: str | None) -> None:
     put(tx, "moved", place or "")
 
 
-def note_shrunk(tx: Executor, now: float) -> None:
-    """Record when the file last gave space back."""
-    put(tx, "shrunk", str(now))
+def note_shrunk(tx: Executor) -> None:
+    """Count one more time that the file has been shrunk. The driver needs a commit that changes something."""
+    put(tx, "shrunk", str(int(get(tx, "shrunk") or 0) + 1))
 
 
 def get(tx: Executor, name: str) -> str | None:

@@ -141,8 +141,8 @@ def _finished_read_or_action(rules: Rules) -> str:
     return f"kind != 'create' AND approval IS NULL AND {_FINISHED} AND {_unused_for(period, rules.now)}"
 
 
-def next_with_large_payloads(tx: Tx, after: int, limit: int) -> list[int]:
-    query = f"SELECT DISTINCT step FROM ow_large_payloads WHERE step > ? ORDER BY step LIMIT {limit}"
+def next_with_large_payloads(tx: Tx, after: int) -> list[int]:
+    query = f"SELECT DISTINCT step FROM ow_large_payloads WHERE step > ? ORDER BY step LIMIT {BATCH}"
     return [seq for (seq,) in tx.execute(query, (after,)).fetchall()]
 
 
