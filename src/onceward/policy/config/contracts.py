@@ -94,6 +94,8 @@ class Approval(Model):
 
 def _approval_word(value: object) -> object:
     """Read the short forms `required` and `true` as a rule with no condition, and `none` and `false` as no rule."""
+    if isinstance(value, str):
+        value = {"true": True, "false": False}.get(value.lower(), value.lower())
     if value is True or value == "required":
         return {}
     if value is False or value == "none":

@@ -2,15 +2,33 @@
 
 import ipaddress
 import re
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated, Any, Literal, get_args, get_origin
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    WithJsonSchema,
+    model_validator,
+)
 
 from onceward.policy import expressions
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_AMOUNT_AND_UNIT = r"(\d+(?:\.\d+)?) ?(ms|min|s|m|h|d) ?"
+_SECONDS_PER_UNIT = {
+    **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+}
+_NUMBER = r"\d+(?:\.\d+)?"
+_AMOUNT_AND_UNIT = rf"({_NUMBER})\s?({'|'.join(_SECONDS_PER_UNIT)})(?![a-z])\s?"
 
 
 class Model(BaseModel):
@@ -18,15 +36,59 @@ class Model(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_any_spelling_of_a_choice(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        choices = _choices_by_key(cls)
+        return {key: _respelled(value, choices[key]) if key in choices else value for key, value in given.items()}
+
+
+@cache
+def _choices_by_key(model: type[BaseModel]) -> dict[str, set[object]]:
+    """For each key of a block whose value is a choice among fixed words, those words."""
+    choices = {field.alias or name: _choices_in(field.annotation) for name, field in model.model_fields.items()}
+    return {key: words for key, words in choices.items() if words}
+
+
+def _choices_in(annotation: object) -> set[object]:
+    if get_origin(annotation) is Literal:
+        return set(get_args(annotation))
+    return {word for member in get_args(annotation) for word in _choices_in(member)}
+
+
+def _respelled(value: object, choices: set[object]) -> object:
+    """Read `High` as `high` and `manual-only` as `manual_only`: alone, in a list, or as the keys of a mapping."""
+    if isinstance(value, list):
+        return [_respelled(item, choices) for item in value]
+    if isinstance(value, dict):
+        respelled = {_respelled(key, choices): item for key, item in value.items()}
+        if len(respelled) < len(value):
+            raise ValueError(f"one of {', '.join(map(str, value))} is given twice")
+        return respelled
+    if isinstance(value, str):
+        word = "_".join(value.lower().replace("-", " ").split())
+        return word if word in choices else value
+    return value
+
 
 def seconds(value: object) -> float:
-    """Read `30s`, `1h30m` or a number of seconds."""
+    """Read `30s`, `1h30m`, `2 minutes` or a number of seconds."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value
-    text = value.strip().lower() if isinstance(value, str) else ""
+    text = value.strip() if isinstance(value, str) else ""
+    if re.fullmatch(rf"{_NUMBER}\s?M", text):
+        raise ValueError(f"`{text}` could mean minutes or months; write minutes as in 10m, or days as in 30d")
+    text = text.lower()
     if re.fullmatch(f"(?:{_AMOUNT_AND_UNIT})+", text):
-        return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_AMOUNT_AND_UNIT, text))
+        return sum(float(amount) * _SECONDS_PER_UNIT[unit] for amount, unit in re.findall(_AMOUNT_AND_UNIT, text))
     raise ValueError("expected a duration such as 500ms, 30s, 10m, 24h or 30d")
+
+
+def _unquoted(value: object) -> object:
+    """Read a whole number that was put in quotes, or that came from a variable, as that number."""
+    return int(value) if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}", value.strip()) else value
 
 
 def listed(value: object) -> object:
@@ -58,9 +120,12 @@ EFFECT = REPLY | {"external_id", "step"}
 
 # The maximum of ten years is far beyond any real setting, and within what timers and timestamps can hold.
 Duration = Annotated[
-    float, Field(ge=0, le=3650 * 86400), BeforeValidator(seconds), WithJsonSchema({"type": ["string", "number"]})
+    float,
+    Field(ge=0, le=3650 * 86400),
+    BeforeValidator(lambda value: seconds(_unquoted(value))),
+    WithJsonSchema({"type": ["string", "number"]}),
 ]
-Count = Annotated[int, Field(ge=1, strict=True)]
+Count = Annotated[int, Field(ge=1, strict=True), BeforeValidator(_unquoted)]
 Names = Annotated[
     list[str], BeforeValidator(listed), WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}})
 ]

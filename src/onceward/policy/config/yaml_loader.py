@@ -1,8 +1,10 @@
 """Configuration from YAML text, with errors that name the file, the line and the likely fix."""
 
 import difflib
+import json
 import re
 import typing
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -30,6 +32,12 @@ _TAG = "tag:yaml.org,2002:"
 _TYPED_SCALARS = (_TAG + "null", _TAG + "bool", _TAG + "int", _TAG + "float")
 _MAX_ERRORS_SHOWN = 10
 _NEGATION = "quote an expression that begins with `!`, as in '!is_error'"
+# Text that is copied from a web page or a chat often has these. They look like spaces or like nothing, and YAML takes
+# them for letters.
+_FALSE_SPACE = "[\u00a0\u2000-\u200b\u202f\u205f\u3000]"
+# One of them in a line's indentation, after its dash, or beside the colon of its key.
+_MISPLACED_FALSE_SPACE = re.compile(rf"^[ -]*+(?:[\w./*\"'-]++ *+(?:: *+)?)?({_FALSE_SPACE})", re.MULTILINE)
+_CURLY_QUOTED = re.compile("[\u201c\u201e].*[\u201c\u201d]|\u2018.*\u2019")
 # For a phrase in the parser's error, advice about the mistake that usually causes it.
 _HINTS = {
     "'\\t'": "YAML is indented with spaces, not tabs",
@@ -45,7 +53,26 @@ def parse(text: bytes | str, model: type[M], source: str, environ: Mapping[str, 
     """Read one YAML document as `model`, leaving out the top-level keys in `skip`."""
     if len(text) > MAX_BYTES:
         raise InputError(f"{source}: a configuration may have at most {MAX_BYTES} bytes")
-    reader = _Reader(source, environ, skip)
+    try:
+        return _validated(_Reader(source, environ, skip), text, model)
+    except InputError as error:
+        # A false space shifts what follows it, so the parser blames something else, often on another line.
+        raise InputError("\n".join([*_false_space_problem(text, source), str(error)])) from None
+
+
+def _false_space_problem(text: bytes | str, source: str) -> list[str]:
+    """Describe the first false space that stands where YAML needs a real one, if there is one."""
+    if isinstance(text, bytes):
+        text = text.decode(json.detect_encoding(text), "replace")
+    found = _MISPLACED_FALSE_SPACE.search(text)
+    if not found:
+        return []
+    line = text.count("\n", 0, found.start()) + 1
+    name = unicodedata.name(found[1]).lower()
+    return [f"{source}:{line}: column {len(found[0])} has a {name} (U+{ord(found[1]):04X}); type a plain space there"]
+
+
+def _validated(reader: "_Reader", text: bytes | str, model: type[M]) -> M:
     data = reader.document(text)
     try:
         return model.model_validate(data)
@@ -113,9 +140,15 @@ class _Reader:
     def text(self, node: Node, path: KeyPath) -> str:
         """A scalar's text. JSON writes an emoji as a pair of surrogate escapes, which YAML does not join by itself."""
         try:
-            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+            text = str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeError:
             raise self.problem(path, "a `\\u` escape names half of a character") from None
+        if isinstance(node, ScalarNode) and not node.style:
+            # YAML drops the plain spaces around a value that has no quotes, and the others are not meant either.
+            text = text.strip().strip("\u200b")
+            if _CURLY_QUOTED.fullmatch(text):
+                raise self.problem(path, 'it is in curly quotes; use straight ones, as in "text"')
+        return text
 
     def mapping(self, node: MappingNode, path: KeyPath) -> dict[str, object]:
         found: dict[str, object] = {}
@@ -129,6 +162,8 @@ class _Reader:
             key.value = self.text(key, path)
             here = (*path, key.value)
             self.lines[here] = key.start_mark.line + 1
+            if re.search(f":{_FALSE_SPACE}", key.value):
+                raise self.problem(here, "a key's colon must be followed by a plain space")
             if key.value in found:
                 raise self.problem(here, "given twice")
             is_skipped = not path and key.value in self.skip
@@ -183,6 +218,8 @@ class _Reader:
             message = f"`{path[-1]}` is missing"
         elif error["type"] in ("model_type", "dict_type"):
             message = "expected a mapping of keys to values"
+        elif error["type"] == "int_type":
+            message = "expected a whole number in plain digits, as in 1000"
         elif error["type"] == "list_type":
             message = "expected a list, as in [a, b]"
         elif error["type"] == "string_pattern_mismatch":
