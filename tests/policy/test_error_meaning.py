@@ -9,6 +9,10 @@ from onceward.policy.errors.meaning import ErrorMeaning, meaning_of, retry_delay
 
 ERRORS = {
     "bad_request": [
+        "Binder Error: table t has 2 columns but 3 values were supplied",
+        "INSERT has more expressions than target columns",
+        "Error pushing value to list 's': WRONGTYPE Operation against a key holding the wrong kind of value",
+        '{"ok":false,"error":"no_text"}',
         "400 Bad Request",
         "Request failed with status code 422",
         "Client error '404 Not Found' for url 'https://example.com/timeout/502'",
@@ -67,6 +71,9 @@ ERRORS = {
         "请求过于频繁",
     ],
     "may_have_arrived": [
+        "Error: Backend Error",
+        '{"ok":false,"error":"fatal_error"}',
+        'Email failed to send: {"statusCode":null,"message":"Unable to fetch data."}',
         "",
         " \n",
         "Error",

@@ -40,6 +40,7 @@ TOOLS = {
         clima: Obtiene el clima de una ciudad
     """,
     "set": """
+        convertIssueToSubtask: Convert an issue to a subtask
         update_invoice
         comment_delete
         set-thermostat
@@ -59,6 +60,7 @@ TOOLS = {
         shanchu: 删除指定的记录
     """,
     "act": """
+        lpop: Remove and return the first element from a list.
         click
         run_command
         bash

@@ -121,6 +121,11 @@ def test_a_request_is_judged_by_its_method_or_the_schemas_default(expected, meth
     assert verdict(tool("send_request", url=TEXT, method={"default": "GET"}), method) == expected
 
 
+def test_a_choice_of_list_shows_that_the_choices_are_actions():
+    tabs = tool("browser_tabs", "List, create or close a tab.", action={"enum": ["list", "new", "close"]})
+    assert [tabs.for_call({"action": action}).kind for action in ("list", "new")] == ["read", "act"]
+
+
 def test_a_tool_that_sounds_like_a_read_creates_when_its_argument_says_so():
     assert verdict(tool("fetch", url=TEXT, method=TEXT), None) == "read"
     assert verdict(tool("fetch", url=TEXT, method=TEXT), "POST") == "create"

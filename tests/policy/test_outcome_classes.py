@@ -120,3 +120,19 @@ def test_a_rule_that_cannot_be_evaluated_leaves_a_doubt_unless_a_later_one_is_as
     assert verdict(said("fine", False), ("text", "validation_failure"), ("true", "success")) == "mild"
     assert verdict(said("no"), (broken, "retryable_failure"), denied) == "permission_denied"
     assert verdict(said("no"), (broken, "partial_side_effect"), denied) == "mild"
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("INSERT INTO t VALUES (1); INSERT INTO u VALUES (1)", "side_effect_unknown"),
+        (["INSERT INTO t VALUES (1) -- first", "SELECT * FROM u"], "side_effect_unknown"),
+        ("BEGIN; INSERT INTO t VALUES (1); COMMIT; INSERT INTO u VALUES (1)", "side_effect_unknown"),
+        ("BEGIN; INSERT INTO t VALUES (1); INSERT INTO u VALUES (1); COMMIT;", "validation_failure"),
+        ("USE shop; INSERT INTO u VALUES ('a; b');", "validation_failure"),
+    ],
+)
+def test_a_refusal_of_one_statement_says_nothing_of_those_before_it(sql, expected):
+    contract = resolve(Config(), "", [])
+    reply = said("Catalog Error: Table with name u does not exist!")
+    assert classify(reply, contract, Sent("run", {"args": {"sql": sql}})).outcome == expected

@@ -13,7 +13,8 @@ from onceward.policy import expressions
 from onceward.policy.config.resolved import ResolvedContract, Rule
 from onceward.policy.errors.disguised import reports_failure
 from onceward.policy.errors.meaning import meaning_of, retry_delay
-from onceward.policy.errors.protocol import is_protocol_refusal, is_refusal_of_own_request
+from onceward.policy.errors.protocol import is_protocol_refusal, is_refusal_of_own_request, is_waiting_for_a_form
+from onceward.policy.kinds.sql import may_stop_halfway
 from onceward.policy.replies import Answered, NeverSent, Rejected, Reply, Silent
 from onceward.policy.step import DOUBTS, Outcome
 
@@ -145,6 +146,9 @@ def _by_default(reply: Answered, contract: ResolvedContract, sent: Sent) -> Atte
     if not reply.is_error and not reports_failure(text, structured):
         return AttemptOutcome("success")
 
+    if is_waiting_for_a_form(structured):
+        # The server tells the model what to do meanwhile, and a notice that said to try again would contradict it.
+        return AttemptOutcome("validation_failure", _detail(text), passes_through=True)
     error_code = (reply.error or {}).get("code")
     if not sent.tool_started and is_protocol_refusal(text, error_code, sent.tool):
         return AttemptOutcome("validation_failure", _detail(text), passes_through=not contract.errors_leave_doubt)
@@ -159,7 +163,7 @@ def _by_default(reply: Answered, contract: ResolvedContract, sent: Sent) -> Atte
     if contract.outcomes or sent.tool_started or is_refusal_of_own_request(text, sent.tool):
         return doubt
     meaning = meaning_of(text, structured)
-    if meaning.kind not in _REFUSALS:
+    if meaning.kind not in _REFUSALS or may_stop_halfway(sent.variables["args"]):
         return doubt
     return AttemptOutcome(
         _REFUSALS[meaning.kind],

@@ -34,13 +34,15 @@ _INTERRUPTED = whole_words(
     r"(?:socket|network|transport|protocol|stream|ssl|tls|read"
     r"|write|i/o|communications? link) (?:error|failure|closed)",
     r"hang ?up|hung up|fetch failed|failed to fetch(?=\W*$)|eof|other side closed|premature close|incomplete read",
+    r"unable to fetch data",
     r"e(?:conn(?:reset|aborted)|pipe|(?:socket)?timedout|hostunreach|netunreach)|unreachable",
     r"abort|aborted|(?:request|operation|context|call|task) (?:was )?cancell?ed|cancell?ed error|terminated|killed",
     r"(?:target|page|browser) (?:has been |was )?closed|crashed|bad gateway|gateway error|upstream|5xx",
     r"(?:still|already) (?:being )?(?:processing|processed|in progress)|in progress|(?:outcome|state) (?:is )?unknown",
 )
 _SERVER_FAULT = whole_words(
-    r"internal (?:server |service )?(?:error|failure|exception)|internal server|(?<!503 )server error(?!\W+503)"
+    r"internal (?:server |service )?(?:error|failure|exception)|internal server|(?<!503 )server error(?!\W+503)",
+    r"backend error|fatal error",
 )
 _UNAVAILABLE = whole_words(r"unavailable|overloaded")
 

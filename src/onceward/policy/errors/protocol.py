@@ -54,3 +54,8 @@ def _names_another_tool(text: str, tool: str) -> bool:
     """Whether the error is an SDK's refusal of some other tool, which this one called in the course of its work."""
     check = _SDK_CHECK.match(text)
     return check is not None and check.lastgroup is not None and check[check.lastgroup] != tool
+
+
+def is_waiting_for_a_form(structured: object) -> bool:
+    """Whether the server has shown the user a form in place of writing. The form makes a call of its own when sent."""
+    return isinstance(structured, dict) and structured.get("status") == "awaiting_user_submission"

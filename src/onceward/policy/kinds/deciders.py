@@ -162,7 +162,7 @@ def _are_actions(argument: Argument, kinds: list[Kind], purpose: Purpose) -> boo
         return not {"append", "prepend", "insert", "create"}.isdisjoint(argument.choices)
     if purpose.finding.kind == "create" and purpose.finding is not UNKNOWN and purpose.name_verb != "write":
         # If none of the choices creates, they describe what the tool creates, as a rule's "allow" or "block" does.
-        return "create" in kinds
+        return "create" in kinds or "list" in argument.choices
     return 2 * len(kinds) >= len(argument.choices) or "create" in kinds
 
 

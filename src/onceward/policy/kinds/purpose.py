@@ -35,7 +35,11 @@ _SAME_IF_REPEATED = re.compile(
     r"\bcreates? (?:\w+ ){0,4}or (?:\w+ly )?(?:overwrite|replace|ensure)|\bsucceeds? silently", re.IGNORECASE
 )
 _MAKES_MEDIA = re.compile(r"\b(?:text|image) to (?:audio|music|sound|speech|video)\b")
-_BY_POSITION = re.compile(r"\b(?:by|at) (?:its |the |a )?(?:given |specified )?(?:index|position)\b", re.IGNORECASE)
+_BY_POSITION = re.compile(
+    r"\b(?:(?:by|at) (?:its |the |a )?(?:given |specified )?(?:index|position)"
+    r"|the (?:first|last|next|oldest|newest|top) (?:element|item|entry|member|message))\b",
+    re.IGNORECASE,
+)
 _ONLY_READS = re.compile(r"\bread[- ]?only\b", re.IGNORECASE)
 _SIDE_EFFECT = re.compile(
     r"\b(?:creates|deletes|removes|sends|clears|marks|consumes|claims|charges|starts|triggers|saves|writes|generates"

@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+from onceward.common.values import Json
 from onceward.policy.kinds.finding import Finding, strongest
 from onceward.policy.kinds.kind import Kind
 from onceward.policy.kinds.words import word_set
@@ -67,6 +68,8 @@ _READING_PRAGMAS = word_set(
     TABLE_INFO TABLE_LIST TABLE_XINFO"""
 )
 
+_HOLDS_SQL = re.compile(r"sql|query|queries|statement|stmt", re.IGNORECASE)
+
 _UNKNOWN = Finding("create", "the SQL has a statement that is not recognised")
 
 
@@ -84,6 +87,22 @@ def judge_sql(text: str) -> Finding | None:
         if any(finding is not _UNKNOWN for finding in reading):
             findings += reading
     return strongest(findings) if findings else None
+
+
+def may_stop_halfway(arguments: Json) -> bool:
+    """Whether a call has SQL in which a change comes before another statement, outside one transaction.
+
+    Some databases commit each statement by itself, so an error about a later one does not undo the change.
+    """
+    for name, value in arguments.items():
+        texts = value if isinstance(value, list) else [value]
+        if _HOLDS_SQL.search(name) and all(isinstance(text, str) for text in texts):
+            earlier = _statements("\n;".join(texts), _STANDARD)[:-1]
+            first_words = [statement[0] for statement in earlier]
+            is_one_transaction = first_words[:1] in (["BEGIN"], ["START"]) and "COMMIT" not in first_words
+            if not is_one_transaction and any(map(_changes, earlier)):
+                return True
+    return False
 
 
 def _statements(text: str, dialect: re.Pattern[str]) -> list[list[str]]:
