@@ -29,13 +29,21 @@ def reply(value, error=False):
     return Answered({"content": [{"text": value if error else json.dumps(value)}], "isError": error})
 
 
-def finding(name, arguments, earlier, later, preset=None):
-    (lookup,) = contract(name, arguments, preset).reconcile.lookups
-    call, first, second = {"args": arguments, "key": "k3y"}, lookups.Reading(""), lookups.Reading("")
-    assert lookups.add_page(first, lookup, reply(earlier), call, 1, None) == {}
-    before = lookups.remembered(lookup, first)
-    lookups.add_page(second, lookup, reply(later), call, 1, before)
-    return lookups.judge(lookup, second, call, SimpleNamespace(arguments=arguments, params={}), before).kind
+def finding(name, arguments, earlier, later, preset=None, more_pages=()):
+    """Judge by the first lookup. A listing that is a plain list goes on with `more_pages`, and then an empty page."""
+    lookup = contract(name, arguments, preset).reconcile.lookups[0]
+    call = {"args": arguments, "key": "k3y"}
+
+    def read(pages, before):
+        reading = lookups.Reading("")
+        for number, page in enumerate([*pages, []], 1):
+            if not lookups.add_page(reading, lookup, reply(page), call, number, before):
+                break
+        return reading
+
+    before = lookups.remembered(lookup, read([earlier], None))
+    intent = SimpleNamespace(arguments=arguments, params={})
+    return lookups.judge(lookup, read([later, *more_pages], before), call, intent, before).kind
 
 
 def issues(*new):
@@ -49,6 +57,8 @@ def issues(*new):
         ("issue_write", f"failed to create issue: {POST}: 403 Forbidden []", "permission_denied"),
         ("issue_write", "failed to create issue: Validation Failed\nIssue.title (missing)", "validation_failure"),
         ("issue_write", "failed to create issue: GitHub secondary rate limit exceeded.", "retryable_failure"),
+        ("issue_write", "missing required parameter: title", "validation_failure"),
+        ("create_pull_request", "parameter draft is not of type bool, is string", "validation_failure"),
         ("issue_write", f"failed to create issue: {POST}: 502  []", "side_effect_unknown"),
         ("create_pull_request", f"failed to request reviewers: {POST}: 403 Forbidden []", "partial_side_effect"),
     ],
@@ -82,3 +92,50 @@ def test_a_short_text_with_the_same_letters_is_not_taken_for_ours(ours, theirs):
     assert finding("add_issue_comment", {"body": ours}, [], [{"id": 2, "body": theirs}]) == "inconclusive"
     issue = {"method": "create", "title": ours}
     assert finding("issue_write", issue, issues(), issues({"title": theirs})) == "inconclusive"
+
+
+def test_a_comment_is_found_behind_a_page_that_lockdown_has_shortened():
+    first_page, ours = [{"id": number, "body": "+1"} for number in range(1, 61)], [{"id": 130, "body": "Seen"}]
+    assert finding("add_issue_comment", {"body": "Seen"}, first_page, first_page, more_pages=[ours]) == "found"
+
+
+@pytest.mark.parametrize(("issue", "is_whole"), [({}, True), ({"comments": 100}, True), ({"comments": 101}, False)])
+def test_no_comment_is_absent_where_lockdown_could_have_emptied_a_page(issue, is_whole):
+    counting = contract("add_issue_comment", {"body": "Seen"}).reconcile.lookups[1]
+    reading = lookups.Reading("")
+    lookups.add_page(reading, counting, reply(issue), {}, 1, {})
+    assert reading.complete == is_whole
+
+
+@pytest.mark.parametrize(
+    ("ours", "listed"),
+    [
+        ("It doesn't", "It doesn&#39;t"),
+        ('Q&A: is "a" > b, or 1 < 2?', "Q&amp;A: is &#34;a&#34; &gt; b, or 1 &lt; 2?"),
+        ("Write &amp; for &", "Write &amp; for &amp;"),
+    ],
+)
+def test_text_is_found_although_the_server_escapes_it(ours, listed):
+    assert finding("add_issue_comment", {"body": ours}, [], [{"id": 2, "body": listed}]) == "found"
+    issue = {"method": "create", "title": ours, "body": ours}
+    assert finding("issue_write", issue, issues(), issues({"title": listed, "body": listed})) == "found"
+    pull = {"number": 3, "title": listed, "head": {"ref": "fix"}, "base": {"ref": "main"}}
+    assert finding("create_pull_request", {"title": ours, "head": "fix", "base": "main"}, [], [pull]) == "found"
+
+
+@pytest.mark.parametrize("name", ["issue_write", "create_pull_request"])
+@pytest.mark.parametrize(("delay", "seconds"), [("42m10s", 2530), ("1m0s", 60), ("1h0m5s", 3605), ("59s", 59)])
+def test_a_delay_is_read_as_go_writes_it(name, delay, seconds):
+    thing = "issue" if name == "issue_write" else "pull request"
+    text = f"failed to create {thing}: GitHub API rate limit exceeded. Retry after {delay}."
+    found = outcomes.classify(reply(text, True), contract(name, ISSUE), outcomes.Sent(name, {"args": ISSUE}))
+    assert (found.outcome, found.retry_after) == ("retryable_failure", seconds)
+
+
+@pytest.mark.parametrize("preset", [None, "none"])
+@pytest.mark.parametrize("name", ["issue_write", "create_pull_request"])
+def test_a_form_in_place_of_a_write_goes_to_the_caller_as_it_is(name, preset):
+    form = reply("A form has been shown to the user. Wait for them.", True).result
+    form["structuredContent"] = {"status": "awaiting_user_submission"}
+    found = outcomes.classify(Answered(form), contract(name, ISSUE, preset), outcomes.Sent(name, {"args": ISSUE}))
+    assert (found.outcome, found.passes_through, found.is_doubt) == ("validation_failure", True, False)

@@ -1,10 +1,12 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from onboarding.listings import catalog, tool
 
 from onceward.capabilities import presets
 from onceward.common.values import InputError
+from onceward.policy import rollback
 
 BRANCH = tool("git_branch", "repo_path", "branch_type")
 GIT = [tool("git_commit", "repo_path", "message"), tool("git_log", "repo_path", "max_count"), tool("git_add"), BRANCH]
@@ -116,3 +118,16 @@ def test_a_checkout_that_starts_from_head_does_not_simply_repeat():
     checkout = catalog("mcp-git", [*GIT, tool("git_checkout", "branch_name")]).find("git_checkout")
     names = ("HEAD~1", "@^", "@{-1}", "HEAD@{1}", "main", "main~1", "HEADS")
     assert [checkout.contract_for({"branch_name": name}).kind for name in names] == ["act"] * 4 + ["set"] * 3
+
+
+def test_a_preset_leaves_the_checking_of_arguments_to_the_server():
+    """A server's real schema can drift from its listing, and a call that follows the server must get through."""
+    assert git().validate_arguments is None
+    assert git({"git_commit": {"risk": "low"}}).validate_arguments is True
+
+
+def test_undo_does_not_claim_that_a_commit_has_been_pushed():
+    step = SimpleNamespace(effect="applied", reason=None)
+    assert rollback.compensation(step, git().rollback, {}, now=0) == (
+        "it can be undone only by hand (its point of no return comes when the commit is pushed)"
+    )

@@ -63,7 +63,8 @@ def compensation(step: Step, rollback: Rollback, variables: Json, now: float) ->
     if rollback.strategy != "compensate" or rollback.tool is None:
         reason = "it can be undone only by hand" if rollback.strategy == "manual_only" else "it has no compensation"
         if rollback.point_of_no_return:
-            reason = f"{too_late}, and {reason}"
+            # Nothing here shows whether that point has been reached, so the reason must not say that it has.
+            reason += f" (its point of no return comes when {rollback.point_of_no_return})"
         return reason + owner
 
     until = None if rollback.window is None else (step.first_sent or now) + rollback.window

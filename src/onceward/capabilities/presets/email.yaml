@@ -42,7 +42,7 @@ anchors:
         outcome: validation_failure
     rollback: {strategy: none, point_of_no_return: the SMTP server accepts the mail}
   - &flags
-    idempotent: true
+    kind: set
     outcomes: *tagged
     recovery: agent
     rollback: {strategy: manual_only, point_of_no_return: the earlier flags are replaced}
@@ -56,7 +56,7 @@ reads: [list_available_accounts, list_email_tags, list_emails_metadata, list_all
 
 tools:
   get_emails_content:
-    idempotent: true
+    kind: set
     cases:
       - {when: '!args.?mark_as_read.orValue(false)', mode: read}
 
@@ -74,12 +74,13 @@ tools:
   set_email_flags: *flags
   set_email_tags: *flags
   mark_emails_as_read: *flags
-  create_mailbox: {<<: *mailbox, idempotent: true}
-  move_emails: *mailbox
-  archive_emails: *mailbox
+  create_mailbox: {<<: *mailbox, kind: set}
+  # A mail is named by its UID, which the mailbox does not give to another.
+  move_emails: {<<: *mailbox, kind: set}
+  archive_emails: {<<: *mailbox, kind: set}
   save_draft: *mailbox
   save_to_mailbox: *mailbox
-  delete_emails: {<<: *mailbox, rollback: {strategy: none, point_of_no_return: the mail is expunged}}
+  delete_emails: {<<: *mailbox, kind: set, rollback: {strategy: none, point_of_no_return: the mail is expunged}}
 
 marking: "adds an `Onceward-Key:` line to each mail, by which one to a single recipient is found in the folder `Sent`"
 marked:

@@ -37,7 +37,7 @@ reads: [read_file, read_text_file, read_media_file, read_multiple_files, list_di
 tools:
   write_file:
     <<: *write
-    idempotent: true
+    kind: set
     outcomes: [*denied, *invalid]
     reconcile:
       settle: 5s
@@ -57,6 +57,7 @@ tools:
       arguments: {path: *file, content: "{{ token }}"}
       count: *count
 
+  # It has no `kind`, so its lookup makes it a create: a repeat is replayed while the edit is in place, and else runs.
   edit_file:
     <<: *write
     outcomes: [*denied, *invalid]
@@ -87,7 +88,7 @@ tools:
 
   create_directory:
     <<: *write
-    idempotent: true
+    kind: set
     outcomes:
       - *denied
       - *invalid

@@ -74,7 +74,7 @@ tools:
 
   git_add:
     <<: *write
-    idempotent: true
+    kind: set
     outcomes:
       - *refused
       - when: >-
@@ -84,13 +84,13 @@ tools:
 
   git_reset:
     <<: *write
-    idempotent: true
+    kind: set
     outcomes: [*refused]
     rollback: {strategy: manual_only, point_of_no_return: what was staged is unstaged}
 
   git_checkout:
     <<: *write
-    idempotent: true
+    kind: set
     cases:
       # These start from where HEAD is, so that each repeat moves on.
       - {when: 'args.branch_name.matches(r"^(HEAD|@)([~^]|@?\{)")', kind: act}

@@ -90,7 +90,7 @@ tools:
         effects: result.result.filter(i, i.title.contains(token))
 
   update_issue:
-    idempotent: true
+    kind: set
     resource: '(args.owner + "/" + args.repo).lowerAscii() + "#" + string(int(args.issue_number))'
     outcomes:
       - when: >-

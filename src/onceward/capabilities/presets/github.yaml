@@ -9,8 +9,15 @@ signature:
 
 
 anchors:
+  # The server checks a call's arguments before it makes any request.
+  - &bad_argument
+    when: >-
+      is_error && text.matches(r"^(missing required parameter: |parameter \w+ is not |comment_id |at least one of "
+      + r"|(body|reaction) (cannot be empty|must be one of))")
+    outcome: validation_failure
   # Only an error from the tool's first write is definite: "failed to request reviewers" follows a pull request.
   - &outcomes
+    - *bad_argument
     - when: >-
         is_error && text.matches(r"^failed to (create (issue|comment|pull request|branch)|create/update file): "
         + r"GitHub (API|secondary) rate limit exceeded")
@@ -26,18 +33,19 @@ anchors:
   # GitHub ends a request after 10 s. The rest is for listings that lag.
   - &settle 2m
 
-  # Listings, never search, which cannot prove absence. Reads strip markup, so text is compared by its letters if it
-  # has enough of them ("+1" is not "-1"), and any other new issue may be this one, stripped or edited.
+  # Listings, never search, which cannot prove absence. Reads strip markup and write ' " & < > as HTML entities. So
+  # text is unescaped, and compared by its letters if it has enough of them ("+1" is not "-1"). Any other new issue may
+  # be this one, stripped or edited.
   - &issues
     tool: list_issues
     arguments: {owner: "{{ args.owner }}", repo: "{{ args.repo }}", orderBy: CREATED_AT, direction: DESC, perPage: 20}
     before: true
     remember: math.greatest([0] + result.issues.map(i, i.number))
     matches: >-
-      result.issues.filter(i, i.number > before && squash(i.title) == squash(args.title)
-        && squash(i.?body.orValue("")) == squash(args.?body.orValue(""))
-        && (size(squash(args.title + args.?body.orValue(""))) >= 20
-          || i.title.trim() == args.title.trim() && i.?body.orValue("").trim() == args.?body.orValue("").trim()))
+      cel.bind(ours, [args.title, args.?body.orValue("")].map(t, unescape(t).trim()),
+        result.issues.filter(i, i.number > before
+          && cel.bind(listed, [i.title, i.?body.orValue("")].map(t, unescape(t).trim()),
+            listed == ours || size(squash(ours.join())) >= 20 && listed.map(t, squash(t)) == ours.map(t, squash(t)))))
     id: match.number
     inconclusive_when: result.issues.exists(i, i.number > before)
     next_page: >-
@@ -76,13 +84,21 @@ anchors:
     before: true
     remember: math.greatest([0] + result.map(c, c.id))
     matches: >-
-      result.filter(c, c.?body.orValue("").trim() == args.body.trim()
-        || size(squash(args.body)) >= 20 && squash(c.?body.orValue("")) == squash(args.body))
+      cel.bind(ours, unescape(args.body).trim(),
+        result.filter(c, cel.bind(listed, unescape(c.?body.orValue("")).trim(),
+          listed == ours || size(squash(ours)) >= 20 && squash(listed) == squash(ours))))
     # Past the first page, which of the comments are new is not known.
     inconclusive_when: result.exists(c, c.id > before)
-    next_page: 'size(result) == 100 ? {"page": page + 1} : {}'
+    # In lockdown mode the server drops some authors' comments from each page, so a short page need not be the last.
+    next_page: 'size(result) > 0 ? {"page": page + 1} : {}'
+  # It can drop a whole page too. So a comment is absent only if all of the issue's comments fit on the first.
+  - &all_on_one_page
+    tool: issue_read
+    arguments: {method: get, owner: "{{ args.owner }}", repo: "{{ args.repo }}", issue_number: "{{ args.issue_number }}"}
+    matches: "[]"
+    inconclusive_when: result.?comments.orValue(0) > 100
   - &sets
-    idempotent: true
+    kind: set
     recovery: agent
     rollback: {strategy: manual_only, point_of_no_return: the earlier value is replaced}
   - &announced {strategy: manual_only, point_of_no_return: watchers are notified}
@@ -99,7 +115,7 @@ tools:
   issue_write:
     cases:
       - {when: args.method == "create", <<: *issue}
-      - {when: args.method == "update", repeat: run}
+      - {when: args.method == "update", kind: set}
     rollback: {strategy: none, point_of_no_return: the earlier values are replaced}
     drill:
       variables:
@@ -115,15 +131,16 @@ tools:
     rollback: *announced
     recovery: agent
     cases:
-      # With a reaction it makes two writes.
+      # With a reaction it makes two writes. The reaction comes first, and may be repeated.
       - when: has(args.body) && !has(args.reaction)
         external_id: result.id
         outcomes: *outcomes
-        reconcile: {settle: *settle, lookups: [*comments]}
+        reconcile: {settle: *settle, lookups: [*comments, *all_on_one_page]}
 
   create_pull_request:
     external_id: 'findAll(result.url, r"/(\d+)$")[0]'
     outcomes:
+      - *bad_argument
       - {when: 'is_error && text.startsWith("failed to request reviewers")', outcome: partial_side_effect}
       - when: >-
           is_error && text.matches(r"^failed to create pull request: GitHub (API|secondary) rate limit exceeded")
@@ -140,7 +157,7 @@ tools:
           remember: math.greatest([0] + result.map(p, p.number))
           matches: >-
             result.filter(p, p.number > before && p.base.ref == args.base && p.head.ref == args.head.split(":").reverse()[0]
-              && squash(p.title) == squash(args.title))
+              && squash(unescape(p.title)) == squash(unescape(args.title)))
           id: match.number
           inconclusive_when: result.exists(p, p.number > before && args.head.endsWith(p.head.ref))
           next_page: 'size(result) > 0 && result.all(p, p.number > before) ? {"page": page + 1} : {}'
@@ -165,9 +182,10 @@ tools:
     outcomes: *outcomes
     recovery: agent
     rollback: {strategy: manual_only, point_of_no_return: someone fetches the branch}
-  create_or_update_file: {<<: *commit, outcomes: *outcomes}
+  # A repeat names the content that it replaces by a hash, so the server refuses one that is out of date.
+  create_or_update_file: {<<: *commit, kind: act, outcomes: *outcomes}
   push_files: *commit
-  delete_file: *commit
+  delete_file: {<<: *commit, kind: set}
 
   update_issue_*: *sets
   update_pull_request: *sets
@@ -176,6 +194,7 @@ tools:
   update_pull_request_state: *sets
   update_pull_request_draft_state: *sets
   set_issue_fields: *sets
+  reprioritize_sub_issue: *sets
   "*star_repository": *sets
   "*resolve_review_thread": *sets
   "*_reaction": *sets
@@ -188,4 +207,4 @@ marked:
   issue_write:
     cases:
       - {when: args.method == "create", <<: *marked_issue}
-      - {when: args.method == "update", repeat: run}
+      - {when: args.method == "update", kind: set}

@@ -21,7 +21,7 @@ anchors:
   - &write {outcomes: *outcomes, recovery: agent}
   - &sets
     <<: *write
-    idempotent: true
+    kind: set
     rollback: {strategy: manual_only, point_of_no_return: watchers are notified}
   - &adds
     <<: *write
@@ -52,12 +52,11 @@ tools:
         effects: json(text).?comments.orValue([]).filter(c, c.body.contains(token))
   jira_batch_create_issues: *adds
   jira_add_worklog: *adds
-  jira_transition_issue: *adds
+  # A transition or an update can bring a comment or an attachment with it.
+  jira_transition_issue: {<<: *sets, kind: act}
+  jira_update_issue: {<<: *sets, kind: act, resource: args.issue_key.upperAscii()}
   jira_create_issue_link: *adds
-  jira_delete_issue: {<<: *write, rollback: {strategy: none, point_of_no_return: the issue is deleted}}
-  jira_update_issue:
-    <<: *adds
-    resource: args.issue_key.upperAscii()
+  jira_delete_issue: {<<: *sets, rollback: {strategy: none, point_of_no_return: the issue is deleted}}
   jira_assign_issue: *sets
   jira_edit_comment: *sets
   jira_link_to_epic: *sets

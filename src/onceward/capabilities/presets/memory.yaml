@@ -12,7 +12,7 @@ anchors:
     # Each write loads the graph, changes it and replaces its file, so that parallel writes lose each other.
     resource: '"graph"'
     # The server skips what the graph already has, so a lookup needs only to show that the graph is as asked.
-    idempotent: true
+    kind: set
     recovery: agent
   - &lookup {tool: open_nodes, unique: true}
   - &gone {strategy: none, point_of_no_return: it is deleted from the graph's file}

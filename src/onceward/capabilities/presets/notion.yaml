@@ -9,7 +9,7 @@ anchors:
     before: true
     next_page: 'result.has_more ? {"start_cursor": result.next_cursor} : {}'
   - &sets
-    idempotent: true
+    kind: set
     recovery: agent
     rollback: {strategy: manual_only, point_of_no_return: the earlier value leaves the page's history}
 
@@ -17,7 +17,8 @@ anchors:
 reads: [API-post-search, API-query-data-source]
 
 tools:
-  # Each tool makes one request, and hands Notion's error on as a plain result.
+  # Each tool makes one request, and hands Notion's error on as a plain result. Any that is not listed here is a
+  # doubt on a tool that creates, and passes through on the others.
   API-*:
     outcomes:
       - when: type(result) == map && result.?object == optional.of("error") && result.status in [429]
@@ -26,8 +27,6 @@ tools:
         outcome: permission_denied
       - when: type(result) == map && result.?object == optional.of("error") && result.status in [400, 404]
         outcome: validation_failure
-      - when: type(result) == map && (result.?object == optional.of("error") || result.?status == optional.of("error"))
-        outcome: side_effect_unknown
 
   # No lookup has a `settle`, since Notion gives no bound on how late a write can show.
   API-post-page:
@@ -74,6 +73,8 @@ tools:
   API-patch-block-children:
     recovery: agent
     rollback: {strategy: manual_only, point_of_no_return: someone edits the blocks}
+  # It can insert text as well as replace it.
+  API-update-page-markdown: {<<: *sets, kind: act}
   API-patch-page: *sets
   API-update-a-block: *sets
   API-move-page: *sets

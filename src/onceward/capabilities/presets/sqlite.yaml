@@ -45,7 +45,7 @@ tools:
 
   create_table:
     # A second one fails or does nothing.
-    idempotent: true
+    kind: set
     recovery: agent
     outcomes: *outcomes
     reconcile:

@@ -10,6 +10,7 @@ from onceward.policy.config.layering import Layer, merged, overlaid
 from onceward.policy.config.patterns import is_glob
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.types import Model
+from onceward.policy.kinds.kind import HARMLESS_KINDS
 
 
 class Release(Model):
@@ -125,14 +126,15 @@ def loosened(tool: str, base: Contract, layers: Sequence[Layer]) -> list[str]:
 def _safety_settings(contract: Contract, base: Contract) -> dict[str, bool]:
     """For each setting of `contract` that bears on duplicates, whether it is weaker than the preset's `base`."""
     weakens = {}
+    may_repeat = base.kind in HARMLESS_KINDS
     if contract.mode is not None:
         weakens["mode"] = contract.mode == "read"
     if contract.kind is not None:
-        weakens["kind"] = contract.kind not in ("create", base.kind) and not base.idempotent
+        weakens["kind"] = contract.kind not in ("create", base.kind) and not may_repeat
     if contract.repeat is not None:
-        weakens["repeat"] = contract.repeat == "run" and not base.idempotent
+        weakens["repeat"] = contract.repeat == "run" and not may_repeat
     if contract.idempotent is not None:
-        weakens["idempotent"] = contract.idempotent and not base.idempotent
+        weakens["idempotent"] = contract.idempotent and not may_repeat
     if contract.resource is not None:
         weakens["resource"] = base.resource not in (None, contract.resource)
     if contract.reconcile.settle is not None:

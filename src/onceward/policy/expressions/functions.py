@@ -1,5 +1,6 @@
 """The functions that expressions have beside CEL's own. One that raises makes its expression fail."""
 
+import html
 import json
 import re
 from collections.abc import Callable
@@ -42,6 +43,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "json": (json.loads, ("STRING",)),
     "digest": (fingerprint, ("STRING",)),
     "squash": (squash, ("STRING",)),
+    "unescape": (html.unescape, ("STRING",)),
     "findAll": (find_all, ("STRING", "STRING")),
     "replaceEach": (replace_each, ("STRING", "LIST")),
 }
