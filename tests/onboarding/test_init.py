@@ -77,6 +77,10 @@ def test_each_clients_file_is_found_read_and_left_alone(run, name, encoding):
         {"command": "x", "args": ["--password", "swordfish"]},
         {"command": "x", "args": ["-p", "swordfish"]},
         {"command": "x", "args": ["--api-key=swordfish"]},
+        {"command": "x", "args": ["--apiKey", "swordfish"]},
+        {"command": "x", "args": ["--accessToken=swordfish"]},
+        {"command": "x", "args": ["--userLogin", "swordfish"]},
+        {"command": "x", "args": ["--x9Qhunter2Z"]},
         {"command": "x", "args": ["--header", "Authorization: Bearer swordfish"]},
         {"command": "x", "args": ["-H", "Authorization: Bearer swordfish"]},
         {"command": "x", "args": ["-e", "DB_PASS=swordfish"]},
@@ -256,3 +260,19 @@ def test_a_number_too_long_for_python_gets_one_message(run):
     save("config.toml", "a = " + "9" * 5000)
     with pytest.raises(InputError, match=r"^config\.toml: .*digits"):
         run("init", "config.toml")
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["--executablePath", "/opt/google/chrome/chrome", "--headless", "--acceptInsecureCerts"],
+        ["--browserUrl=http://127.0.0.1:9222", "--channel=canary", "--logLevel", "debug"],
+        ["--browser", "firefox", "--viewport-size", "1280x720", "--caps=vision,pdf", "--device", "Pixel 7"],
+        ["--log_level", "info", "--baseURL", "https://example.com", "--http2", "-D", "--readOnly"],
+        ["-c", "server --executablePath /opt/chrome --readOnly"],
+    ],
+    ids=lambda args: args[0],
+)
+def test_an_option_is_no_secret_however_its_name_is_spelled(run, args):
+    init(run, {"a": {"command": "x", "args": args}})
+    assert drafted().servers["a"].args == args

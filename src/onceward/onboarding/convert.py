@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from onceward.common.values import InputError, Json
 from onceward.onboarding import client_oauth, client_timeouts
 from onceward.onboarding.client_files import ClientFile
-from onceward.onboarding.secret_detection import is_safe_to_copy
+from onceward.onboarding.secret_detection import is_plain_option, is_safe_to_copy
 from onceward.onboarding.variables import ClientVariables, reference_to, variable_name
 from onceward.policy.expressions import as_text
 
@@ -19,8 +19,6 @@ _PROTOCOL_HEADERS = re.compile(r"accept|content-type|mcp-.*", re.IGNORECASE)
 _RUNS_ONCEWARD = re.compile(r"onceward(\.exe)?\W+(wrap|serve)\b")
 # An argument that may be an option, whose value is then the next argument.
 _OPTION = re.compile(r"--?[\w-]+")
-# An argument that is certainly an option, and not a secret that happens to begin with a dash.
-_PLAIN_OPTION = re.compile(r"--?[a-z][a-z-]*")
 _HAS_OPTION_OR_ASSIGNMENT = re.compile(r"\s-|=")
 _WINDOWS_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
 _NAME_IN_ENV_FILE = re.compile(r"^\s*(?:export )?([A-Za-z_][A-Za-z0-9_]*) *=", re.MULTILINE)
@@ -154,7 +152,7 @@ class _ServerConverter:
         converted = []
         previous = ""
         for position, arg in enumerate(args):
-            if _PLAIN_OPTION.fullmatch(arg):
+            if is_plain_option(arg):
                 converted.append(self._variables.translate(arg))
             else:
                 option = previous if _OPTION.fullmatch(previous) else ""

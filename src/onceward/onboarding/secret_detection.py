@@ -9,12 +9,16 @@ import os
 import re
 from pathlib import Path
 
-from onceward.policy.secret_names import might_be_secret_name
+from onceward.policy.secret_names import might_be_secret_name, words_of
 
 # A word, a small number or a version. A generated secret is longer than these, or mixes cases and digits.
 _ORDINARY_WORD = re.compile(
     r"[a-z]{1,20}|(?:[A-Z][a-z]{1,15}){1,4}|[A-Z]{1,12}|\d{1,5}|v\d{1,2}|(?:python|sqlite|s|utf)\d"
+    r"|\d{2,4}x\d{2,4}"
 )
+# An option's name in any style: `-H`, `--read-only`, `--log_level`, `--executablePath`, `--baseURL` or `--http2`.
+_OPTION_NAME = r"-[A-Za-z]|--?[a-z][a-z-]*+|--[a-z]++\d?(?:[-_.][a-z]++\d?|[A-Z][a-z]++|[A-Z]{2,5}(?![A-Z])){0,8}"
+_OPTION_IN_TEXT = re.compile(rf"(?<!\S)(?:{_OPTION_NAME})(?![^\s=])")
 _LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
 # What remains of a value such as `Authorization: Bearer ${TOKEN}` once the variable has been taken out.
 _AUTH_SCHEME_ONLY = re.compile(r"(?:[\w-]+: ?)?(?:bearer|token|basic)? ?", re.IGNORECASE)
@@ -33,12 +37,18 @@ _HARMLESS_VALUE = re.compile(
 # Names whose values are ordinary settings.
 _HARMLESS_NAME = re.compile(
     r"(?:.*[_.-])?(?:host|url|path|dir|directory|folder|file|config|repo|repository|region|level|mode|format|transport"
-    r"|timezone|tz|lang|locale|encoding|toolsets|tools|model|version|node_env|email|address|recipients)"
+    r"|timezone|tz|lang|locale|encoding|toolsets|tools|model|version|node_env|email|address|recipients"
+    r"|browser|channel|device|viewport|size|caps|features|provider|type|timeout|language|endpoint|output|tier)"
     # Options of npx, uvx, python, docker and the shells. What follows one of them is the program to run, or a text
     # such as `NAME=value` that the other rules examine.
     r"|-(?:[yimecv]|it)|--(?:yes|from|with|package|python|project|rm|init|env|volume|mount|network|name|pull)",
     re.IGNORECASE,
 )
+
+
+def is_plain_option(argument: str) -> bool:
+    """Whether an argument is certainly an option's name, and not a secret that happens to begin with a dash."""
+    return bool(re.fullmatch(_OPTION_NAME, argument))
 
 
 def is_safe_to_copy(name: str, text: str) -> bool:
@@ -55,8 +65,9 @@ def is_safe_to_copy(name: str, text: str) -> bool:
         return False
     if not all(_is_harmless_setting(*setting) for setting in _named_values(name, text)):
         return False
+    words = _LETTERS_AND_DIGITS.findall(_OPTION_IN_TEXT.sub("", text))
     # Generated secrets are ASCII, so a word with other letters is taken for a word of another language.
-    return all(_ORDINARY_WORD.fullmatch(word) or not word.isascii() for word in _LETTERS_AND_DIGITS.findall(text))
+    return all(_ORDINARY_WORD.fullmatch(word) or not word.isascii() for word in words)
 
 
 def _may_embed_a_secret(text: str) -> bool:
@@ -85,9 +96,9 @@ def _is_harmless_setting(name: str, value: str) -> bool:
     is_next_option = name.startswith("-") and value.startswith("--")
     if has_no_name or is_next_option:
         return True
-    return bool(
-        _HARMLESS_NAME.fullmatch(name) or _HARMLESS_VALUE.fullmatch(value) or _AUTH_SCHEME_ONLY.fullmatch(value)
-    )
+    # The last word of a name such as `--logLevel` is found only once it has been split.
+    has_harmless_name = _HARMLESS_NAME.fullmatch(name) or _HARMLESS_NAME.fullmatch("_".join(words_of(name)))
+    return bool(has_harmless_name or _HARMLESS_VALUE.fullmatch(value) or _AUTH_SCHEME_ONLY.fullmatch(value))
 
 
 def _is_local_path(text: str) -> bool:
