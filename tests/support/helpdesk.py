@@ -38,11 +38,17 @@ class Desk:
         self.command = [sys.executable, "-S", __file__, str(folder)]
         self.config = {"command": self.command[0], "args": self.command[1:], "cwd": str(folder)}
 
+    def offer(self, *definitions):
+        """Have servers that start from now on list these tools too. Each call of one counts as a write."""
+        for definition in definitions:
+            self.append("tools", definition)
+
     def next_write(self, *acts):
         """Script one coming write. Unscripted, a write does "apply" and then "reply".
 
         Other acts: "exit", "progress", ("wait", GATE), ("sleep", SECONDS), ("error", TEXT), ("text", TEXT) for a
-        reply that is no error, and ("rpc", CODE, TEXT). A script with no reply leaves the request unanswered.
+        reply that is no error, ("result", RESULT) and ("rpc", CODE, TEXT). A script with no reply leaves the request
+        unanswered.
         """
         self._order("write", acts)
 
@@ -89,7 +95,7 @@ class Server:
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "helpdesk", "version": "1"}}
             self.send(id=message["id"], result={"protocolVersion": "2025-11-25", **about})
         elif method == "tools/list":
-            self.send(id=message["id"], result={"tools": [describe(name) for name in TOOLS]})
+            self.send(id=message["id"], result={"tools": [*map(describe, TOOLS), *self.desk.rows("tools")]})
         elif method == "tools/call":
             kind = "read" if params["name"] == "find_tickets" else "write"
             acts = self.take_order(kind)
@@ -130,6 +136,8 @@ class Server:
                     time.sleep(seconds)
                 case ["error" | "text" as kind, words]:
                     self.send(id=request_id, result=text(words) | {"isError": kind == "error"})
+                case ["result", result]:
+                    self.send(id=request_id, result=result)
                 case ["rpc", code, words]:
                     self.send(id=request_id, error={"code": code, "message": words})
                 case _:

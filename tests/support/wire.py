@@ -57,7 +57,10 @@ class Answer(dict):
 
 
 class Client:
-    def __init__(self, *, stateless=False, answer=None, capabilities=None, greet=True, version=HANDSHAKE):
+    def __init__(self, *, stateless=False, answer=None, capabilities=None, greet=True, version=HANDSHAKE, info=INFO):
+        self.info = info
+        self.cancellation = {}
+        """What it adds to a cancellation, such as a `reason`."""
         self.stateless, self.answer, self.greets, self.version = stateless, answer, greet, version
         self.capabilities = capabilities if capabilities is not None else {"elicitation": {}} if answer else {}
         self.questions, self.notifications, self.strays = [], [], []
@@ -85,7 +88,7 @@ class Client:
         if self.stateless:
             self.server = await self.request("server/discover")
         else:
-            params = {"protocolVersion": self.version, "capabilities": self.capabilities, "clientInfo": INFO}
+            params = {"protocolVersion": self.version, "capabilities": self.capabilities, "clientInfo": self.info}
             self.server = await self.request("initialize", params)
             await self.notify("notifications/initialized")
 
@@ -130,7 +133,7 @@ class Client:
         """One round: return the result or raise `RpcError`. Cancelling it cancels the request."""
         params, request_id = dict(params or {}), next(self._ids)
         if self.stateless:
-            envelope = {"protocolVersion": STATELESS, "clientInfo": INFO, "clientCapabilities": self.capabilities}
+            envelope = {"protocolVersion": STATELESS, "clientInfo": self.info, "clientCapabilities": self.capabilities}
             params["_meta"] = {MCP + name: value for name, value in envelope.items()} | params.get("_meta", {})
         waiting = self._waiting[request_id] = asyncio.get_running_loop().create_future()
         try:
@@ -138,7 +141,7 @@ class Client:
             response = await waiting
         except asyncio.CancelledError:
             with contextlib.suppress(Exception):
-                await self.notify("notifications/cancelled", {"requestId": request_id})
+                await self.notify("notifications/cancelled", {"requestId": request_id} | self.cancellation)
             raise
         if "error" in response:
             raise RpcError(response["error"])

@@ -20,6 +20,7 @@ _MAY_REFUSE_NOTICE = {
     *("$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "not", "if", "enum", "const"),
     *("minProperties", "propertyNames", "patternProperties"),
 }
+_SAMPLE_NOTICE = {NOTICE_FIELD: "[onceward] A notice is free text, and may be long. " * 100}
 
 
 def listed_input(schema: Schema, contract: ResolvedContract, *, adds_key: bool) -> Json:
@@ -57,6 +58,6 @@ def listed_output(schema: object) -> Json | None:
         return None
     relaxed["properties"] = Schema(schema).properties | {NOTICE_FIELD: {"type": "string"}}
     # Compiling a schema is slow, so it is done only when the answer is not obvious.
-    if relaxed.keys() & _MAY_REFUSE_NOTICE and Schema(relaxed).problem({NOTICE_FIELD: ""}):
+    if relaxed.keys() & _MAY_REFUSE_NOTICE and Schema(relaxed).problem(_SAMPLE_NOTICE):
         return None
     return relaxed
