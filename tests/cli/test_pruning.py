@@ -214,6 +214,7 @@ async def test_a_secret_that_is_dropped_is_still_not_shown_where_it_was_quoted(w
     await sweep(world)
     assert await stored_characters(world) < 2000
     assert "correct horse" not in await world.cli("show", step_id, "--json")
+    assert "correct horse" not in (await world.step()).detail
 
 
 @pytest.mark.drivers("sqlite")

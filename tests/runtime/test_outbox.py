@@ -99,6 +99,17 @@ async def test_escalations_and_duplicates_are_announced_and_ordinary_errors_are_
     assert sorted(json.loads(body)["type"] for _, body in receiver.posts) == ["duplicate_detected", "escalated"]
 
 
+@pytest.mark.parametrize("asked", [False, True])
+async def test_a_webhook_has_arguments_only_when_asked_and_never_a_secret(world, receiver, asked):
+    hook = receiver.hook | ({"arguments": True} if asked else {})
+    client = await world.serve({"approval": "required"}, notify={"ops": hook})
+    await client.call("create_ticket", {"title": "DB_PASSWORD=made-up-7", "idempotency_key": "set-made-up-7"})
+    await letter(world, state="delivered")
+    data = json.loads(receiver.posts[0][1])["data"]
+    assert data.get("arguments") == ({"title": "DB_PASSWORD=[redacted]"} if asked else None)
+    assert data["caller_key"] == "set-[redacted]"
+
+
 async def test_a_slack_body_keeps_tool_data_as_plain_text(world, receiver):
     agent = await world.open(
         {"approval": "required"}, notify={"chat": {"url": receiver.hook["url"], "format": "slack", "arguments": True}}

@@ -40,6 +40,7 @@ _TIMES = {
     "ow_runs": "created active",
     "ow_outbox": "created due",
     "ow_slots": "until",
+    "ow_erasures": "due",
 }
 
 

@@ -15,6 +15,7 @@ from onceward.policy.hook_types import RequireApproval
 from onceward.policy.repeats import Decision, KeyKind, NewCall, Presence, RepeatRule
 from onceward.policy.runs import Run
 from onceward.policy.step import FOREVER, Refusal, Step, Stop
+from onceward.store import redaction
 from onceward.store.tables import contracts, keys, outbox, steps, tallies
 from onceward.store.tx import Tx
 
@@ -154,7 +155,7 @@ def _admit(tx: Tx, draft: Draft, call: Step) -> Verdict | WrongKey | LookUpFirst
     if refusal and refusal.code in ("invalid_arguments", "denied"):
         return refusal
     if decision.action == "block":
-        return Blocked(decision.steps[0])
+        return Blocked(redaction.for_showing(tx, decision.steps[0]))
     return _stop(tx, call, decision, history)
 
 
@@ -241,7 +242,7 @@ def _stop(tx: Tx, call: Step, decision: Decision, history: LedgerHistory) -> Sto
             elif decision.action == "ask":
                 step.repeat_notice_given = 1
                 transitions.mark_answered(change)
-    earlier = [(waiters.report(tx, step), history.arguments_of(step)) for step in quoted]
+    earlier = [(waiters.report(tx, step, to_quote=True), history.arguments_of(step)) for step in quoted]
     more = len(decision.steps) - len(quoted)
     if decision.action == "conflict":
         return Stopped("key_conflict", decision.rule, earlier, more)

@@ -9,7 +9,7 @@ from onceward.policy import states
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Announcement
 from onceward.policy.step import Step
-from onceward.store.tables import contracts, events, payloads, tallies
+from onceward.store.tables import contracts, erasures, events, payloads, tallies
 from onceward.store.tables.steps import limit_queue, writes
 from onceward.store.tx import Event, Tx
 
@@ -79,6 +79,9 @@ class StepChange:
             messages.post_webhooks(tx, step, self.contract, what)
         if old_limit and old_limit != step.waiting_for_limit:
             limit_queue.wake_first(tx, old_limit, step.route)
+        if step.final and erasures.is_old_enough(tx, step):
+            # It may have been examined for secrets before this change.
+            erasures.schedule(tx, step, tx.now)
         if step.run:
             runs.react_to_step(tx, step, old_inbox)
 

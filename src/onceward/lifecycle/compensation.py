@@ -20,10 +20,14 @@ def plan(tx: Tx, step: Step, rule: Rollback | None, *, again: bool = False) -> P
     if step.reason == "undone" and not again:
         return Refusal("denied", f"step {step.id} has been undone already")
     contract = contracts.of(tx, step)
-    if reason := contract.unreadable or payloads.intent(tx, step).unreadable:
+    intent = payloads.intent(tx, step)
+    if reason := contract.unreadable or intent.unreadable:
         return Refusal("denied", f"step {step.id} cannot be undone: {reason}")
     rule = rule or contract.rollback
-    call = rollback.compensation(step, rule, transitions.effect_variables(tx, step), tx.now)
+    variables = transitions.effect_variables(tx, step)
+    if intent.erased and rollback.needs_erased_value(rule, variables):
+        return Refusal("denied", f"step {step.id} cannot be undone: that needs a secret which has been erased")
+    call = rollback.compensation(step, rule, variables, tx.now)
     return Refusal("denied", f"step {step.id} cannot be undone: {call}") if isinstance(call, str) else call
 
 

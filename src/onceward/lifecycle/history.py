@@ -7,6 +7,7 @@ from onceward.policy import rewording, send_key
 from onceward.policy.repeats import KeyKind, NewCall
 from onceward.policy.rewording import Likeness
 from onceward.policy.step import Step
+from onceward.store import redaction
 from onceward.store.tables import payloads
 from onceward.store.tables.steps import matching
 from onceward.store.tx import Tx
@@ -57,7 +58,12 @@ class LedgerHistory:
         return _newest_first(found)
 
     def likeness(self, step: Step) -> Likeness:
-        return rewording.compare(self.arguments_of(step), self._arguments)
+        earlier = payloads.intent(self._tx, step)
+        arguments = self._arguments
+        if earlier.erased:
+            # An erased secret must not count as a difference, so the call's own are hidden in the same way.
+            arguments = redaction.redactor(self._tx, step, found=[arguments])(arguments)
+        return rewording.compare(send_key.removed(earlier.arguments, step.key, self._key_argument), arguments)
 
     def only_rewords_text(self, step: Step) -> bool:
         return rewording.only_rewords_text(self.arguments_of(step), self._arguments)

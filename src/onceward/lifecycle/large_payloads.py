@@ -6,6 +6,7 @@ Searching a payload for secrets can take long, so `plan` decides in a read, and 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from onceward.lifecycle import erasure
 from onceward.lifecycle.change import StepChange
 from onceward.policy.step import Step
 from onceward.store import redaction
@@ -20,12 +21,17 @@ class Drop(NamedTuple):
     places: set[Place]
     had_secrets: bool
     """What goes has values to hide. Without it, they could no longer be recognised where the step quotes them."""
+    secrets: erasure.Erasure | None = None
+    """The step's secrets, which are erased first, because afterwards they could not all be found."""
 
 
 def plan(tx: Tx, rules: Rules, seqs: Sequence[int]) -> list[Drop]:
     """Work out what can go from each of these steps."""
     past_keep, finished_early = pruning.split_by_age(tx, rules, seqs)
-    drops = [_drop_of(tx, step, payloads.large_places(tx, step)) for step in past_keep]
+    drops = []
+    for step in past_keep:
+        drop = _drop_of(tx, step, payloads.large_places(tx, step))
+        drops.append(drop._replace(secrets=erasure.plan(tx, step)))
     for step in finished_early:
         places = _unneeded_before_keep(tx, step)
         # A step that has secrets keeps its payloads until those have been erased.
@@ -37,9 +43,11 @@ def plan(tx: Tx, rules: Rules, seqs: Sequence[int]) -> list[Drop]:
 def carry_out(tx: Tx, drops: Sequence[Drop]) -> int:
     """Return from how many steps payloads were dropped. One that has changed since the plan is left for next time."""
     count = 0
-    for planned, places, had_secrets in drops:
+    for planned, places, had_secrets, secrets in drops:
         step = steps.latest(tx, planned)
         if step and step.version == planned.version:
+            if secrets:
+                erasure.erase(tx, step, secrets)
             payloads.drop(tx, step, places, had_secrets=had_secrets)
             with StepChange(tx, step) as change:
                 change.note("payloads_dropped")

@@ -19,6 +19,8 @@ def why(tx: Tx, step: Step, intent: Intent | None = None) -> str | None:
     intent = intent or payloads.intent(tx, step)
     if reason := contracts.of(tx, step).unreadable or intent.unreadable:
         return reason
+    if intent.erased:
+        return "its secrets have been erased from the ledger"
     # A run's limits can forbid a send, but never a lookup.
     root = run_table.get(tx, step.root) if step.root and step.task not in ("look", "verify") else None
     return runs.limits_of(root).unreadable if root else None

@@ -3,16 +3,18 @@
 The repeat rules rest on this record: a call is more likely to be a retry if its caller never got the earlier answer.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from onceward.common.values import Json
 from onceward.lifecycle import attempts, budgets, elicitations, transitions
 from onceward.lifecycle.change import StepChange
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.redaction import hide_secrets
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step, Stop, waiter_name
+from onceward.store import redaction
 from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tx import Tx
 
@@ -35,17 +37,27 @@ class StepReport(NamedTuple):
     """The step waits for its turn, which may come long before its `due` time."""
     contract: ResolvedContract | None = None
     """None if the ledger could not be read."""
+    redact: Callable[[Any], Any] = hide_secrets
+    """Hides the step's secrets in whatever a notice quotes."""
 
 
-def report(tx: Tx, step: Step) -> StepReport:
+def report(tx: Tx, step: Step, *, to_quote: bool = False) -> StepReport:
+    """With `to_quote`, a notice will quote the step's arguments and result. Otherwise it quotes at most its detail."""
     contract = contracts.of(tx, step)
+    redact = redaction.redactor(tx, step) if to_quote or step.detail else hide_secrets
     if step.state == "planned":
         also_pending = [other.id for other in steps.pending_beside(tx, step)]
-        return StepReport(step, tx.now, also_pending=also_pending, contract=contract)
+        return StepReport(step, tx.now, also_pending=also_pending, contract=contract, redact=redact)
     reply = payloads.reply(tx, step)
     attached = {} if reply else payloads.match(tx, step)
     return StepReport(
-        step, tx.now, reply, attached, may_be_woken_early=budgets.may_be_woken_early(tx, step), contract=contract
+        step,
+        tx.now,
+        reply,
+        attached,
+        may_be_woken_early=budgets.may_be_woken_early(tx, step),
+        contract=contract,
+        redact=redact,
     )
 
 

@@ -6,6 +6,7 @@ A secret is known by the name of its field (`secret_names`), by a label beside i
 import json
 import re
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
@@ -44,13 +45,17 @@ class Redactor:
 
     def __init__(self, names: Collection[str], sources: object) -> None:
         self._names = names
+        self._sources = sources
+
+    @cached_property
+    def _secrets(self) -> set[str]:
+        """Each spelling of each value to hide. They are found on first use, which need not be inside a transaction."""
         spellings: set[str] = set()
-        for value in self._hidden_values(sources, 0, in_hidden_field=False):
+        for value in self._hidden_values(self._sources, 0, in_hidden_field=False):
             spellings.update(spelling for spelling in _spellings(value) if len(spelling) >= MIN_VALUE_LENGTH)
             if len(spellings) > MAX_SPELLINGS:
                 break
-        # The longest come first, so that a value that contains another is hidden whole. A dict is an ordered set.
-        self._secrets = dict.fromkeys(sorted(spellings, key=len, reverse=True))
+        return spellings
 
     def __call__(self, value: Any) -> Any:
         return self._redact(value, 0)
@@ -81,7 +86,7 @@ class Redactor:
                 HIDDEN if _follows_secret_option(value, index) else self._redact(item, depth + 1)
                 for index, item in enumerate(value)
             ]
-        if self._secrets and type(value) in (int, float) and str(value) in self._secrets:
+        if type(value) in (int, float) and str(value) in self._secrets:
             return HIDDEN
         return value
 

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from onceward.common.values import Json
+from onceward.common.values import Json, encode
 from onceward.policy import expressions
 from onceward.policy.config.resolved import Rollback
+from onceward.policy.redaction import HIDDEN
 from onceward.policy.step import Intent, Step, call_variables
 
 
@@ -36,6 +37,18 @@ def _contains_as_number(value: object, external_id: str) -> bool:
     for item in value.values() if isinstance(value, dict) else value:
         if _contains_as_number(item, external_id):
             return True
+    return False
+
+
+def needs_erased_value(rollback: Rollback, variables: Json) -> bool:
+    """Whether a compensation would be worked out from a value that is `[redacted]` in these variables."""
+    for source in (*expressions.holes(rollback.arguments), rollback.past_when or ""):
+        for name, fields in expressions.names(source).items():
+            value = variables.get(name)
+            takes_known_fields = isinstance(value, dict) and fields <= value.keys()
+            used = [variables[name][field] for field in fields] if takes_known_fields else value
+            if HIDDEN in encode(used):
+                return True
     return False
 
 

@@ -415,7 +415,7 @@ _FAILED_CODES: dict[Reason | None, Code] = {
 
 @dataclass(slots=True, kw_only=True)
 class Intent:
-    """The large part of a step, which never changes."""
+    """The large part of a step. It never changes, except that its secrets are erased once it no longer needs them."""
 
     arguments: Json
     """Exactly what goes downstream."""
@@ -431,6 +431,8 @@ class Intent:
     """The call's `traceparent`."""
     program_key: bool = False
     """A program, and not a model, gave the call its key."""
+    erased: bool = False
+    """The step's secrets have been replaced with `[redacted]`, so nothing may be sent from these arguments."""
     unreadable: str | None = None
     """Set if this is not the whole intent, because that could not be read or has been shortened. It says why."""
     fit_to_show: bool = False

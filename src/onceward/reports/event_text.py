@@ -56,6 +56,7 @@ SENTENCES: dict[str, tuple[str, ...]] = {
     "call_joined": ("The call came again", " with the key {caller_key}", " and joined this step"),
     "call_stopped": ("Another call", " with the key {caller_key}", " was stopped: {answer}"),
     "result_replayed": ("Its result was replayed; nothing was sent",),
+    "secrets_erased": ("Its secrets were erased from the ledger",),
     "caller_left": ("Its caller left without an answer",),
     "payloads_dropped": ("Its large arguments or result were dropped from the ledger",),
     "step_unreadable": ("Set aside, because {problem}",),

@@ -24,11 +24,6 @@ SECTIONS = {
     "evidence": ("verification_result", "write_absent", "duplicate_detected", "agent_report"),
     "decisions": ("recovery_approval_requested", "recovery_decision", "agent_report", "compensation_requested"),
 }
-# The fields of an event's data that can quote a tool, a caller or a person, and so must be redacted.
-_FIELDS_TO_REDACT = (
-    *("detail", "error", "evidence", "query", "candidates", "why", "note", "no_compensation"),
-    *("external_id", "caller_key"),
-)
 
 
 class StoredEvent(NamedTuple):
@@ -171,7 +166,7 @@ def _trace_id(intent: Intent) -> str | None:
 
 
 def _redacted_event(row: EventRow, redact: Redactor) -> StoredEvent:
-    data = {name: redact(value) if name in _FIELDS_TO_REDACT else value for name, value in row.data.items()}
+    data = redaction.event_data(row.data, redact)
     return StoredEvent(row.number, row.at, row.name, row.state, data)
 
 
@@ -179,7 +174,7 @@ def _result(tx: Tx, step: Step) -> object:
     """Return the step's reply or attached object as JSON if possible, or else as text, or None if it has neither."""
     reply = payloads.reply_variables(tx, step)
     value = reply["error"] or reply["result"]
-    if value is None and not payloads.reply(tx, step):
+    if value is None and reply["text"] == "null":
         return None
     # JSON that was parsed out of a reply's text can be nested too deeply to redact or to print.
     if value is not None and _within_depth(value, MAX_DEPTH):

@@ -64,7 +64,7 @@ def about(
     if step.effect == "applied":
         return _replayed(step, reply, words) if step.code == "ok" and reply else _reconciled(services, report, words)
     if step.reason == "error" and step.kind == "read" and reply is None:
-        return _error([], notices.unread(step.detail or ""), step.summary("unavailable"))
+        return _error([], notices.unread(report.redact(step.detail or "")), step.summary("unavailable"))
     code = "denied" if declined and step.state == "planned" else step.code
     # A repeat that waited for the step shares its error. A doubt's error may be old, so it is only quoted.
     shown_reply = None if repeat and not step.final else reply

@@ -17,6 +17,7 @@ from onceward.policy.replies import Answered
 from onceward.policy.step import Refusal
 from onceward.runtime import answers, checks, notices
 from onceward.runtime import hooks as user_hooks
+from onceward.runtime.background import eraser
 from onceward.runtime.background.outbox_worker import OutboxWorker
 from onceward.runtime.background.pruner import Pruner
 from onceward.runtime.background.worker import Worker
@@ -106,6 +107,7 @@ class Engine:
         await self._enlist()
         background.spawn(self._worker.run())
         background.spawn(self._pruner.run(), awaited_at_shutdown=False)
+        background.spawn(eraser.forever(store), awaited_at_shutdown=False)
         return self
 
     async def _enlist(self) -> None:

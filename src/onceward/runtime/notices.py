@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from onceward.common.values import Json, shown, visible
 from onceward.lifecycle.waiters import StepReport
+from onceward.policy.redaction import hide_secrets
 from onceward.policy.repeats import RepeatRule
 from onceward.policy.step import FOREVER, Code, Refusal, Step
 
@@ -83,25 +84,26 @@ def about(report: StepReport, options: Options, *, repeat: bool, declined: bool 
         case "approval_pending":
             return _pending(report, subject, options.where, declined)
         case "in_progress":
-            return f"{subject} {_under_way(step)}. Do not send it again; call onceward_status for its outcome."
+            state = _under_way(step, _why(report))
+            return f"{subject} {state}. Do not send it again; call onceward_status for its outcome."
         case "outcome_unknown":
-            return f"{subject} may or may not have taken effect{_why(step)}. {_after_doubt(step, options)}"
+            return f"{subject} may or may not have taken effect{_why(report)}. {_after_doubt(step, options)}"
         case "partial":
             advice = f"Do not send all of it again; tell the user to look {options.where}."
             if step.decided_by == "agent":
                 advice = _AFTER_PARTIAL
-            return f"{subject} took effect only in part{_why(step)}. {advice}"
+            return f"{subject} took effect only in part{_why(report)}. {advice}"
     if step.reason == "undone":
         return f"{subject} took effect and was undone. Do not send it again unless the user asks."
     if step.reason == "superseded":
         return f"{subject} got no answer, and the same call has succeeded since. Go on."
     if step.reason == "error":
-        error = "this error" if report.reply else f"an error{_why(step)}"
+        error = "this error" if report.reply else f"an error{_why(report)}"
         return f"{subject} ended in {error}. The same call will now run again."
     # The server's own error comes just before the notice, and need not be repeated in it.
     is_shown = report.reply is not None and step.reason == step.outcome
     return (
-        f"{subject} failed and had no effect{'' if is_shown else _why(step)}. {_after_failure(report, options.where)}"
+        f"{subject} failed and had no effect{'' if is_shown else _why(report)}. {_after_failure(report, options.where)}"
     )
 
 
@@ -115,7 +117,7 @@ def unrecorded(step: Step, never_sent: bool) -> str:
 
 def blocked(report: StepReport, where: str) -> str:
     step = report.step
-    return f"Not run: the same call, step {step.id}, failed{_why(step)}. {_after_failure(report, where)}"
+    return f"Not run: the same call, step {step.id}, failed{_why(report)}. {_after_failure(report, where)}"
 
 
 def question(earlier: Sequence[tuple[StepReport, Json]], more: int, rule: RepeatRule, options: Options) -> str:
@@ -165,7 +167,9 @@ def resolved(step: Step) -> str:
 
 def waiting(step: Step) -> str:
     """The message of a progress notification."""
-    return f"step {step.id} " + ("awaits approval" if step.state == "planned" else _under_way(step))
+    # After an attempt, the detail is the server's error, which may quote a secret.
+    why = f" ({_clause(step.detail)})" if step.detail and not step.ever_sent else ""
+    return f"step {step.id} " + ("awaits approval" if step.state == "planned" else _under_way(step, why))
 
 
 def run_begun(redelivered: bool, stopped: str | None) -> str:
@@ -223,12 +227,12 @@ def _pending(report: StepReport, subject: str, where: str, declined: bool) -> st
     return words
 
 
-def _under_way(step: Step) -> str:
+def _under_way(step: Step, why: str) -> str:
     if step.state == "dispatched":
         return "has been sent, and its outcome is not known yet"
     if step.doubt:
         return "may have taken effect, and is being reconciled"
-    return f"has had no effect yet, and waits to be sent{_why(step)}"
+    return f"has had no effect yet, and waits to be sent{why}"
 
 
 def _after_doubt(step: Step, options: Options) -> str:
@@ -277,24 +281,26 @@ def _quote(report: StepReport, arguments: Json) -> str:
         "none": "awaits approval" if step.state == "planned" else "waits to be sent",
     }[step.effect]
     if report.reply:
-        effect += f", and answered: {visible(report.reply.text, MAX_QUOTE)}"
+        effect += f", and answered: {visible(report.redact(report.reply.text), MAX_QUOTE)}"
     elif report.attached:
-        effect += f", and a lookup found: {shown(report.attached['match'], MAX_QUOTE)}"
+        effect += f", and a lookup found: {shown(report.redact(report.attached['match']), MAX_QUOTE)}"
     elif step.doubt:
-        effect += _why(step)
-    return f"Step {step.id} {shown(arguments, MAX_QUOTE)}, {_age(report)} ago, {effect.rstrip('.')}."
+        effect += _why(report)
+    quoted = shown(report.redact(arguments), MAX_QUOTE)
+    return f"Step {step.id} {quoted}, {_age(report)} ago, {effect.rstrip('.')}."
 
 
 def _age(report: StepReport) -> str:
     return _duration(report.now - report.step.created)
 
 
-def _why(step: Step) -> str:
-    return f" ({_clause(step.detail)})" if step.detail else ""
+def _why(report: StepReport) -> str:
+    detail = report.step.detail
+    return f" ({_clause(report.redact(detail))})" if detail else ""
 
 
 def _clause(text: str) -> str:
-    return visible(str(text), 600).rstrip(". ")
+    return visible(hide_secrets(str(text)), 600).rstrip(". ")
 
 
 def _duration(seconds: float) -> str:

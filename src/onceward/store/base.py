@@ -99,6 +99,13 @@ class Store(ABC):
         """Run a transaction function on one snapshot of the ledger, without holding up writers."""
         return await self._read(lambda tx: function(tx, *args, **kwargs))
 
+    async def discard_old_copies(self) -> bool:
+        """Remove what the database's files still hold of erased values. Return False if that must be tried again.
+
+        Postgres does this by itself, when it vacuums.
+        """
+        return True
+
     async def close(self) -> None:
         """Finish the queued writes, and then disconnect."""
         if self._writer:

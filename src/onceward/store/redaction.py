@@ -15,6 +15,11 @@ from onceward.store.tx import Tx
 
 # The fields of a step that can be made from an argument or a result, or quote one.
 _QUOTING_FIELDS = ("detail", "external_id", "resource", "caller_key")
+# The fields of an event's data that can quote a tool, a caller or a person.
+_QUOTING_EVENT_FIELDS = (
+    *("detail", "error", "evidence", "query", "candidates", "why", "note", "no_compensation"),
+    *("external_id", "caller_key"),
+)
 
 
 class HideEverything(Redactor):
@@ -66,10 +71,20 @@ def redactor(tx: Tx, *shown: Step, found: Sequence[object] = ()) -> Redactor:
 
 def hidden(step: Step, hide: Redactor) -> Step:
     """Return a copy of a step that is fit to show. It must never be saved or sent."""
-    fields = {name: hide(getattr(step, name)) for name in _QUOTING_FIELDS}
+    fields = changed_fields(step, hide)
     if isinstance(hide, HideEverything):
         fields["detail"] = hide.reason
     return replace(step, **fields)
+
+
+def changed_fields(step: Step, hide: Redactor) -> Json:
+    """Return the redacted value of each of a step's fields that has something to hide."""
+    redacted = {name: hide(getattr(step, name)) for name in _QUOTING_FIELDS}
+    return {name: value for name, value in redacted.items() if value != getattr(step, name)}
+
+
+def event_data(data: Json, hide: Redactor) -> Json:
+    return {name: hide(value) if name in _QUOTING_EVENT_FIELDS else value for name, value in data.items()}
 
 
 def for_showing(tx: Tx, step: Step) -> Step:

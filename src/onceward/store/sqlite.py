@@ -55,6 +55,8 @@ _PRAGMAS = (
     # The driver does the checkpoints itself. See `SqliteStore._checkpoint`.
     "wal_autocheckpoint = 0",
     f"journal_size_limit = {WAL_LIMIT}",
+    # Overwrite what is deleted, since it may be a secret.
+    "secure_delete = ON",
     # A negative size is in KiB.
     "cache_size = -2048",
 )
@@ -151,6 +153,16 @@ class SqliteStore(Store):
 
     async def changed(self) -> None:
         await asyncio.sleep(POLL)
+
+    async def discard_old_copies(self) -> bool:
+        def empty_the_log(connection: _Connection) -> bool:
+            self._checkpoint(connection)
+            # Writes wait meanwhile, so a reader that is using the log is given only a moment to finish.
+            with closing(sqlite3.connect(self.path, timeout=POLL)) as second:
+                was_busy, _, _ = second.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            return not was_busy
+
+        return await self._with_write_lock(empty_the_log)
 
     async def _commit(self, functions: Sequence[Function], durable: bool) -> tuple[Tx, list[Any]]:
         def commit(connection: _Connection) -> tuple[Tx, list[Any]]:

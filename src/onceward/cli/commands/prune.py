@@ -1,3 +1,4 @@
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from onceward.reports import operator_text
 from onceward.reports.operator_text import counted
 from onceward.store import retention
 from onceward.store.store import Store
+from onceward.store.tx import DiskFull
 
 if TYPE_CHECKING:
     from onceward.policy.config.root import Config
@@ -67,11 +69,18 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
 
 
 async def _make_room(store: Store, keep: float | None, scope: retention.Scope | None) -> None:
-    from onceward.runtime.background import pruner
+    from onceward.runtime.background import eraser, pruner
 
+    # Erasing frees no space, so on a full disk it is left for next time.
+    with suppress(DiskFull):
+        if await eraser.erase(store):
+            click.echo("Erased the secrets that finished steps no longer need.")
     if dropped := await pruner.drop_large_payloads(store, keep, scope):
         click.echo(f"Dropped the large arguments or results of {counted(dropped, 'other step')}.")
     await store.shrink(may_block_writers=True)
+    with suppress(DiskFull):
+        if not await store.discard_old_copies():
+            terminal.remark("Another process is reading the ledger, so its log may still hold secrets. Run this again.")
 
 
 def _scope_of(config: "Config", path: Path) -> retention.Scope:

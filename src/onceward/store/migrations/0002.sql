@@ -81,3 +81,9 @@ CREATE TABLE ow_large_payloads (step BIGINT NOT NULL, place TEXT NOT NULL, PRIMA
 INSERT INTO ow_large_payloads SELECT step, 'ow_intents' FROM ow_intents WHERE length(body) > 4096;
 INSERT INTO ow_large_payloads SELECT step, 'ow_results' FROM ow_results WHERE length(body) > 4096;
 INSERT INTO ow_large_payloads SELECT step, 'ow_readings' FROM ow_readings WHERE length(body) > 4096;
+
+-- The finished steps that must be examined again for secrets to erase, and when.
+CREATE TABLE ow_erasures (step {key}, due DOUBLE PRECISION NOT NULL);
+CREATE INDEX ow_erasures_due ON ow_erasures (due);
+-- Format 1 kept the arguments of delivered messages. They are dropped in the background, from this row downwards.
+INSERT INTO ow_meta SELECT 'outbox_has_arguments_up_to', '' || seq FROM ow_outbox ORDER BY seq DESC LIMIT 1;

@@ -54,6 +54,11 @@ def redaction_rules(tx: Tx, step: Step) -> RedactionRules:
     return _redaction_rules[version]
 
 
+def is_from_first_release(tx: Tx, step: Step) -> bool:
+    """Raises `Unreadable`."""
+    return bool(stored_form.parse(_text(tx, step.contract_version))["form"] == 1)
+
+
 def save(tx: Tx, contract: "ResolvedContract") -> None:
     saved = tx.buffer(_SavedInBatch).versions
     if contract.version in saved:

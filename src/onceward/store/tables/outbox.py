@@ -13,11 +13,14 @@ from typing import Literal
 from onceward.common.values import Json, encode, visible
 from onceward.policy.step import Step
 from onceward.store.sql import for_tenant
+from onceward.store.tables import meta
 from onceward.store.tables.table import Table
 from onceward.store.tx import Tx
 
 CLAIM_SECONDS = 60
 """A delivery that its process has not finished in this time is made again."""
+# The name in `ow_meta` of the last message that may have been delivered without losing its arguments.
+_OLD_ARGUMENTS = "outbox_has_arguments_up_to"
 
 
 @dataclass(slots=True)
@@ -116,9 +119,32 @@ def release_claims_of(tx: Tx, process: str) -> None:
 
 
 def delivered(tx: Tx, message_id: str, step: str | None = None) -> None:
-    """Mark a message as delivered. For a call, `step` is the step that it became."""
+    """Mark a message as delivered. For a call, `step` is the step that it became, which has its arguments now."""
+    if message := get(tx, message_id):
+        _drop_arguments(tx, message)
     query = "UPDATE ow_outbox SET state = 'delivered', due = NULL, error = NULL, step = COALESCE(?, step) WHERE id = ?"
     tx.execute(query, (step, message_id))
+
+
+def _drop_arguments(tx: Tx, message: OutboxMessage) -> None:
+    """Keep only what a listing shows of a delivered message, since the rest may hold secrets."""
+    kept = {name: value for name, value in body_of(message).items() if name in ("type", "server", "tool")}
+    tx.execute("UPDATE ow_outbox SET body = ? WHERE id = ?", (encode(kept), message.id))
+
+
+def may_have_old_arguments(tx: Tx) -> bool:
+    """Whether messages that the first release delivered may still have their arguments."""
+    return int(meta.get(tx, _OLD_ARGUMENTS) or 0) > 0
+
+
+def drop_old_arguments(tx: Tx) -> int:
+    """Drop the arguments of the next batch of those messages, and return the size of the batch."""
+    up_to = int(meta.get(tx, _OLD_ARGUMENTS) or 0)
+    batch = OUTBOX.select(tx, "WHERE seq <= ? AND state = 'delivered' ORDER BY seq DESC LIMIT 100", up_to)
+    for message in batch:
+        _drop_arguments(tx, message)
+    meta.put(tx, _OLD_ARGUMENTS, str(batch[-1].seq - 1 if batch else 0))
+    return len(batch)
 
 
 def undelivered(tx: Tx, message_id: str, error: str, retry_after: float | None) -> None:

@@ -32,6 +32,10 @@ def save_intent(tx: Tx, step: Step, encoded: str) -> None:
     _note_if_large(tx, "ow_intents", step, encoded)
 
 
+def replace_intent(tx: Tx, step: Step, new: Intent) -> None:
+    tx.execute("UPDATE ow_intents SET body = ? WHERE step = ?", (encode_intent(new), step.seq))
+
+
 def intent(tx: Tx, step: Step) -> Intent:
     """Return the step's intent, or an empty or shortened one that is marked `unreadable`."""
     body = _load(tx, "ow_intents", step)

@@ -24,6 +24,7 @@ _STEP_DETAILS = (
     "ow_questions",
     "ow_task_results",
     "ow_large_payloads",
+    "ow_erasures",
 )
 # The tables whose rows mean nothing after the time in their column `until`, each with its primary key.
 _EXPIRING = {"ow_budgets": "name", "ow_slots": "name, holder", "ow_logins": "id", "ow_clients": "name"}
