@@ -264,3 +264,14 @@ logging.error("cannot reach %s", "https://app:{PASSWORD}@db.test", exc_info=Valu
     for form in ("text", "json"):
         log = subprocess.run([sys.executable, "-c", program, form], capture_output=True, text=True, check=True).stderr
         assert "https://app:[redacted]@db.test" in log and "ValueError: [redacted]" in log
+
+
+async def test_an_erased_value_does_not_make_a_rewording_look_like_another_write(world):
+    agent = await world.open(LAX | {"redact": "customer"})
+    call = {"customer": "ada@example.test", "title": "The printer on the second floor is on fire"}
+    await agent.create(call, typed="printer")
+    await an_hour_later(world)
+    assert call["customer"] not in await in_ledger(world)
+    reworded = await agent.create(call | {"title": call["title"] + "!"}, typed="printer")
+    assert reworded.code == "key_conflict"
+    await world.effects(1)
