@@ -1,0 +1,12 @@
+"""Whether a call to a tool could be an earlier call to it, put in other words.
+
+The arguments are compared field by field. A field's name, or failing that the shape of its value, says whether it is an
+identifier, free text, a command, a page element or a setting, and each of those has its own comparison. `compare` then
+weighs what the fields show. Work is bounded, so only a part of very large arguments is read, and those are never
+nearly identical.
+"""
+
+from onceward.policy.rewording.calls import Likeness, compare, only_rewords_text
+from onceward.policy.rewording.words import outline
+
+__all__ = ["Likeness", "compare", "only_rewords_text", "outline"]
