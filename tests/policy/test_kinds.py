@@ -35,6 +35,9 @@ TOOLS = {
         add: Add two numbers
         sign_message
         git_log
+        news: News about the harbour
+        aggregate: Run an aggregation pipeline
+        tides: Call this tool to get the tides
         tianqi: 根据城市名称查询天气
         tenki: 都市の天気を取得します
         clima: Obtiene el clima de una ciudad
@@ -78,6 +81,13 @@ TOOLS = {
         start_process
     """,
     "create": """
+        send_test_email
+        send_verification_code
+        create_directory_user
+        launch_instance
+        load_rows: Load a file into a warehouse table
+        settle: Check the cart and transfer money to the seller
+        apply_permit: 调用本接口创建一个订单
         create_invoice
         issues_create
         crm.contacts.add

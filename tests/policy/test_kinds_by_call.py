@@ -60,7 +60,10 @@ def verdict(kinds, value):
         ("create", "EXPLAIN (ANALYZE, BUFFERS) INSERT INTO t VALUES (1)"),
         ("create", "SELECT 'a\\'; INSERT INTO t VALUES (1)"),
         ("create", "SELECT 'a\\''; INSERT INTO t VALUES (1)"),
-        ("create", "CREATE TABLE t (id int)"),
+        ("act", "CREATE TABLE t (id int)"),
+        ("act", "CREATE UNIQUE INDEX by_id ON t (id)"),
+        ("create", "CREATE INDEX ON t (id)"),
+        ("create", "CREATE TABLE t (id int); INSERT INTO t VALUES (1)"),
         ("create", "CALL settle_day()"),
         ("create", "SELECT create_order(4)"),
         ("create", "COPY t FROM 'rows.csv'"),
@@ -135,6 +138,21 @@ def test_a_tool_that_sounds_like_a_read_creates_when_its_argument_says_so():
     assert verdict(reader, "INSERT INTO t VALUES (1)") == "create"
 
 
+def test_a_tool_that_is_described_as_selecting_still_has_its_statements_judged():
+    kinds = tool("query_table", "Executes a SQL SELECT query", sql=TEXT)
+    assert (kinds.default.kind, verdict(kinds, "INSERT INTO t VALUES (1)")) == ("read", "create")
+
+
+def test_actions_decide_although_the_description_names_them_all():
+    kinds = tool("browser_tabs", "List, create or close tabs", action={"enum": ["list", "new", "close"]})
+    assert (verdict(kinds, "list"), verdict(kinds, "new")) == ("sure", "act")
+
+
+def test_a_session_that_runs_a_command_is_an_act_and_any_other_is_a_create():
+    assert tool("session_create", command=TEXT).default.kind == "act"
+    assert tool("session_create", price=TEXT).default.kind == "create"
+
+
 def test_a_query_of_an_unnamed_database_may_be_sql_or_search_words():
     kinds = tool("query_recipes", "Query the recipe database", query=TEXT)
     assert verdict(kinds, "lentil soup") == "read"
@@ -161,6 +179,7 @@ def test_a_hint_gives_way_only_for_the_calls_that_plainly_create():
         ("ticket_write", {"method": {"enum": ["create", "update"]}}, {"create": "create", "update": "set"}),
         ("editor", {"command": {"oneOf": [{"const": "view"}, {"const": "str_replace"}]}}, {"str_replace": "act"}),
         ("write_file", {"mode": {"enum": ["fresh", "append"]}}, {"fresh": "set", "append": "create", None: "set"}),
+        ("edit_note", {"operation": TEXT}, {"append": "create", "find_replace": "act", "x": "act"}),
         ("browser_tabs", {"action": {"enum": ["list", "new", "close"]}}, {"list": "sure", "new": "act"}),
     ],
 )
@@ -176,6 +195,7 @@ def test_an_action_is_judged_like_a_name(name, properties, expected):
         ("create_rule", "", {"action": {"enum": ["allow", "block"]}}, "create"),
         ("firewall", "Add a rule", {"action": {"enum": ["allow", "block"]}}, "create"),
         ("send_payment", "", {"method": {"enum": ["check", "transfer"]}}, "create"),
+        ("log_event", "", {"action": TEXT}, "create"),
         ("send_event", "", {"action": TEXT}, "create"),
         ("send_alert", "", {"url": TEXT, "method": {"enum": ["GET", "POST"]}}, "create"),
         ("save_query", "", {"sql": TEXT}, "create"),

@@ -30,6 +30,7 @@ _LANGUAGES: list[tuple[frozenset[str], re.Pattern[str], Judge]] = [
     ),
 ]
 _DATABASE = re.compile(r"\b(?:databases?|db)\b|数据库", re.IGNORECASE)
+_STATEMENT_NAME = re.compile(r"\b(?:SELECT|INSERT|UPDATE|DELETE|CREATE|DDL|DML)\b")
 _REQUESTS = word_set("request http api query sql graphql")
 
 _METHOD_ARGUMENTS = word_set("method http_method request_method verb http_verb")
@@ -82,7 +83,8 @@ def find_decider(listing: Listing, purpose: Purpose) -> Decider | None:
     verb = VERBS[purpose.name_verb or ""]
     if verb.kind == "read" or verb.plain:
         return None
-    return _action_decider(listing, purpose, needs_choices=True)
+    # Free text is an action in `edit_note`, but in `log_event` it is what gets logged.
+    return _action_decider(listing, purpose, needs_choices=purpose.finding.kind == "create")
 
 
 def _leaves_the_work_open(listing: Listing, purpose: Purpose) -> bool:
@@ -94,7 +96,9 @@ def _leaves_the_work_open(listing: Listing, purpose: Purpose) -> bool:
 
 def _statement_decider(listing: Listing, purpose: Purpose) -> Decider | None:
     # The word "query" is used for every kind of statement, so it does not show that a tool only reads.
-    if says_it_only_reads(listing) or not {"read", "select", "fetch"}.isdisjoint(listing.name):
+    named_as_read = not {"read", "select", "fetch"}.isdisjoint(listing.name)
+    selects_only = set(_STATEMENT_NAME.findall(listing.description)) == {"SELECT"}
+    if says_it_only_reads(listing) or named_as_read or selects_only:
         otherwise = Finding("read", "it is described as only reading")
     else:
         otherwise = Finding("create", "it runs statements of any kind")
@@ -161,7 +165,7 @@ def _are_actions(argument: Argument, kinds: list[Kind], purpose: Purpose) -> boo
     if argument.plain_name == "mode":
         return not {"append", "prepend", "insert", "create"}.isdisjoint(argument.choices)
     if purpose.finding.kind == "create" and purpose.finding is not UNKNOWN and purpose.name_verb != "write":
-        # If none of the choices creates, they describe what the tool creates, as a rule's "allow" or "block" does.
+        # If no choice creates or lists, they describe what the tool creates, as a rule's "allow" or "block" does.
         return "create" in kinds or "list" in argument.choices
     return 2 * len(kinds) >= len(argument.choices) or "create" in kinds
 

@@ -27,7 +27,7 @@ MEDIA = word_set(
 COMPUTED = word_set(
     """analysis answer chart code completion diagram diff example explanation graph guid hash insight map mermaid
     mindmap number outline password plot preview prompt qr qrcode query random recommendation regex report schema
-    snippet sql statistic suggestion summary text uuid visualization"""
+    snippet sql statistic suggestion summary text type uuid visualization"""
 )
 
 # Even creating one of these often only draws it.
@@ -38,21 +38,26 @@ ENTRIES = word_set("comment draft email entry event log memo memory message new 
 
 # Writing to one of these replaces what was there.
 PLACES = word_set(
-    """buffer cell characteristic clipboard config configuration content doc document file metadata pdf preference
-    presentation project property range register scene setting sheet state value variable workbook"""
+    """buffer cell characteristic clipboard config configuration content csv doc document excel file html metadata pdf
+    preference presentation project property range register scene setting sheet state value variable workbook
+    worksheet"""
 )
 
 # A description that opens by creating or sending one of these overrules a name that sounds like a read.
-LASTING = TRANSACTIONS | word_set("account charge comment email invoice issue job listing message new post task ticket")
+LASTING = TRANSACTIONS | word_set(
+    """account charge comment email invitation invoice issue job listing mail message new notification post sms task
+    ticket user"""
+)
 
 # A name or a description that has no verb, and speaks of one of these, is about something to be read.
 INFORMATION = word_set(
-    """analysis analytics analyzer balance calculator checker converter current data definition detail diagram doc
-    documentation explorer finder forecast guide health history info information insight inspector latest leaderboard
-    listing logs metadata metric news overview price progress quote ranking rate reader reasoning reference result
-    schema searcher snapshot stat statistic status summary thinking thought time tree trend trending usage validator
-    version viewer weather availability catalog changelog count inventory outline size state total uptime whoami"""
+    """algorithm analysis analytics analyzer availability balance calculator catalog changelog checker converter count
+    current data definition detail diagram direction distance doc documentation explorer faq finder forecast guide
+    health history imagery info information insight inspector instruction inventory latest leaderboard listing logs
+    metadata metric news outline overview plot price progress quote ranking rate reader reasoning recommendation
+    reference research result schema searcher size snapshot stat state statistic status summary thinking thought time
+    tip total tree trend trending uptime usage validator version viewer weather whoami"""
 )
 
 # A tool with one of these in its name drives a user interface.
-INTERFACES = word_set("browser keyboard mouse playwright puppeteer selenium")
+INTERFACES = word_set("appium browser keyboard mouse nvim playwright puppeteer selenium vim")

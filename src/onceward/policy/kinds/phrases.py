@@ -33,14 +33,21 @@ class Phrase:
     """A verb in its place."""
 
     verb: Verb
-    objects: frozenset[str]
+    object_words: list[str]
 
     leads: bool
     """The verb opens the name or the description."""
 
+    @property
+    def objects(self) -> frozenset[str]:
+        return with_singulars(self.object_words)
+
     def judge(self, source: str, further_objects: frozenset[str] = frozenset()) -> Finding:
         """Return the phrase's kind. `source` opens the reason, and `further_objects` stand in for a missing object."""
         reason = f'{source} {"begins with" if self.leads else "has"} "{self.verb.word}"'
+        # The last word says what the object is, so `send_test_email` sends an email and does not start a test.
+        if self.verb.kind == "create" and self.verb.plain and with_singulars(self.object_words[-1:]) & nouns.LASTING:
+            return Finding("create", reason, plain=True)
         with_object = kind_with_object(self.verb, self.objects) or kind_with_object(self.verb, further_objects)
         if with_object:
             kind, noun = with_object
@@ -56,7 +63,7 @@ def name_phrases(words: list[str]) -> list[Phrase]:
         if word in VERBS:
             # The object follows the verb, unless the verb comes last, as in `issues_create`.
             objects = _object_words(words, position) if position + 1 < len(words) else words[:position]
-            phrases.append(Phrase(VERBS[word], with_singulars(objects), leads=position == 0))
+            phrases.append(Phrase(VERBS[word], objects, leads=position == 0))
     return phrases
 
 
@@ -101,7 +108,8 @@ def sentence_phrase(words: list[str]) -> Phrase | None:
             surely_a_verb = verb.rank == Rank.ALWAYS_A_VERB or (verb.rank == Rank.USUALLY_A_VERB and word == verb.word)
             if in_preamble or surely_a_verb or previous in ("to", "that", "tool"):
                 return _phrase_at(words, position, verb, leads=in_preamble)
-        in_preamble = in_preamble and (is_preamble or word.endswith("ly"))
+        # The preambles of other languages are not listed, so their first known verb is taken to open the sentence.
+        in_preamble = in_preamble and (is_preamble or word.endswith("ly") or not word.isascii())
         previous = word
     return None
 
@@ -114,13 +122,15 @@ def joined_phrases(words: list[str]) -> list[Phrase]:
         if verb is None:
             continue
         has_article = not _ARTICLES.isdisjoint(words[position + 1 : position + 2])
-        if verb.rank == Rank.ALWAYS_A_VERB or has_article:
+        # "And transfer money to ..." has a recipient, which a noun such as "transfer fees" would not.
+        has_recipient = verb.kind == "create" and verb.plain and words[position + 2 : position + 3] == ["to"]
+        if verb.rank == Rank.ALWAYS_A_VERB or has_article or has_recipient:
             phrases.append(_phrase_at(words, position, verb, leads=False))
     return phrases
 
 
 def _phrase_at(words: list[str], position: int, verb: Verb, *, leads: bool) -> Phrase:
-    return Phrase(verb, with_singulars(_object_words(words, position)), leads)
+    return Phrase(verb, _object_words(words, position), leads)
 
 
 def _object_words(words: list[str], position: int) -> list[str]:

@@ -35,6 +35,7 @@ _SAME_IF_REPEATED = re.compile(
     r"\bcreates? (?:\w+ ){0,4}or (?:\w+ly )?(?:overwrite|replace|ensure)|\bsucceeds? silently", re.IGNORECASE
 )
 _MAKES_MEDIA = re.compile(r"\b(?:text|image) to (?:audio|music|sound|speech|video)\b")
+_FILLS_A_TABLE = re.compile(r"\b(?:in)?to (?:\w+ ){0,3}table\b", re.IGNORECASE)
 _BY_POSITION = re.compile(
     r"\b(?:(?:by|at) (?:its |the |a )?(?:given |specified )?(?:index|position)"
     r"|the (?:first|last|next|oldest|newest|top) (?:element|item|entry|member|message))\b",
@@ -84,12 +85,16 @@ def adjust_to_tool(finding: Finding, listing: Listing, phrase: Phrase | None) ->
     verb = phrase.verb.word if phrase else None
     if _MAKES_MEDIA.search(" ".join(listing.name)) and verb == "convert":
         return Finding("create", "it makes sound or video")
+    if verb == "load" and _FILLS_A_TABLE.search(listing.description):
+        return Finding("create", "it loads rows into a table")
     if finding.kind == "read":
         return finding
     drives_interface = not nouns.INTERFACES.isdisjoint(listing.name) and "HTTP" not in listing.description
     may_be_a_gesture = finding.kind != "create" or verb is None or verb in _INTERFACE_VERBS
     if drives_interface and may_be_a_gesture:
         return Finding("act", "it drives a user interface")
+    if finding.kind == "create" and "session" in listing.name and listing.has_argument(_COMMAND_ARGUMENTS):
+        return Finding("act", "it runs a command in a session")
     if finding.kind == "create" and _SAME_IF_REPEATED.search(listing.description):
         return Finding("set", "its description says that it replaces or keeps what exists")
     if finding.kind == "set" and verb in _REMOVALS and _works_by_position(listing):

@@ -70,6 +70,12 @@ _READING_PRAGMAS = word_set(
 
 _HOLDS_SQL = re.compile(r"sql|query|queries|statement|stmt", re.IGNORECASE)
 
+# PostgreSQL chooses a new name for each `CREATE INDEX ON ...`.
+_CREATES_NAMED_OBJECT = re.compile(
+    r"CREATE (?:(?:TEMP|TEMPORARY|UNIQUE|VIRTUAL|UNLOGGED|MATERIALIZED) )?"
+    r"(?:TABLE|VIEW|SCHEMA|DATABASE|SEQUENCE|TRIGGER|TYPE|INDEX(?! (?:CONCURRENTLY )?ON )) "
+)
+
 _UNKNOWN = Finding("create", "the SQL has a statement that is not recognised")
 
 
@@ -170,6 +176,9 @@ def _judge_create(tokens: list[str]) -> Finding:
     opening = " ".join(tokens[:8])
     if "IF NOT EXISTS" in opening or opening.startswith(("CREATE OR REPLACE", "CREATE OR ALTER")):
         return Finding("set", "the SQL has a CREATE that allows for an existing object")
+    if _CREATES_NAMED_OBJECT.match(opening):
+        # The database refuses a second object of the same name, so a repeat makes one only if the first is gone.
+        return Finding("act", "the SQL has a CREATE of a named object")
     return Finding("create", "the SQL has CREATE", plain=True)
 
 

@@ -36,10 +36,11 @@ _TABLE: list[tuple[Kind, Rank, bool, str]] = [
         "read",
         Rank.ALWAYS_A_VERB,
         False,
-        """analyze analyse ask assess calculate classify compare compute convert decode decompile decrypt detect
-        determine diagnose disassemble discover encode encrypt examine explain explore extract geocode identify
-        interpret listen locate multiply obtain parse predict recall recognize recommend simulate subtract suggest
-        summarize summarise think transcribe translate validate verify visualize wait whoami""",
+        """analyse analyze ask assess autocomplete calculate classify compare compute convert decode decompile decrypt
+        derive detect determine diagnose disassemble discover encode encrypt enrich examine explain explore extract
+        geocode identify interpret introspect investigate listen locate multiply obtain parse predict recall recognize
+        recommend simulate subtract suggest summarise summarize think transcribe translate validate verify visualize
+        wait whoami""",
     ),
     (
         "read",
@@ -53,17 +54,18 @@ _TABLE: list[tuple[Kind, Rank, bool, str]] = [
         False,
         """access aggregate audit blame cat collect consult diff display divide dump echo filter forecast gather hash
         head help lint load map match measure monitor observe output ping plot probe profile provide rank reason render
-        research return review scan score see sum tail test trace track transform visit watch""",
+        research return review sample scan score see sum tail test trace track transform visit watch""",
     ),
     (
         "set",
         Rank.ALWAYS_A_VERB,
         False,
         """abort accept acknowledge activate apply approve assign associate authenticate authorize cancel clear close
-        configure connect deactivate decline delete deny deregister deselect destroy detach disable disassociate
-        disconnect dismiss enable ensure erase expire forget hangup hide initialize install invalidate kill login
-        logout maximize minimize mkdir modify mute overwrite populate prune purge reassign reject remove rename reopen
-        reschedule reset resize resolve restore revoke rm rmdir select terminate truncate unload update upsert wipe""",
+        configure connect customize deactivate decline delete demote deny deregister deselect destroy detach disable
+        disassociate discard disconnect dismiss downvote enable enhance ensure erase expire finalize forget hangup hide
+        ignore initialize install invalidate kill login logout maximize minimize mkdir modify mute normalize overwrite
+        populate promote prune purge reassign reject remove rename reopen reschedule reset resize resolve restore
+        revoke rm rmdir select terminate truncate unload update upsert upvote wipe""",
     ),
     (
         "set",
@@ -76,18 +78,18 @@ _TABLE: list[tuple[Kind, Rank, bool, str]] = [
         "set",
         Rank.OFTEN_A_NOUN,
         False,
-        """adjust align allow ban block change choose clean complete compress confirm crop disallow end favorite finish
-        fix flag flush focus follow format freeze grant highlight index join label leave like link lock open optimize
-        organize pin protect pull rate react rebuild reindex reorder scale setup sort stage star tag transition trash
-        trim turn""",
+        """adjust align allow ban block bookmark change choose clean complete compress confirm crop disallow end
+        favorite finish fix flag flush focus follow format freeze grant highlight index join label leave like link lock
+        open optimize organize pin protect pull rate react rebuild reindex reorder scale setup snooze sort stage star
+        tag transition trash trim turn vacuum""",
     ),
     (
         "act",
         Rank.ALWAYS_A_VERB,
         False,
         """click compile decrease decrement dequeue drag edit eval evaluate exec execute hover increase increment
-        interact invoke navigate perform reboot redo reload replace restart retry revert rollback rotate scroll swipe
-        tap toggle undo""",
+        interact invoke navigate perform reboot redo refactor reload replace reprocess restart retry revert rollback
+        rotate scroll swipe tap toggle undo""",
     ),
     ("act", Rank.USUALLY_A_VERB, False, "decr goto incr patch press rebase rerun run"),
     (
@@ -95,7 +97,7 @@ _TABLE: list[tuple[Kind, Rank, bool, str]] = [
         Rank.OFTEN_A_NOUN,
         False,
         """advance bash consume control debug draw fill go jump paste play pop powershell receive seek shell skip speak
-        step type zoom""",
+        split step type zoom""",
     ),
     (
         "create",
@@ -143,17 +145,27 @@ CARRIERS = word_set("call dispatch exec execute fetch invoke make perform query 
 # The first row that fits applies.
 _WITH_OBJECT: list[tuple[str, frozenset[str], Kind]] = [
     ("execute exec run perform invoke start apply complete confirm accept fill", nouns.TRANSACTIONS, "create"),
+    ("send", word_set("confirmation login otp verification"), "create"),
+    ("execute exec run perform", word_set("aggregation"), "read"),
+    ("create new open spawn", word_set("pty repl shell terminal"), "act"),
+    ("send", word_set("character keypress signal"), "act"),
     ("execute exec run perform invoke start launch spawn send write call", nouns.COMMANDS, "act"),
     ("execute exec run perform invoke rerun retry", nouns.JOBS, "create"),
     ("execute exec run perform", word_set("post insert"), "create"),
     ("execute exec run perform", nouns.INQUIRIES, "read"),
     ("run", word_set("container instance pod"), "create"),
+    ("launch", word_set("instance machine vm"), "create"),
     ("start launch", nouns.SERVICES, "set"),
-    ("start launch", word_set("browser session recording trace tracing debug debugging playback"), "act"),
+    ("start launch", word_set("app application browser editor game playback playing"), "act"),
+    ("start launch", word_set("debug debugging recording session trace tracing"), "act"),
+    ("make new", word_set("game move"), "act"),
+    ("make", word_set("get head"), "read"),
     ("generate make produce build compose draw render", nouns.MEDIA, "create"),
     ("generate make produce build compose draw", nouns.COMPUTED, "read"),
     ("generate build", word_set("index cache canvas"), "set"),
     ("build", word_set("project solution app target workspace"), "act"),
+    ("build", word_set("context query url"), "read"),
+    ("print", word_set("env environment variable"), "read"),
     ("capture", word_set("screenshot snapshot screen page"), "read"),
     ("write save store", nouns.ENTRIES, "create"),
     ("write save store", nouns.PLACES, "set"),
@@ -197,7 +209,7 @@ def kind_with_object(verb: Verb, objects: frozenset[str]) -> tuple[Kind, str] | 
 def inflected_verb(word: str) -> Verb | None:
     """Return the verb of which the word is a present form, such as `create`, `creates` or `creating`."""
     stems = [word]
-    if word.endswith("s"):
+    if word.endswith("s") and word != "news":
         stems += [word[:-1], word.removesuffix("es"), word.removesuffix("ies") + "y"]
     elif word.endswith("ing"):
         # The last stem undoes a doubled letter, as in "getting".

@@ -8,8 +8,10 @@ _LETTERS = re.compile(r"[^\W\d_]+")
 # Pairs whose meaning differs from that of their first word. Each is read as one word.
 _PHRASES = {
     ("back", "up"): "backup",
+    ("call", "this"): "this",  # "Call this tool when ..." says nothing about what the tool does.
     ("check", "in"): "checkin",
     ("check", "out"): "checkout",
+    ("find", "replace"): "replace",
     ("graph", "ql"): "graphql",
     ("hang", "up"): "hangup",
     ("log", "in"): "login",
@@ -19,6 +21,7 @@ _PHRASES = {
     ("looks", "up"): "lookup",
     ("read", "only"): "readonly",
     ("roll", "back"): "rollback",
+    ("search", "replace"): "replace",
     ("set", "up"): "setup",
     ("shut", "down"): "shutdown",
     ("sign", "in"): "login",
