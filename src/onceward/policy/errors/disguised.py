@@ -10,8 +10,11 @@ from onceward.policy.errors.sentences import announces_failure
 _MAX_WRAPPINGS = 6
 _MAX_FIELDS = 60
 
-# A heading or a code fence that only introduces the reply.
-_INTRODUCTION = re.compile(r"\s*(?:[#* ]*(?:(?:API )?[Rr]esponse|Result)\**[:\n][*\s]*)?(?:```\w*\s*)?")
+# A line such as "Sending...", a heading or a code fence, which only introduce the reply.
+_INTRODUCTION = re.compile(
+    r"\s*(?:[A-Z][a-z]+ing\b[^\n:]{0,100}(?:\.\.\.|…) *\n+)?"
+    r"(?:[#* ]*(?:(?:API )?[Rr]esponse|Result)\**[:\n][*\s]*)?(?:```\w*\s*)?"
+)
 
 # The names of fields are in lower case and without underscores, so `status_code` and `statusCode` are one name.
 _SUCCESS_FLAGS = {"success", "ok", "succeeded", "successful", "issuccess"}

@@ -14,6 +14,7 @@ _ECHOED_FIELD = re.compile(
     r"""["'](?:subject|summary|input|query|value|received|param|field|path|loc)["']: ?"""
     r"""(?:"[^"\n]*"|'[^'\n]*'|\[[^\[\]]*\])"""
     r"|input_value=[^\n]*"
+    r"|\[(?:SQL|parameters): (?s:.*)|\nLINE \d+: [^\n]*"  # SQLAlchemy and PostgreSQL quote the statement.
     r"|(?<=amount: )\d+|(?<=value: )\d+|(?<=[ _]id: )\d+"
 )
 _URL_OR_PATH = re.compile(r"""\bhttps?://[^\s"']*[^\s"':,.]|(?<![\w/])/[\w.-]+/[\w./-]*""")

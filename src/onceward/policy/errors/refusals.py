@@ -50,7 +50,12 @@ _BAD_REQUEST = whole_words(
     r"no (?:active|open|current)",
     r"not (?:connected|initiali[sz]ed|configured|installed|set|open|loaded|enabled|in channel|a git repository)",
     r"(?:call|run|use|open|create|select|load|connect|start) .{0,60}first",
-    r"precondition|insufficient (?:funds|balance|stock)",
+    r"precondition|insufficient (?:funds|balance|stock)|input error|^(?:provide|specify)|unknown \w+ tool",
+    r"(?:does not|doesn't) (?:accept|support|allow)|exceeds (?:the )?limit|outside (?:the |of )?allowed",
+    r"nothing (?:was|has been) (?:created|sent|saved|added|posted|submitted|written|charged|changed)",
+    # How SQLite, MySQL and PostgreSQL word a row that does not fit its table.
+    r"values were supplied|values for \d+ columns|column count doesn't match|datatype mismatch|incorrect \w+ value",
+    r"more (?:expressions|target columns) than|doesn't have a default value|incomplete input",
 )
 
 _RATE_LIMITED_ELSEWHERE = any_of("频繁|限流|频率(?:限制|超)|配额|レート制限")

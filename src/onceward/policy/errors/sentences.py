@@ -11,11 +11,15 @@ from onceward.policy.errors.patterns import any_of, whole_words
 from onceward.policy.errors.statuses import REASON_PHRASES
 
 _MAX_OPENING = 240
+_MAX_STATEMENT = 400
+"""A longer reply is more likely a document or a program's output than a statement about the call."""
 _CROSS_MARKS = ("❌", "✗", "✘", "✖", "❎", "⛔", "🚫", "🛑")
 _CHECK_MARKS = ("✅", "✓", "✔")
 
 # Markdown, emoji and brackets that come before the first word.
 _DECORATION = re.compile(r"""[^\w'"`/]*""")
+# An opening code such as NOT_FOUND, which is read as words.
+_CODE = re.compile(r"\A[A-Z]+(?:_[A-Z]+)+(?=:|\s*\Z)")
 _QUOTATION = re.compile(r"""(?<!\w)'[^'\n]*'(?!\w)|"[^"\n]*"|`[^`\n]*`|“[^“”\n]*”|「[^「」\n]*」""")
 _END_OF_CLAUSE = re.compile(r":(?![/\\\d])|[\n：。，；]|[.!;] | [-–—] ")
 
@@ -23,10 +27,11 @@ _DONE = (
     r"created|added|sent|saved|posted|updated|deleted|removed|inserted|recorded|logged|filed|opened|closed"
     r"|written|wrote|stored|submitted|published|uploaded|scheduled|queued|started|generated|registered|enabled"
     r"|disabled|configured|resolved|fixed|cleared|applied|committed|merged|booked|cancell?ed|reported|marked"
-    r"|noted|tracked|retried|passed|completed|done|finished|appended|imported|blocked|remembered|success"
-    r"|successful|successfully|succeeded"
+    r"|noted|tracked|retried|passed|completed|done|finished|appended|imported|remembered|success"
+    r"|successful|successfully|succeeded|(?:user|contact|sender) blocked"
 )
-_SAYS_DONE = whole_words(_DONE)
+# After "the", such a word only describes a thing, as in "the saved draft".
+_SAYS_DONE = whole_words(f"(?<!the )(?:{_DONE})")
 # "Error report created" and "Invalid rows removed" begin like failures, and end by saying what was done.
 _ENDS_WITH_DONE = re.compile(rf"\b(?:{_DONE})(?: (?:with id|as) \S+| \([^()]*\))?\W*$")
 _NEGATION = whole_words(r"not|no|never|nothing|cannot|\w+n't|be|already|unable|failed to|error \w+ing (?:the|a|an)")
@@ -67,13 +72,28 @@ _FAILURE_STATEMENT = whole_words(
     r"connection (?:refused|reset|lost|aborted)|(?:returned|status|status code|responded with) (?:http )?[45]\d\d",
     r"fehlgeschlagen|nicht gefunden|a échoué|introuvable|falló|falhou|no encontrad[oa]|não encontrad[oa]|не найден\w?",
 )
+# These are too common in ordinary prose to count, except at the start of a short reply that reports nothing done.
+_PLAIN_OBSTACLE = whole_words(
+    r"(?<=\S )(?:(?:is|are|was|were|does|do|did|has|have|can|could|will) not|cannot|\w+n't|not yet) \w+",
+    r"(?<=\S )(?:requires|exceeds|needs (?:an?|to)|(?:rejected|refused|denied) (?:the|this|your)|has no)",
+    r"(?:required|mismatch|violation|conflict|denied|blocked)(?=\W*$)",
+    r"too (?:large|big|long|short|small|many|few|high|low)|only (?:supports|accepts|works)",
+    r"(?:cancell?ed|declined) by (?:the )?user",
+    r"(?:is|are) (?:full|sold out|out of stock|read-only|excluded|already (?:taken|booked|in use))|no longer",
+    r"^(?:none of|nothing (?:was|to)|only \w+(?: \w+){0,4} (?:can|may|is|are))",
+    r"^no (?:\S+ ){1,3}(?:available|given|specified|provided|to \w+)",
+)
+# A later sentence that says what became of the call, or what the caller must do about it.
+_LATER_VERDICT = re.compile(
+    r"(?:[.!] |\n)(?:nothing (?:was|has been) \w+|please (?:provide|specify|try again|log in|sign in|authenticate))\b"
+)
 _EXCEPTION_NAME = re.compile(r"[\w.]+(?:error|exception)\b(?:\W*$|\()")
 _NO_FAILURES = whole_words(
     r"(?:no|0|zero|without(?: an| any)?) (?:\w+ )?(?:errors?|exceptions?|failures?|failed)", "no (?:results|matches)"
 )
 # The server did the write another way: "Style not found, paragraph added with the default style".
 _FALLBACK = re.compile(
-    r"(?:not found|not exist|already exists)[,;.] (?:so |but )?(?!no|already)(?:\w+ )?(?:was )?"
+    r"(?:not found|not exist|not available|already exists)[,;.] (?:so |but )?(?!no|already)(?:\w+ )?(?:was )?"
     r"(?:created|added|saved|inserted|updated|using|used)\b"
 )
 _STATUS_LINE = re.compile(r"(?:http )?status(?: code)?\W{1,6}(?:[45]\d\d|error|failed|failure)\b|success\W{1,6}false")
@@ -81,6 +101,7 @@ _STATUS_LINE = re.compile(r"(?:http )?status(?: code)?\W{1,6}(?:[45]\d\d|error|f
 _EAST_ASIAN_FAILURE = any_of(
     "失败|失敗|错误|錯誤|出错|出錯|异常|異常|无法|無法|未能|不存在|未找到|找不到|没有找到|无效|無效|超时|不能为空|不支持",
     "缺少|请先|请提供|未登录|未授权|未配置|未设置|没有权限|无权|权限不足|已存在|不正确|不合法|过于频繁|超出范围",
+    "必须|不允许|不可用|已过期|余额不足|被拒绝|未连接|未初始化|未指定|未提供",
     "エラー|できません|見つかりません|存在しません|無効|오류|에러|실패|수 없습니다",
 )
 _EAST_ASIAN_DONE = any_of(
@@ -90,7 +111,7 @@ _EAST_ASIAN_DONE = any_of(
 
 
 def announces_failure(text: str) -> bool:
-    head = text[:_MAX_OPENING].lower()
+    head = _CODE.sub(lambda code: code[0].replace("_", " "), text[:_MAX_OPENING]).lower()
     if head.startswith(_CHECK_MARKS):
         return False
     line = _DECORATION.sub("", head, count=1)
@@ -107,7 +128,18 @@ def announces_failure(text: str) -> bool:
         return not (done_before or _ends_with_done(clause) or _NO_FAILURES.search(clause) or _FALLBACK.search(line))
     if not clause.isascii() and _EAST_ASIAN_FAILURE.search(clause):
         return not _EAST_ASIAN_DONE.search(clause)
-    return _STATUS_LINE.match(line) is not None
+    if _STATUS_LINE.match(line):
+        return True
+    return len(text) <= _MAX_STATEMENT and _states_an_obstacle(clause, _QUOTATION.sub("_", text.lower()))
+
+
+def _states_an_obstacle(clause: str, reply: str) -> bool:
+    """Find "The room is already booked", and pass over "Ticket 7 created, although it has no owner"."""
+    if obstacle := _PLAIN_OBSTACLE.search(clause):
+        done_before = _SAYS_DONE.search(clause, 0, obstacle.start())
+        return not (done_before or _ends_with_done(clause) or _NO_FAILURES.search(clause) or _FALLBACK.search(reply))
+    before_users_text = reply.partition(":")[0]
+    return not _SAYS_DONE.search(clause) and _LATER_VERDICT.search(before_users_text) is not None
 
 
 def _ends_with_done(clause: str) -> bool:
