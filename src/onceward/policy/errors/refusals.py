@@ -46,7 +46,7 @@ _BAD_REQUEST = whole_words(
     r"already (?:exists?|taken|in use|registered|been taken)|eexist|duplicate (?:key|entry|name|value)",
     r"constraint (?:failed|violation)|violates (?:\S+ ){1,3}constraint|has no column|nothing to commit",
     r"no (?:\S+ ){1,4}(?:open|loaded|selected|active|found|provided|specified|configured|given|named|with id)",
-    r"(?:binder|conversion) error|more expressions than|wrongtype|no text",
+    r"(?:binder|conversion) error|wrongtype|no text",
     r"no (?:active|open|current)",
     r"not (?:connected|initiali[sz]ed|configured|installed|set|open|loaded|enabled|in channel|a git repository)",
     r"(?:call|run|use|open|create|select|load|connect|start) .{0,60}first",
