@@ -79,7 +79,23 @@ async def test_a_call_that_names_something_else_runs_and_does_not_use_up_the_que
     assert len(world.desk.effects) == 4
 
 
-async def test_nor_does_a_call_that_only_looked_like_a_rewording_while_a_create_is_in_doubt(world):
+@SQLITE_ONLY
+@pytest.mark.parametrize(
+    ("first", "second", "code"),
+    [
+        ({"body": "Remind Ines about the audit"}, {"body": "Remind Omar about the audit"}, "ok"),
+        ({"body": "See you next Mon"}, {"body": "See you next Monday"}, "possible_duplicate"),
+        ({"body": "It is done. Thanks"}, {"body": "It is done. Cheers"}, "possible_duplicate"),
+        ({"payee": "initech", "amount": 5}, {"payee": "hooli", "amount": 5}, "ok"),
+    ],
+)
+async def test_another_name_makes_another_write(world, first, second, code):
+    agent = await start(world)
+    await leave_a_doubt(world, agent, ("send_mail", first))
+    assert await codes(agent, ("send_mail", second)) == [code]
+
+
+async def test_a_false_alarm_does_not_use_up_the_question_while_a_create_is_in_doubt(world):
     agent = await start(world)
     await leave_a_doubt(world, agent, CREATE)
     other_matter = changed(CREATE, body="Shall we have lunch on the terrace")

@@ -244,13 +244,16 @@ def _after_doubt(step: Step, options: Options) -> str:
         advice = f"{_check(options)} If it had no effect, correct the call or its cause and send it again."
         return advice if step.repeat_notice_given else f"{advice} You may be asked to confirm that once."
     if step.caller_may_settle_doubt:
-        report = "Once you know, report it with onceward_resolve; if you cannot find out, tell the user."
+        report = "Once you know, report it with onceward_resolve."
         return f"Do not send it again yet, even reworded. {_check(options)} {report}"
     return f"Do not send it again, even reworded. Tell the user that a person must decide {options.where}."
 
 
 def _check(options: Options) -> str:
-    return "Check whether it took effect." if options.can_read else "If you cannot see its effect, ask the user."
+    # Even where the server has tools that read, none of them may show this effect.
+    if options.can_read:
+        return "Check whether it took effect, or ask the user."
+    return "If you cannot see its effect, ask the user."
 
 
 def _after_failure(report: StepReport, where: str) -> str:

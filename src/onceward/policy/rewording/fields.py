@@ -41,7 +41,8 @@ _NAMES_BY_ROLE = {
     Role.LOCATOR: "ref selector target xpath locator",
     Role.IDENTIFIER: """id uid uuid key number sku email to cc bcc recipient phone user username customer account order
         invoice path file filename filepath url uri branch amount price total quantity date time start end due address
-        symbol ticker assignee attendee""",
+        symbol ticker assignee attendee payee payer beneficiary receiver destination iban wallet contact member employee
+        vendor supplier merchant company client patient student guest product""",
 }
 _ROLE_BY_NAME = {name: role for role, names in _NAMES_BY_ROLE.items() for name in names.split()}
 # These endings leave the role to the word before them, as in `project_id` and `timeout_ms`.

@@ -32,6 +32,8 @@ def name_other_things(one: str, other: str) -> bool:
     """Say whether each text has an identifier, a number or a name where the other has another."""
     if not _places_of_new_names(one, other).isdisjoint(_places_of_new_names(other, one)):
         return True
+    if _differ_only_in_a_name(one, other):
+        return True
     first, second = _mentions(one), _mentions(other)
     for place in first.keys() & second.keys():
         if place == _ANYWHERE:
@@ -40,6 +42,22 @@ def name_other_things(one: str, other: str) -> bool:
         elif first[place] - second[place] and second[place] - first[place]:
             return True
     return False
+
+
+def _differ_only_in_a_name(one: str, other: str) -> bool:
+    """Whether one capitalised word inside a sentence has been replaced by another, and nothing else has changed."""
+    first, second = one.split(), other.split()
+    # In a title every longer word is capitalised, so capitals do not show names.
+    is_sentence = any(len(word) > 3 and word.islower() for word in first)
+    if len(first) != len(second) or not is_sentence:
+        return False
+    changed = [place for place in range(len(first)) if first[place] != second[place]]
+    if len(changed) != 1:
+        return False
+    (place,) = changed
+    begins_sentence = place == 0 or first[place - 1].endswith((".", "!", "?", ":"))
+    old, new = first[place], second[place]
+    return not begins_sentence and old.istitle() and new.istitle() and old[:3] != new[:3]
 
 
 def _places_of_new_names(text: str, other: str) -> set[str]:
