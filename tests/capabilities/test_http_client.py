@@ -86,15 +86,37 @@ async def test_not_one_byte_leaves_when_the_last_check_says_no():
 
 
 async def test_a_large_request_that_is_given_up_is_not_finished_afterwards():
-    size, sending = 30 * 2**20, asyncio.Event()
+    size = 30 * 2**20
     with bare_listener() as (port, url):
         async with client_of(url) as client:
-            request = asyncio.create_task(fetch(client, data=b"x" * size, may_send=lambda: not sending.set()))
-            await sending.wait()
-            request.cancel()
-            await asyncio.wait([request])
-            with port.accept()[0] as connection, connection.makefile("rb") as stream:
+            request = asyncio.create_task(fetch(client, data=b"x" * size))
+            with (await asyncio.to_thread(port.accept))[0] as connection, connection.makefile("rb") as stream:
+                await asyncio.to_thread(stream.peek)
+                request.cancel()
+                await asyncio.wait([request])
                 assert len(await asyncio.to_thread(stream.read)) < size
+
+
+async def test_a_large_request_whose_time_passes_on_the_way_is_never_finished():
+    size, in_time = 30 * 2**20, True
+    with bare_listener() as (port, url):
+        async with client_of(url) as client:
+            request = asyncio.create_task(fetch(client, data=b"x" * size, may_send=lambda: in_time))
+            with (await asyncio.to_thread(port.accept))[0] as connection, connection.makefile("rb") as stream:
+                await asyncio.to_thread(stream.peek)
+                in_time = False
+                assert len(await asyncio.to_thread(stream.read)) < size
+            assert await request == NeverSent(WITHHELD)
+
+
+async def test_a_large_request_that_is_turned_away_before_its_end_gets_the_servers_reason():
+    with bare_listener() as (port, url):
+        async with client_of(url) as client:
+            request = asyncio.create_task(fetch(client, data=b"x" * 30 * 2**20))
+            with (await asyncio.to_thread(port.accept))[0] as connection:
+                await asyncio.to_thread(connection.recv, 1)
+                connection.sendall(b"HTTP/1.1 413 X\r\ncontent-length: 0\r\n\r\n")
+                assert await request == 413
 
 
 @pytest.mark.parametrize("method", ["POST", "GET", "DELETE"])

@@ -11,7 +11,6 @@ from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS
 from onceward.capabilities import input_rounds, tool_list
 from onceward.capabilities.client_profile import ClientProfile
 from onceward.capabilities.interfaces import TOOLS_CHANGED
-from onceward.capabilities.managed_server import describe_target
 from onceward.capabilities.server_set import ServerSet
 from onceward.capabilities.transports.process import INHERITED_VARIABLES
 from onceward.policy.callers import Caller
@@ -217,15 +216,3 @@ async def test_a_child_gets_the_allowlist_and_its_own_variables_unless_it_inheri
     async with supervised(Puppet(tmp_path), inherit_env=True) as server:
         assert told(await call(server, "env"))["env"].keys() & {"SOME_SECRET", "ONCEWARD_STORE"} == {"SOME_SECRET"}
     assert INHERITED_VARIABLES == DEFAULT_INHERITED_ENV_VARS
-
-
-def test_a_target_tells_systems_apart_and_holds_no_secret():
-    base = {"command": "jira", "args": ["--token", "hunter2"], "env": {"SITE": "hunter3"}, "target_env": ["SITE"]}
-    configs = [base, base | {"args": []}, base | {"cwd": "/"}, base | {"env": {"SITE": "b"}}]
-    configs += [{"url": f"https://me:hunter4@crm.example/{path}"} for path in ("hunter5/mcp", "mcp?key=hunter6")]
-    targets = {describe_target(ServerConfig(**config)) for config in configs}
-    assert len(targets) == len(configs)
-    assert not any("hunter" in each for each in targets)
-    assert describe_target(ServerConfig(**base | {"env": {"SITE": "hunter3", "TOKEN": "new"}})) == describe_target(
-        ServerConfig(**base)
-    )

@@ -130,6 +130,21 @@ async def test_a_run_is_stopped_and_undone_backwards_up_to_its_point_of_no_retur
     assert (await agent.create(B, run=run)).code == "budget_exhausted"
 
 
+@pytest.mark.parametrize("has_written", [False, True], ids=["no effect yet", "an effect that cannot be undone"])
+async def test_a_run_with_nothing_to_undo_is_stopped_all_the_same(world, has_written):
+    client = await world.serve({"delivery": "queued"}, runs=RUNS, reply_within=0.05)
+    run = {"onceward_run": (await client.call("onceward_begin_run")).value["run"]}
+    if has_written:
+        await client.call("open_task", A | run)
+    await world.cli("pause", "server", "desk")
+    queued = await client.call("create_ticket", A | run)
+    await world.cli("undo", "--run", run["onceward_run"], "--yes", check=not has_written)
+    await world.cli("resume", "server", "desk")
+    assert (await world.step(queued)).reason == "withdrawn"
+    assert (await client.call("create_ticket", B | run)).code == "budget_exhausted"
+    assert len(world.desk.writes) == has_written
+
+
 @pytest.mark.drivers("sqlite", "postgres")
 async def test_runs_show_as_trees_with_their_spending_and_can_be_stopped(world):
     agent = await world.open(runs=RUNS)

@@ -161,3 +161,27 @@ async def test_a_write_in_flight_during_the_upgrade_is_looked_up_and_not_sent_ag
     assert "reconciliation_started" in [event["event"] for event in await world.events(step)]
     assert (await new.call("create_ticket", A, key="in flight")).ok
     assert len(world.desk.writes) == 1
+
+
+@on_both_drivers
+async def test_a_write_is_not_judged_absent_while_the_old_proxy_that_is_sending_it_lives(world, release):
+    contract = LOOKED_UP | {"timeout": "10m", "delivery": "queued", "recovery": "agent"}
+    old = await world.serve(contract, env=release.env)
+    world.desk.next_write(("wait", "never"), "apply", "reply")
+    old.spawn(old.call("create_ticket", A, key="long"))
+    await until(lambda: world.desk.writes)
+
+    new = await world.serve(contract)
+    await world.skip(601 + 60)
+    # The rounds of lookups up to the fourth span many times the contract's `settle`.
+    step = await world.step(lookup_count=4, inbox="person")
+    assert len(world.desk.writes) == 1
+    assert "older release" in step.detail
+    await world.skip(100)
+    report = await new.call("onceward_resolve", {"step": step.id, "finding": "not_applied", "evidence": "none"})
+    assert "may still be on its way" in report.text
+
+    await old.kill()
+    await world.skip(30)
+    await world.step(state="confirmed")
+    assert (len(world.desk.writes), len(world.desk.effects)) == (2, 1)

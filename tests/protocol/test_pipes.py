@@ -62,16 +62,34 @@ async def test_a_line_that_lacks_only_its_line_break_may_have_been_read(pipe):
 async def test_a_line_that_waited_is_asked_about_when_its_turn_comes(pipe):
     writer, other_end, unsent = pipe
     allowed, received = True, []
-    writer.send({"id": 1, "text": LARGER_THAN_A_PIPE}, lambda: allowed)
-    writer.send({"id": 2}, lambda: allowed)
+    writer.send({"id": 1, "method": "tools/call", "text": LARGER_THAN_A_PIPE}, lambda: allowed)
+    writer.send({"id": 2, "method": "tools/call"}, lambda: allowed)
     writer.send({"id": 3})
     await asyncio.sleep(0)
     allowed = False
     reader = Reader(os.dup(other_end.fileno()), received.append, lambda: None)
     await until(lambda: len(received) == 2)
     reader.close()
-    assert [message["id"] for message in received] == [1, 3]
-    assert unsent == [(2, True)]
+    # The first was begun in time, so it had to end as something that its reader can parse.
+    assert [(message["id"], message.get("method")) for message in received] == [(1, "ping"), (3, None)]
+    assert unsent == [(1, True), (2, True)]
+
+
+@pytest.mark.parametrize("size", [0, 4040, 4060, 65490, 65510, 2**21])
+@pytest.mark.parametrize("allowed", [True, False])
+async def test_a_request_of_any_length_is_sent_whole_or_never_becomes_one(pipe, size, allowed):
+    writer, other_end, unsent = pipe
+    request, received = {"id": 1, "method": "tools/call", "text": "x" * size}, []
+    reader = Reader(os.dup(other_end.fileno()), received.append, lambda: None)
+    writer.send(request, lambda: allowed)
+    writer.send({"id": 2})
+    await until(lambda: {"id": 2} in received)
+    reader.close()
+    if allowed:
+        assert (received[:-1], unsent) == ([request], [])
+    else:
+        assert received[:-1] in ([], [request | {"method": "ping"}])
+        assert unsent == [(1, True)]
 
 
 async def test_files_serve_as_well_as_pipes(tmp_path):

@@ -187,6 +187,19 @@ async def test_an_undone_write_is_compensated_once_and_may_be_made_again(world):
     assert again.step["key"] != created.step["key"]
 
 
+async def test_a_redelivery_under_the_program_key_of_an_undone_write_is_told_so(world):
+    client = await world.serve(UNDO)
+    created = await client.call("create_ticket", A, key="order-17")
+    await world.cli("undo", created.step["id"], "--yes")
+    for _ in range(2):
+        again = await client.call("create_ticket", A, key="order-17")
+        assert (again.code, again.step["id"], again.step["effect"]) == ("failed", created.step["id"], "none")
+        assert "was undone" in again.text
+    assert (await client.call("create_ticket", B, key="order-17")).code == "key_conflict"
+    assert len(world.desk.effects) == 2
+    assert (await client.call("create_ticket", A, key="order-17-again")).code == "ok"
+
+
 async def test_a_compensation_whose_reply_is_lost_runs_once(world):
     client = await world.serve(UNDO, tools={"close_ticket": LOOKED_UP})
     step = (await client.call("create_ticket", A)).step["id"]

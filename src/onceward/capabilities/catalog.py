@@ -55,8 +55,13 @@ class Catalog:
         self._tenants = {tenant: Catalog(config, own, home=home) for tenant, own in (tenants or {}).items()}
         self.routes: dict[str, Downstream] = {self.route(server): server for server in servers}
         """The servers of all tenants, by route."""
+        self.first_release_routes = {self.route(server): self._first_release_route(server) for server in servers}
+        """For each of those routes, the one that the first release gave to the same server's steps."""
         for catalog in self._tenants.values():
             self.routes |= catalog.routes
+            self.first_release_routes |= catalog.first_release_routes
+        self.served = self.routes | {old: self.routes[route] for route, old in self.first_release_routes.items()}
+        """The servers by every route whose steps they take."""
 
     def close(self) -> None:
         for catalog in (self, *self._tenants.values()):
@@ -71,7 +76,10 @@ class Catalog:
         return self.realm or server.name
 
     def route(self, server: Downstream) -> str:
-        return fingerprint(self.namespace(server), server.name, server.target)[:16]
+        return fingerprint(self.namespace(server), server.name, server.target.identity)[:16]
+
+    def _first_release_route(self, server: Downstream) -> str:
+        return fingerprint(self.namespace(server), server.name, server.target.first_release_name)[:16]
 
     def prefix(self, server: str) -> str:
         """What is put before the names of a server's tools and prompts."""
@@ -96,7 +104,7 @@ class Catalog:
     def for_step(self, step: Step, name: str) -> Tool | None:
         """A tool as a step's contract names it, or None if the step's server now writes to another system."""
         catalog = self.of(step.tenant)
-        server = catalog.routes.get(step.route)
+        server = catalog.served.get(step.route)
         if server is None or server is not catalog.servers.get(step.server):
             return None
         return catalog.named(step.server, name)

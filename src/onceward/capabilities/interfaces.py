@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from onceward.capabilities.target import Target
 from onceward.common.values import Json
 from onceward.policy.callers import Caller
 from onceward.policy.config.servers import ServerConfig
@@ -46,8 +47,9 @@ class Downstream(Protocol):
 
     name: str
     config: ServerConfig
-    target: str
-    """Names the system that is written to, by URL or by command, directory and `target_env`. It holds no secret."""
+    target: Target
+    launch: str | None
+    """Names the present process of a local server that keeps state, or its next one if it is down. Else it is None."""
     listeners: list[Callable[["Downstream", str, Json], None]]
     """Called with each notification that belongs to no request, and with `TOOLS_CHANGED` after `tools` changes."""
 
@@ -77,7 +79,8 @@ class Downstream(Protocol):
     ) -> Reply:
         """Send a request at most once and wait, with no time limit, for what becomes of it.
 
-        `may_send` is called with nothing awaited between it and the first byte; False gives `NeverSent`.
+        `may_send` is called with nothing awaited between it and the last byte; False gives `NeverSent`. Until it has
+        returned True, the server cannot have the whole request.
         The server's questions, in either era, go to `peer.ask`, and the request then continues.
         Cancelling the wait passes the cancellation on.
         """

@@ -2,15 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from onceward.capabilities.client_profile import ClientProfile
-from onceward.capabilities.presets import TARGET_ENV
 from onceward.capabilities.supervisor import Supervisor
+from onceward.capabilities.target import describe_target
 from onceward.capabilities.transports.interface import Transport, TransportError
-from onceward.capabilities.transports.process import environment
 from onceward.capabilities.transports.stdio import StdioTransport
 from onceward.common.values import InputError, Json, fingerprint
 from onceward.policy.config.servers import ServerConfig
@@ -18,23 +15,6 @@ from onceward.policy.replies import Reply
 
 # Seconds without a request after which a retired server is stopped. A call may have chosen it and not have sent yet.
 _QUIET_PERIOD = 2
-
-
-def describe_target(config: ServerConfig) -> str:
-    """Name the system that a server writes to, for the ledger.
-
-    Arguments, variables and the path and query of a URL often hold a credential, so they appear only as a hash.
-    """
-    if config.url:
-        url = urlsplit(config.url)
-        host_and_port = url.netloc.rpartition("@")[2]
-        return f"{url.scheme}://{host_and_port} #{fingerprint(url.path, url.query)[:16]}"
-    if not config.command:
-        return "in-process"
-    variables = environment(config)
-    target_variables = {name: variables[name] for name in (*TARGET_ENV, *config.target_env) if name in variables}
-    directory = Path(config.cwd or ".").resolve()
-    return f"{config.command} in {directory} #{fingerprint(config.args, target_variables)[:16]}"
 
 
 def _transport_factory(
@@ -70,9 +50,7 @@ class ManagedServer(Supervisor):
     ) -> None:
         """`in_process` is the SDK server object, if the server runs in this process."""
         new_transport = _transport_factory(name, config, tenant, in_process, profile)
-        target = describe_target(config)
-        if tenant is not None:
-            target += f" as {tenant}"
+        target = describe_target(config, tenant)
         super().__init__(name, config, target, new_transport, profile)
         self._requests_started = 0
         self._requests_ended = 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,9 @@ from onceward.capabilities.client_profile import ClientProfile
 from onceward.capabilities.connection import INTERRUPTED, Connection
 from onceward.capabilities.handshake import Era, WrongEra, greet
 from onceward.capabilities.interfaces import TOOLS_CHANGED, Downstream, Peer
+from onceward.capabilities.statefulness import keeps_state
 from onceward.capabilities.subscriptions import SUBSCRIPTION_METHODS, ServerSubscriptions
+from onceward.capabilities.target import Target
 from onceward.capabilities.tool_list import LIST_WITHIN, ToolList
 from onceward.capabilities.transports.interface import Transport, TransportError
 from onceward.common.values import Json
@@ -46,13 +49,14 @@ class Supervisor:
         self,
         name: str,
         config: ServerConfig,
-        target: str,
+        target: Target,
         new_transport: Callable[[], Transport],
         profile: ClientProfile,
     ) -> None:
         self.name = name
         self.config = config
         self.target = target
+        self.launch: str | None = None
         self.listeners: list[Callable[[Downstream, str, Json], None]] = []
         self.info: Json = {}
         self.problem: str | None = f"{name} is starting"
@@ -71,7 +75,7 @@ class Supervisor:
         self._new_transport = new_transport
         self._profile = profile
         self._connection: Connection | None = None
-        self._tool_list = ToolList(lambda: self._notify_listeners(TOOLS_CHANGED, {}))
+        self._tool_list = ToolList(self._on_tools_changed)
         self._subscriptions = ServerSubscriptions(self._expire_tool_list)
         self._up = asyncio.Event()
         self._background_requests: set[asyncio.Task[Reply]] = set()
@@ -153,6 +157,8 @@ class Supervisor:
         self.problem = f"{self.name} {reason}"
         if self._up.is_set():
             self._expire_tool_list()
+            if self.launch:
+                self.launch = _new_launch()
         self._up.clear()
         self._tool_list.current.clear()
 
@@ -216,6 +222,11 @@ class Supervisor:
         max_age = (self.stateless_peer or self)._tool_list.max_age if old_only else None
         if self._up.is_set() and self._tool_list.request_refresh(timeout, max_age):
             await happens(self._tool_list.refreshed, timeout)
+
+    def _on_tools_changed(self) -> None:
+        if self.config.command and self.launch is None and keeps_state(self.tools):
+            self.launch = _new_launch()
+        self._notify_listeners(TOOLS_CHANGED, {})
 
     def _expire_tool_list(self) -> None:
         """For a while the server could not announce a change, so the next call has the tools listed first."""
@@ -296,6 +307,10 @@ class Supervisor:
         if method in SUBSCRIPTION_METHODS:
             return await self._subscriptions.change(self._connection, method, params)
         return await self._connection.request(method, params, peer, may_send)
+
+
+def _new_launch() -> str:
+    return secrets.token_hex(6)
 
 
 def _without_subscription_id(params: Json) -> Json:

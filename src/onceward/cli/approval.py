@@ -14,7 +14,19 @@ if TYPE_CHECKING:
     from onceward.reports.approval_view import Review
 
 # The labels of the facts that are shown before a decision. `onceward show` prints all the facts.
-KEY_FACTS = ("Asked by", "Asked at", "Server", "Target", "Account", "Risk", "Key", "Caller's key", "Undoes", "Run")
+KEY_FACTS = (
+    "Asked by",
+    "Asked at",
+    "Server",
+    "Target",
+    "Running instead",
+    "Account",
+    "Risk",
+    "Key",
+    "Caller's key",
+    "Undoes",
+    "Run",
+)
 
 
 async def decide(store: Store, name: str, *, approve: bool, note: str, yes: bool) -> None:
@@ -39,10 +51,10 @@ async def decide(store: Store, name: str, *, approve: bool, note: str, yes: bool
         outcome = await store.write(
             approvals.decide, step.id, step.approval or "", operator, approve=approve, note=note
         )
-    ledger.require(outcome)
+    decided = ledger.require(outcome)
     if approve:
         proxy_count = await store.read(processes.count)
-        click.echo(f"Approved step {step.id}. {operator_text.who_sends(proxy_count)}")
+        click.echo(f"Approved step {step.id}. {operator_text.after_release(decided, proxy_count)}")
     else:
         click.echo(f"Denied step {step.id}.")
 

@@ -18,6 +18,7 @@ from typing import Any
 
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.interfaces import Downstream, Peer
+from onceward.capabilities.target import Target
 from onceward.common.values import Json
 from onceward.drill.channel import Channel
 from onceward.policy.callers import Caller
@@ -50,10 +51,11 @@ class RelayedServer:
 
     name: str
     config: ServerConfig
-    target: str
+    target: Target
     info: Json
     tools: Sequence[Json]
     problem: str | None = None
+    launch: str | None = None
     listeners: list[Callable[[Downstream, str, Json], None]] = field(default_factory=list)
     channel: Channel = field(init=False)
 

@@ -36,6 +36,8 @@ class Draft:
     contract: ResolvedContract
     listed_name: str
     """The tool's name as the caller sees it."""
+    first_release_route: str | None = None
+    """The route that the first release would have given the step."""
     arguments: Json
     """The arguments without any key, for comparing with earlier calls."""
     keys: Sequence[tuple[KeyKind, str]] = ()
@@ -140,6 +142,7 @@ def _admit(tx: Tx, draft: Draft, call: Step) -> Verdict | WrongKey | LookUpFirst
         submission=lineage[-1].id if lineage and lineage[-1].submission_id else None,
         can_look_up=draft.can_look_up,
         presence=draft.presence,
+        first_release_route=draft.first_release_route,
     )
     history = LedgerHistory(tx, new_call, draft.keys, draft.arguments, draft.key_argument)
     decision = repeats.decide(new_call, history)
@@ -163,7 +166,7 @@ def _wrong_key(call: NewCall, history: LedgerHistory) -> WrongKey | None:
     """Check that the call has the key of the failed step that it repeats, or else a key of its own."""
     step = call.step
     for last in history.identical()[:1]:
-        is_same_write = last.route == step.route and (call.key != "program" or last.caller_key == step.caller_key)
+        is_same_write = call.has_route_of(last) and (call.key != "program" or last.caller_key == step.caller_key)
         if is_same_write and last.state == "failed" and last.effect == "none":
             return None if step.key == last.key else WrongKey(last.key)
     return None if step.key.startswith(step.id) else WrongKey(None)
@@ -198,6 +201,11 @@ def _start(tx: Tx, draft: Draft, step: Step, decision: Decision, lineage: Sequen
 def _create(tx: Tx, draft: Draft, step: Step, rule: RepeatRule) -> None:
     contracts.save(tx, draft.contract)
     step.created = step.changed = tx.now
+    undone = steps.get(tx, step.undoes) if step.undoes else None
+    if undone and undone.launch and undone.route == step.route:
+        # What was done in one process of a server that keeps state can be undone only there.
+        step.asked_of = undone.asked_of
+        step.launch = undone.launch
     if draft.contract.expires is not None:
         step.expires = min(tx.now - draft.waited + draft.contract.expires, step.expires or FOREVER)
     with StepChange(tx, step, new_intent=draft.intent) as change:

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from onceward.common.values import Json, visible
-from onceward.lifecycle import elicitations, transitions, unreadable, waiters
+from onceward.lifecycle import elicitations, stranding, transitions, unreadable, waiters
 from onceward.lifecycle.change import StepChange
 from onceward.policy.callers import Operator
 from onceward.policy.hook_types import RequireApproval
@@ -112,6 +112,7 @@ def _grant(change: StepChange, operator: Operator, note: str = "") -> None:
     covers = {"requested_fields_hash": step.args_hash, "contract": step.contract_version}
     change.move("approve", None, "approval_granted", **covers, **_decision_data(step, operator, note))
     transitions.release_and_schedule(change, "send")
+    stranding.escalate_if_stranded(change)
 
 
 def _deny(change: StepChange, operator: Operator, note: str) -> None:

@@ -50,6 +50,18 @@ def extend(tx: Tx, step_id: str, attempt: int, seconds: float) -> None:
             step.due = tx.now + seconds + GRACE
 
 
+def put_off_send_by(tx: Tx, step_id: str, attempt: int) -> float | None:
+    """Give more time to an attempt that is still waiting to leave. Return the seconds that it has, or None if none."""
+    step = steps.get(tx, step_id)
+    if step is None or not _is_awaited(step, attempt):
+        return None
+    with StepChange(tx, step) as change:
+        send_by = send_checks.latest_send_time(step, change.contract, tx.now)
+        step.send_by = max(step.send_by or 0, send_by)
+        step.due = tx.now + change.contract.timeout + GRACE
+    return send_by - tx.now
+
+
 def unsend(change: StepChange, reason: str) -> None:
     """Give up a claim, or an attempt, for which nothing was sent."""
     if change.step.state == "dispatched":
@@ -129,10 +141,11 @@ def _left_in_doubt(change: StepChange, result: AttemptOutcome, chance: float) ->
 def _left_no_doubt(change: StepChange, result: AttemptOutcome, failure: Stop, chance: float, *, late: bool) -> None:
     """Retry the step if its contract says so, and else end it with `failure`."""
     change.step.unsent_attempts += result.never_sent
+    change.step.postponed_attempts += result.postponed
     temporary = result.outcome == "retryable_failure"
     # A refusal that is known only from its wording is left to the caller to retry, if there is a caller.
     left_to_caller = result.from_wording and not change.step.outlives_caller
-    proxy_retries = send_checks.retryable(change.contract, result) and not left_to_caller
+    proxy_retries = result.postponed or (send_checks.retryable(change.contract, result) and not left_to_caller)
     if late:
         change.step.doubt = None
     if temporary and late:

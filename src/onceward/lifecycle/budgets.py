@@ -55,7 +55,7 @@ def take(tx: Tx, step: Step, contract: ResolvedContract, *, write: bool = True, 
         if not slots.is_free(tx, slot.name, slot.most, step.id):
             return Refusal("rate_limited", slot.when_full, limit=slot.name)
     # A step that waited in the ledger for its first send was counted as a call when it came.
-    calls = 0 if is_saved and not step.attempts else 1
+    calls = 0 if is_saved and not step.counted_attempts else 1
     if refusal := runs.charge(tx, step, contract, calls=calls, write=write and not step.attempts, always=lookup):
         return refusal
 
@@ -172,7 +172,7 @@ def _write_slots(step: Step, contract: ResolvedContract) -> list[_Slot]:
     if step.resource is not None:
         name = _RESOURCE_PREFIX + digest(ascii((step.namespace, step.server, step.tenant, step.resource)))
         wanted.append(_Slot(name, 1, f"another write holds the resource {visible(step.resource, 100)}"))
-    if step.attempts:
+    if step.counted_attempts:
         most = contract.max_concurrent_retries
         wanted.append(_Slot(f"retries {step.route}", most, f"max_concurrent_retries ({most}) is reached"))
     return wanted

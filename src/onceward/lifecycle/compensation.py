@@ -1,6 +1,6 @@
 """Undoing a step. Its compensation is a write of its own, which goes through the outbox and is guarded like any."""
 
-from onceward.lifecycle import approvals, messages, transitions
+from onceward.lifecycle import approvals, messages, stranding, transitions
 from onceward.lifecycle.change import StepChange
 from onceward.policy import rollback
 from onceward.policy.callers import Operator
@@ -40,12 +40,21 @@ def request(tx: Tx, step_id: str, operator: Operator, rule: Rollback | None = No
     if isinstance(call, Refusal):
         return call
     with StepChange(tx, step) as change:
+        if stranded := stranding.find(tx, step):
+            return _offer_to_move(change, stranded)
         # Where the contract wants a review, an operator who could give it has done so by asking.
         wants_review = (rule or change.contract.rollback).requires_human_review
         needs_review = wants_review and approvals.forbidden(change.tx, change.step, operator) is not None
         message_id = messages.post_undo(tx, step, call, review=needs_review)
         change.note("compensation_requested", by=operator.name, via=operator.via, outbox=message_id)
     return message_id
+
+
+def _offer_to_move(change: StepChange, stranded: stranding.Stranding) -> Refusal:
+    step = change.step
+    step.offered_route = stranded.offered_route
+    advice = f"; if that is the same system, run `onceward resolve {step.id} move`" if step.offered_route else ""
+    return Refusal("denied", f"step {step.id} cannot be undone now: {stranded.detail}{advice}")
 
 
 def withdraw_all(tx: Tx, step: Step) -> None:

@@ -26,6 +26,7 @@ def claim(change: StepChange) -> None:
     """Make this process the step's owner. The step keeps its place in any queue for a limit."""
     step = change.step
     step.owner = change.tx.process
+    step.offered_route = None
     step.fence += 1
     step.due = change.tx.now + CLAIM_SECONDS
 

@@ -35,7 +35,8 @@ class LedgerHistory:
         found = []
         for kind, key_hash in self._keys:
             step = matching.by_key(self._tx, key_hash)
-            if step and not step.left_no_effect:
+            # A program's key outlasts an undo, since a redelivery must not bring back what someone has taken back.
+            if step and (not step.left_no_effect or (kind == "program" and step.reason == "undone")):
                 found.append((kind, step))
         return found
 

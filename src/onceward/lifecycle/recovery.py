@@ -14,13 +14,15 @@ from onceward.policy import send_checks
 from onceward.policy.outcomes import silence
 from onceward.policy.send_checks import SendContext
 from onceward.policy.step import Intent, Step, waiter_name
-from onceward.store.tables import outbox, payloads, processes, slots, steps
+from onceward.store.tables import outbox, payloads, processes, slots, steps, targets
 from onceward.store.tables.steps import limit_queue, schedule
 from onceward.store.tables.steps.schedule import Capacity
 from onceward.store.tx import Tx
 
 # Callers that have no source of randomness get the middle of the jitter's range.
 _NO_JITTER = 0.5
+# A person is told of a step that waits for an old proxy once this many rounds of lookups have not found it.
+_LOOKUPS_BEFORE_TELLING = 2
 
 
 class ClaimedStep(NamedTuple):
@@ -57,16 +59,27 @@ def claim_due(tx: Tx, capacities: Mapping[str, Capacity], chance: float) -> list
                 if step.owner:
                     # The earlier owner's claim has run out.
                     transitions.release_and_schedule(change, step.task)
+                if step.old_sender and step.task == "look":
+                    _wait_for_old_sender(change)
                 dispatch.claim(change)
                 claimed.append(ClaimedStep(step, intent, payloads.readings(tx, step)))
     return claimed
+
+
+def _wait_for_old_sender(change: StepChange) -> None:
+    """A lookup may find the write, but cannot show that it is absent while an old proxy may still be sending it."""
+    step = change.step
+    step.settle_from = change.tx.now
+    if step.lookup_count >= _LOOKUPS_BEFORE_TELLING:
+        step.escalated = 1
+        step.detail = "a proxy of an older release may still be sending it; restart that proxy"
 
 
 def capacity_used_by(step: Step) -> Literal["first_sends", "resends", "looks"]:
     """Name the field of `Capacity` that the step's task counts against."""
     if step.task != "send":
         return "looks"
-    return "resends" if step.attempts else "first_sends"
+    return "resends" if step.counted_attempts else "first_sends"
 
 
 def release_claim(tx: Tx, claimed: Step, after: float) -> None:
@@ -128,6 +141,7 @@ def recover_dead_processes(tx: Tx, find_dead: Callable[[Tx], list[str]], chance:
                 _take_over(tx, step, process, chance)
         slots.free_reads_of(tx, process)
         outbox.release_claims_of(tx, process)
+        targets.forget_process(tx, process)
         processes.remove(tx, process)
 
 
@@ -136,6 +150,9 @@ def _take_over(tx: Tx, step: Step, process: str, chance: float) -> None:
         change.note("process_lost", process=process)
         others = [waiter_id for waiter_id in step.waiters.split() if not waiter_id.startswith(waiter_name(process))]
         step.waiters = " ".join(others)
+        if step.old_sender == process:
+            step.old_sender = None
+            step.settle_from = tx.now
         if step.owner == process and step.state == "dispatched":
             attempts.conclude(change, step.attempts, silence("the proxy stopped during the send"), None, chance)
         elif step.owner == process:

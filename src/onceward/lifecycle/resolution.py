@@ -3,7 +3,7 @@
 from typing import Literal
 
 from onceward.common.values import visible
-from onceward.lifecycle import approvals, compensation, transitions, unreadable
+from onceward.lifecycle import approvals, compensation, stranding, transitions, unreadable
 from onceward.lifecycle.change import StepChange
 from onceward.policy.callers import Caller, Operator
 from onceward.policy.outcomes import MAX_ID_BYTES, as_id
@@ -12,7 +12,7 @@ from onceward.store.tables import outbox, payloads, steps
 from onceward.store.tables.steps import matching
 from onceward.store.tx import Tx
 
-Choice = Literal["applied", "not-applied", "retry", "stop", "follow-up"]
+Choice = Literal["applied", "not-applied", "retry", "move", "stop", "follow-up"]
 """What a person can decide."""
 Finding = Literal["applied", "not_applied", "partial", "withdrawn"]
 """What an agent can report."""
@@ -22,6 +22,11 @@ MAX_EVIDENCE = 2000
 
 def choices(step: Step) -> tuple[Choice, ...]:
     """What a person may decide about a step as it stands."""
+    usual = _usual_choices(step)
+    return ("move", *usual) if step.offered_route else usual
+
+
+def _usual_choices(step: Step) -> tuple[Choice, ...]:
     if step.state == "needs_reconciliation":
         return ("applied", "not-applied", "retry", "stop", "follow-up")
     if step.blocks_repeats_until == FOREVER or (step.failed_unnoticed and not step.dismissed):
@@ -44,7 +49,8 @@ def resolve(
             return Refusal("denied", f"step {step.id} cannot be resolved: {problem}")
         if step.reason == "partial" and _decides_the_effect(choice):
             compensation.withdraw_all(tx, step)
-        step.decided_by = "person"
+        if choice != "move":
+            step.decided_by = "person"
         change.note(
             "recovery_decision",
             decision=choice,
@@ -55,6 +61,9 @@ def resolve(
         )
         if choice == "retry":
             _send_again(change)
+        elif choice == "move":
+            _renew_approval(change)
+            stranding.move(change)
         else:
             _close(change, choice, operator.name, external_id)
     return step
@@ -74,7 +83,8 @@ def _why_not(
         state = f"{step.state} ({step.reason})" if step.reason else step.state
         instead = f"only {', '.join(allowed)} applies" if allowed else "there is nothing to resolve"
         return f"it is {state}, so {instead}"
-    if (shown.attempts, shown.reason) != (step.attempts, step.reason):
+    offer_has_changed = choice == "move" and shown.offered_route != step.offered_route
+    if (shown.attempts, shown.reason) != (step.attempts, step.reason) or offer_has_changed:
         return "it has changed since it was shown; look at it again"
     if external_id and not as_id(external_id):
         return f"an external id may have at most {MAX_ID_BYTES:,} bytes"
@@ -82,6 +92,9 @@ def _why_not(
         return problem
     if choice == "retry" and (reason := unreadable.why(change.tx, change.step)):
         return reason
+    if choice == "move":
+        already_made = _made_since(change.tx, step) if step.state == "approved" else None
+        return already_made or stranding.why_not_movable(change.tx, step)
     return _other_step_in_the_way(change.tx, step, choice) if _decides_the_effect(choice) else None
 
 
@@ -91,23 +104,31 @@ def _other_step_in_the_way(tx: Tx, step: Step, choice: Choice) -> str | None:
             return f"its compensation, step {undo.id}, may have taken effect; resolve that first"
     # A step that failed, or whose caller was told of the repeat, no longer kept the same call from running.
     let_repeats_run = step.state == "failed" or step.repeat_notice_given
-    if choice == "retry" and let_repeats_run and (later := matching.later_same_write(tx, step)):
-        return f"step {later.id} has made the same write since"
-    return None
+    return _made_since(tx, step) if choice == "retry" and let_repeats_run else None
+
+
+def _made_since(tx: Tx, step: Step) -> str | None:
+    later = matching.later_same_write(tx, step)
+    return f"step {later.id} has made the same write since" if later else None
+
+
+def _renew_approval(change: StepChange) -> None:
+    if change.step.approval:
+        change.step.approval_expires = change.tx.now + change.contract.approval_expires
 
 
 def _send_again(change: StepChange) -> None:
     step = change.step
     step.blocks_repeats_until = step.expires = step.outcome_seen_at = None
     step.dismissed = step.escalated = 0
-    if step.approval:
-        step.approval_expires = change.tx.now + change.contract.approval_expires
+    _renew_approval(change)
     change.move("retry", "released", "retry_scheduled", delay=0)
     transitions.release_and_schedule(change, "send")
+    stranding.escalate_if_stranded(change)
 
 
 def _close(change: StepChange, choice: Choice, person: str, external_id: str | None) -> None:
-    """Carry out any choice but `retry`, and take the step out of the inbox."""
+    """Carry out any choice but `retry` and `move`, and take the step out of the inbox."""
     step = change.step
     if choice == "applied":
         _attest_applied(change, external_id)
@@ -184,7 +205,7 @@ def _not_for_the_agent(change: StepChange, finding: Finding) -> Refusal | None:
         return Refusal("denied", f"only a person can resolve step {step.id}")
     # An agent that looks too soon would miss a write that is still on its way.
     settle = max(transitions.DEFAULT_SETTLE, transitions.settle_time(change))
-    wait = (step.settle_from or 0) + settle - change.tx.now
+    wait = settle if step.old_sender else (step.settle_from or 0) + settle - change.tx.now
     if finding != "applied" and step.doubt == "grave" and wait > 0:
         return Refusal("outcome_unknown", f"the write of step {step.id} may still be on its way", wait)
     return None

@@ -25,7 +25,7 @@ DEFAULT_SETTLE = 60
 def release_and_schedule(change: StepChange, task: Task | None = None, after: float = 0) -> None:
     """Give up the step's claim and slots, and leave its next task, if any, to whichever worker gets there first."""
     step, now = change.step, change.tx.now
-    step.owner = step.waiting_for_limit = step.question = None
+    step.owner = step.waiting_for_limit = step.question = step.offered_route = None
     step.task = task
     step.due = now + after if task else None
     if step.holds_slots:
@@ -168,7 +168,7 @@ def schedule_retry(
 ) -> Stop | None:
     """Schedule another attempt, or return why there can be none. `result` is that of the attempt that just failed."""
     step, contract = change.step, change.contract
-    delay = backoff(contract.retry, step.attempts, chance, result.retry_after if result else None)
+    delay = backoff(contract.retry, max(step.counted_attempts, 1), chance, result.retry_after if result else None)
     # The checks see the step as it would be when that attempt is made.
     retried = steps.copy(step)
     retried.reason = reason

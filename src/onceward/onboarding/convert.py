@@ -7,10 +7,10 @@ from collections import ChainMap
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
+from onceward.capabilities.secret_detection import is_plain_option, is_safe_to_copy
 from onceward.common.values import InputError, Json
 from onceward.onboarding import client_oauth, client_timeouts
 from onceward.onboarding.client_files import ClientFile
-from onceward.onboarding.secret_detection import is_plain_option, is_safe_to_copy
 from onceward.onboarding.variables import ClientVariables, reference_to, variable_name
 from onceward.policy.expressions import as_text
 

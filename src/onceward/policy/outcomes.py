@@ -37,6 +37,8 @@ class AttemptOutcome(NamedTuple):
     grave: bool = False
     """The write may still be on its way."""
     never_sent: bool = False
+    postponed: bool = False
+    """The proxy could not send it in time. That is no failure of the write, so it does not count as an attempt."""
     rate_limited: bool = False
     retry_after: float | None = None
     """The seconds that the server asks the caller to wait."""

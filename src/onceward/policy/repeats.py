@@ -66,7 +66,7 @@ class History(Protocol):
     """The ledger's earlier steps, as they relate to one call. Each method costs a query, so ask only when needed."""
 
     def by_key(self) -> Sequence[tuple[KeyKind, Step]]:
-        """The steps that the call's keys name and that may have taken effect, a program's key first."""
+        """The steps that the call's keys name and that have not failed, a program's key first."""
 
     def by_identity(self) -> Step | None:
         """The latest step with the call's `identity` fields that may have taken effect."""
@@ -105,6 +105,17 @@ class NewCall:
     """A lookup can say whether an earlier step's effect is still there, and has not been tried yet."""
     presence: dict[str, Presence]
     """What such a lookup found, by the id of the step."""
+    first_release_route: str | None = None
+
+    def has_route_of(self, step: Step) -> bool:
+        return step.route in (self.step.route, self.first_release_route)
+
+    def is_elsewhere(self, step: Step) -> bool:
+        """Whether the step was for another target, or for another process of a server that keeps state."""
+        # A key outlasts a restart, and says that the caller means that very write.
+        named_by_key = step.final and step.caller_key is not None and step.caller_key == self.step.caller_key
+        in_other_process = step.launch not in (None, self.step.launch) and not named_by_key
+        return in_other_process or not self.has_route_of(step)
 
     def is_recent(self, step: Step) -> bool:
         if self.submission is not None and step.root == self.submission:
@@ -121,7 +132,7 @@ def decide(call: NewCall, history: History) -> Decision:
     )
     if decision.action == "run":
         for step in history.identical():
-            if (step.blocks_repeats_until or 0) > call.now and step.route == call.step.route:
+            if (step.blocks_repeats_until or 0) > call.now and not call.is_elsewhere(step):
                 return Decision("block", decision.rule, [step])
     return decision
 
@@ -150,7 +161,7 @@ def _by_typed_key(call: NewCall, history: History, step: Step) -> Decision | Non
         return None if _key_is_free(call, history, step) else Decision("conflict", "known_key", [step])
     if not step.final or step.identity or (call.contract.is_harmless and call.contract.repeat is None):
         return None  # The key adds nothing to what the identical arguments show.
-    if step.route != call.step.route:
+    if call.is_elsewhere(step):
         return Decision("ask", "other_target", [step])
     if not call.is_recent(step) or history.altered_since(step):
         return Decision("ask", "changed_since", [step])
@@ -175,8 +186,8 @@ def _by_identity(call: NewCall, history: History) -> Decision | None:
     if step is None:
         return None
     if step.principal == call.step.principal:
-        on_other_target = step.route != call.step.route
-        if on_other_target and call.key and step.repeat_notice_given:
+        on_other_target = call.is_elsewhere(step)
+        if on_other_target and call.key and step.repeat_notice_given and not step.holds_any_target:
             return None
         is_correction = step.call_hash != call.step.call_hash and step.awaits_send and not step.ever_sent
         if is_correction and not on_other_target:
@@ -188,7 +199,7 @@ def _same_write(call: NewCall, step: Step, rule: RepeatRule) -> Decision:
     """Decide on a call that a program's key or the contract's `identity` says is this step's write."""
     if step.principal != call.step.principal:
         return Decision("conflict", rule)  # Nothing of another principal's step is shown.
-    if step.route != call.step.route:
+    if call.is_elsewhere(step):
         return Decision("ask", "other_target", [step])
     return Decision("join" if step.call_hash == call.step.call_hash else "conflict", rule, [step])
 
@@ -208,13 +219,13 @@ def _by_arguments(call: NewCall, history: History) -> Decision:
 def _passed_other_target(call: NewCall, step: Step) -> bool:
     """Whether the caller has been told that this step went to another target, and has chosen to go on."""
     gave_consent = call.key is not None or call.contract.runs_once_heard
-    return step.route != call.step.route and bool(step.repeat_notice_given) and gave_consent
+    return call.is_elsewhere(step) and bool(step.repeat_notice_given) and gave_consent and not step.holds_any_target
 
 
 def _repeat_of_harmless(call: NewCall, history: History) -> Decision | None:
     """A read or a set runs again. The exceptions save an approval or a send, or make a wrong guess harmless."""
     contract = call.contract
-    earlier = [step for step in history.identical() if step.route == call.step.route and not step.left_no_effect]
+    earlier = [step for step in history.identical() if not call.is_elsewhere(step) and not step.left_no_effect]
     for step in earlier:
         if step.approval and _can_share_approval(history, step):
             return Decision("join", "unheard" if step.final else "unfinished", [step])
@@ -251,7 +262,7 @@ def _can_share_approval(history: History, step: Step) -> bool:
 def _repeat_of_unfinished(call: NewCall, identical: Sequence[Step]) -> Decision | None:
     unfinished = [step for step in identical if not step.final and not _is_deliberate_batch(call, step)]
     for step in unfinished:
-        if step.route != call.step.route:
+        if call.is_elsewhere(step):
             return Decision("ask", "other_target", [step])
         if not step.caller_may_pass_doubt:
             return Decision("join", "unfinished", [step])
@@ -304,7 +315,7 @@ def _is_unheard_error(call: NewCall, step: Step) -> bool:
 
 def _replay(call: NewCall, history: History, step: Step, rule: RepeatRule) -> Decision:
     """Answer with the earlier result, unless that could pass off an old state as the present one."""
-    if step.route != call.step.route:
+    if call.is_elsewhere(step):
         return Decision("ask", "other_target", [step])
     if call.contract.repeat == "replay":
         return Decision("join", rule, [step])

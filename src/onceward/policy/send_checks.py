@@ -11,7 +11,10 @@ from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.step import Step, Stop
 
 LONGEST_SEND_WINDOW = 5.0
-"""Seconds from an attempt's commit to its first byte: long enough for a busy process, and no longer."""
+"""Seconds from an attempt's commit to its last byte, unless its process asks for more.
+
+It is short because a crashed process's write cannot be found absent until this time and then `settle` have passed.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +85,7 @@ def within_deadline(send: SendContext) -> Stop | None:
 
 
 def within_attempts(send: SendContext) -> Stop | None:
-    if send.step.attempts >= send.contract.retry.max_attempts:
+    if send.step.counted_attempts >= send.contract.retry.max_attempts:
         return Stop("retries_exhausted", f"attempt {send.step.attempts} was the last allowed")
     return None
 
@@ -108,6 +111,14 @@ def key_is_honoured(step: Step, contract: ResolvedContract, now: float) -> bool:
     if not send_key or not send_key.honoured or step.first_sent is None:
         return False
     return now + send_window(contract) < step.first_sent + send_key.honoured
+
+
+def latest_send_time(step: Step, contract: ResolvedContract, now: float) -> float:
+    """How far the send-by time of an attempt that is still waiting to leave may be put off."""
+    limits = [now + contract.timeout, step.expires, step.approval_expires]
+    if step.doubt and step.first_sent and contract.send_key and contract.send_key.honoured:
+        limits.append(step.first_sent + contract.send_key.honoured)
+    return min(limit for limit in limits if limit is not None)
 
 
 def send_window(contract: ResolvedContract) -> float:

@@ -100,6 +100,12 @@ class Step:
     """The tool's name at its server, without the prefix that callers may see."""
     route: str = ""
     """A hash of the namespace, the server and its target. Only a process with this route may send or look up."""
+    asked_of: str | None = None
+    """For a local server, the process whose copy of it was asked. While that copy runs, no other is sent the write."""
+    launch: str | None = None
+    """For a local server that keeps state, names the one run of it that may be sent the write, or look it up."""
+    offered_route: str | None = None
+    """No running proxy has its target, and a person may move it to this one, which its server has now."""
     tenant: str = ""
     principal: str = ""
     run: str | None = None
@@ -149,6 +155,8 @@ class Step:
     """How many sends have been committed. Attempts are numbered from 1."""
     unsent_attempts: int = 0
     """How many of those provably never left the proxy."""
+    postponed_attempts: int = 0
+    """How many of those only missed their `send_by` time."""
     doubt: Literal["mild", "grave"] | None = None
     """Set for as long as any attempt's effect is unknown. It is `grave` if the write may still be on its way."""
     doubt_attempt: int = 0
@@ -185,7 +193,12 @@ class Step:
     fence: int = 0
     """Grows with each claim, so that a process can tell that its own claim has been replaced."""
     send_by: float | None = None
-    """The latest attempt must not leave the proxy after this, however long its process was stalled."""
+    """No byte of the latest attempt may leave the proxy after this, however long its process was stalled."""
+    old_sender: str | None = None
+    """The running proxy of the first release that was sending it when the ledger was upgraded.
+
+    That proxy can no longer record progress, so the write may be running for as long as the proxy is.
+    """
     settle_from: float | None = None
     """The last moment at which a doubtful attempt could have been sent. The contract's `settle` counts from here."""
     lookup_count: int = 0
@@ -249,6 +262,11 @@ class Step:
         return self.attempts > self.unsent_attempts
 
     @property
+    def counted_attempts(self) -> int:
+        """The attempts that count against the limits on retries."""
+        return self.attempts - self.postponed_attempts
+
+    @property
     def left_no_effect(self) -> bool:
         """It failed or was undone, so it does not keep the same call from running."""
         return self.state == "failed" or self.reason == "undone"
@@ -285,6 +303,16 @@ class Step:
             return False
         is_named = bool(self.caller_key or self.identity or self.root)
         return is_named or self.outcome_seen_at is None
+
+    @property
+    def holds_any_target(self) -> bool:
+        """Its outcome is open, and it holds back the same call on other targets too.
+
+        Another target may be the same system with a new token, so it must be no way around a doubt.
+        """
+        if self.state == "dispatched":
+            return self.kind == "create"
+        return self.doubt is not None and not self.caller_may_pass_doubt
 
     @property
     def failed_unnoticed(self) -> bool:

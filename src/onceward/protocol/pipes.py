@@ -6,6 +6,7 @@ The event loop watches pipes and sockets. Files, terminals and every descriptor 
 import asyncio
 import contextlib
 import os
+import select
 import stat
 import sys
 import threading
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onceward.common.values import Json, dump
-from onceward.protocol.jsonrpc import Collector
+from onceward.protocol.jsonrpc import Collector, without
 
 # The bytes that a pipe holds by default on Linux, and so the size of our reads and writes. With a larger read buffer,
 # the allocator would map and unmap memory for each read.
@@ -24,6 +25,9 @@ _PIPE_SIZE = 65536
 # The size that a pipe is given once it has filled. All of a user's pipes share one allowance of memory, so a pipe that
 # never fills is left as it is.
 _ENLARGED_PIPE_SIZE = 4 * _PIPE_SIZE
+# A pipe takes a write of up to this many bytes whole or not at all. Windows has no such constant, and POSIX's least
+# value serves there.
+_ATOMIC_WRITE = getattr(select, "PIPE_BUF", 512)
 
 
 def _pollable(descriptor: int) -> bool:
@@ -130,11 +134,20 @@ class _Line:
     """How many bytes of `data` have been written."""
 
 
+def _ending(method: str) -> bytes:
+    """The last bytes of a request whose last member is its method."""
+    return dump(method) + b"}\n"
+
+
 class Writer:
     """Writes messages to a descriptor, which it owns, and knows exactly which of them were written.
 
     The messages of one turn of the event loop are written together. `on_unsent` gets each message that the other end
     cannot have read whole, and whether its own `may_send` held it back. `on_broken` is called if a write fails.
+
+    A request's `may_send` is asked just before its last bytes are written. A long request has been begun by then, and a
+    line cannot be taken back. So its method comes last, and one that may no longer be sent is ended as a `ping`. A
+    broken line would stop it too, but some servers exit when they read one.
     """
 
     def __init__(
@@ -166,6 +179,8 @@ class Writer:
         return len(self._queue)
 
     def send(self, message: Json, may_send: Callable[[], bool] | None = None) -> None:
+        if may_send:
+            message = without(message, "method") | {"method": message["method"]}
         self._add(_Line(message, dump(message) + b"\n", may_send))
 
     def send_encoded(self, encoded: bytes) -> None:
@@ -183,27 +198,60 @@ class Writer:
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
-        if not self._open:
-            return
+        while self._open:
+            batch, data = self._take_next_write()
+            if not self._polled:
+                self._write_in_thread(batch, data)
+                return
+            count = self._write(data)
+            self._after_write(batch, count)
+            if not self._open or not self._queue:
+                return
+            if count != len(data):
+                self._wait_for_room()
+                return
+
+    def _take_next_write(self) -> tuple[list[_Line], bytes | memoryview]:
+        """Take from the queue the lines of one write, and return them with its bytes."""
         batch: list[_Line] = []
         size = 0
         while self._queue and size < _PIPE_SIZE:
-            line = self._queue.popleft()
-            # A line that has been begun must be finished, whatever `may_send` would say now.
-            if line.written or line.may_send is None or line.may_send():
+            line = self._queue[0]
+            if line.may_send and batch:
+                break  # It gets a write of its own, so that the pipe cannot take a part of its ending.
+            self._queue.popleft()
+            if line.may_send is None:
                 batch.append(line)
                 size += len(line.data) - line.written
-            else:
-                self.backlog_bytes -= len(line.data)
-                self._on_unsent(line.message, True)
+            elif piece := self._next_piece(line, line.may_send):
+                return [line], piece
         pieces = [memoryview(line.data)[line.written :] for line in batch]
-        data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
-        if self._polled:
-            self._after_write(batch, self._write(data))
-        else:
-            self._writing_in_thread = True
-            writing = self._loop.run_in_executor(None, self._write, data)
-            writing.add_done_callback(lambda _: self._after_write(batch, writing.result()))
+        return batch, pieces[0] if len(pieces) == 1 else b"".join(pieces)
+
+    def _next_piece(self, line: _Line, may_send: Callable[[], bool]) -> memoryview | None:
+        """Return what to write next of a request that may be withheld, or None if nothing of it is to be written."""
+        ending_size = len(_ending(line.message["method"]))
+        rest = memoryview(line.data)[line.written :]
+        if len(rest) > max(_ATOMIC_WRITE, ending_size):
+            return rest[:-ending_size]
+        if may_send():
+            return rest
+        self.backlog_bytes -= len(line.data)
+        self._on_unsent(line.message, True)
+        if line.written:
+            as_ping = bytes(rest[:-ending_size]) + _ending("ping")
+            self._queue.appendleft(_Line({}, as_ping, None))
+            self.backlog_bytes += len(as_ping)
+        return None
+
+    def _write_in_thread(self, batch: list[_Line], data: bytes | memoryview) -> None:
+        def go_on(writing: "asyncio.Future[int | None]") -> None:
+            self._after_write(batch, writing.result())
+            if self._queue:
+                self._flush()
+
+        self._writing_in_thread = True
+        self._loop.run_in_executor(None, self._write, data).add_done_callback(go_on)
 
     def _write(self, data: bytes | memoryview) -> int | None:
         """Return the number of bytes that were written, or None if the descriptor is broken."""
@@ -241,9 +289,9 @@ class Writer:
             self._on_broken()
         elif not self._queue:
             self._become_idle()
-        elif not self._polled:
-            self._flush()
-        elif not self._waiting_for_room:
+
+    def _wait_for_room(self) -> None:
+        if not self._waiting_for_room:
             self._waiting_for_room = True
             _enlarge_pipe(self._descriptor)
             self._loop.add_writer(self._descriptor, self._flush)

@@ -22,6 +22,7 @@ SENTENCES: dict[str, tuple[str, ...]] = {
     "approval_declined": ("Declined in the client of {by}; it can still be approved elsewhere",),
     "approval_expired": ("Expired: nobody approved it in time",),
     "contract_changed": ("Its contract changed from version {old} to {new}",),
+    "target_changed": ("Moved to another target", ": {target}"),
     "step_dispatched": ("Attempt {attempt} recorded for sending",),
     "tool_execution": ("Attempt {attempt} {outcome}", "{late}", ", giving {external_id}", ": {detail}"),
     "retry_scheduled": ("Another attempt scheduled in {delay}", " ({reason})"),

@@ -22,6 +22,7 @@ CHOICES = {
     "applied": Choice("It took effect", "Confirm it, and attach the object that it made."),
     "not-applied": Choice("It had no effect", "Fail it, so that the same call can run."),
     "retry": Choice("Retry", "Send it again. If it did take effect, this can duplicate it."),
+    "move": Choice("Move", "Go on with it at the target that is running instead. Check that this is the right system."),
     "stop": Choice("Stop", "Send nothing more. A doubt still blocks its repeats."),
     "follow-up": Choice("Follow up", "Stop, and raise the contract's follow-up task and webhooks."),
 }
@@ -93,6 +94,13 @@ def who_sends(running_proxies: int) -> str:
     return "No proxy is running; the next one to start with its server will send it."
 
 
+def after_release(step: Step, running_proxies: int) -> str:
+    """Say what happens next to a step that an operator has approved or asked to have sent again."""
+    if step.state == "approved" and step.escalated:
+        return f"It is not being sent: {visible(step.detail or '')}. See `onceward resolve {step.id}`."
+    return who_sends(running_proxies)
+
+
 def status(step: Step) -> str:
     """Sum up a step's state and reason in a few words."""
     reason = step.reason or ""
@@ -140,8 +148,8 @@ def effect(step: Step) -> str:
         return "It had no effect. Its retries are spent, and the same call is refused until a person releases it."
     if step.failed_unnoticed and not step.dismissed:
         return "It had no effect, and whoever queued it has not been told."
-    if step.state == "approved" and step.escalated and not step.doubt:
-        return "It has had no effect so far, and will be sent if a proxy for its server starts."
+    if step.state == "approved" and step.escalated and not step.doubt and not step.launch:
+        return "It has had no effect so far, and will be sent if a proxy for its target starts."
     return {
         "applied": "It took effect.",
         "partial": "It took effect in part.",

@@ -11,7 +11,7 @@ from onceward.policy.redaction import MAX_DEPTH, Redactor, hide_secrets
 from onceward.policy.step import Intent, Step
 from onceward.reports import event_text, operator_text
 from onceward.store import redaction
-from onceward.store.tables import events, payloads, steps
+from onceward.store.tables import events, payloads, steps, targets
 from onceward.store.tables.events import EventRow
 from onceward.store.tx import Tx
 
@@ -60,6 +60,10 @@ class StepDetail:
     """How many events were left out of the middle of `events`."""
     result: object
     """The step's result or its latest error, or the object that a lookup or a person attached in their place."""
+    target: str | None = None
+    """The step's target in words, if the ledger has a description. It differs from the intent's after a move."""
+    other_target: str | None = None
+    """The target that the step may be moved to."""
 
     def section(self, name: str) -> list[StoredEvent]:
         return [event for event in self.events if event.name in SECTIONS[name]]
@@ -89,7 +93,8 @@ class StepDetail:
             "Asked by": f"{step.principal} (tenant {step.tenant})",
             "Asked at": operator_text.timestamp(step.created),
             "Server": step.server,
-            "Target": intent.target,
+            "Target": self.target or intent.target,
+            "Running instead": self.other_target,
             "Account": intent.account,
             "Risk": step.risk,
             "Key": step.key,
@@ -136,7 +141,14 @@ def read(tx: Tx, step_id: str, *, whole: bool = False) -> StepDetail | None:
         events=[_redacted_event(row, redact) for row in rows],
         omitted_events=omitted,
         result=redact(_result(tx, step)),
+        target=_target_in_words(tx, step.route),
+        other_target=_target_in_words(tx, step.offered_route),
     )
+
+
+def _target_in_words(tx: Tx, route: str | None) -> str | None:
+    description = targets.description(tx, route)
+    return description.words if description else None
 
 
 def all_events(tx: Tx, step: Step, redact: Redactor) -> list[StoredEvent]:

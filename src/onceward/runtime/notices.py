@@ -136,7 +136,10 @@ def question(earlier: Sequence[tuple[StepReport, Json]], more: int, rule: Repeat
             advice = "If it had no effect, or doing it twice is harmless, send it again unchanged."
             return f"Not run: it repeats a call whose outcome is unknown. {quoted} {_check(options)} {advice}"
         case "other_target":
-            problem = "it matches a write made to another target of this server"
+            problem = "it matches a write for another target or process of this server, which may be the same system"
+            if any(report.step.holds_any_target for report, _ in earlier):
+                advice = f"Do not send it again until that is settled; tell the user to look {options.where}."
+                return f"Not run: {problem}. {quoted} {advice}"
         case "changed_since":
             problem = "it repeats an earlier call, whose result may no longer be how things stand"
         case "unheard":

@@ -148,7 +148,7 @@ class Reconciler:
         self, reading: Reading, lookup: Lookup, step: Step, variables: Json, before: Json | None
     ) -> str | None:
         """Add each page to the reading. Return why the lookup failed, or None if it did not."""
-        if server := self._services.catalog.routes.get(step.route):
+        if server := self._services.catalog.served.get(step.route):
             await server.ready(self._services.config.reply_within)
         tool = self._services.catalog.for_step(step, lookup.tool)
         arguments = expressions.render(lookup.arguments, variables)

@@ -9,6 +9,7 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
+from onceward.capabilities.target import Target
 from onceward.policy.config.root import Config
 from onceward.server.proxy import Proxy
 from onceward.store.migrate import MIGRATIONS
@@ -24,7 +25,7 @@ CONTRACT = KEYED | {
 
 def _same_anywhere(server):
     """A step is tied to its server's command line, which holds this machine's paths."""
-    server.target = "helpdesk"
+    server.target = Target("helpdesk", "helpdesk", "helpdesk")
     return server
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 from onceward.capabilities.interfaces import PROGRESS
+from onceward.capabilities.target import Target
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import Answered, NeverSent, Rejected, Silent
 
@@ -99,7 +100,9 @@ class Desk:
 class Connection:
     """One process's `Downstream`."""
 
-    name = target = "desk"
+    name = "desk"
+    target = Target("desk", "desk", "desk")
+    launch = None
     config = ServerConfig(command="desk")
     info = {"serverInfo": {"name": "desk"}}
     tools = [

@@ -25,17 +25,6 @@ KNOWN = {
     "Notion API": "notion",
 }
 NONE = "none"
-# The environment variables that choose which system one of those servers writes to. They count for every server,
-# because a server's target must be known before it starts and says its name.
-TARGET_ENV = (
-    "GITEA_URL",
-    "GITHUB_HOST",
-    "JIRA_URL",
-    "MEMORY_FILE_PATH",
-    "MCP_EMAIL_SERVER_SMTP_HOST",
-    "MCP_EMAIL_SERVER_EMAIL_ADDRESS",
-    "MCP_EMAIL_SERVER_CONFIG_PATH",
-)
 
 
 @cache

@@ -57,8 +57,8 @@ class Transport(Protocol):
         """Send a message at most once, without blocking or raising.
 
         A request ends in a response, `failed` or `closed`, unless `notifications/cancelled` is sent for it.
-        `may_send` is called just before the first byte, and perhaps more than once. If it returns False, the request
-        is reported as `NeverSent(WITHHELD)`.
+        `may_send` is called just before a request's last bytes, and perhaps more than once. If it returns False, the
+        server never gets the whole request, which is reported as `NeverSent(WITHHELD)`.
         """
 
     async def close(self) -> None:

@@ -46,7 +46,7 @@ async def command(
         outcome = await store.write(resolution.resolve, step, operator, choice, note=note, external_id=external_id)
     resolved = ledger.require(outcome)
     if choice == "retry":
-        consequence = operator_text.who_sends(await store.read(processes.count))
+        consequence = operator_text.after_release(resolved, await store.read(processes.count))
     else:
         consequence = operator_text.effect(resolved)
     click.echo(f"Step {resolved.id}: {terminal.coloured_status(resolved)}. {consequence}")

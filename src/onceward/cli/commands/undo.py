@@ -6,7 +6,7 @@ import click
 
 from onceward.cli import ledger, options, terminal
 from onceward.common.values import InputError, shown, visible
-from onceward.policy.step import Step
+from onceward.policy.step import Refusal, Step
 from onceward.reports import run_trees
 from onceward.reports.operator_text import counted
 from onceward.store.store import Store
@@ -15,7 +15,11 @@ from onceward.store.tx import Tx
 
 if TYPE_CHECKING:
     from onceward.policy.config.resolved import Rollback
+    from onceward.policy.rollback import PlannedCall
     from onceward.runtime.undo import Rules
+
+_NO_PROXY = "no proxy is running to send it; start one, or pass --config with its servers"
+_NO_EFFECT = "The run has no effect left to undo."
 
 
 @click.command("undo", short_help="Run the compensation of a step, or of a whole run.")
@@ -40,34 +44,46 @@ async def command(store: Store, step: str | None, run: str | None, wait: int, ye
         writes = await store.read(run_trees.steps_with_effects, run_id)
     else:
         raise InputError("name either a STEP or a --run")
-    if not writes:
-        click.echo("The run has no effect left to undo.")
-        return
 
-    async with _own_proxy(store, writes[0]) as rules:
-        plan, obstacle = await store.read(undo.plan, writes, rules)
-        if obstacle and not plan:
-            raise InputError(obstacle.reason)
-        if not await store.read(processes.count):
-            raise InputError("no proxy is running to send it; start one, or pass --config with its servers")
+    plan: list[tuple[Step, PlannedCall]] = []
+    obstacle = None
+    if writes:
+        async with _own_proxy(store, writes[0]) as rules:
+            plan, obstacle = await store.read(undo.plan, writes, rules)
+            if plan and not await store.read(processes.count):
+                plan = []
+                obstacle = Refusal("unavailable", _NO_PROXY)
+    # A run is stopped even if nothing of it can be undone, so that it writes no more.
+    if obstacle and not plan and not run_id:
+        raise InputError(obstacle.reason)
 
     # Our own proxy is stopped while we ask. The prompt blocks the event loop, so any step that the proxy had taken on
     # would be stuck until the question was answered.
+    _confirm(plan, obstacle, is_run=run_id is not None, yes=yes)
+    if run_id:
+        await _stop_run(store, run_id, writes)
+    if plan:
+        async with _own_proxy(store, writes[0]) as rules:
+            for write, _ in plan:
+                compensation = ledger.require(await undo.undo(store, write, ledger.operator(), rules, wait))
+                click.echo(f"Undid step {write.id} with step {compensation.id}.")
+    if obstacle:
+        raise InputError(f"{obstacle.reason}\n{counted(len(writes) - len(plan), 'write')} left in place")
+
+
+def _confirm(plan: list[tuple[Step, "PlannedCall"]], obstacle: Refusal | None, *, is_run: bool, yes: bool) -> None:
+    """Show what will be done, and end the command unless the person agrees."""
+    if not plan:
+        why = f"Nothing can be undone, as {visible(obstacle.reason)}" if obstacle else _NO_EFFECT
+        click.echo(why)
+        terminal.confirm("Stop the run?", yes=yes)
+        return
     rows = [[write.id, visible(write.tool), f"{visible(call.tool)} {shown(call.arguments)}"] for write, call in plan]
     terminal.table(rows, ("STEP", "TOOL", "UNDONE BY"))
     if obstacle:
         click.echo(f"It will stop there, as {visible(obstacle.reason)}")
-    action = "Stop the run and undo" if run_id else "Undo"
+    action = "Stop the run and undo" if is_run else "Undo"
     terminal.confirm(f"{action} {counted(len(plan), 'write')}?", yes=yes)
-
-    async with _own_proxy(store, writes[0]) as rules:
-        if run_id:
-            await _stop_run(store, run_id, writes)
-        for write, _ in plan:
-            compensation = ledger.require(await undo.undo(store, write, ledger.operator(), rules, wait))
-            click.echo(f"Undid step {write.id} with step {compensation.id}.")
-    if obstacle:
-        raise InputError(f"{obstacle.reason}\n{counted(len(writes) - len(plan), 'write')} left in place")
 
 
 async def _stop_run(store: Store, run_id: str, known_writes: list[Step]) -> None:
@@ -75,6 +91,7 @@ async def _stop_run(store: Store, run_id: str, known_writes: list[Step]) -> None
     from onceward.lifecycle import fanout
 
     ledger.require(await store.write(fanout.stop_by_operator, run_id, ledger.operator(), "to undo it"))
+    click.echo("Stopped the run.")
     known_ids = {write.id for write in known_writes}
     current_writes = await store.read(run_trees.steps_with_effects, run_id)
     if any(write.id not in known_ids for write in current_writes):
@@ -99,8 +116,10 @@ async def _own_proxy(store: Store, first_write: Step) -> AsyncIterator["Rules"]:
     other_proxies = await store.read(processes.count)
     async with Proxy(config, store=ledger.given_store(), home=str(path.resolve())) as proxy:
         await proxy.ready()
-        if first_write.route not in proxy.catalog.routes and not other_proxies:
-            raise InputError(f"step {first_write.id} was sent to another namespace or target than those of {path}")
+        server = proxy.catalog.servers.get(first_write.server)
+        has_its_server = server is not None and proxy.catalog.namespace(server) == first_write.namespace
+        if not has_its_server and not other_proxies:
+            raise InputError(f"step {first_write.id} was sent to another namespace or server than those of {path}")
 
         def configured_rule(tx: Tx, step: Step) -> "Rollback | None":
             tool = proxy.catalog.for_step(step, step.tool)

@@ -50,7 +50,7 @@ class OutboxWorker:
         }
         # A call is addressed either to one exact route, or to whichever target a server's name has.
         self._servers: list[tuple[str, Downstream]] = []
-        for route, server in catalog.routes.items():
+        for route, server in catalog.served.items():
             by_name = outbox.server_address(catalog.namespace(server), server.name)
             self._servers += [(route, server), (by_name, server)]
 

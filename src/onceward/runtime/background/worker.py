@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from onceward.lifecycle import recovery, runs
+from onceward.capabilities.catalog import Catalog
+from onceward.capabilities.interfaces import Downstream
+from onceward.lifecycle import recovery, runs, stranding
 from onceward.lifecycle.recovery import ClaimedStep
 from onceward.runtime.background.outbox_worker import OutboxWorker
 from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.services import Services
 from onceward.runtime.tasks import Signal
 from onceward.runtime.write.sender import Sender
-from onceward.store.tables import outbox
+from onceward.store.tables import outbox, targets
 from onceward.store.tables import runs as run_table
 from onceward.store.tables.steps import schedule
 from onceward.store.tables.steps.schedule import Capacity
@@ -49,6 +51,8 @@ class Worker:
         self._outbox_worker = outbox_worker
         self._running: Counter[tuple[str, str]] = Counter()
         """How many steps are being worked on, by route and by the name of their kind in `Capacity`."""
+        self._registered: set[targets.Served] = set()
+        """What the ledger says of this process's routes."""
         self._signal = Signal()
         self._stopping = False
         self._last_sweep = services.store.clock()
@@ -79,7 +83,8 @@ class Worker:
     async def _round(self) -> float:
         """Start what is due, and return how many seconds to sleep."""
         services, store = self._services, self._services.store
-        capacities = {route: self._capacity(route) for route in services.catalog.routes}
+        routes_changed = await self._register_routes()
+        capacities = {route: self._capacity(route) for route in services.catalog.served}
         addresses = self._outbox_worker.capacities()
         outlook = await store.read(self._outlook, capacities, addresses)
         if outlook.has_dead_processes:
@@ -90,6 +95,8 @@ class Worker:
         if outlook.messages_due_in <= 0:
             for message in await store.write(outbox.take, addresses):
                 self._outbox_worker.start(message).add_done_callback(self._signal.wake)
+        if routes_changed or outlook.has_dead_processes:
+            await self._escalate_where_targets_have_gone()
         # The clock may have been set back, and then too it is time to sweep.
         if abs(store.clock() - self._last_sweep) > SWEEP:
             self._last_sweep = store.clock()
@@ -97,10 +104,35 @@ class Worker:
         soonest = min(outlook.steps_due_in, outlook.messages_due_in, POLL)
         return soonest if soonest > 0 else SHORTEST_PAUSE
 
+    async def _register_routes(self) -> bool:
+        """Tell the other processes which routes this one has, if that has changed, and return whether it had."""
+        store, catalog = self._services.store, self._services.catalog
+        served = {
+            targets.Served(store.process, route, server.launch, int(not server.problem))
+            for route, server in catalog.served.items()
+        }
+        if served == self._registered:
+            return False
+        # A server that has `tenants` is only a placeholder for the tenants that cannot use it.
+        descriptions = [
+            _describe(catalog, server) for server in catalog.routes.values() if server.config.tenants is None
+        ]
+        await store.write(targets.register, served, descriptions)
+        self._registered = served
+        return True
+
+    async def _escalate_where_targets_have_gone(self) -> None:
+        if await self._services.store.read(stranding.unreported):
+            await self._services.store.write(stranding.escalate_all)
+
     async def _sweep(self) -> None:
         """Bring to a person the steps that no process is taking, and stop the runs whose time is up."""
         services = self._services
-        routes_up = [route for route, server in services.catalog.routes.items() if not server.problem]
+        # A process that was taken for dead has lost its rows.
+        self._registered = await services.store.read(targets.served_by_this_process)
+        await self._register_routes()
+        await self._escalate_where_targets_have_gone()
+        routes_up = [route for route, server in services.catalog.served.items() if not server.problem]
         if await services.store.read(schedule.stranded, routes_up):
             await services.store.write(recovery.escalate_stranded, routes_up)
         if services.config.runs:
@@ -119,7 +151,7 @@ class Worker:
         """How much more work of each kind may start for a server."""
         services = self._services
         lookups = MAX_LOOKUPS - self._running[route, "looks"]
-        if services.catalog.routes[route].problem:
+        if services.catalog.served[route].problem:
             # Lookups go on while the server is down, so that their failures bring the step to a person.
             return Capacity(0, 0, lookups)
         first_sends = MAX_FIRST_SENDS - self._running[route, "first_sends"]
@@ -150,3 +182,10 @@ class Worker:
     def _on_commit(self, tx: Tx) -> None:
         if tx.left_work:
             self._signal.wake()
+
+
+def _describe(catalog: Catalog, server: Downstream) -> targets.Description:
+    target = server.target
+    return targets.Description(
+        catalog.route(server), catalog.namespace(server), server.name, target.tenant, target.words, target.checksums
+    )

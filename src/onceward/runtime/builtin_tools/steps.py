@@ -89,7 +89,7 @@ class StepTools:
         tool = services.catalog.of(step.tenant).named(step.server, step.tool) if step else None
         if step is None or tool is None:
             return no_such_step(step_id)
-        if tool.route != step.route:
+        if services.catalog.for_step(step, step.tool) is None:
             return Refusal("denied", f"step {step.id} was sent to another target of {step.server}")
         intent = await services.store.read(payloads.intent, step)
         rule = tool.contract_for(intent.arguments).rollback

@@ -21,8 +21,8 @@ from onceward.runtime.reads import ReadHandler
 from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.services import Services
 from onceward.runtime.waiters import Waiter
-from onceward.runtime.write.attempt import read_clocks
 from onceward.runtime.write.prepare import Origin, PreparedWrite
+from onceward.runtime.write.send_window import read_clocks
 from onceward.runtime.write.sender import Sender
 from onceward.runtime.write.wait import Responder
 from onceward.store.tx import StoreError, StoreUnavailable

@@ -39,9 +39,11 @@ def build(tx: Tx, step: Step, capabilities: Json, console_url: str | None) -> Js
 
 def _form(tx: Tx, step: Step, contract: ResolvedContract) -> Json:
     caller_key = f", caller's key {step.caller_key}" if step.caller_key else ""
+    intent = payloads.intent(tx, step)
     lines = [
         f"Approve {visible(step.tool)} on {step.server}? Exactly this will be sent, once:",
-        shown(payloads.intent(tx, step).arguments, indent=2),
+        shown(intent.arguments, indent=2),
+        f"Target: {visible(intent.target)}",
         f"Why you are asked: {step.detail}",
         f"Risk: {step.risk}. {visible(rollback.describe(contract.rollback))}",
         f"Step {step.id}, key {step.key}{caller_key}",

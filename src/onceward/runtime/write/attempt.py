@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from typing import NamedTuple
 
 from onceward.capabilities.interfaces import PROGRESS, CannotAsk
 from onceward.capabilities.tool import Tool
@@ -12,9 +11,10 @@ from onceward.policy import outcomes, send_checks
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.outcomes import AttemptOutcome
-from onceward.policy.replies import Answered, Reply, Silent
+from onceward.policy.replies import Answered, NeverSent, Reply, Silent
 from onceward.policy.step import Intent, Step, call_variables
 from onceward.runtime.services import Services
+from onceward.runtime.write.send_window import ClockReading, SendWindow
 from onceward.store.tx import StoreError
 
 log = logging.getLogger(__name__)
@@ -25,18 +25,6 @@ LATE_REPLY_SECONDS = 6 * 3600
 QUESTION_TOKEN_LENGTH = 32
 # A timer can fire this many seconds early, which is not worth setting another timer for.
 _TIMER_TOLERANCE = 0.01
-
-
-class ClockReading(NamedTuple):
-    """A moment on two clocks, because the wall clock can jump and the monotonic one stops while a laptop sleeps."""
-
-    wall: float
-    monotonic: float
-
-
-def read_clocks(services: Services) -> ClockReading:
-    """Call this just before the commit that allows a send. The send window is measured from this moment."""
-    return ClockReading(services.store.clock(), asyncio.get_running_loop().time())
 
 
 class Attempt:
@@ -63,10 +51,14 @@ class Attempt:
         self.contract = contract
         self._step = step
         self._intent = intent
-        self._allowed_at = allowed_at
+        self._window = SendWindow(services, step, allowed_at, send_checks.send_window(contract))
+        self._may_have_left = False
+        """The transport has been allowed to write the request's last bytes."""
+        self._postponed = False
+        """The request was held back because its time had passed, or because its server's process had been replaced."""
         self._loop = asyncio.get_running_loop()
         self._last_activity = self._loop.time()
-        """The timeout counts from here, so progress and questions restart it."""
+        """The timeout counts from here, so the request's departure, progress and questions restart it."""
         self._timer = self._loop.call_later(contract.timeout, self._check_timeout)
         self._question_lock: asyncio.Lock | None = None
         """A step holds one question at a time. Few attempts have any, so the lock is made for the first."""
@@ -125,7 +117,7 @@ class Attempt:
         return responses
 
     def cancel(self, reason: str) -> None:
-        """Stop waiting for the reply, and tell the downstream so. The outcome is then recorded as unknown."""
+        """Stop waiting for the reply, and tell the downstream so. The outcome is unknown if the request has left."""
         if not self._request_ended:
             self._cancel_reason = reason
             self.task.cancel()
@@ -147,15 +139,13 @@ class Attempt:
         span = telemetry.begin_attempt(step, params) if telemetry else None
         reply: Reply
         try:
-            reply = await self._tool.server.request(
-                "tools/call", params, tenant=step.tenant, peer=self, may_send=self._within_send_window
-            )
+            reply = await self._request(params)
         except asyncio.CancelledError:
             if self._cancel_reason is None:
                 # The process is stopping. Recovery will find the step still dispatched, and treat it as in doubt.
                 raise
             self.task.uncancel()
-            reply = Silent(self._cancel_reason)
+            reply = Silent(self._cancel_reason) if self._may_have_left else NeverSent(self._cancel_reason)
         except Exception as error:
             log.exception("sending step %s failed", step.id)
             reply = Silent(f"the proxy failed during the send ({type(error).__name__})")
@@ -169,18 +159,45 @@ class Attempt:
         outcome = outcomes.classify(reply, self.contract, sent)
         if self._cancel_reason:
             outcome = outcome._replace(cancelled=True)
+        if self._postponed and outcome.never_sent:
+            outcome = outcome._replace(postponed=True)
         if telemetry and span:
             telemetry.end_attempt(span, step, outcome)
         await self._record(outcome, reply if isinstance(reply, Answered) else None)
 
-    def _within_send_window(self) -> bool:
-        """Whether the request may still leave. The transport asks this at the last moment.
+    async def _request(self, params: Json) -> Reply:
+        """Send the request. If half of its send window passes before it has left, ask for more time."""
+        half_window = send_checks.send_window(self.contract) / 2
+        time_to_spare = self._window.seconds_left() - half_window
+        reminder = None
+        if time_to_spare > 0:
+            reminder = self._loop.call_later(time_to_spare, self._extend_window_if_waiting)
+        else:
+            # The commit itself was slow, as it is behind thousands of others.
+            await self._window.extend()
+        try:
+            return await self._tool.server.request(
+                "tools/call", params, tenant=self._step.tenant, peer=self, may_send=self._may_send
+            )
+        finally:
+            if reminder:
+                reminder.cancel()
 
-        Recovery assumes that nothing leaves after the window, so a process that was stalled must not send late.
-        """
-        on_wall_clock = self._services.store.clock() - self._allowed_at.wall
-        on_monotonic_clock = self._loop.time() - self._allowed_at.monotonic
-        return max(on_wall_clock, on_monotonic_clock) <= send_checks.send_window(self.contract)
+    def _extend_window_if_waiting(self) -> None:
+        if not self._may_have_left:
+            self._services.background.spawn(self._window.extend())
+
+    def _may_send(self) -> bool:
+        """Whether the request may still leave. The transport asks this just before its last bytes."""
+        if self._cancel_reason:
+            return False
+        server_was_restarted = self._step.launch not in (None, self._tool.server.launch)
+        if self._window.seconds_left() < 0 or server_was_restarted:
+            self._postponed = True
+            return False
+        self._may_have_left = True
+        self._last_activity = self._loop.time()
+        return True
 
     def _check_timeout(self) -> None:
         """Extend the attempt if the downstream has been active, or else record that it has timed out."""
@@ -191,6 +208,10 @@ class Attempt:
             self._timer = self._loop.call_later(remaining, self._check_timeout)
             background.write_until_committed(attempts.extend, step.id, step.attempts, remaining)
             return
+        if not self._may_have_left:
+            self._postponed = True
+            self.cancel(f"{step.server} did not take the request within {timeout:g} s")
+            return
         self._timed_out = True
         self._timer = self._loop.call_later(LATE_REPLY_SECONDS, self.cancel, "no late reply came")
         background.awaited_at_shutdown.discard(self.task)
@@ -199,7 +220,8 @@ class Attempt:
     async def _record(self, outcome: AttemptOutcome, reply: Answered | None) -> None:
         """Commit the outcome. If the step's author waits here, the same commit can note that it has its answer."""
         services, step = self._services, self._step
-        services.breaker.observe(step.route, outcome)
+        if not outcome.postponed:
+            services.breaker.observe(step.route, outcome)
         author = services.waiters.author_of(step.id)
         if author:
             author.reply = reply

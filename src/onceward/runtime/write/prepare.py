@@ -165,6 +165,7 @@ class PreparedWrite:
             arguments=result.arguments,
             contract=contract,
             listed_name=tool.listed_name,
+            first_release_route=self._services.catalog.first_release_routes.get(tool.route),
             keys=self._key_hashes() if self.key_kind else (),
             key_argument=tool.key_argument,
             key_goes_downstream=tool.own_key_argument is not None,
@@ -192,6 +193,7 @@ class PreparedWrite:
     def _new_step(self, key: str, intent: Intent, variables: Json, cost: float, outline: int | None) -> Step:
         tool, contract, origin = self.tool, self.contract, self._origin
         from_outbox = self._outbox_id is not None
+        is_asked_of_local_server = bool(tool.server.config.command) and not from_outbox
         sent_unchanged = intent.arguments is self._arguments
         return Step(
             id=self.id,
@@ -201,6 +203,8 @@ class PreparedWrite:
             server=tool.server.name,
             tool=tool.name,
             route=tool.route,
+            asked_of=self._services.store.process if is_asked_of_local_server else None,
+            launch=tool.server.launch if is_asked_of_local_server else None,
             tenant=self.caller.tenant,
             principal=self.caller.principal,
             run=self._run,
@@ -247,7 +251,7 @@ class PreparedWrite:
         return Intent(
             arguments=self._arguments_to_send(key),
             params=params,
-            target=server.target,
+            target=server.target.words,
             account=server.config.account,
             session=self.call.session,
             program_key=self._has_program_key,

@@ -10,7 +10,8 @@ from onceward.runtime import checks
 from onceward.runtime.hooks import write_record
 from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.services import Services
-from onceward.runtime.write.attempt import Attempt, ClockReading, read_clocks
+from onceward.runtime.write.attempt import Attempt
+from onceward.runtime.write.send_window import ClockReading, read_clocks
 from onceward.store.tables import contracts
 from onceward.store.tx import StoreError
 
@@ -93,7 +94,7 @@ class Sender:
         hooks = self._services.hooks
         record = write_record(step, intent)
         refusal = None
-        if step.attempts:
+        if step.counted_attempts:
             refusal = await hooks.refusal("on_retry", record)
         elif step.approver:
             await hooks.inform("on_resume", record)

@@ -51,7 +51,8 @@ async def decide(request: OperatorRequest) -> Response:
         approve=approve,
         note=request.get("note"),
     )
-    sender = operator_text.who_sends(await request.store.read(processes.count))
+    running_proxies = await request.store.read(processes.count)
+    sender = "" if isinstance(outcome, Refusal) else operator_text.after_release(outcome, running_proxies)
     banner = f"Approved step {request.path_id}. {sender}" if approve else f"Denied step {request.path_id}."
     return _after_step_action(request, outcome, banner)
 
@@ -59,7 +60,8 @@ async def decide(request: OperatorRequest) -> Response:
 async def resolve(request: OperatorRequest) -> Response:
     # The form says what the operator saw, so that the decision is refused if the step has changed since.
     reason = cast("Reason | None", request.get("reason") or None)  # It is only compared with the step's own.
-    seen = Step(id=request.path_id, attempts=request.number("attempts", -1), reason=reason)
+    offered_route = request.get("offered_route") or None
+    seen = Step(id=request.path_id, attempts=request.number("attempts", -1), reason=reason, offered_route=offered_route)
     choice = _one_of(request, "choice", _CHOICES)
     note = request.get("note")
     outcome = await request.store.write(

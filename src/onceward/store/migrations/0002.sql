@@ -87,3 +87,29 @@ CREATE TABLE ow_erasures (step {key}, due DOUBLE PRECISION NOT NULL);
 CREATE INDEX ow_erasures_due ON ow_erasures (due);
 -- Format 1 kept the arguments of delivered messages. They are dropped in the background, from this row downwards.
 INSERT INTO ow_meta SELECT 'outbox_has_arguments_up_to', '' || seq FROM ow_outbox ORDER BY seq DESC LIMIT 1;
+
+-- See the class Step for these two.
+ALTER TABLE ow_steps_v2 ADD COLUMN postponed_attempts INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ow_steps_v2 ADD COLUMN old_sender TEXT;
+UPDATE ow_steps_v2 SET old_sender = owner WHERE open = 1 AND state = 'dispatched';
+
+-- Where a step may be sent, and what the running proxies can reach. See tables/targets.py.
+ALTER TABLE ow_steps_v2 ADD COLUMN asked_of TEXT;
+ALTER TABLE ow_steps_v2 ADD COLUMN launch TEXT;
+ALTER TABLE ow_steps_v2 ADD COLUMN offered_route TEXT;
+CREATE TABLE ow_targets (
+    route TEXT PRIMARY KEY,
+    namespace TEXT NOT NULL,
+    server TEXT NOT NULL,
+    tenant TEXT,
+    words TEXT NOT NULL,
+    checksums TEXT NOT NULL,
+    seen DOUBLE PRECISION NOT NULL
+);
+CREATE TABLE ow_served (
+    process TEXT NOT NULL,
+    route TEXT NOT NULL,
+    launch TEXT,
+    is_up INTEGER NOT NULL,
+    PRIMARY KEY (route, process)
+);

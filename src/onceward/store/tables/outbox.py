@@ -91,6 +91,13 @@ def count_pending(tx: Tx) -> int:
     return int(count)
 
 
+def readdress_calls_about(tx: Tx, step: Step, route: str) -> None:
+    tx.execute(
+        "UPDATE ow_outbox SET address = ? WHERE address = ? AND due IS NOT NULL AND step = ?",
+        (route, step.route, step.id),
+    )
+
+
 def pending_calls_about(tx: Tx, step: Step) -> list[OutboxMessage]:
     return OUTBOX.select(tx, "WHERE address = ? AND due IS NOT NULL AND step = ?", step.route, step.id)
 

@@ -1,12 +1,14 @@
 """HTTP requests to one origin through aiohttp, each sent at most once, with exact knowledge of whether it was sent.
 
 aiohttp holds a request's headers back until its body is written, and then writes both together. Our body is an object
-that runs the last checks at that moment and notes that it was written. A request whose body was not written was never
-sent, whatever error aiohttp raises. After the body was written, no error proves anything.
+that runs the last checks just before its last bytes, and notes that they were written. Without them the server has no
+whole request, whatever error aiohttp raises. After they were written, no error proves anything.
 """
 
+import asyncio
 import base64
 from collections.abc import Callable, Mapping
+from http import HTTPStatus
 from typing import cast
 
 import aiohttp
@@ -16,7 +18,13 @@ from aiohttp.abc import AbstractStreamWriter
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.http import HttpProcessingError, StreamWriter
 
-from onceward.capabilities.transports.http.connector import CONNECT_TIMEOUT, CannotConnect, Connector, proxy_for
+from onceward.capabilities.transports.http.connector import (
+    CONNECT_TIMEOUT,
+    CannotConnect,
+    Connector,
+    has_room,
+    proxy_for,
+)
 from onceward.capabilities.transports.http.response import Response
 from onceward.capabilities.transports.interface import WITHHELD
 from onceward.policy.replies import NeverSent
@@ -26,7 +34,14 @@ _MAX_HEADER_BYTES = 64 * 1024
 _MAX_HEADERS = 256
 _MAX_COOKIES = 50
 
-_CLOSED_EARLY = NeverSent("closed the connection before it was sent anything")
+# A body is written in pieces of this many bytes, which a socket that has room takes whole. Whatever a socket does not
+# take waits in the event loop's buffer, and would leave from there unchecked, however much later.
+_PIECE_SIZE = 16 * 1024
+# The seconds between two looks at a full socket. The pause doubles from the first to the longest.
+_FIRST_PAUSE = 0.001
+_LONGEST_PAUSE = 0.05
+
+_CLOSED_EARLY = NeverSent("closed the connection before it had the whole request")
 _BAD_HEADER = NeverSent("needs a header whose value HTTP cannot carry")
 
 
@@ -47,7 +62,9 @@ class _RequestBody(aiohttp.Payload):
         self._connector = connector
         self._may_send = may_send
         self.unsent: NeverSent | None = _CLOSED_EARLY
-        """What to report if the request ends now. It becomes None just before the first byte is written."""
+        """What to report if the request ends now. It becomes None just before the last bytes are written."""
+        self.begun = False
+        """Some of the request has been written, so a response may be the answer to it."""
         self.met_stale_connection = False
         self.abandoned = False
         """Set once `unsent` may have been reported. aiohttp writes from a task of its own, which must not write now."""
@@ -65,11 +82,28 @@ class _RequestBody(aiohttp.Payload):
         self.met_stale_connection = self._connector.is_stale(protocol)
         if self.abandoned or self.met_stale_connection or not protocol.is_connected() or protocol.should_close:
             raise _ExchangeFailed
+        rest = memoryview(self._data)
+        while len(rest) > _PIECE_SIZE:
+            self.begun = True
+            await writer.write(rest[:_PIECE_SIZE])
+            rest = rest[_PIECE_SIZE:]
+            await self._wait_for_room(protocol)
         if self._may_send and not self._may_send():
             self.unsent = NeverSent(WITHHELD)
             raise _ExchangeFailed
+        self.begun = True
         self.unsent = None
-        await writer.write(self._data)  # This hands everything to the socket's transport before it first suspends.
+        await writer.write(rest)  # This hands everything to the socket's transport before it first suspends.
+
+    async def _wait_for_room(self, protocol: ResponseHandler) -> None:
+        pause = 0.0
+        while True:
+            await asyncio.sleep(pause)
+            if self.abandoned or protocol.transport is None or protocol.transport.is_closing():
+                raise _ExchangeFailed
+            if has_room(protocol.transport):
+                return
+            pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
 
 
 class _AbortingResponse(aiohttp.ClientResponse):
@@ -145,13 +179,14 @@ class HttpClient:
                 pass  # The body knows whether it was sent, and the response knows how much of it arrived.
             except ValueError:
                 # aiohttp refuses a control character in a header, such as one in a session id that the server chose.
-                if response.status or (body and body.unsent is None):
+                if response.status or (body and body.begun):
                     raise
                 return _BAD_HEADER
             finally:
                 if body:
                     body.abandoned = True
-            if body is None:
+            # A server may turn a long request away before it has read it all, and its reason is then the answer.
+            if body is None or response.status >= HTTPStatus.MULTIPLE_CHOICES:
                 return None
             if not body.met_stale_connection:
                 return body.unsent
@@ -168,7 +203,7 @@ class HttpClient:
             allow_redirects=False,
         )
         try:
-            if body and body.unsent:
+            if body and not body.begun:
                 return  # The server spoke before we did, so this is no answer to our request.
             response.start(incoming.status, list(incoming.headers.items()))
             self._keep_cookies(incoming.headers.getall("set-cookie", []))

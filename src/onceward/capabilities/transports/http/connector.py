@@ -98,7 +98,12 @@ class Connector(aiohttp.TCPConnector):
             return True  # The server answered the last request without reading all of it.
         # An idle connection has nothing to read unless the server has hung up. A busy event loop may not have noticed
         # that yet, so ask the operating system.
-        return _is_readable(transport.get_extra_info("socket").fileno())
+        return _is_ready(transport, writing=False)
+
+
+def has_room(transport: asyncio.Transport) -> bool:
+    """Whether all that was written to a connection has left this process, and its socket can take more."""
+    return not transport.get_write_buffer_size() and _is_ready(transport, writing=True)
 
 
 def _ignore_error(closed: asyncio.Future[None]) -> None:
@@ -107,12 +112,14 @@ def _ignore_error(closed: asyncio.Future[None]) -> None:
         closed.exception()
 
 
-def _is_readable(descriptor: int) -> bool:
+def _is_ready(transport: asyncio.Transport, *, writing: bool) -> bool:
+    """Ask the operating system whether a connection's socket can be written to, or else read from, at once."""
+    descriptor = transport.get_extra_info("socket").fileno()
     if sys.platform == "win32":
-        readable, _, _ = select.select([descriptor], [], [], 0)
-        return bool(readable)
+        to_read, to_write = ([], [descriptor]) if writing else ([descriptor], [])
+        return any(select.select(to_read, to_write, [], 0))
     poll = select.poll()  # Outside Windows, `select` refuses descriptors above 1023.
-    poll.register(descriptor, select.POLLIN)
+    poll.register(descriptor, select.POLLOUT if writing else select.POLLIN)
     return bool(poll.poll(0))
 
 

@@ -69,8 +69,8 @@ def with_waiter(tx: Tx, waiter_id: str) -> Step | None:
 
 
 def ids_of_process(tx: Tx, process: str) -> list[str]:
-    """Return the ids of the steps that a process owns or has a call waiting for."""
-    query = "SELECT id FROM ow_steps_v2 WHERE open = 1 AND (owner = ? OR waiters LIKE ?)"
+    """Return the ids of the steps that a process owns, may still be sending, or has a call waiting for."""
+    query = "SELECT id FROM ow_steps_v2 WHERE open = 1 AND (? IN (owner, old_sender) OR waiters LIKE ?)"
     return [step_id for (step_id,) in tx.execute(query, (process, f"%{waiter_name(process)}%")).fetchall()]
 
 

@@ -1,0 +1,71 @@
+"""What the name of an environment variable says about its bearing on which system a server writes to.
+
+Any variable may choose that system, so every one counts unless it is known to be incidental. An incidental variable
+that is missing here costs a question after a restart. One that is wrongly listed could send a write elsewhere.
+"""
+
+import fnmatch
+import re
+
+from onceward.policy.secret_names import words_of
+
+# Variables that differ between terminals, logins and launches of a client. `*` stands for any text.
+_INCIDENTAL = {
+    "shells": "_ PWD OLDPWD SHLVL SHELL USER USERNAME LOGNAME HOSTNAME MAIL PS? PROMPT* RPROMPT HIST* BASH* ZSH* "
+    "ZDOTDIR USER_ZDOTDIR FISH* __FISH* SUDO_* DIRENV_* STARSHIP_* POSH_* P9K_* _P9K_* ATUIN_* FZF_* EDITOR VISUAL "
+    "PAGER *_PAGER GIT_EDITOR BROWSER LESS* MOTD_SHOWN",
+    "terminals": "TERM TERM_* TERMINFO* TERMCAP TERMINAL* COLORTERM COLORFGBG COLUMNS LINES NO_COLOR FORCE_COLOR "
+    "CLICOLOR* LS_COLORS LSCOLORS TMUX* STY WINDOW WINDOWID ZELLIJ* ITERM_* KITTY_* WEZTERM_* ALACRITTY_* GHOSTTY_* "
+    "WARP_* KONSOLE_* VTE_* WT_* CONEMU* TTY *_TTY",
+    "language": "LANG LANGUAGE LC_* TZ",
+    "search paths": "PATH PATHEXT MANPATH INFOPATH FPATH PSMODULEPATH LD_* DYLD_* TMP TEMP TMPDIR TEMPDIR",
+    "logins": "SSH_AUTH_SOCK SSH_AGENT_* SSH_CLIENT SSH_CONNECTION SSH_ASKPASS* GPG_AGENT_INFO DISPLAY WAYLAND_* "
+    "XAUTHORITY DBUS_* XDG_SESSION_* XDG_SEAT* XDG_VTNR XDG_RUNTIME_DIR XDG_CURRENT_DESKTOP XDG_ACTIVATION_TOKEN "
+    "XDG_*_DIRS XDG_MENU_PREFIX ORIGINAL_XDG_* DESKTOP_* SESSION_MANAGER GNOME_* KDE_* GIO_* GJS_* GTK_* GDK_* QT_* "
+    "GDMSESSION HYPRLAND_* SWAYSOCK I3SOCK SNAP* APPDIR APPIMAGE ARGV0 OWD",
+    "service managers": "INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET LISTEN_FD* WATCHDOG_* MEMORY_PRESSURE_* SYSTEMD_* "
+    "MANAGERPID* POD_NAME POD_IP POD_UID NODE_NAME",
+    "macOS": "XPC_* __CF* COMMAND_MODE SECURITYSESSIONID LAUNCHINSTANCEID MALLOC* OSLOGRATELIMIT",
+    "Windows": "=* SESSIONNAME CLIENTNAME LOGONSERVER EFC_* FPS_BROWSER_* WSL_INTEROP WSLENV",
+    "editors": "VSCODE_* ELECTRON_* CHROME_* CURSOR_TRACE_ID CURSOR_AGENT CURSOR_CLI* ZED_* JETBRAINS_* INTELLIJ_* "
+    "IDEA_* NVIM* VIM VIMRUNTIME INSIDE_EMACS GIT_ASKPASS APPLICATION_INSIGHTS_NO_*",
+    "clients": "CLAUDECODE CLAUDE_CODE_* CLAUDE_AGENT_SDK_* CLAUDE_ENV_FILE ENABLE_IDE_INTEGRATION CODEX_SANDBOX* "
+    "CODEX_THREAD_ID CODEX_MANAGED_* GEMINI_CLI* MCP_TIMEOUT MCP_TOOL_TIMEOUT",
+    "runtimes": "VIRTUAL_ENV* CONDA_* _CE_* _CONDA_* MAMBA_* PYENV_* PYTHON* UV UV_* PIP_* NVM_* FNM_* VOLTA_* "
+    "NODE NODE_OPTIONS NODE_PATH NODE_NO_WARNINGS NPM_CONFIG_* NPM_PACKAGE_* NPM_LIFECYCLE_* NPM_COMMAND "
+    "NPM_*EXECPATH INIT_CWD COLOR COREPACK_* ASDF_* MISE_* __MISE_* HOMEBREW_* PYTEST_* COVERAGE_*",
+    "logs and traces": "DEBUG *LOG_LEVEL *LOGLEVEL RUST_LOG RUST_BACKTRACE OTEL_* TRACEPARENT TRACESTATE BAGGAGE",
+    "any program": "*_PID *_PPID *_SESSION_ID *_TRACE_ID *_REQUEST_ID *_LAUNCH_ID *_RUN_ID",
+}
+_INCIDENTAL_NAME = re.compile("|".join(map(fnmatch.translate, " ".join(_INCIDENTAL.values()).split())), re.IGNORECASE)
+
+# A name that ends in one of these words usually says where a server writes, so a person is shown its value.
+_ADDRESS_WORDS = {"url", "uri", "dsn", "host", "endpoint", "server", "domain"}
+_PLACE_WORDS = {
+    *("database", "db", "schema", "region", "profile", "env", "environment", "stage", "project", "site", "account"),
+    *("workspace", "org", "organization", "team", "tenant", "cluster", "context", "namespace", "bucket", "repo"),
+}
+# PostgreSQL's names are not split into words.
+_JOINED_NAMES = {"pghost": "host", "pgdatabase": "database", "kubeconfig": "cluster"}
+
+
+def is_incidental(name: str) -> bool:
+    return _INCIDENTAL_NAME.match(name) is not None
+
+
+def names_an_address(name: str) -> bool:
+    """Whether a variable or an option has a name such as `DATABASE_URL` or `--host`."""
+    return _subject(name) in _ADDRESS_WORDS
+
+
+def says_where(name: str) -> bool:
+    """Whether it names an address, or has a name such as `AWS_PROFILE`, `DB_NAME` or `--project-id`."""
+    return names_an_address(name) or _subject(name) in _PLACE_WORDS
+
+
+def _subject(name: str) -> str:
+    """The word of a name that says what its value is."""
+    words = words_of(name)
+    if words and words[-1] in ("name", "id"):
+        words.pop()
+    return _JOINED_NAMES.get(words[-1], words[-1]) if words else ""
