@@ -13,20 +13,10 @@ import click
 
 from support.postgres import Postgres
 
-from .checker import PERMITTED, Checker
+from .checker import check
 from .episode import INTENTS, Episode
 
 STORES = ["sqlite", "postgres"]
-
-
-def play(seed, url):
-    with tempfile.TemporaryDirectory() as folder:
-        return Episode(seed).play(url or f"{folder}/ledger.db")
-
-
-def judge(order):
-    checker = Checker(play(*order))
-    return order[0], checker.counts, checker.violations
 
 
 @click.command()
@@ -36,43 +26,82 @@ def judge(order):
 @click.option("--jobs", default=os.cpu_count())
 @click.option("--trace", metavar="INTENT", help="Print all that happened to this intent of the first seed.")
 def main(intents, seed, stores, jobs, trace):
-    failed = False
+    seeds = range(seed, seed + math.ceil(intents / INTENTS))
+    violations = 0
     for store in stores:
         with Postgres() if store == "postgres" else contextlib.nullcontext() as server:
-            orders = ((each, server and server.ledger()) for each in range(seed, seed + math.ceil(intents / INTENTS)))
+            episodes = ((each, server and server.ledger()) for each in seeds)
             if trace:
-                print(*story(play(*next(orders)), trace), sep="\n")
-            else:
-                failed |= run(store, orders, jobs)
-    sys.exit(failed)
+                print(*history_of(play(*next(episodes)), trace), sep="\n")
+                continue
+            counts = play_all(store, episodes, jobs)
+            print_report(counts)
+            violations += counts["violations"]
+    sys.exit(violations > 0)
 
 
-def run(store, orders, jobs):
+def play(seed, postgres_url):
+    with tempfile.TemporaryDirectory() as folder:
+        return Episode(seed).play(postgres_url or f"{folder}/ledger.db")
+
+
+def play_and_check(episode):
+    seed, postgres_url = episode
+    evidence = check(play(seed, postgres_url))
+    return seed, evidence.counts, evidence.violations
+
+
+def play_all(store, episodes, jobs):
+    """Print each violation as it is found, and return the sum of the episodes' counts."""
     counts = Counter(violations=0)
+    # The workers ignore Ctrl-C, so that only this process handles it.
     with Pool(jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool, contextlib.suppress(KeyboardInterrupt):
-        for seed, counted, violations in pool.imap(judge, orders):
+        for seed, counted, violations in pool.imap(play_and_check, episodes):
             counts.update(counted, violations=len(violations))
             for rule, what in violations:
                 print(f"\r--store {store} --seed {seed}: {rule}: {what}", flush=True)
             print(f"\r{store}: {counts['intents']:,} intents", end="", file=sys.stderr, flush=True)
     print(file=sys.stderr)
-    for name in sorted(counts, key=lambda name: (name in PERMITTED, name)):
-        print(f"{counts[name]:9,} {f'duplicates, {name}: {PERMITTED[name]}' if name in PERMITTED else name}")
-    return counts["violations"] > 0
+    return counts
 
 
-def story(record, intent):
-    steps = [step for step in record.steps if step["arguments"]["title"] == intent]
+def print_report(counts):
+    for name in sorted(counts):
+        print(f"{counts[name]:9,} {name}")
+
+    def share(part, whole):
+        """Each name stands for the sum of the counts that begin with it."""
+        part, whole = (sum(n for name, n in counts.items() if name.startswith(start)) for start in (part, whole))
+        return f"{part / max(whole, 1):7.2%}"
+
+    print("\nIntents that took effect twice: all, and without agents that insisted after a notice.")
+    for group in ("create", "create, contract", "create, no contract", "act"):
+        whole = f"intents: {group}"
+        twice = share(f"took effect twice: {group}", whole)
+        print(twice, share(f"took effect twice without insisting: {group}", whole), group)
+    print("\nOf the calls to the downstream's tools:")
+    print(share("wrongly held calls:", "calls:"), "were wrongly held")
+    print(share("stale answers:", "calls:"), "got a stale answer")
+
+
+def history_of(record, intent):
+    """Return a line for each call, send, commit, decision and fault that bears on an intent, in order of time."""
     calls = [call for call in record.calls if call.intent == intent]
-    lines = [(call.began, call) for call in calls]
-    lines += [(send.left, send) for send in record.sends if send.arguments["title"] == intent]
-    for step in steps:
-        lines += [(it.at, f"{step['id']} {it}") for it in record.commits[step["id"]]]
-        lines += [(word.at, word) for word in record.words if word.step == step["id"]]
-    last, used = max(at for at, _ in lines), {None, *(call.process for call in calls)}
-    for it in record.troubles:
-        # An outage fails hundreds of commits.
-        met = any(call.process == it.process and call.began <= it.began <= call.ended for call in calls)
-        if it.ended >= calls[0].began and it.began <= last and (met or (it.kind != "outage" and it.process in used)):
-            lines.append((it.began, it))
-    return [*(f"{at:9.3f} {what}" for at, what in sorted(lines, key=lambda line: line[0])), *steps]
+    entries = [(call.began, call) for call in calls]
+    entries += [(send.left, send) for send in record.sends_for(intent)]
+    for step in record.steps.values():
+        if step.intent == intent:
+            entries += [(commit.at, f"{step.id} {commit}") for commit in step.commits]
+            entries += [(decision.at, decision) for decision in record.decisions if decision.step == step.id]
+
+    last = max(time for time, _ in entries)
+    processes = {None, *(call.process for call in calls)}
+    for fault in record.faults:
+        if fault.kind == "outage":
+            # An outage fails hundreds of commits, so only those during one of these calls are shown.
+            matters = any(call.process == fault.process and call.began <= fault.began <= call.ended for call in calls)
+        else:
+            matters = fault.process in processes and fault.ended >= calls[0].began and fault.began <= last
+        if matters:
+            entries.append((fault.began, fault))
+    return [f"{time:9.3f} {what}" for time, what in sorted(entries, key=lambda entry: entry[0])]

@@ -1,137 +1,163 @@
-"""A downstream that keeps its own effects, deduplicates only `charge`, and misbehaves at random."""
+"""A server that keeps count of its own effects, and a receiver of webhooks. Both fail at random."""
 
 import asyncio
 import json
+from collections import defaultdict
+from datetime import UTC, datetime
 
 from onceward.capabilities.interfaces import PROGRESS
 from onceward.capabilities.target import Target
 from onceward.policy.config.servers import ServerConfig
-from onceward.policy.replies import Answered, NeverSent, Rejected, Silent
+from onceward.policy.replies import NeverSent, Silent
+from onceward.runtime.background import webhooks
 
-from .contracts import PARTS, SETTLE, TOOLS
-from .record import Send
+from . import server_faults, tools
+from .loop import CURRENT_PROCESS
+from .record import Post, Send
+from .server_faults import error_result, text_result
+from .tools import ALL_TOOLS, LOOKUP_TOOLS, SETTLE
 
 CALL_META = "simulation/call"
-SOON, LATE, PAST_TIMEOUT = (0.001, 0.2), (0.5, SETTLE / 2), (13, 60)
+"""Agents put a call's number in `_meta`, which the proxy passes on. This ties each effect to its intent."""
+
+# The tools whose objects a lookup tool lists, apart from those that it finds by their reference.
+_LISTED_BY = {"add_comment": "list_comments", "create_task": "list_tasks"}
 
 
-def _text(words, **more):
-    return Answered({"content": [{"type": "text", "text": words}], **more})
+class Server:
+    """The system behind the MCP server. It deduplicates only the tool whose contract says so."""
 
-
-def _error(words):
-    return _text(words, isError=True)
-
-
-MILD, REFUSED = _error("could not read it back"), _error("that is not allowed today")
-# When it applies the write, what it replies (True for its result, None for nothing), and when.
-WELL = (SOON, True, None)
-MISDEEDS = [
-    (None, None, None),
-    (SOON, None, None),
-    (LATE, None, None),
-    (LATE, True, None),
-    (SOON, True, PAST_TIMEOUT),
-    (None, _error("429 slow down"), PAST_TIMEOUT),
-    (None, _error("502 Bad Gateway"), PAST_TIMEOUT),
-    (SOON, MILD, PAST_TIMEOUT),
-    *((applies, Silent("desk closed the connection"), SOON) for applies in (None, SOON, LATE)),
-    *((applies, _error("502 Bad Gateway"), SOON) for applies in (None, SOON, LATE)),
-    (SOON, MILD, None),
-    (None, REFUSED, SOON),
-    (None, _error("429 slow down, retry after 2"), SOON),
-    (None, Rejected("desk answered 429", 429, 1.0), SOON),
-    (None, Rejected("desk answered 403", 403), SOON),
-    (None, Answered(error={"code": -32601, "message": "Method not found"}), SOON),
-]
-
-
-class Desk:
     def __init__(self, episode):
         self._episode = episode
-        self._rows = {}
-        self._count = 0
+        self._found_by = defaultdict(list)
+        """For each lookup tool and argument, the objects that it finds, each with the time from which it does."""
+        self._last_id = 0
+        self.down_until = 0.0
 
-    def receive(self, params, peer):
-        """Returns the reply to come."""
+    def receive(self, send, peer):
+        """Take a request, and return a future for its reply."""
         episode, random = self._episode, self._episode.random
-        send = Send(params["_meta"][CALL_META], params["name"], params["arguments"], episode.now)
         episode.record.sends.append(send)
-        misbehaves = episode.happens("misdeed")
-        applies, reply, replies = random.choice(MISDEEDS) if misbehaves else WELL
-        parts = PARTS if send.tool == "batch" else 1
-        if parts > 1 and misbehaves and applies and random.random() < 0.5:
-            parts -= 1
-            reply = _error("207 one item was refused") if reply is True else reply
-        send.mild = reply in (MILD, REFUSED)
-        delay = random.uniform(*applies) if applies else 0
-        if applies:
-            episode.loop.later(delay, self._apply, send, parts)
-        answer = episode.loop.create_future()
-        if reply:
-            reply = _text(json.dumps({"title": send.arguments["title"]})) if reply is True else reply
-            wait = random.uniform(*replies) if replies else delay + 0.001
-            episode.loop.later(wait, lambda: answer.done() or answer.set_result(reply))
-            if wait > SETTLE and random.random() < 0.3:
-                episode.loop.call_later(SETTLE, peer.notify, PROGRESS, {"progress": 1})
-        return answer
+        is_faulty = episode.happens("server_fault")
+        handling = random.choice(server_faults.FAULTS) if is_faulty else server_faults.CORRECT
+        send.unclear_error = handling.reply == "unclear"
 
-    def _apply(self, send, parts):
-        episode, arguments = self._episode, send.arguments
-        if send.tool == "charge" and arguments["reference"] in self._rows:
+        parts = ALL_TOOLS[send.tool].parts
+        drops_a_part = parts > 1 and is_faulty and random.random() < 0.5
+        ids = [self._new_id() for _ in range(parts - drops_a_part)]
+        applies_in = random.uniform(*handling.applies) if handling.applies else 0
+        if handling.applies:
+            episode.loop.later(applies_in, self._apply, send, ids)
+
+        future = episode.loop.create_future()
+        if handling.reply is None:
+            return future
+        if handling.reply != "result":
+            reply = server_faults.failure(random, handling.reply)
+        elif drops_a_part:
+            reply = error_result("207 one item was refused")
+        else:
+            reply = text_result(json.dumps({"id": ids[0]} | send.arguments))
+        replies_in = random.uniform(*handling.replies) if handling.replies else applies_in + 0.001
+        episode.loop.later(replies_in, lambda: future.done() or future.set_result(reply))
+        if replies_in > SETTLE and random.random() < 0.3:
+            episode.loop.call_later(SETTLE, peer.notify, PROGRESS, {"progress": 1})
+        return future
+
+    def _new_id(self):
+        self._last_id += 1
+        return self._last_id
+
+    def _apply(self, send, ids):
+        episode = self._episode
+        lookup_tool = _LISTED_BY.get(send.tool, "find_by_reference")
+        _, argument = LOOKUP_TOOLS[lookup_tool]
+        listed = self._found_by[lookup_tool, send.arguments.get(argument)]
+        deduplicates = "honoured" in ALL_TOOLS[send.tool].contract.get("send_key", {})
+        if deduplicates and listed:
             return
-        send.parts, send.applied = parts, episode.now
-        visible = episode.now + (episode.random.uniform(0, SETTLE / 2) if episode.happens("lag") else 0)
-        for _ in range(parts):
-            self._count += 1
-            for name in filter(None, (arguments["title"], arguments.get("reference"))):
-                self._rows.setdefault(name, []).append((visible, arguments | {"id": self._count}))
+        send.parts = len(ids)
+        send.applied = episode.now
+        lag = episode.random.uniform(0, SETTLE / 2) if episode.happens("lag") else 0
+        created_at = datetime.fromtimestamp(episode.true_clock(), UTC).isoformat(timespec="seconds")
+        for object_id in ids:
+            listed.append((episode.now + lag, {"id": object_id, "created_at": created_at} | send.arguments))
 
-    async def find(self, arguments):
-        episode, (name,) = self._episode, arguments.values()
-        rows = [row for visible, row in self._rows.get(name, ()) if visible <= episode.now]
+    async def look_up(self, tool, arguments):
+        episode = self._episode
+        _, argument = LOOKUP_TOOLS[tool]
+        items = [item for visible, item in self._found_by[tool, arguments[argument]] if visible <= episode.now]
+        result = text_result(json.dumps({"items": items}))
         if episode.happens("bad_lookup"):
             await asyncio.sleep(episode.random.uniform(0, 2 * SETTLE))
-            return episode.random.choice([_error("503"), Silent("desk is gone"), _text(json.dumps({"rows": rows}))])
+            return episode.random.choice([error_result("503"), Silent("desk is gone"), result])
         await asyncio.sleep(0.01)
-        return _text(json.dumps({"rows": rows}))
+        return result
 
 
 class Connection:
-    """One process's `Downstream`."""
+    """Implements the proxy's `Downstream`. It has no state of its own, so all processes share it."""
 
     name = "desk"
     target = Target("desk", "desk", "desk")
     launch = None
     config = ServerConfig(command="desk")
     info = {"serverInfo": {"name": "desk"}}
-    tools = [
-        *({"name": name, "inputSchema": {"type": "object"}} for name in TOOLS),
-        {"name": "find", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
-    ]
 
-    def __init__(self, episode, process):
-        self._episode, self._process = episode, process
+    def __init__(self, episode):
+        self._episode = episode
+        self._server = episode.server
+        self.tools = tools.listing(episode.random)
         self.listeners = []
 
     @property
     def problem(self):
-        return "desk is down" if self._episode.now < self._episode.down_until else None
+        return "desk is down" if self._episode.now < self._server.down_until else None
 
     async def ready(self, timeout):
         if self.problem:
-            await asyncio.sleep(min(timeout, self._episode.down_until - self._episode.now + 0.001))
+            await asyncio.sleep(min(timeout, self._server.down_until - self._episode.now + 0.001))
         return not self.problem
 
     async def request(self, method, params, *, tenant, peer=None, may_send=None):
         episode = self._episode
         if self.problem:
             return NeverSent(self.problem)
-        if params["name"] == "find":
-            return await episode.desk.find(params["arguments"])
+        if params["name"] in LOOKUP_TOOLS:
+            return await self._server.look_up(params["name"], params["arguments"])
         await asyncio.sleep(episode.random.uniform(0, 40) if episode.happens("slow_connection") else 0.0005)
         if not may_send():
             return NeverSent("desk was not reached in time")
-        answer = episode.desk.receive(params, peer)
-        self._process.tempt_fate()
-        return await answer
+        # A write's peer is the proxy's `Attempt`, which knows its step. A read's peer is the agent's client.
+        step = getattr(peer, "_step", None)
+        call = params.get("_meta", {}).get(CALL_META)
+        reply = self._server.receive(
+            Send(step and step.id, call, params["name"], params["arguments"], episode.now), peer
+        )
+        CURRENT_PROCESS.get().maybe_die_or_stall()
+        return await reply
+
+
+class Receiver:
+    """Stands in for the HTTP request that delivers a webhook."""
+
+    def __init__(self, episode):
+        self._episode = episode
+
+    async def post(self, webhook, message, event, now):
+        episode = self._episode
+        failure, received, seconds = None, True, 0.05
+        if episode.happens("bad_receiver"):
+            failure, received, seconds = episode.random.choice(
+                [
+                    (webhooks.Failure("HTTP 500"), False, 0.05),
+                    (webhooks.Failure("HTTP 429", retry_after=20), False, 0.05),
+                    (webhooks.Failure("HTTP 410", permanent=True), False, 0.05),
+                    (webhooks.Failure("TimeoutError"), False, webhooks.TIMEOUT_SECONDS),
+                    (webhooks.Failure("TimeoutError"), True, webhooks.TIMEOUT_SECONDS),
+                ]
+            )
+        episode.record.posts.append(Post(message.id, event["data"]["id"], event["type"], received, failure is None))
+        CURRENT_PROCESS.get().maybe_die_or_stall()
+        await asyncio.sleep(seconds)
+        return failure

@@ -1,143 +1,187 @@
-"""One seed's world: faults for as long as its agents work, and then peace until the ledger is at rest."""
+"""One seed's world. Faults strike for as long as its agents work, and then cease so that the ledger comes to rest."""
 
 import asyncio
-import json
+import functools
 import logging
 import math
 from random import Random
 from unittest import mock
 
-from onceward.runtime.background import worker
+from onceward.capabilities.catalog import Catalog
+from onceward.policy.config.root import Config
+from onceward.runtime.background import webhooks, worker
+from onceward.store.tables import outbox, steps
 
-from .callers import Agent, Person
-from .downstream import CALL_META, Desk
+from . import tools
+from .agents import Agent
+from .downstream import Connection, Receiver, Server
 from .ledger import driver_at
 from .loop import VirtualLoop
+from .person import Person
 from .processes import Process
-from .record import Record, Trouble
+from .record import Fault, Record
 
-AGENTS, INTENTS_EACH = 50, 5
+AGENTS = 50
+INTENTS_EACH = 5
 INTENTS = AGENTS * INTENTS_EACH
-# The highest chance of each. A seed leaves some out altogether, so that one fault does not mask another.
+
+# The highest chance of each. A seed lowers some and leaves others out, so that one fault does not mask another.
 CHANCES = {
-    "misdeed": 0.6,
+    # For each request to the downstream or to the receiver of webhooks.
+    "server_fault": 0.6,
     "lag": 0.8,
     "bad_lookup": 0.3,
     "slow_connection": 0.06,
-    "impatience": 0.4,
-    "haste": 0.04,
+    "bad_receiver": 0.6,
+    # For each call, and each time that an agent or a person could do it.
+    "early_timeout": 0.4,
+    "hasty_person": 0.04,
+    "undo": 0.3,
+    "stop_run": 0.3,
+    # For each commit, and the first two for each send as well.
     "kill": 0.012,
     "stall": 0.005,
     "fail_before_commit": 0.04,
     "fail_after_commit": 0.04,
-    "jump": 0.08,
-    "outage": 0.03,
-    "down": 0.03,
-    "stop": 0.04,
+    # About once a second.
+    "clock_jump": 0.08,
+    "ledger_down": 0.03,
+    "server_down": 0.03,
+    "shutdown": 0.04,
     "sudden_death": 0.04,
 }
-# Long enough for an hourly budget to let through all that waits for it.
-PEACE = 3 * 3600
-_COLUMNS = "id, tool, state, reason, detail, doubt, inbox, dismissed, task, owner, waiters, duplicates, attempts"
+REST = 3 * 3600
+"""The seconds without faults at the end. They are enough for an hourly budget to let through all that waits for it."""
+_START_OF_TIME = 1_800_000_000.0
 
 
-class Episode(logging.Handler):
-    def __init__(self, seed, *, agents=AGENTS, chances=None):
+@functools.cache
+def _config(timeout, runs, webhook):
+    return Config.model_validate(tools.config(timeout, runs=runs, webhook=webhook))
+
+
+class _ErrorLog(logging.Handler):
+    def __init__(self, episode):
         super().__init__()
+        self._episode = episode
+
+    def emit(self, logged):
+        if logged.exc_info or logged.levelno >= logging.ERROR:
+            self._episode.record.errors.append(self.format(logged))
+
+
+class Episode:
+    def __init__(self, seed, *, agents=AGENTS, chances=None, tool_names=tools.TOOLS, runs=None, webhook=None):
+        """The seed decides whatever is not given."""
         self.random = random = Random(seed)
-        self.loop, self.record, self.desk = VirtualLoop(), Record(), Desk(self)
-        drawn = {name: most * random.choice([0, 0.3, 1, 1]) for name, most in CHANCES.items()}
-        self.chances, self._agents = drawn if chances is None else chances, agents
-        self.hooked, self.leases = random.random() < 0.3, random.random() < 0.5
-        self.processes, self.running = {}, []
-        self.outage_until = self.down_until = 0.0
-        self.peace = math.inf
-        self._offset = 1_800_000_000.0
+        self._agents = agents
+        self.tool_names = list(tool_names)
+        drawn = {name: highest * random.choice([0, 0.3, 1, 1]) for name, highest in CHANCES.items()}
+        self._chances = drawn if chances is None else chances
+        self.has_hook = random.random() < 0.3
+        self.has_leases = random.random() < 0.5
+        self.has_runs = random.random() < 0.2 if runs is None else runs
+        has_webhook = random.random() < 0.3 if webhook is None else webhook
+
+        self.loop = VirtualLoop()
+        self.record = Record(has_webhook=has_webhook)
+        self.server = Server(self)
+        self.catalogs = [
+            Catalog(_config(timeout, self.has_runs, has_webhook), [Connection(self)], home=None) for timeout in (10, 12)
+        ]
+        """Each process uses one of these. They are shared because making one takes longer than many calls."""
+        self.processes = {}
+        """Every process that there has been, by its name."""
+        self.running = []
+        self.ledger_down_until = 0.0
+        self.faults_ended = self.ended = math.inf
+        self._clock_error = 0.0
 
     @property
     def now(self):
         return self.loop.time()
 
+    def true_clock(self):
+        return _START_OF_TIME + self.now
+
     def clock(self):
-        return self._offset + self.now
+        """The time of day as the proxies and the ledger see it."""
+        return self.true_clock() + self._clock_error
 
     def happens(self, name):
-        return self.random.random() < self.chances.get(name, 0)
+        return self.random.random() < self._chances.get(name, 0)
 
-    def trouble(self, kind, process=None, lasting=0.0, seconds=0.0):
-        self.record.troubles.append(Trouble(kind, process, self.now, self.now + lasting, seconds))
-
-    def emit(self, logged):
-        if logged.exc_info or logged.levelno >= logging.ERROR:
-            self.record.errors.append(self.format(logged))
+    def note_fault(self, kind, process=None, lasting=0.0, seconds=0.0):
+        self.record.faults.append(Fault(kind, process, self.now, self.now + lasting, seconds))
 
     def play(self, location):
-        """`location` is an empty ledger."""
+        """Play the episode on an empty ledger, and return its record."""
         log = logging.getLogger("onceward")
         self.loop.set_exception_handler(lambda _, context: self.record.errors.append(str(context)))
+        record = self.record
         with (
             driver_at(location, self.clock) as self.driver,
-            mock.patch.multiple(log, handlers=[self], propagate=False, level=logging.WARNING),
+            mock.patch.multiple(log, handlers=[_ErrorLog(self)], propagate=False, level=logging.WARNING),
+            mock.patch.object(webhooks, "post", Receiver(self).post),
         ):
             try:
                 self.loop.run_until_complete(self._play())
             finally:
-                self._end()
-        return self.record
+                self.ended = self.now
+                self.record = Record(calls=list(record.calls))  # What happens from here on is not judged.
+                self.loop.run_until_complete(self._cancel_all_tasks())
+                self.loop.close()
+        return record
 
     async def _play(self):
         for _ in range(self.random.randint(1, 3)):
             Process(self)
-        others = [asyncio.create_task(work) for work in (self._disturb(), Person(self).work())]
-        sharing = self.random.choice([1, 1, 3])
-        agents = [Agent(self, f"agent{number}", f"user{number // sharing}") for number in range(self._agents)]
+        endless = [asyncio.create_task(self._cause_faults()), asyncio.create_task(Person(self).work())]
+        agents_per_principal = self.random.choice([1, 1, 3])
+        agents = [Agent(self, f"agent{n}", f"user{n // agents_per_principal}") for n in range(self._agents)]
         await asyncio.gather(*[agent.work(INTENTS_EACH) for agent in agents])
-        self.chances, self.peace = {}, self.now
-        for task in others:
+
+        self._chances = {}
+        self.faults_ended = self.now
+        for task in endless:
             if not task.cancel():
-                task.result()
+                task.result()  # It has ended, which it only does by raising.
         await asyncio.sleep(5)
-        # An idle worker's looks are most of the cost of three hours, and it still wakes for whatever is due.
+        # An idle worker's polls would be most of the cost of these hours, and it still wakes for whatever is due.
         with mock.patch.object(worker, "POLL", 300):
-            await asyncio.sleep(PEACE)
+            await asyncio.sleep(REST)
         await self.driver._read(self._copy_ledger)
 
-    async def _disturb(self):
+    async def _cause_faults(self):
         random = self.random
         while True:
             await asyncio.sleep(random.uniform(0, 2))
-            if self.happens("jump"):
-                self._offset += (seconds := random.choice([-40, -3, 3, 9, 15, 70, 700]) * random.uniform(0.8, 1.2))
-                self.trouble("jump", seconds=seconds)
-            if self.happens("outage"):
-                self.outage_until = self.now + random.uniform(0, 12)
-            if self.happens("down"):
-                self.down_until = self.now + random.uniform(0, 15)
-            for name, act in (("stop", Process.stop), ("sudden_death", Process.kill)):
-                if self.running and self.happens(name):
-                    act(random.choice(self.running))
+            if self.happens("clock_jump"):
+                seconds = random.choice([-40, -3, 3, 9, 15, 70, 700]) * random.uniform(0.8, 1.2)
+                self._clock_error += seconds
+                self.note_fault("clock jump", seconds=seconds)
+            if self.happens("ledger_down"):
+                self.ledger_down_until = self.now + random.uniform(0, 12)
+            if self.happens("server_down"):
+                self.server.down_until = self.now + random.uniform(0, 15)
+            if self.running and self.happens("shutdown"):
+                random.choice(self.running).stop()
+            if self.running and self.happens("sudden_death"):
+                random.choice(self.running).kill()
 
     def _copy_ledger(self, tx):
-        query = f"SELECT body, {_COLUMNS} FROM ow_steps_v2 JOIN ow_intents ON seq = ow_intents.step ORDER BY seq"
-        for body, *row in tx.execute(query).fetchall():
-            intent = json.loads(body)
-            made = {"arguments": intent["arguments"], "call": intent["params"]["_meta"][CALL_META]}
-            self.record.steps.append(dict(zip(_COLUMNS.split(", "), row, strict=True)) | made)
-        self.record.slots = tx.execute("SELECT name, holder FROM ow_slots WHERE until > ?", (tx.now,)).fetchall()
+        record = self.record
+        record.final_steps = steps.STEPS.select(tx, "ORDER BY seq")
+        record.held_slots = tx.execute("SELECT name, holder FROM ow_slots WHERE until > ?", (tx.now,)).fetchall()
+        record.undelivered = outbox.OUTBOX.select(tx, "WHERE state != 'delivered' ORDER BY seq")
 
-    def _end(self):
-        """Unwind every task, the dead processes' too, without adding to the record."""
-        self.record, record = Record(), self.record
-
-        async def unwind():
-            for process in self.processes.values():
-                process.kill = process.stall = lambda: None
-                process.thaw()
-            while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.sleep(0.001)
-
-        self.loop.run_until_complete(unwind())
-        self.loop.close()
-        self.record = record
+    async def _cancel_all_tasks(self):
+        """The tasks of dead processes must end too, so those are allowed to run again."""
+        self._chances = {}
+        for process in self.processes.values():
+            process.kill = lambda: None
+            process.resume()
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.sleep(0.001)

@@ -1,4 +1,4 @@
-"""A process's way to the ledger. The real driver runs each transaction; delays, failures and deaths are drawn."""
+"""How a simulated process reaches the ledger. The real driver runs each transaction, amid delays and failures."""
 
 import asyncio
 import contextlib
@@ -6,16 +6,16 @@ from unittest import mock
 
 from onceward.store import sqlite
 from onceward.store.store import Store, open_store
+from onceward.store.tables import payloads
 from onceward.store.tx import StoreError
 
-from .record import Commit
-
-ENLIST = "INSERT INTO ow_processes (id, heard) VALUES (?,0) ON CONFLICT DO NOTHING"
+from .downstream import CALL_META
+from .record import Commit, Step
 
 
 @contextlib.contextmanager
 def driver_at(location, clock):
-    """The real driver, with its threads' work done on the caller's, since threads would race with virtual time."""
+    """Open the real driver, but do its work on the calling thread, since threads would race with virtual time."""
     driver = open_store(location, clock=clock)
 
     async def run_on_sqlite(role, function):
@@ -33,14 +33,18 @@ def driver_at(location, clock):
         asyncio.run(driver.close())
 
 
-class Link(Store):
+class SimulatedStore(Store):
+    """One process's `Store`. All of them share the episode's one driver."""
+
     def __init__(self, episode, name, owner=None):
-        """With no `owner`, it is a person's, and never fails."""
+        """`owner` is the `Process`. A store with none is a person's, and never fails."""
         super().__init__(episode.clock)
-        self.process, self._episode, self._owner = name, episode, owner
-        self.lapsed = False
-        """Others may take it for dead until its next commit, which enlists it again, as on Postgres."""
-        self.news = asyncio.Event()
+        self.process = name
+        self._episode = episode
+        self._owner = owner
+        self.lease_lost = False
+        """Others may take its process for dead until its next commit, which enlists it again, as on Postgres."""
+        self.changed_elsewhere = asyncio.Event()
 
     async def open(self):
         pass
@@ -52,57 +56,78 @@ class Link(Store):
         await self.write(self._enlist)
 
     def _enlist(self, tx):
-        tx.execute(ENLIST, (self.process,))
+        tx.execute("INSERT INTO ow_processes (id, heard) VALUES (?,0) ON CONFLICT DO NOTHING", (self.process,))
 
     def dead(self, tx):
         others = tx.execute("SELECT id FROM ow_processes WHERE id != ? ORDER BY id", (self.process,)).fetchall()
         return [name for (name,) in others if self._episode.processes[name].seems_dead()]
 
     async def changed(self):
-        await self.news.wait()
+        await self.changed_elsewhere.wait()
         await asyncio.sleep(0.05)
-        self.news.clear()
+        self.changed_elsewhere.clear()
 
     async def _commit(self, functions, durable):
-        episode, driver = self._episode, self._episode.driver
+        episode = self._episode
         await asyncio.sleep(episode.random.uniform(0.0002, 0.002))
-        self._may_fail("before")
-        first, driver.process = [self._enlist] * self.lapsed, self.process
+        self._maybe_fail("fail_before_commit")
+
+        enlisting = [self._enlist] if self.lease_lost else []
+        episode.driver.process = self.process
         # Nothing here can cut the power, so a sync would only take time.
-        tx, results = await driver._commit([*first, *functions], False)
-        self.lapsed = False
-        for step in tx.changed:
-            events = [f"{it.name} ({it.state})" for it in tx.events if it.step is step]
-            commit = Commit(
-                episode.now,
-                self.process,
-                step.attempts,
-                (step.caller_answered, step.stopped_calls, step.repeat_notice_given),
-                events,
-            )
-            episode.record.commits.setdefault(step.id, []).append(commit)
-        for process in episode.running if tx.changed else ():
-            if process is not self._owner:
-                process.store.news.set()
-        if self._owner and tx.changed:
-            self._owner.tempt_fate()
+        tx, results = await episode.driver._commit([*enlisting, *functions], False)
+        self.lease_lost = False
+        if tx.changed:
+            await self._record_changes(tx)
+            for process in episode.running:
+                if process is not self._owner:
+                    process.store.changed_elsewhere.set()
+            if self._owner:
+                self._owner.maybe_die_or_stall()
+
         await asyncio.sleep(episode.random.uniform(0.0005, 0.005))
         try:
-            self._may_fail("after")
+            self._maybe_fail("fail_after_commit")
         except StoreError:
-            self.news.set()
+            self.changed_elsewhere.set()
             raise
-        return tx, results[len(first) :]
+        return tx, results[len(enlisting) :]
+
+    async def _record_changes(self, tx):
+        record = self._episode.record
+        for step in tx.changed:
+            if step.id not in record.steps:
+                record.steps[step.id] = await self._describe(step)
+            commit = Commit(
+                at=self._episode.now,
+                process=self.process,
+                state=step.state,
+                attempts=step.attempts,
+                events=[event.name for event in tx.events if event.step is step],
+                waiters=step.waiters,
+                caller_answered=step.caller_answered,
+                outcome_seen_at=step.outcome_seen_at,
+                stopped_calls=step.stopped_calls,
+                repeat_notice_given=step.repeat_notice_given,
+                rewording_cleared=step.rewording_cleared,
+            )
+            record.steps[step.id].commits.append(commit)
+
+    async def _describe(self, step):
+        stored = await self._episode.driver._read(lambda tx: payloads.intent(tx, step))
+        call = stored.params.get("_meta", {}).get(CALL_META)
+        intent = None if call is None else self._episode.record.calls[call].intent
+        return Step(step.id, step.tool, stored.arguments, call, intent)
 
     async def _read(self, work):
         await asyncio.sleep(0.0003)
         self._episode.driver.process = self.process
         return await self._episode.driver._read(work)
 
-    def _may_fail(self, when):
+    def _maybe_fail(self, fault):
         episode = self._episode
-        if self._owner and (episode.now < episode.outage_until or episode.happens(f"fail_{when}_commit")):
-            episode.trouble("outage", self.process)
+        if self._owner and (episode.now < episode.ledger_down_until or episode.happens(fault)):
+            episode.note_fault("outage", self.process)
             # On Postgres, a process that has lost its connection has lost the lock that shows it alive.
-            self.lapsed |= episode.leases
+            self.lease_lost |= episode.has_leases
             raise StoreError("cannot write the ledger: the connection was lost")

@@ -5,32 +5,34 @@ import contextvars
 import heapq
 import itertools
 
-HOST = contextvars.ContextVar("host")
+CURRENT_PROCESS = contextvars.ContextVar("process")
 
 
-class Host:
-    """What runs in its context runs no further while it is halted: no handler, no `finally`."""
+class Haltable:
+    """A group of tasks. While it is halted none of their code runs, not even a `finally` block."""
 
     def __init__(self):
         self.halted = False
-        self.held = []
+        self.postponed = []
+        """The callbacks that fell due while it was halted."""
         self._context = contextvars.Context()
-        self._context.run(HOST.set, self)
+        self._context.run(CURRENT_PROCESS.set, self)
 
     def start(self, coroutine):
+        """Run a coroutine in this group. The tasks that it starts inherit its context, and so belong here too."""
         return asyncio.get_running_loop().create_task(coroutine, context=self._context.copy())
 
-    def thaw(self):
+    def resume(self):
         self.halted = False
-        asyncio.get_running_loop()._ready.extend(self.held)
-        self.held.clear()
+        asyncio.get_running_loop()._ready.extend(self.postponed)
+        self.postponed.clear()
 
 
 class _Task(asyncio.Task):
-    """Sets of tasks are walked in the same order in every run."""
+    """Its hash is its number, so that a set of tasks is walked in the same order each time that a seed is played."""
 
     def __init__(self, coroutine, *, loop, **options):
-        self._number = next(loop.numbers)
+        self._number = next(loop.task_numbers)
         super().__init__(coroutine, loop=loop, **options)
 
     def __hash__(self):
@@ -38,17 +40,19 @@ class _Task(asyncio.Task):
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
+    """When nothing is ready to run, time skips to the next timer."""
+
     def __init__(self):
         super().__init__()
         self._now = 0.0
-        self.numbers = itertools.count()
+        self.task_numbers = itertools.count()
         self.set_task_factory(lambda loop, coroutine, **options: _Task(coroutine, loop=loop, **options))
 
     def time(self):
         return self._now
 
     def later(self, seconds, function, *arguments):
-        """Outside any host, so that it happens whatever becomes of the one that asks."""
+        """Schedule a call outside any process, so that it happens whatever becomes of the one that asks for it."""
         self.call_later(seconds, function, *arguments, context=contextvars.Context())
 
     def _run_once(self):
@@ -60,12 +64,14 @@ class VirtualLoop(asyncio.BaseEventLoop):
         while timers and timers[0].when() <= self._now:
             ready.append(heapq.heappop(timers))
         for _ in range(len(ready)):
-            if (handle := ready.popleft()).cancelled():
+            handle = ready.popleft()
+            if handle.cancelled():
                 continue
-            if (host := handle._context.get(HOST)) and host.halted:
-                host.held.append(handle)
+            process = handle._context.get(CURRENT_PROCESS)
+            if process and process.halted:
+                process.postponed.append(handle)
             else:
                 handle._run()
 
     def _write_to_self(self):
-        pass
+        """There is no selector to wake."""
