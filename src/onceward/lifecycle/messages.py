@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from onceward.common.values import encode
+from onceward.common.values import Json, encode
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Announcement
 from onceward.policy.rollback import PlannedCall
@@ -28,8 +28,9 @@ def post_webhooks(tx: Tx, step: Step, contract: ResolvedContract, what: Announce
 
 
 def post_call(tx: Tx, step: Step, call: PlannedCall, *, key: str, **more: object) -> str:
-    """Post a call to be made as the step's principal, by a proxy with its target. Return the message's id."""
-    body = {"server": step.server, "tool": call.tool, "arguments": call.arguments, "principal": step.principal}
+    """Post a call to be made as the step's caller, by a proxy with its target. Return the message's id."""
+    body: Json = {"server": step.server, "tool": call.tool, "arguments": call.arguments, "principal": step.principal}
+    body |= {"end_user": step.end_user, "conversation": step.conversation}
     message = outbox.call_message(step.route, step.tenant, tx.now, body | {"key": key, **more}, step.id)
     outbox.add(tx, message)
     return message.id

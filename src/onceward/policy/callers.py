@@ -1,6 +1,9 @@
 """Who is calling or deciding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+ACTS_FOR_USERS = "acts-for-users"
+"""A credential with this role may name the end user that each request is made for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -8,6 +11,18 @@ class Caller:
     tenant: str
     principal: str
     roles: frozenset[str] = frozenset()
+    """The credential's roles, whichever end user it acts for."""
+    end_user: str | None = None
+    """The person for whom the principal is acting, if it has named one."""
+    conversation: str | None = None
+    """The conversation that the principal's program has named."""
+    session: str | None = field(default=None, compare=False, repr=False)
+    """The MCP session, set only where nothing better tells apart the many people that the principal may be."""
+
+    @property
+    def requester(self) -> str:
+        """Who is asking: the end user if there is one, and otherwise the principal."""
+        return self.end_user or self.principal
 
 
 @dataclass(frozen=True, slots=True)

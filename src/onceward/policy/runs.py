@@ -42,6 +42,9 @@ class Run:
     """Grows with each change. Callers see it as `durable_state_version`."""
     parent: str | None = None
     depth: int = 0
+    end_user: str | None = None
+    conversation: str | None = None
+    """The conversation in which it was begun. Only a root has this and `end_user`."""
 
     submission_id: str | None = None
     """The caller's own name for the job. Beginning a run with the same name again returns this run."""

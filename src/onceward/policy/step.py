@@ -108,6 +108,14 @@ class Step:
     """No running proxy has its target, and a person may move it to this one, which its server has now."""
     tenant: str = ""
     principal: str = ""
+    end_user: str | None = None
+    """The person for whom the principal said that it was acting."""
+    conversation: str | None = None
+    """The conversation that the call named."""
+    submission: str | None = None
+    """Its `root`, if it named no conversation and that run has a `submission_id`. The run is then its conversation."""
+    session: str | None = None
+    """As in `Caller`. It limits what notices show, and never which calls are repeats."""
     run: str | None = None
     """The run or branch that the call named."""
     root: str | None = None
@@ -123,7 +131,7 @@ class Step:
     recovery: Literal["agent", "person"] = "agent"
     """Who may settle a doubt that no lookup can."""
     call_hash: str = ""
-    """A hash of the principal, the tool and the arguments as the caller sent them. Identical calls share it."""
+    """A hash of the tool, its arguments, the principal, and any end user and conversation. Identical calls share it."""
     outline: int | None = None
     """For a create or an act, a checksum of its words, which nearly identical calls share."""
     on_purpose: int = 0
@@ -246,6 +254,15 @@ class Step:
     may_mislead_since: float | None = None
     """Set while its caller may wrongly think that it had no effect, and so may retry it in other words."""
     inbox: Inbox | None = None
+
+    @property
+    def caller(self) -> Caller:
+        """Who made the call. The roles that it had then are not kept."""
+        return Caller(self.tenant, self.principal, end_user=self.end_user, conversation=self.conversation)
+
+    @property
+    def requester(self) -> str:
+        return self.caller.requester
 
     @property
     def final(self) -> bool:
@@ -373,6 +390,8 @@ class Step:
             "server": self.server,
             "tenant": self.tenant,
             "principal": self.principal,
+            "end_user": self.end_user,
+            "conversation": self.conversation,
             "run": self.run,
             "risk": self.risk,
             "contract": self.contract_version,

@@ -80,6 +80,8 @@ class ReadHandler:
             tool=tool.name,
             tenant=caller.tenant,
             principal=caller.principal,
+            end_user=caller.end_user,
+            conversation=caller.conversation,
             run=run,
             cost=cost,
             call_hash=fingerprint(tool.listed_name, arguments) if detects_loops else "",

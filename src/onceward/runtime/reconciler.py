@@ -8,7 +8,6 @@ from onceward.common.values import Json, visible
 from onceward.lifecycle import dispatch, reconciliation
 from onceward.lifecycle.recovery import ClaimedStep
 from onceward.policy import expressions, lookups
-from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import Lookup, Reconcile, ResolvedContract
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.lookups import Finding, Reading
@@ -155,7 +154,7 @@ class Reconciler:
         reading.query = arguments
         if tool is None:
             return f"there is no tool {lookup.tool}"
-        caller = Caller(step.tenant, step.principal)
+        caller = step.caller
         for page in range(1, lookup.max_pages + 1):
             contract = tool.contract_for(arguments)
             if contract.mode != "read":

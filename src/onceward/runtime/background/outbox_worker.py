@@ -113,7 +113,10 @@ class OutboxWorker:
             await self._record_failure(message, f"{body['server']} has no write tool {body['tool']}", None)
             return
 
-        peer = NoPeer(Caller(message.tenant, body["principal"]))
+        caller = Caller(
+            message.tenant, body["principal"], end_user=body.get("end_user"), conversation=body.get("conversation")
+        )
+        peer = NoPeer(caller)
         call = Call(tool.listed_name, body["arguments"], peer, key=body.get("program_key"))
         origin = Origin(
             # A message that has no key is known by its id, so that delivering it twice makes one step.

@@ -71,7 +71,7 @@ class Attempt:
 
     @property
     def caller(self) -> Caller:
-        return Caller(self._step.tenant, self._step.principal)
+        return self._step.caller
 
     @property
     def capabilities(self) -> Json:

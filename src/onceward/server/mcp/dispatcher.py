@@ -18,12 +18,13 @@ from onceward.capabilities.client_profile import ClientProfile, check_askable
 from onceward.capabilities.connection import OMITTED
 from onceward.capabilities.interfaces import PROGRESS, Downstream, Peer
 from onceward.common.values import InputError, Json
+from onceward.policy.callers import Caller
 from onceward.protocol import versions
 from onceward.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, member
 from onceward.runtime import answers
-from onceward.runtime.calls import KEY_META, RUN_META, STEP_META, Call
+from onceward.runtime.calls import STEP_META, Call
 from onceward.runtime.engine import Engine
-from onceward.server.mcp import version_compat
+from onceward.server.mcp import program_fields, version_compat
 from onceward.server.mcp.errors import RpcError, method_not_found, result_of
 from onceward.server.mcp.resources import LISTINGS, ResourceRouter
 from onceward.server.mcp.session import ClientRequest, Session
@@ -78,6 +79,7 @@ class Dispatcher:
         try:
             version = _validate(request)
             request.validated = True
+            request.caller = self._caller_of(request)
             self._record_client(request, version)
             result = await self._run_within_limit(request)
         except InputError as error:
@@ -105,6 +107,10 @@ class Dispatcher:
     def close(self) -> None:
         self._suspended.close()
         self._subscriptions.close()
+
+    def _caller_of(self, request: ClientRequest) -> Caller:
+        has_credential = request.headers is not None and self._engine.services.config.auth is not None
+        return program_fields.caller_of(request, has_credential=has_credential, is_shared=not self._client_profile.sole)
 
     def _record_client(self, request: ClientRequest, version: str) -> None:
         """Note what a request says about its client.
@@ -205,7 +211,7 @@ class Dispatcher:
 
     async def _call_tool(self, request: ClientRequest, peer: Peer) -> Json:
         name = request.params["name"]
-        arguments = member(request.params, "arguments")
+        arguments = program_fields.tool_arguments(request)
         # Looking the tool up may wait for its server. Until then, assume that the call is a write.
         request.may_write = True
         tool = await self._readiness.find_tool(name, request.caller.tenant)
@@ -216,10 +222,10 @@ class Dispatcher:
                 raise _rpc_error(rejection)
 
         call = Call(name, arguments, peer, request.forwarded_params("name", "arguments"), session=request.session.name)
-        call.key = _from_meta_or_header(request, KEY_META, "idempotency-key")
-        call.run = _from_meta_or_header(request, RUN_META, "onceward-run")
+        call.key = program_fields.value_of(request, program_fields.KEY)
+        call.run = program_fields.value_of(request, program_fields.RUN)
         call.client = request
-        call.detach = supports_tasks(request)
+        call.detach = supports_tasks(request) and not program_fields.names_conversation_only_in_argument(request)
         result = result_of(await self._tools.call(call))
 
         meta = member(result, "_meta")
@@ -266,20 +272,6 @@ def _negotiate_version(initialize: ClientRequest) -> str:
     """Return the version that the client asked for if we speak it, and otherwise our latest with a handshake."""
     requested = initialize.params.get("protocolVersion")
     return requested if requested in HANDSHAKE_PROTOCOL_VERSIONS else versions.HANDSHAKE_VERSION
-
-
-def _from_meta_or_header(request: ClientRequest, meta_key: str, header: str) -> object:
-    """Return a value that a client may give in `_meta`, in an HTTP header, or in both if they agree."""
-    in_meta = request.meta.get(meta_key)
-    in_header = request.headers.get(header) if request.headers else None
-    if in_header is None:
-        return in_meta
-    # The draft standard for Idempotency-Key puts the value in quotes, but most programs do not.
-    if len(in_header) > 1 and in_header.startswith('"') and in_header.endswith('"'):
-        in_header = in_header[1:-1]
-    if in_meta is not None and in_meta != in_header:
-        raise RpcError(INVALID_PARAMS, f"The {header.title()} header and `{meta_key}` differ. Nothing was run.")
-    return in_header
 
 
 def _rpc_error(rejection: InboundLadderRejection) -> RpcError:

@@ -51,6 +51,7 @@ class ClientRequest:
     def __init__(self, session: "Session", message: Json, send: SendMessage, headers: Mapping[str, str] | None) -> None:
         self.session = session
         self.caller = session.caller
+        """Once the request is validated, this also has the end user and the conversation that it names."""
         self.id: RequestId = message["id"]
         self.method: str = message["method"]
         self.params = member(message, "params")

@@ -153,7 +153,9 @@ class SuspendedRequests:
 
     def _suspend(self, call: _ResumableCall) -> str:
         """Keep a call, and return the `requestState` that resumes it once."""
-        callers_states = [state for state, other in self._calls.items() if other.caller == call.caller]
+        # The limit is on the credential, since a caller can name any number of conversations.
+        holder = call.request.session.caller
+        callers_states = [state for state, other in self._calls.items() if other.request.session.caller == holder]
         if len(callers_states) >= _MAX_SUSPENDED_PER_CALLER:
             self._abandon(callers_states[0])
         state = _STATE_PREFIX + secrets.token_urlsafe(24)

@@ -113,3 +113,15 @@ CREATE TABLE ow_served (
     is_up INTEGER NOT NULL,
     PRIMARY KEY (route, process)
 );
+
+-- Whom a principal was acting for, and in which conversation. Steps and runs of format 1 name neither.
+ALTER TABLE ow_steps_v2 ADD COLUMN end_user TEXT;
+ALTER TABLE ow_steps_v2 ADD COLUMN conversation TEXT;
+ALTER TABLE ow_steps_v2 ADD COLUMN submission TEXT;
+ALTER TABLE ow_steps_v2 ADD COLUMN session TEXT;
+ALTER TABLE ow_runs ADD COLUMN end_user TEXT;
+ALTER TABLE ow_runs ADD COLUMN conversation TEXT;
+-- These do for a conversation or an end user what ow_steps_principal does for a principal. No step is in both.
+CREATE INDEX ow_steps_conversation ON ow_steps_v2 (conversation, seq, outline) WHERE conversation IS NOT NULL;
+CREATE INDEX ow_steps_end_user ON ow_steps_v2 (end_user, seq, outline)
+    WHERE end_user IS NOT NULL AND conversation IS NULL;
