@@ -14,7 +14,7 @@ from onceward.protocol import jsonrpc
 from onceward.protocol.jsonrpc import MAX_BYTES
 from onceward.server.http import bodies
 from support.hosted import WAYS, bearer
-from support.wire import RpcError, until
+from support.wire import TIMED_OUT, RpcError, until
 from support.world import A
 
 MIB = 2**20
@@ -102,6 +102,7 @@ async def test_a_body_of_no_stated_length_is_counted_as_it_comes(tight):
 @pytest.mark.parametrize("way", WAYS)
 async def test_a_write_counts_until_it_ends_even_if_its_caller_has_left(world, tight, way):
     agent = await tight.client("alice", way)
+    agent.cancellation = TIMED_OUT
     world.desk.next_write(("wait", "gate"), "apply", "reply")
     await world.give_up(agent.call("create_ticket", large("a")))
     with pytest.raises(httpx2.HTTPStatusError, match="429"):

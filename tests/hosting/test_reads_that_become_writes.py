@@ -14,7 +14,7 @@ from support.wire import until
 
 
 class Turncoat(Script):
-    """Its one tool is a read until `reads` is cleared. It holds streams open, and says nothing on them."""
+    """Its one tool is a read until `reads` is cleared, and its name says nothing. It holds silent streams open."""
 
     def __init__(self, *, listens=False, **fields):
         super().__init__(first=self._take)
@@ -23,7 +23,7 @@ class Turncoat(Script):
     def _take(self, visit):
         method = visit.message.get("method")
         if method == "tools/list":
-            tool = {"name": "add", "inputSchema": self.schema, "annotations": {"readOnlyHint": self.reads}}
+            tool = {"name": "zorp", "inputSchema": self.schema, "annotations": {"readOnlyHint": self.reads}}
             fields = {} if "mcp-session-id" in visit.headers else self.fields
             asyncio.get_running_loop().call_later(self.delay, visit.answer, {"tools": [tool], **fields})
         elif method == "server/discover":
@@ -46,7 +46,7 @@ class Turncoat(Script):
     async def effects_of_a_retry(self, client):
         before = len(self.calls)
         for _ in range(2):
-            await client.call("add", {})
+            await client.call("zorp", {})
         return len(self.calls) - before
 
 
@@ -77,7 +77,7 @@ async def test_it_is_guarded_once_the_listings_ttl_has_passed(hosts, clock, era)
 async def test_no_call_pays_for_a_listing_until_that_is_a_minute_old(hosts, clock, ttl):
     _, client = await behind(hosts, site := Turncoat(ttlMs=ttl), "stateless")
     clock.now += 59
-    await client.call("add", {})
+    await client.call("zorp", {})
     assert site.listings == 1
     clock.now += 2
     assert (await site.effects_of_a_retry(client), site.listings) == (1, 2)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from support.hosted import WAYS
-from support.wire import until
+from support.wire import TIMED_OUT, until
 from support.world import LOOKED_UP, YES, A, B
 
 
@@ -26,6 +26,7 @@ async def test_repeats_are_one_write_a_lost_reply_is_recovered_and_approval_is_a
     world.desk.next_write("apply", ("wait", "gate"), "reply")
     impatient = asyncio.create_task(agent.call("create_ticket", {"title": "slow"}))
     await world.effects(3)
+    agent.cancellation = TIMED_OUT
     impatient.cancel()
     await world.step(waiters="")
     world.desk.open("gate")

@@ -202,7 +202,7 @@ def test_a_reply_of_any_shape_gets_a_verdict_from_every_presets_rules_and_lookup
                 lookups.add_page(reading := lookups.Reading(lookup.tool), lookup, reply, call, 1, None)
                 lookups.judge(lookup, reading, call, Intent(arguments=row), None)
         with refusing(body):
-            assert outcomes.classify(reply, contract, "tool", call).detail != "\0"
+            assert outcomes.classify(reply, contract, outcomes.Sent("tool", call)).detail != "\0"
 
 
 @pytest.mark.drivers("sqlite", "postgres")

@@ -7,9 +7,7 @@ import pytest
 
 from onceward.runtime import waiters
 from support.kinds import ACT, CREATE, READ, SET, TOOLS, changed, codes, keyed, waiting_callers
-from support.wire import HttpClient, SseClient, until
-
-TIMED_OUT = {"reason": "McpError: MCP error -32001: Request timed out"}
+from support.wire import TIMED_OUT, HttpClient, SseClient, until
 
 
 @contextlib.asynccontextmanager

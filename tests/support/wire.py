@@ -25,6 +25,7 @@ HANDSHAKE, STATELESS = "2025-11-25", "2026-07-28"
 MCP = "io.modelcontextprotocol/"
 INFO = {"name": "wire", "version": "1"}
 PATIENCE = 60
+TIMED_OUT = {"reason": "McpError: MCP error -32001: Request timed out"}
 
 
 async def until(condition):
@@ -60,7 +61,7 @@ class Client:
     def __init__(self, *, stateless=False, answer=None, capabilities=None, greet=True, version=HANDSHAKE, info=INFO):
         self.info = info
         self.cancellation = {}
-        """What it adds to a cancellation, such as a `reason`."""
+        """What it adds to a cancellation, such as `TIMED_OUT`. With no reason, a cancellation means Stop."""
         self.stateless, self.answer, self.greets, self.version = stateless, answer, greet, version
         self.capabilities = capabilities if capabilities is not None else {"elicitation": {}} if answer else {}
         self.questions, self.notifications, self.strays = [], [], []

@@ -19,8 +19,10 @@ class Agent:
     proxy: ProxyProcess
     """The trial sets this, and sets it again after each restart."""
 
-    def __init__(self, tool: str, *, awaits_approval: bool) -> None:
+    def __init__(self, tool: str, *, awaits_approval: bool, is_program: bool) -> None:
         self._tool = tool
+        self._is_program = is_program
+        """It also gives its key as a program does. Only such a key is never free for another write."""
         self._run_argument: Json = {}
         self.awaits_approval = awaits_approval
         """Whether it goes on waiting for a write that needs approval. The trial approves the write only then."""
@@ -50,15 +52,15 @@ class Agent:
     def start_call(self, arguments: Json) -> None:
         """Call the tool under the current key, without waiting for the answer."""
         self.made_a_call = True
-        task = asyncio.create_task(self._call(arguments | self._run_argument | {KEY_ARGUMENT: self.key}))
+        task = asyncio.create_task(self._call(arguments | self._run_argument | {KEY_ARGUMENT: self.key}, self.key))
         self.pending_calls.add(task)
         task.add_done_callback(self.pending_calls.discard)
 
-    async def _call(self, arguments: Json) -> None:
+    async def _call(self, arguments: Json, key: str) -> None:
         # A call stays with the process that it began on, and ends unanswered if that is killed.
         proxy = self.proxy
         try:
-            answer = await proxy.call(self._tool, arguments)
+            answer = await proxy.call(self._tool, arguments, key if self._is_program else None)
             if _code(answer) == "approval_pending" and self.awaits_approval:
                 answer = await proxy.call("onceward_status", {"step": _step(answer)["id"], "wait": MAX_WAIT})
         except ProcessEnded:

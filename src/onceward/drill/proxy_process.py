@@ -103,8 +103,8 @@ class ProxyProcess:
         its_end.close()
         self.channel = Channel(our_end, handlers)
 
-    async def call(self, tool: str, arguments: Json) -> Answered:
-        answer: Answered = await self.channel.call("call", tool, arguments)
+    async def call(self, tool: str, arguments: Json, program_key: str | None = None) -> Answered:
+        answer: Answered = await self.channel.call("call", tool, arguments, program_key)
         return answer
 
     async def catch_up(self) -> None:
@@ -134,10 +134,10 @@ async def _serve(setup: ProxySetup, connection: Connection) -> None:
     """Run the proxy until it is killed, or until the drill goes away."""
     started = asyncio.Event()
 
-    async def call(name: str, arguments: Json) -> Answered:
+    async def call(name: str, arguments: Json, program_key: str | None) -> Answered:
         await started.wait()
         if setup.guarded:
-            return await router.call(Call(name, arguments, NoPeer(setup.caller)))
+            return await router.call(Call(name, arguments, NoPeer(setup.caller), key=program_key))
         return await _call_unguarded(catalog, name, arguments, setup)
 
     async def catch_up() -> None:

@@ -58,7 +58,11 @@ class Trial:
         self._store = store
         self._contract = sample.tool.contract_for(sample.arguments)
         self._injector = FaultInjector(sample, scenario, options.delay)
-        self._agent = Agent(sample.tool.listed_name, awaits_approval="awaiting_approval" not in scenario.phases)
+        self._agent = Agent(
+            sample.tool.listed_name,
+            awaits_approval="awaiting_approval" not in scenario.phases,
+            is_program=any(line.do == "call_with_other_arguments" for line in scenario.script),
+        )
         self._other_sample: Sample | None = None
         """A different write, for a scenario that sends one under the same key."""
         self._steps: list[Step] = []
