@@ -85,6 +85,10 @@ TOOLS = {
         send_verification_code
         create_directory_user
         launch_instance
+        collect_payment
+        run_payroll
+        setup_shop: Set up a new shop
+        split_bill: Split a bill and send the invoices
         load_rows: Load a file into a warehouse table
         settle: Check the cart and transfer money to the seller
         apply_permit: 调用本接口创建一个订单

@@ -120,7 +120,8 @@ def _has_failed_status(fields: Json) -> bool:
     is_explained = _any_filled(fields, _MESSAGE_FIELDS)
     if any(_is_error_status(fields[name]) for name in _STATUS_FIELDS.intersection(fields)):
         return True
-    if is_explained and _is_error_status(fields.get("code")):
+    code = fields.get("code")
+    if is_explained and (_is_error_status(code) or (isinstance(code, int) and code < 0)):
         return True
     if fields.get("object") == "error" or (fields.get("type") == "error" and fields.keys() <= _ENVELOPE_FIELDS):
         return True

@@ -76,13 +76,17 @@ _FAILURE_STATEMENT = whole_words(
 _PLAIN_OBSTACLE = whole_words(
     r"(?<=\S )(?:(?:is|are|was|were|does|do|did|has|have|can|could|will) not|cannot|\w+n't|not yet) \w+",
     r"(?<=\S )(?:requires|exceeds|needs (?:an?|to)|(?:rejected|refused|denied) (?:the|this|your)|has no)",
-    r"(?:required|mismatch|violation|conflict|denied|blocked)(?=\W*$)",
+    r"(?:required|missing|invalid|mismatch|violation|conflict|denied|blocked)(?=\W*$)",
     r"too (?:large|big|long|short|small|many|few|high|low)|only (?:supports|accepts|works)",
     r"(?:cancell?ed|declined) by (?:the )?user",
-    r"(?:is|are) (?:full|sold out|out of stock|read-only|excluded|already (?:taken|booked|in use))|no longer",
+    r"(?:is|are) (?:full|sold out|out of stock|read-only|excluded|already (?:taken|booked|in use))",
+    r"no longer (?:exists|available|accepts)|^(?:duplicate (?:entry|key)|wrong \w+)|limit hit",
     r"^(?:none of|nothing (?:was|to)|only \w+(?: \w+){0,4} (?:can|may|is|are))",
     r"^no (?:\S+ ){1,3}(?:available|given|specified|provided|to \w+)",
 )
+# One part of the sentence reports the work, and the other only adds a remark.
+_DONE_THEN_REMARK = re.compile(r"\w{3}ed(?:,| and| but) ")
+_REMARK_THEN_DONE = re.compile(rf" (?:and|but|so) (?:it )?(?:was |has been )?(?:{_DONE})\b")
 # A later sentence that says what became of the call, or what the caller must do about it.
 _LATER_VERDICT = re.compile(
     r"(?:[.!] |\n)(?:nothing (?:was|has been) \w+|please (?:provide|specify|try again|log in|sign in|authenticate))\b"
@@ -124,8 +128,7 @@ def announces_failure(text: str) -> bool:
     if _SAYS_DONE.match(clause):
         return False
     if statement := _FAILURE_STATEMENT.search(clause):
-        done_before = _SAYS_DONE.search(clause, 0, statement.start())
-        return not (done_before or _ends_with_done(clause) or _NO_FAILURES.search(clause) or _FALLBACK.search(line))
+        return not _reports_work(clause, statement.start(), line)
     if not clause.isascii() and _EAST_ASIAN_FAILURE.search(clause):
         return not _EAST_ASIAN_DONE.search(clause)
     if _STATUS_LINE.match(line):
@@ -136,10 +139,16 @@ def announces_failure(text: str) -> bool:
 def _states_an_obstacle(clause: str, reply: str) -> bool:
     """Find "The room is already booked", and pass over "Ticket 7 created, although it has no owner"."""
     if obstacle := _PLAIN_OBSTACLE.search(clause):
-        done_before = _SAYS_DONE.search(clause, 0, obstacle.start())
-        return not (done_before or _ends_with_done(clause) or _NO_FAILURES.search(clause) or _FALLBACK.search(reply))
+        only_a_remark = _DONE_THEN_REMARK.search(clause, 0, obstacle.start()) or _REMARK_THEN_DONE.search(clause)
+        return not only_a_remark and not _reports_work(clause, obstacle.start(), reply)
     before_users_text = reply.partition(":")[0]
     return not _SAYS_DONE.search(clause) and _LATER_VERDICT.search(before_users_text) is not None
+
+
+def _reports_work(clause: str, failure_start: int, reply: str) -> bool:
+    """Say whether a clause that has the words of a failure reports work that was done all the same."""
+    done_before = _SAYS_DONE.search(clause, 0, failure_start)
+    return bool(done_before or _ends_with_done(clause) or _NO_FAILURES.search(clause) or _FALLBACK.search(reply))
 
 
 def _ends_with_done(clause: str) -> bool:

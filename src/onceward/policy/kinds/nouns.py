@@ -4,7 +4,9 @@ from onceward.policy.kinds.words import word_set
 
 TRANSACTIONS = word_set("booking checkout order payment payout purchase refund swap trade transaction transfer")
 
-JOBS = word_set("action actor agent automation campaign dag deployment flow job pipeline playbook task workflow")
+JOBS = word_set(
+    "action actor agent automation backup campaign dag deployment flow job payroll pipeline playbook task workflow"
+)
 
 COMMANDS = word_set(
     """applescript bash cli cmd code command input javascript js key keystroke powershell process python script shell

@@ -156,7 +156,7 @@ def _judge_name(listing: Listing, named: Phrase, described: Phrase | None, sente
     # "Find and replace" shows that both words of `search_replace` are verbs.
     joined = phrases.joined_phrases(sentence)
     for phrase in joined:
-        if phrase.verb != named.verb and phrase.verb.word in listing.name:
+        if phrase.verb != named.verb and (phrase.verb.word in listing.name or _adds_to_an_act(phrase, findings[0])):
             findings.append(phrase.judge(_DESCRIPTION))
 
     finding = strongest(findings)
@@ -164,6 +164,13 @@ def _judge_name(listing: Listing, named: Phrase, described: Phrase | None, sente
         creating = [phrase for phrase in [described, *joined] if _overrules(phrase, finding, [described, *joined])]
         return strongest([finding, *(phrase.judge(_DESCRIPTION) for phrase in creating)])
     return finding
+
+
+def _adds_to_an_act(phrase: Phrase, by_name: Finding) -> bool:
+    """Say whether a further verb makes something lasting, as in "Split a bill and send the invoices"."""
+    creates = phrase.verb.kind == "create" and phrase.verb.plain
+    makes_something_lasting = not with_singulars(phrase.object_words[-1:]).isdisjoint(nouns.LASTING)
+    return by_name.kind == "act" and creates and makes_something_lasting
 
 
 def _overrules(phrase: Phrase, by_name: Finding, described: list[Phrase]) -> bool:

@@ -145,6 +145,8 @@ CARRIERS = word_set("call dispatch exec execute fetch invoke make perform query 
 # The first row that fits applies.
 _WITH_OBJECT: list[tuple[str, frozenset[str], Kind]] = [
     ("execute exec run perform invoke start apply complete confirm accept fill", nouns.TRANSACTIONS, "create"),
+    ("authorize collect", word_set("payment"), "create"),
+    ("init initialize setup", word_set("new"), "create"),
     ("send", word_set("confirmation login otp verification"), "create"),
     ("execute exec run perform", word_set("aggregation"), "read"),
     ("create new open spawn", word_set("pty repl shell terminal"), "act"),
