@@ -35,6 +35,7 @@ TOOLS = {
         add: Add two numbers
         sign_message
         git_log
+        geocode: Convert an address or place name to coordinates
         news: News about the harbour
         aggregate: Run an aggregation pipeline
         tides: Call this tool to get the tides
@@ -90,7 +91,6 @@ TOOLS = {
         setup_shop: Set up a new shop
         split_bill: Split a bill and send the invoices
         load_rows: Load a file into a warehouse table
-        settle: Check the cart and transfer money to the seller
         apply_permit: 调用本接口创建一个订单
         create_invoice
         issues_create

@@ -122,9 +122,7 @@ def joined_phrases(words: list[str]) -> list[Phrase]:
         if verb is None:
             continue
         has_article = not _ARTICLES.isdisjoint(words[position + 1 : position + 2])
-        # "And transfer money to ..." has a recipient, which a noun such as "transfer fees" would not.
-        has_recipient = verb.kind == "create" and verb.plain and words[position + 2 : position + 3] == ["to"]
-        if verb.rank == Rank.ALWAYS_A_VERB or has_article or has_recipient:
+        if verb.rank == Rank.ALWAYS_A_VERB or has_article:
             phrases.append(_phrase_at(words, position, verb, leads=False))
     return phrases
 
