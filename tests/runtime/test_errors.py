@@ -22,7 +22,7 @@ from support.world import GATEWAY, UNCLEAR
 REFUSALS = [
     ("error", "Missing required field: subject"),
     ("error", "You are not signed in"),
-    ("text", "Error: 404 Not Found"),
+    ("text", "Error: 401 Unauthorized"),
     ("text", '{"ok": false, "error": "rate limit exceeded"}'),
     ("error", "503 Service Unavailable. Retry after 20 seconds"),
     ("rpc", -32603, "403 Forbidden"),
@@ -86,6 +86,19 @@ async def test_a_create_that_may_have_arrived_is_not_sent_again(world, error):
     world.desk.next_write("apply", error)
     assert await codes(agent, CREATE, CREATE, CREATE, keyed(CREATE, "new")) == ["outcome_unknown"] * 4
     assert len(world.desk.effects) == 1
+
+
+@SQLITE_ONLY
+async def test_bad_input_that_is_sent_as_a_success_reaches_a_model_as_it_is_and_a_program_as_an_error(world):
+    agent = await world.open()
+    words = "Error: the subject is too long"
+    world.desk.next_write(("text", words))
+    answer = await agent.create()
+    assert (answer.ok, answer.text, answer.step["effect"]) == (True, words, "none")
+    world.desk.next_write(("text", words))
+    answer = await agent.create(key="order-7")
+    assert (answer.ok, answer.step["effect"]) == (False, "none")
+    assert ((await agent.create()).code, len(world.desk.effects)) == ("ok", 1)
 
 
 @SQLITE_ONLY

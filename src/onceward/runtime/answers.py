@@ -60,6 +60,8 @@ def about(
     step, reply = report.step, report.reply
     if not repeat and (own := _without_notice(step, reply)):
         return own
+    if not repeat and reply and reply.result and key != "program" and _speaks_for_itself(report, reply):
+        return Answered(_with_step(reply.result, step.summary()))
     words = notices.about(report, _options(services, report, key), repeat=repeat, declined=declined)
     if step.effect == "applied":
         return _replayed(step, reply, words) if step.code == "ok" and reply else _reconciled(services, report, words)
@@ -114,6 +116,16 @@ def _without_notice(step: Step, reply: Answered | None) -> Answered | None:
         return reply if reply.result is None else Answered(_with_step(reply.result, step.summary()))
     is_for_the_client = (reply.error or {}).get("code") in _ERRORS_FOR_THE_CLIENT
     return reply if is_for_the_client and step.effect != "applied" else None
+
+
+def _speaks_for_itself(report: StepReport, reply: Answered) -> bool:
+    """Whether only its wording shows that a successful reply turns down bad input.
+
+    A model reads those words as well as the proxy can. If they were misread, a notice would invite a duplicate.
+    """
+    step, contract = report.step, report.contract
+    by_wording = contract is not None and not contract.outcomes and not reply.is_error
+    return by_wording and step.reason == "validation_failure" and not step.blocks_repeats_until
 
 
 def _replayed(step: Step, reply: Answered, words: str) -> Answered:

@@ -178,7 +178,7 @@ _WITH_OBJECT: list[tuple[str, frozenset[str], Kind]] = [
     ("sign", word_set("data hash message payload transaction"), "read"),
     ("convert transform", word_set("lead quote"), "create"),
     ("convert transform", word_set("issue task ticket"), "set"),
-    ("edit", word_set("image video"), "create"),
+    ("edit enhance", word_set("image video"), "create"),
     ("track", word_set("event conversion expense time"), "create"),
     ("apply", word_set("job loan credit"), "create"),
     ("open", word_set("issue ticket task bug case pr pull position account order dispute incident"), "create"),
