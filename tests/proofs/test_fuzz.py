@@ -188,7 +188,8 @@ def test_a_damaged_store_url_is_refused_without_its_password():
 
 
 def test_a_reply_of_any_shape_gets_a_verdict_from_every_presets_rules_and_lookups():
-    contracts = [it for name in presets.KNOWN.values() for it in presets.load(name).tools.values()]
+    written = [it for name in presets.KNOWN.values() for it in presets.load(name).tools.values()]
+    contracts = [layering.resolve(Config(), "", [layering.Layer("tool", it)]) for it in written]
     row = {"id": 1, "number": 2, "title": "t", "body": "k", "name": "n"}
     result = {"content": [{"type": "text", "text": "429"}], "structuredContent": {"result": [row], "issues": [row]}}
     samples = [{"result": result}, {"result": result | {"isError": True}}, {"error": {"code": -32601, "message": "x"}}]
