@@ -7,7 +7,7 @@ import pytest
 
 from onceward.store.tx import StoreError
 from support.wire import until
-from support.world import REWORDED, A, B
+from support.world import GATEWAY, REWORDED, A, B
 
 HONOURED = {"send_key": {"argument": "reference", "honoured": "1h"}}
 
@@ -44,6 +44,18 @@ async def test_a_commit_that_seems_to_fail_is_no_refusal_if_its_write_can_still_
     answer = await agent.create()
     assert (answer.code, answer.step.get("effect")) == ("unavailable", None)
     assert "may be accepted and sent later" in answer.text
+
+
+async def test_a_late_error_is_noted_on_a_step_that_was_undone_meanwhile(world):
+    rollback = {"strategy": "compensate", "tool": "close_ticket", "arguments": {"id": 1}}
+    agent = await world.open({"timeout": 0.2, "rollback": rollback})
+    world.desk.next_write("apply", ("wait", "gate"), GATEWAY)
+    answer = await agent.create()
+    await world.resolve(answer, "applied")
+    assert (await agent.call("onceward_undo", {"step": answer.step["id"]})).code == "ok"
+    undone = await world.step(answer, reason="undone")
+    world.desk.open("gate")
+    assert (await world.step(answer, version=undone.version + 1)).reason == "undone"
 
 
 async def test_a_step_that_no_caller_made_is_not_left_open(world):

@@ -110,7 +110,7 @@ def _late_failure_matters(step: Step, attempt: int, result: AttemptOutcome, repl
     """Whether the late outcome of an attempt, which is no success, changes anything."""
     if result.is_doubt:
         # The write was in flight until this reply, so an earlier finding that it was absent came too soon.
-        known_to_have_effect = step.effect in ("applied", "partial") or step.confirmed_attempt > 0
+        known_to_have_effect = step.state == "confirmed" or step.effect == "partial"
         return reply is not None and step.doubt_attempt > 0 and not known_to_have_effect
     # A definite refusal settles the doubt, if this attempt is all that the doubt is about.
     is_the_only_doubt = step.doubt_attempt == attempt == step.attempts
