@@ -132,6 +132,13 @@ async def test_an_open_doubt_lapses_for_a_rewording_but_not_for_a_nearly_identic
     assert await codes(agent, NEARLY_IDENTICAL, respaced) == ["possible_duplicate"] * 2
 
 
+async def test_a_create_that_was_never_heard_of_is_asked_about_hours_later(world):
+    agent = await start(world)
+    await miss_the_answer(world, agent, CREATE)
+    await world.skip(20 * WINDOW)
+    assert await codes(agent, TO_SOMEONE_ELSE, IN_OTHER_WORDS, IN_OTHER_WORDS) == ["ok", "possible_duplicate", "ok"]
+
+
 async def test_after_an_unclear_error_a_correction_runs_and_a_rewording_is_asked_about(world):
     agent = await start(world)
     world.desk.next_write("apply", UNCLEAR)

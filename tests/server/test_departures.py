@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 from onceward.runtime import waiters
+from onceward.runtime.write import wait
 from support.kinds import ACT, CREATE, READ, SET, TOOLS, changed, codes, keyed, waiting_callers
 from support.wire import TIMED_OUT, HttpClient, SseClient, until
 
@@ -72,6 +73,19 @@ async def test_a_slow_answer_may_have_been_missed_which_costs_a_question_and_no_
         await slowly(client, *call)
         assert await codes(client, *[call] * len(expected)) == expected
     assert len(world.desk.effects) == 1 + expected.count("ok")
+
+
+async def test_a_create_that_has_been_awaited_for_long_is_not_doubled_by_a_rewording(world, url, monkeypatch):
+    monkeypatch.setattr(wait, "SLOW_ANSWER", 0)
+    async with HttpClient(url) as client:
+        world.desk.next_write("apply", ("wait", "gate"), "reply")
+        first = client.spawn(client.call(*CREATE))
+        await world.step(answer_may_be_lost=1)
+        reworded = changed(CREATE, body="The parcel is leaving our depot today")
+        assert await codes(client, reworded) == ["possible_duplicate"]
+        world.desk.open("gate")
+        assert (await first).code == "ok"
+    assert len(world.desk.effects) == 1
 
 
 async def test_a_slow_create_is_not_doubled_by_a_rewording_or_by_slow_retries_under_new_keys(world, url, slowly):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onceward.common.values import Json
 from onceward.policy import rewording, send_key
-from onceward.policy.repeats import KeyKind, NewCall
+from onceward.policy.repeats import UNHEARD_CREATE_WINDOW, KeyKind, NewCall
 from onceward.policy.rewording import Likeness
 from onceward.policy.step import Step
 from onceward.store import redaction
@@ -53,7 +53,7 @@ class LedgerHistory:
         tx, step, existing = self._tx, self._call.step, self._what_exists()
         found = []
         if existing.misleading:
-            found += matching.misleading(tx, step, self._since)
+            found += matching.misleading(tx, step, self._misleading_since)
         if existing.same_outline:
             found += matching.same_outline(tx, step, self._since)
         return _newest_first(found)
@@ -79,9 +79,15 @@ class LedgerHistory:
     def altered_since(self, step: Step) -> bool:
         return matching.has_later_alteration(self._tx, step)
 
+    @property
+    def _misleading_since(self) -> float:
+        if self._call.step.kind == "create":
+            return min(self._since, self._call.now - UNHEARD_CREATE_WINDOW)
+        return self._since
+
     def _what_exists(self) -> matching.Existing:
         if self._existing is None:
-            self._existing = matching.which_exist(self._tx, self._call.step, self._since)
+            self._existing = matching.which_exist(self._tx, self._call.step, self._misleading_since)
         return self._existing
 
     def _read_identical(self) -> list[Step]:

@@ -15,7 +15,7 @@ from onceward.policy.redaction import hide_secrets
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step, Stop, waiter_name
 from onceward.store import redaction
-from onceward.store.tables import contracts, payloads, steps
+from onceward.store.tables import clients, contracts, payloads, steps
 from onceward.store.tx import Tx
 
 MAX_WAITERS = 1000
@@ -98,6 +98,14 @@ def record_answer(
             # The answer says that the call may be sent again, so its repeat will be a new step.
             step.repeat_notice_given = 1
     return report(tx, step)
+
+
+def note_long_wait(tx: Tx, step_id: str, client: str) -> None:
+    """A client has waited so long that it may have given up in silence, and may now retry in other words."""
+    step = steps.get(tx, step_id)
+    if step and not step.final and not clients.cancels(tx, step, client):
+        with StepChange(tx, step):
+            step.answer_may_be_lost = 1
 
 
 def leave(tx: Tx, waiter_id: str, step_id: str | None, *, stopped: bool = False) -> Step | None:

@@ -20,6 +20,9 @@ from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.rewording import Likeness
 from onceward.policy.step import SLOW_ANSWER, Step
 
+UNHEARD_CREATE_WINDOW = 86400
+"""For how many seconds a create that its caller never heard of is compared with possible rewordings."""
+
 KeyKind = Literal["typed", "program"]
 """A typed key is an argument, so a model wrote it. A program's key comes in `_meta` or a header, and is trusted."""
 
@@ -345,8 +348,12 @@ def _may_reword(call: NewCall, history: History, step: Step) -> bool:
     if likeness != "possible_rewording":
         return likeness == "nearly_identical"
     since = step.may_mislead_since
-    if since is None or call.now - since > call.contract.repeat_window:
+    if since is None:
         return False
+    if call.now - since > call.contract.repeat_window:
+        # A conversation may be taken up again hours after it broke off, with no idea that this was made.
+        knows_of_it = step.outcome_seen_at is not None or (step.caller_answered and not step.final)
+        return step.kind == "create" and not knows_of_it and not step.rewording_cleared
     if step.doubt == "mild" and step.caller_answered and not history.only_rewords_text(step):
         return False  # The caller has had an error, and has changed something that may have caused it.
     # A call that only looked like a rewording must not use up the question about something that may have been made.

@@ -226,7 +226,7 @@ class Step:
     outcome_seen_at: float | None = None
     """When a call was first told its final outcome."""
     answer_may_be_lost: int = 0
-    """That answer was slow, and went to a client that may have given up on it in silence."""
+    """That answer was slow, or is still awaited and overdue, and its client may have given up on it in silence."""
     repeat_notice_given: int = 0
     """The caller has been told that a call of theirs repeats this step."""
     stopped_calls: str | None = None
@@ -423,7 +423,7 @@ class Step:
     def _may_mislead(self, outcome_unseen: bool) -> bool:
         if self.kind in HARMLESS_KINDS:
             return False
-        if self.waiters and not self.doubt:
+        if self.waiters and not (self.doubt or self.answer_may_be_lost):
             return False  # Its caller is still waiting, and will be told.
         if self.doubt == "grave" or (self.answer_may_be_lost and not self.left_no_effect):
             return True

@@ -8,8 +8,9 @@ from onceward.capabilities.interfaces import PROGRESS, CannotAsk, Peer
 from onceward.common.values import Json
 from onceward.lifecycle import approvals, elicitations, waiters
 from onceward.lifecycle.waiters import StepReport
+from onceward.policy.kinds.kind import HARMLESS_KINDS
 from onceward.policy.replies import Answered
-from onceward.policy.step import Step
+from onceward.policy.step import SLOW_ANSWER, Step
 from onceward.runtime import answers, notices
 from onceward.runtime.calls import Client
 from onceward.runtime.services import Services
@@ -51,6 +52,7 @@ class Responder:
             max_wait = 0
             polling = True
         self._services.waiters.add(waiter)
+        timer = self._watch_for_long_wait(waiter)
         try:
             return await self._wait(waiter, max_wait, form_answer, polling)
         except StoreError:
@@ -61,6 +63,18 @@ class Responder:
             raise
         finally:
             self._services.waiters.remove(waiter)
+            if timer:
+                timer.cancel()
+
+    def _watch_for_long_wait(self, waiter: Waiter) -> asyncio.TimerHandle | None:
+        """Tell the ledger once a client that is not known to cancel has waited long enough to have given up."""
+        client = waiter.client
+        name = client.unproven_name if client else None
+        if client is None or name is None or waiter.step.kind in HARMLESS_KINDS:
+            return None
+        write = self._services.background.write_until_committed
+        seconds_left = SLOW_ANSWER - client.waited
+        return asyncio.get_running_loop().call_later(seconds_left, write, waiters.note_long_wait, waiter.step.id, name)
 
     def leave(self, waiter_id: str, step_id: str | None, client: Client | None, *, owns_write: bool) -> None:
         """Record that a caller left with no answer. `step_id` is None if it left before it learned of its step.

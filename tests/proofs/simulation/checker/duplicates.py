@@ -215,7 +215,7 @@ class _Pair:
         faults = self._evidence.faults
         if call.fate == "answered":
             return bool(faults(["outage"], call.began, call.ended, call.process))
-        if call.fate == "abandoned" and call.left_proxy + MOMENT > self._admitted:
+        if call.fate == "abandoned" and self._admitted < min(call.left_proxy, call.began + SLOW_ANSWER) + MOMENT:
             return True
         if faults(["stall", "outage"], call.ended - MOMENT, self._admitted):
             return True
