@@ -45,6 +45,15 @@ def test_what_changes_between_launches_is_not(name, monkeypatch):
     assert target(COMMAND, inherit_env=True) == before
 
 
+@pytest.mark.parametrize(
+    "name", ["LD_API_KEY", "SNAPSHOT_DB", "HISTORY_URL", "SHOP_SESSION_ID", "CHROME_USER_DATA_DIR"]
+)
+def test_a_services_variable_is_not_mistaken_for_one_of_those(name, monkeypatch):
+    before = target(COMMAND, inherit_env=True)
+    monkeypatch.setenv(name, "4711")
+    assert target(COMMAND, inherit_env=True).identity != before.identity
+
+
 def test_a_named_account_stands_in_for_its_credentials_and_for_nothing_else():
     def identity(base, **changes):
         return target(base, **{"account": "bot"} | changes).identity
