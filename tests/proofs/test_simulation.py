@@ -23,7 +23,7 @@ from onceward.policy import outcomes, rollback, send_checks
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.step import Step
 from onceward.runtime import checks, reconciler
-from onceward.runtime.write import attempt, sender
+from onceward.runtime.write import send_window, sender
 from onceward.store.tables import outbox, slots
 from onceward.store.tx import StoreError
 from proofs.simulation.checker import check
@@ -71,7 +71,9 @@ async def send_though_the_commit_failed(self, tool, contract, step, intent):
         dispatched = await self._services.store.write(dispatch.commit_attempt, step, None, {})
     except StoreError:
         dispatched = step
-    return dispatched and self.start_attempt(tool, contract, dispatched, intent, attempt.read_clocks(self._services))
+    return dispatched and self.start_attempt(
+        tool, contract, dispatched, intent, send_window.read_clocks(self._services)
+    )
 
 
 def believe_the_agent(change, finding, real=resolution._not_for_the_agent):
@@ -138,9 +140,7 @@ GUARDS = {
     "settle": Guard(
         (reconciler.Reconciler, "_has_settled", always(True)), "once", "create_ticket", BAD_SERVER | {"lag": 0.8}
     ),
-    "send-by": Guard(
-        (attempt.Attempt, "_within_send_window", always(True)), "once", "create_ticket", {"slow_connection": 0.3}
-    ),
+    "send-by": Guard((send_window.SendWindow, "seconds_left", always(1e6)), "once", "create_ticket", {"stall": 0.1}),
     "the wait before an agent's report": Guard(
         (resolution, "_not_for_the_agent", believe_the_agent), "failure", "post_message", {"server_fault": 0.9}
     ),

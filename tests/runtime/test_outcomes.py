@@ -181,11 +181,18 @@ async def test_a_call_cancelled_while_it_is_being_committed_is_never_sent(world)
     assert len(world.desk.writes) == 1
 
 
-async def test_an_attempt_that_misses_its_send_by_time_is_not_sent(world):
-    agent = await world.open({"timeout": "200ms", "retry": {"max_attempts": 1}})
-    agent.proxy.store.listeners.append(lambda tx: tx.changed and time.sleep(0.25))
-    assert (await agent.create()).step["effect"] == "none"
-    assert world.desk.writes == []
+async def test_an_attempt_that_misses_its_send_by_time_is_not_sent_and_does_not_count(world):
+    agent = await world.open({"timeout": "200ms", "retry": {"max_attempts": 1, "initial_delay": "10ms"}})
+
+    def stall_the_first_attempt(tx):
+        if any(step.state == "dispatched" and step.attempts == 1 for step in tx.changed):
+            time.sleep(0.25)
+
+    agent.proxy.store.listeners.append(stall_the_first_attempt)
+    await agent.create()
+    step = await world.step(state="confirmed")
+    assert step.unsent_attempts == step.postponed_attempts == step.attempts - 1 >= 1
+    assert len(world.desk.writes) == 1
 
 
 async def test_a_late_reply_settles_a_timeout(world):

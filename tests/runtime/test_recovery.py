@@ -114,6 +114,6 @@ async def test_steps_on_a_target_that_is_gone_reach_a_person_and_resume_if_it_re
     await world.open(servers={"desk": world.desk.config | {"args": [*world.desk.config["args"], "--verbose"]}})
     await world.skip(400)
     for answer in (doubt, pending):
-        assert "no running proxy" in (await world.step(answer, inbox="person")).detail
+        assert "another target" in (await world.step(answer, inbox="person")).detail
     await world.open(contract)
     await world.step(pending, state="confirmed", inbox=None)
