@@ -1,0 +1,146 @@
+"""Reading a page of a listing: JSON, JSON inside a text or a string, or else prose."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from onceward.common.values import Json
+from onceward.policy.discovery import prose, times
+from onceward.policy.discovery.items import Item, Page
+from onceward.policy.discovery.times import Asked, Moment
+from onceward.policy.discovery.topics import nouns_of, plain_name
+from onceward.policy.discovery.values import Value, values_in
+from onceward.policy.kinds.words import word_set
+from onceward.policy.replies import Answered
+
+# How many objects deep a listing's items may lie.
+MAX_NESTING = 4
+# Fields that only wrap an object's own fields. Any other nested object is another thing, such as its author.
+_WRAPPERS = word_set("fields attributes properties metadata meta node data")
+_IDS = ("id", "uuid", "uid", "gid", "key", "number", "sha", "hash", "ts")
+_CREATED = word_set(
+    """created created_at created_on created_time created_date created_date_time create_time create_date create_at
+    creation_date creation_time creation_timestamp date_created time_created inserted_at added_at posted_at"""
+)
+_BARE_TIMES = ("ts", "timestamp", "sent_at", "date", "time")
+_UPDATED = word_set("updated updated_at updated_on update_time modified modified_at last_modified last_edited_time")
+_MORE = word_set("has_more has_next has_next_page more truncated is_truncated incomplete_results")
+_CURSORS = word_set("next_cursor next_page_token next_token cursor end_cursor next next_page next_link")
+_TOTALS = word_set("total total_count total_results total_items")
+_JSON_START = re.compile(r'(?:^|(?<=: ))[ \t]*(\[\s*[{\]]|\{\s*")', re.MULTILINE)
+_decode = json.JSONDecoder(strict=False).raw_decode
+
+
+def read_page(reply: Answered, thing: str, asked: Asked, *, inside_parent: bool) -> Page:
+    """`inside_parent` says that the reply is one object, in which only a list that is named for `thing` counts."""
+    document = _unwrapped((reply.result or {}).get("structuredContent") or reply.text)
+    if isinstance(document, str):
+        page = prose.read_page(document, asked)
+        # The parent's own time and id must not pass for those of something in it.
+        return Page(other_text=page.items + page.other_text) if inside_parent else page
+
+    lists = list(_lists(document, "", 0))
+    named = [members for name, members in lists if thing in nouns_of(name)]
+    chosen = named if named or inside_parent else [members for _, members in lists]
+    page = Page([item_of(member, asked) for members in chosen for member in members])
+    if isinstance(document, dict):
+        _read_paging(page, document)
+        if not inside_parent and not named and (not lists or item_of(document, asked).made):
+            # The tool has read one object, and any list in it is a field of that object.
+            page.items = [item_of(document, asked)]
+            page.has_more = True
+    if not chosen and not page.items:
+        page.other_text = [Item(document, values_in(document), {})]
+    return page
+
+
+def ids_in(result: object) -> set[str]:
+    """The ids by which a write's reply, or the object found in its place, may name what it made."""
+    document = _unwrapped(result)
+    if isinstance(document, str):
+        return set(prose.ids_in(document))
+    return {str(value.value) for value in values_in(document) if value.name in _IDS and _is_own_or_wrapped(value)}
+
+
+def _is_own_or_wrapped(value: Value) -> bool:
+    """A reply may put the new object under one name, such as `issue`. The id of its author is not its own."""
+    return len(value.path) == 1 or (len(value.path) == 2 and value.path[0] not in ("user", "author", "owner"))
+
+
+def item_of(source: object, asked: Asked) -> Item:
+    values = values_in(source)
+    fields: dict[str, Value] = {}
+    for value in values:
+        if _WRAPPERS.issuperset(value.path[:-1]):
+            fields.setdefault(value.name, value)
+
+    def time_in(names: frozenset[str] | tuple[str, ...]) -> Moment | None:
+        moments = (times.of_field(value.value, asked) for name, value in fields.items() if name in names)
+        return next(filter(None, moments), None)
+
+    created = time_in(_CREATED)
+    updated = time_in(_UPDATED)
+    return Item(
+        source,
+        values,
+        fields,
+        id=next((str(fields[name].value) for name in _IDS if name in fields), None),
+        made=created or time_in(_BARE_TIMES),
+        says_made=created is not None,
+        edited=updated if created and updated and updated.earliest >= created.latest else None,
+    )
+
+
+def _unwrapped(value: object) -> object:
+    """Return the JSON that a value holds, or else its text. SDKs wrap a tool's plain result in a field of its own."""
+    for _ in range(MAX_NESTING):
+        if isinstance(value, dict) and len(value) == 1 and isinstance(only := next(iter(value.values())), str):
+            if plain_name(next(iter(value))) in _IDS:
+                break
+            value = only
+        elif isinstance(value, str) and (documents := _json_in(value)):
+            value = documents[0] if len(documents) == 1 else documents
+        else:
+            break
+    return value
+
+
+def _json_in(text: str) -> list[Any]:
+    """Return the JSON values in a text, unless they are so small a part of it that the text is prose."""
+    documents = []
+    position = covered = 0
+    while start := _JSON_START.search(text, position):
+        try:
+            document, position = _decode(text, start.start(1))
+        except (ValueError, RecursionError):
+            return []
+        documents.append(document)
+        covered += position - start.start(1)
+    introduction = 200
+    return documents if len(text) - covered <= introduction + 2 * len(documents) else []
+
+
+def _lists(value: object, name: str, depth: int) -> Iterator[tuple[str, list[Any]]]:
+    """Yield each list that is not inside another, with the name of its field."""
+    if isinstance(value, list):
+        yield name, value
+    elif isinstance(value, dict) and depth < MAX_NESTING:
+        for inner_name, inner in value.items():
+            is_json = isinstance(inner, str) and inner.startswith(("[", "{"))
+            yield from _lists(_unwrapped(inner) if is_json else inner, inner_name, depth + 1)
+
+
+def _read_paging(page: Page, document: Json) -> None:
+    """Read what a page says of further ones, at its top or in an object such as `pageInfo`."""
+    for holder in [document, *(value for value in document.values() if isinstance(value, dict))]:
+        for name, value in holder.items():
+            plain = plain_name(name)
+            if plain in _MORE and isinstance(value, bool):
+                page.has_more = page.has_more or value
+            elif plain in _CURSORS and value:
+                page.cursor = str(value)
+            elif plain in _TOTALS and type(value) is int:
+                page.total = value
+    if page.has_more is False:
+        page.cursor = None

@@ -1,0 +1,97 @@
+"""Comparing a listed object with a write's values."""
+
+import re
+from typing import Literal
+
+from onceward.policy.discovery import times
+from onceward.policy.discovery.items import Item
+from onceward.policy.discovery.values import Value, Written, tidy
+
+Likeness = Literal[
+    "same",  # It carries the write's main value, and contradicts none of the others.
+    "similar",  # It could be the write's object, after the server or a person has changed it or cut it short.
+    "different",
+]
+# Listings cut long texts short, so an object that has this many of a text's first characters is similar.
+BEGINNING = 24
+# In prose, a value stands by itself if it has one of these on each side. Else it may be a part of a longer title.
+_OPENS = re.compile(r"""(?:^|[\n:：|*"'`“\[\](（>)）]|[-–—•]|\d[.)]|#\d+) ?$""")
+_CLOSES = re.compile(r""" ?(?:$|[\n|*"'`”\[\](（<]|[-–—] |, \w+:)""")
+_CONTEXT = 16
+
+
+def likeness(item: Item, written: Written) -> Likeness:
+    if not any(_mentions(item, value) for value in written.values if value.is_content or value in written.main):
+        return "different"
+    carries_main = bool(written.main) and all(_carries(item, value) for value in written.main)
+    if carries_main and not any(_contradicts(item, value) for value in written.values):
+        return "same"
+    return "similar"
+
+
+def has_same_shape(item: Item, written: Written) -> bool:
+    """Whether an object has the field in which the write's object would show its main value."""
+    return bool(written.main) and written.main[0].name in item.fields
+
+
+def _mentions(item: Item, value: Value) -> bool:
+    if not isinstance(value.value, str):
+        return _carries(item, value) or f" {value.loose} " in item.words
+    if len(value.loose) > BEGINNING:
+        return value.loose[:BEGINNING] in item.words
+    # Some scripts put no spaces between words.
+    return (f" {value.loose} " if value.loose.isascii() else value.loose) in item.words or _carries(item, value)
+
+
+def _carries(item: Item, value: Value) -> bool:
+    if not isinstance(value.value, str):
+        own = item.fields.get(value.name)
+        return own is not None and _number(own) == value.value
+    if item.is_prose:
+        return _stands_alone(value, str(item.source))
+    if own := item.fields.get(value.name):
+        return own.tidy == value.tidy or any(other == value for other in item.values)
+    return any(other.tidy == value.tidy for other in item.values)
+
+
+def _stands_alone(value: Value, entry: str) -> bool:
+    text = _tidy_lines(entry)
+    wanted = _tidy_lines(str(value.value))
+    start = text.find(wanted)
+    while start >= 0:
+        if _OPENS.search(text, max(0, start - _CONTEXT), start) and _CLOSES.match(text, start + len(wanted)):
+            return True
+        start = text.find(wanted, start + max(1, len(wanted)))
+    return False
+
+
+def _tidy_lines(text: str) -> str:
+    return "\n".join(filter(None, map(tidy, text.splitlines())))
+
+
+def _contradicts(item: Item, value: Value) -> bool:
+    """Whether the object has a field of this name that says something else. A field that is not shown says nothing."""
+    own = item.fields.get(value.name)
+    if own is None or len(value.path) > 1:
+        return False
+    if isinstance(value.value, bool):
+        return isinstance(own.value, bool) and own.value != value.value
+    if not isinstance(value.value, str):
+        return _number(own) not in (None, value.value)
+    if times.mentioned(own.tidy) and not value.is_content:
+        return False  # Servers rewrite a date in their own format and zone.
+    if value.is_content:
+        is_cut = own.tidy.endswith(("…", "...")) or item.is_prose
+        return not (value.loose.startswith(own.loose) if is_cut else value.loose == own.loose)
+    # The field may be a list, of which `own` is only the first member.
+    shown = [other for other in item.values if other.name == value.name] or [own]
+    return not any(f" {value.loose} " in f" {other.loose} " for other in shown)
+
+
+def _number(value: Value) -> float | None:
+    if not isinstance(value.value, str):
+        return value.value
+    try:
+        return int(value.value) if value.value.isdigit() else float(value.value)
+    except ValueError:
+        return None

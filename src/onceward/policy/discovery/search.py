@@ -1,0 +1,92 @@
+"""One reading of a found lookup: its arguments, its pages, and the objects on them."""
+
+from collections import Counter
+
+from onceward.common.values import Json, fingerprint, visible
+from onceward.policy.discovery import ages, arguments, documents
+from onceward.policy.discovery.arguments import Filled
+from onceward.policy.discovery.candidates import Candidate
+from onceward.policy.discovery.items import Item
+from onceward.policy.discovery.paging import Pager
+from onceward.policy.discovery.times import Asked
+from onceward.policy.discovery.values import Written
+from onceward.policy.errors.disguised import reports_failure
+from onceward.policy.lookups import Reading
+from onceward.policy.replies import Answered
+
+MAX_PAGES = 10
+# Comparing more objects than this, or reading a longer page, would hold up other calls.
+MAX_ITEMS = 2000
+MAX_PAGE_LENGTH = 2_000_000
+
+
+class Search:
+    """Collects the objects that a read tool lists when it is asked about one write."""
+
+    def __init__(self, candidate: Candidate, filled: Filled, write_arguments: Json, sent: float) -> None:
+        self.candidate = candidate
+        self.filled = filled
+        self.written = Written(write_arguments, filled.passed)
+        self.sent = sent
+        """When the write was first sent."""
+        self._pager = Pager(candidate.source)
+        self.reading = Reading(candidate.name, filled.arguments | self._pager.first())
+        self.items: list[Item] = []
+        self.other_text: list[Item] = []
+        self.read_back_to: float | None = None
+        """The time of the oldest object that was read, if the older ones were left unread because none can matter."""
+        self.ended = sent
+        """When its last page came."""
+        self._seen: Counter[str] = Counter()
+
+    @classmethod
+    def of(cls, candidate: Candidate, write_arguments: Json, sent: float) -> "Search | None":
+        """Return None if this write lacks an argument that the read requires."""
+        filled = arguments.fill(candidate.source, write_arguments)
+        return cls(candidate, filled, write_arguments, sent) if filled else None
+
+    def add_page(self, reply: Answered, asked: Asked) -> Json:
+        """Take in one page, and return the arguments to change for the next, which are none after the last."""
+        reading, candidate = self.reading, self.candidate
+        text = reply.text
+        if reply.is_error or reports_failure(text, (reply.result or {}).get("structuredContent")):
+            return self._stop(f"{reading.tool} answered: {visible(text, 200) or 'an error with no text'}")
+        if len(text) > MAX_PAGE_LENGTH:
+            return self._stop(f"{reading.tool} answered with more than {MAX_PAGE_LENGTH:,} characters")
+        self.ended = asked.ended
+        page = documents.read_page(reply, candidate.thing, asked, inside_parent=candidate.reads_parent)
+        new_items = self._unseen(page.items[:MAX_ITEMS])
+        self.items += new_items
+        self.other_text += page.other_text
+        if len(self.items) >= MAX_ITEMS:
+            reading.complete = False
+            return {}
+
+        next_page = self._pager.after(page, has_new_items=bool(new_items))
+        if self._pager.reached_end:
+            return {}
+        self.read_back_to = ages.reaches_back(self.items, self.sent)
+        if self.read_back_to is not None:
+            return {}
+        if not next_page:
+            reading.complete = False
+        return next_page
+
+    def _stop(self, problem: str) -> Json:
+        """What the earlier pages showed still counts, but not as the whole listing."""
+        self.reading.complete = False
+        if not self.items:
+            self.reading.error = problem
+        return {}
+
+    def _unseen(self, items: list[Item]) -> list[Item]:
+        """Pages shift while they are read, so an object may come twice. Two alike on one page are two objects."""
+        on_this_page: Counter[str] = Counter()
+        unseen = []
+        for item in items:
+            name = fingerprint(item.id, item.source if item.is_prose or not item.id else None)
+            on_this_page[name] += 1
+            if on_this_page[name] > self._seen[name]:
+                unseen.append(item)
+        self._seen |= on_this_page
+        return unseen

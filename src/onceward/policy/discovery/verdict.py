@@ -1,0 +1,205 @@
+"""Saying what the objects that a found lookup has listed prove about a write.
+
+A wrong "it took effect" loses a write, and a wrong "it is absent" duplicates one. So whatever falls short of the
+evidence that is asked for here leaves the write in doubt.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from onceward.common.values import Json, shown
+from onceward.policy import outcomes
+from onceward.policy.discovery import ages, documents
+from onceward.policy.discovery.ages import Age, Clock, Known
+from onceward.policy.discovery.items import Item
+from onceward.policy.discovery.matching import has_same_shape, likeness
+from onceward.policy.discovery.search import Search
+from onceward.policy.discovery.values import Written
+from onceward.policy.lookups import Basis, Finding, Kind
+from onceward.policy.step import Step
+
+# How many matches a notice describes, and in how many characters each.
+MAX_DESCRIBED = 3
+MAX_DESCRIPTION = 160
+
+
+@dataclass(frozen=True)
+class Write:
+    """A step of the tool that is looked up, with what the ledger knows of its object."""
+
+    step: Step
+    arguments: Json
+    result: object
+    """Its reply, or what a lookup found in its place."""
+
+    @cached_property
+    def ids(self) -> set[str]:
+        if self.step.state != "confirmed":
+            return set()
+        return documents.ids_in(self.result) | set(filter(None, [self.step.external_id]))
+
+
+class Evidence:
+    """A search's objects, sorted into those that other steps made and those that may be this write's."""
+
+    def __init__(self, search: Search, step: Step, others: Sequence[Write]) -> None:
+        self._search = search
+        self._step = step
+        self._owners: dict[Item, Write] = {}
+        self._contested: set[Item] = set()
+        """The objects that another step may have made, where nothing shows whether it did."""
+        self._others = [(other, view) for other in others if (view := self._view_of(other))]
+        for other, view in self._others:
+            if self._lists_the_same(view):
+                self._find_object_of(other, view.written)
+
+        known = [
+            Known(item, owner.step.first_sent or 0, owner.step.changed)
+            for item, owner in self._owners.items()
+            if owner.step.reason == "answered" and not item.edited
+        ]
+        self._clock = Clock(known, search.ended, trusts_bare_times=not search.written.has_times)
+        earlier = [item for item, owner in self._owners.items() if owner.step.changed <= search.sent]
+        self._numbered_before = ages.numbered_before(search.items, earlier)
+
+    def finding(self, *, proved_elsewhere: bool = False, discreet: bool = False) -> Finding:
+        """`proved_elsewhere`: the `witness` was found. `discreet`: show only the ids and the times of matches."""
+        search = self._search
+        if search.reading.error:
+            return Finding("failed", search.reading)
+        unowned = [item for item in search.items if item not in self._owners and self._age(item) != "old"]
+        alike = {item: like for item in unowned if (like := likeness(item, search.written)) != "different"}
+        made_since = [item for item, like in alike.items() if like == "same" and self._age(item) == "new"]
+        if made_since and self._contested.isdisjoint(made_since) and not search.reading.unsure:
+            return self._with_matches("found" if len(made_since) == 1 else "several", made_since, "time", discreet)
+        # The write may have changed an object that was there, although its tool's name says that it makes one.
+        changed = [item for item in search.items if item.edited and item.edited.latest >= search.sent]
+        rest = [item for item in (*changed, *search.other_text) if item not in alike]
+        mentions = [item for item in rest if likeness(item, search.written) != "different"]
+        if alike or mentions:
+            return self._with_matches("maybe", [*alike, *mentions], None, discreet)
+
+        fresh = [item for item in unowned if self._age(item) == "new" and item not in self._contested]
+        if not self._could_show_absence() or any(item.edited for item in fresh):
+            return Finding("inconclusive", search.reading)
+        # Until the lookup has found a write, nothing shows that the server keeps the write's values as they were sent.
+        is_proved = proved_elsewhere or self._finds_an_earlier_write() or (self._lists_such_objects() and not fresh)
+        return Finding("none" if is_proved else "inconclusive", search.reading)
+
+    def witness(self) -> tuple[Write, Search] | None:
+        """An earlier write to another place, such as another project, whose finding would prove the lookup."""
+        if not self._could_show_absence():
+            return None
+        earlier = self._earlier_writes()
+        if any(self._lists_the_same(view) for _, view in earlier):
+            return None
+        for other, view in earlier:
+            is_callers_own = (other.step.tenant, other.step.principal) == (self._step.tenant, self._step.principal)
+            if is_callers_own and self._is_placed_alike(view):
+                return other, view
+        return None
+
+    def shows(self, write: Write) -> bool:
+        """Whether the listing has the object of one of the confirmed steps that were given."""
+        return any(owner is write for owner in self._owners.values())
+
+    def _view_of(self, other: Write) -> Search | None:
+        return Search.of(self._search.candidate, other.arguments, other.step.first_sent or 0)
+
+    def _lists_the_same(self, view: Search) -> bool:
+        return view.filled.arguments == self._search.filled.arguments
+
+    def _is_placed_alike(self, view: Search) -> bool:
+        return view.written.placement == self._search.written.placement
+
+    def _find_object_of(self, other: Write, written: Written) -> None:
+        step = other.step
+        free = [item for item in self._search.items if item not in self._owners]
+        alike = [item for item in free if likeness(item, written) == "same"]
+        own = [item for item in alike if item.id in other.ids]
+        if not own and step.state == "confirmed":
+            # With no id to go by, it is the one like it, unless that could as well be the write's in doubt.
+            theirs = [item for item in alike if self._cannot_be_ours(item) and _was_made_during(item, step)]
+            own = theirs if len(theirs) == 1 else []
+        if own:
+            self._owners[own[0]] = other
+        else:
+            self._contested.update(alike)
+
+    def _cannot_be_ours(self, item: Item) -> bool:
+        was_there_before = item.made is not None and item.made.latest < self._search.sent
+        return was_there_before or likeness(item, self._search.written) != "same"
+
+    def _age(self, item: Item) -> Age:
+        return "old" if item in self._numbered_before else self._clock.age(item, self._search.sent)
+
+    def _could_show_absence(self) -> bool:
+        search = self._search
+        may_be_out_of_period = search.filled.filters_by_time and search.written.has_times
+        is_whole = search.reading.complete and not search.filled.searches and not may_be_out_of_period
+        return is_whole and search.candidate.makes_new and bool(search.written.main)
+
+    def _earlier_writes(self) -> list[tuple[Write, Search]]:
+        """The confirmed steps from before this one, newest first, whose objects the listing has got back to."""
+        since = self._search.read_back_to or 0
+        return [
+            (other, view)
+            for other, view in self._others
+            if other.step.state == "confirmed" and other.step.seq < self._step.seq and other.step.changed >= since
+        ]
+
+    def _finds_an_earlier_write(self) -> bool:
+        """The latest write like this one must be there. If only an older one is, the listing may be out of date."""
+        for other, view in self._earlier_writes():
+            if self._lists_the_same(view) and self._is_placed_alike(view):
+                return self.shows(other)
+        return False
+
+    def _lists_such_objects(self) -> bool:
+        search = self._search
+        if self._earlier_writes() or not search.candidate.lists_all or search.written.placement:
+            return False
+        return any(has_same_shape(item, search.written) for item in search.items)
+
+    def _with_matches(self, kind: Kind, items: list[Item], basis: Basis | None, discreet: bool) -> Finding:
+        matches = [_id_and_time(item) if discreet else item.source for item in items]
+        only_id = items[0].id if len(items) == 1 else None
+        described = [_describe(item, self._search.written, discreet) for item in items[:MAX_DESCRIBED]]
+        external_id = outcomes.as_id(only_id) if only_id else None
+        return Finding(kind, self._search.reading, matches, basis, external_id, "; ".join(described))
+
+
+def is_still_listed(search: Search, write: Write) -> bool | None:
+    """Whether the object of a confirmed write is there, or None if the search cannot tell."""
+    for item in (*search.items, *search.other_text):
+        if item.id in write.ids or likeness(item, search.written) != "different":
+            return True
+    is_whole = search.reading.complete and not search.reading.error and not search.filled.searches
+    candidate, written = search.candidate, search.written
+    would_list_it = candidate.lists_all and candidate.makes_new and written.main and not written.placement
+    return False if is_whole and would_list_it else None
+
+
+def _was_made_during(item: Item, step: Step) -> bool:
+    """Whether an object's time, if it has one, fits a step's."""
+    if item.made is None or not item.made.has_zone:
+        return True
+    return item.made.latest >= (step.first_sent or 0) and item.made.earliest <= step.changed
+
+
+def _id_and_time(item: Item) -> Json:
+    made = item.made and datetime.fromtimestamp(min(item.made.earliest, 2**37), UTC).isoformat(timespec="seconds")
+    return {"id": item.id, "time": made}
+
+
+def _describe(item: Item, written: Written, discreet: bool) -> str:
+    """The little that lets a reader decide: its id, its time, and what it has in the write's fields."""
+    if discreet:
+        return shown(_id_and_time(item), MAX_DESCRIPTION)
+    if item.is_prose:
+        return shown(item.source, MAX_DESCRIPTION)
+    names = [value.name for value in (*written.main, *written.values)]
+    fields = {name: item.fields[name].value for name in names if name in item.fields}
+    return shown(_id_and_time(item) | fields if fields or item.id else item.source, MAX_DESCRIPTION)
