@@ -1,5 +1,7 @@
 """Servers with `preset: none` and no contracts. Run with `-s` to see each one's figures."""
 
+import os
+import re
 import uuid
 from collections import Counter
 from datetime import UTC, datetime
@@ -8,6 +10,8 @@ from urllib.parse import parse_qs, urlsplit
 from real import services
 from real.services import CACHE, OFFLINE, node, python, stand_in
 from real.unconfigured import Drill, Write, table
+
+from support.wire import StdioClient
 
 
 async def drill(name, server, folder, dated, undated=()):
@@ -95,11 +99,15 @@ async def test_cadence(tmp_path):
 
 async def test_agent_toolkit(tmp_path):
     env = {"HOME": str(tmp_path), "AGENT_TOOLKIT_HOME": str(tmp_path / "toolkit")}
+    server = {"command": python("agent-toolkit-mcp-server"), "env": env}
+    async with StdioClient([server["command"]], env=os.environ | env) as client:
+        made = await client.call("todo_create", {"text": "For comments"})
+    todo = re.search(r"[0-9a-f]{32}", made.text)[0]
     dated = [
-        Write("todo_create", lambda words: {"title": words}),
-        Write("todo_comment_add", lambda words: {"todo_id": 1, "body": words}),
+        Write("todo_create", lambda words: {"text": words}),
+        Write("todo_comment_add", lambda words: {"todo_id": todo, "body": words}),
     ]
-    await drill("agent-toolkit", {"command": python("agent-toolkit-mcp-server"), "env": env}, tmp_path, dated)
+    await drill("agent-toolkit-mcp-server", server, tmp_path, dated)
 
 
 class Jira:

@@ -25,7 +25,7 @@ LATE_BY = 2
 LOOKALIKE_AGE = 8
 CALLS_BEFORE_GIVING_UP = 3
 GATEWAY = Answered({"content": [{"type": "text", "text": "504 Gateway Timeout"}], "isError": True})
-WORDS = "amber brook cedar delta ember fjord grove harbor iris jade kelp lotus maple nectar onyx pearl".split()
+WORDS = ["amber", "brook", "cedar", "delta", "ember", "fjord", "grove", "harbor", "iris", "jade", "kelp", "lotus"]
 # Each tool's writes in order, as a fault and whether someone else has made the same thing before.
 # The first meets an empty ledger, so that no earlier write can prove the lookup.
 TRIALS = [

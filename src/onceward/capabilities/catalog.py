@@ -164,11 +164,11 @@ class Catalog:
         """Take in the tools that a server lists now."""
         scope = Scope(self.realm, self.namespace(server), self.route(server))
         preset = presets.applied(server)
-        self._by_server[server.name] = {
-            source["name"]: Tool(self.config, scope, server, source, preset)
-            for source in server.tools
-            if isinstance(source.get("name"), str)
-        }
+        tools: dict[str, Tool] = {}
+        for source in server.tools:
+            if isinstance(source.get("name"), str):
+                tools[source["name"]] = Tool(self.config, scope, server, source, preset, tools)
+        self._by_server[server.name] = tools
         self._assign_names()
 
     def _assign_names(self) -> None:

@@ -1,6 +1,7 @@
 """One downstream tool, and the contract that applies to each call of it."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -8,7 +9,7 @@ from functools import cached_property
 from onceward.capabilities.interfaces import Downstream
 from onceward.common.json_schema import Schema
 from onceward.common.values import Json, visible
-from onceward.policy import expressions, tool_schemas
+from onceward.policy import expressions, lookups, tool_schemas
 from onceward.policy.callers import Caller
 from onceward.policy.config import layering
 from onceward.policy.config.contracts import Case, Contract
@@ -16,6 +17,7 @@ from onceward.policy.config.layering import Layer
 from onceward.policy.config.presets import Applied, loosened
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Config
+from onceward.policy.discovery import candidates
 from onceward.policy.kinds.infer import ToolKinds
 from onceward.policy.kinds.keys import own_key_argument
 from onceward.policy.kinds.kind import UNJUDGED, Inference, Kind
@@ -40,7 +42,17 @@ class Scope:
 
 
 class Tool:
-    def __init__(self, config: Config, scope: Scope, server: Downstream, source: Json, preset: Applied | None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        scope: Scope,
+        server: Downstream,
+        source: Json,
+        preset: Applied | None,
+        siblings: Mapping[str, "Tool"],
+    ) -> None:
+        """`siblings` will hold all of the server's tools by name, by the time that any contract is asked for."""
+        self._siblings = siblings
         self.server = server
         self.source = source
         """The tool's definition as its server lists it."""
@@ -131,6 +143,14 @@ class Tool:
         roles = self.contract.roles
         return not roles or not caller.roles.isdisjoint(roles)
 
+    def may_be_called_unasked(self, arguments: Json, write_roles: list[str]) -> bool:
+        """Whether the proxy may make this call by itself, to look up a write that needs one of these roles."""
+        if not (self.kinds.default.sure and self.inference_for(arguments).sure) or self.hidden:
+            return False
+        contract = self.contract_for(arguments)
+        is_open_to_writer = not contract.roles or (bool(write_roles) and set(write_roles) <= set(contract.roles))
+        return contract.kind == "read" and contract.mode != "deny" and not contract.approval and is_open_to_writer
+
     @cached_property
     def writes(self) -> list[ResolvedContract]:
         """Every contract under which a call of it can become a step."""
@@ -152,7 +172,22 @@ class Tool:
         return listed
 
     def _resolve(self, preset_case: Case | None, user_case: Case | None, inferred: Inference) -> ResolvedContract:
-        return layering.resolve(self._config, self._realm, self._layers(preset_case, user_case, inferred), inferred)
+        layers = self._layers(preset_case, user_case, inferred)
+        contract = layering.resolve(self._config, self._realm, layers, inferred)
+        if not self._needs_found_lookups(contract, layers):
+            return contract
+        related = candidates.for_write(self.source, [tool.source for tool in self._siblings.values()])
+        reads = [each.name for each in related if self._siblings[each.name].may_be_called_unasked({}, contract.roles)]
+        return lookups.with_found(contract, reads[: lookups.MAX_FOUND]) if reads else contract
+
+    def _needs_found_lookups(self, contract: ResolvedContract, layers: list[Layer]) -> bool:
+        """Whether the call creates, and nobody has said how a doubt about it is settled. A preset always has."""
+        # A tool that may be another's lookup gets none itself, so that two contracts never depend on each other.
+        if contract.mode != "write" or contract.kind != "create" or self.kinds.default.sure:
+            return False
+        is_deduplicated = contract.send_key is not None and contract.send_key.honoured is not None
+        names_lookups = any("lookups" in layer.contract.reconcile.model_fields_set for layer in layers)
+        return not (self._preset_contract or is_deduplicated or names_lookups)
 
     def _layers(self, preset_case: Case | None, user_case: Case | None, inferred: Inference) -> list[Layer]:
         """Lowest first: the preset with its case, the user's entries, and the user's case."""

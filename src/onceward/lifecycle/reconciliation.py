@@ -16,21 +16,33 @@ from onceward.store.tx import Tx
 # The pause between rounds doubles from the first to the longest, in seconds.
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 60
+SHORTEST_PAUSE = 0.05
+# Found lookups are made less often, since nobody has asked for these calls. The last pause repeats.
+FOUND_PAUSES = (1, 4, 30, 90)
 # After this many failed rounds the step is shown to a person, while the proxy goes on trying.
 MAX_FAILED_ROUNDS = 4
 # An event keeps this many of the matches, each of up to this many characters.
 MAX_CANDIDATES = 10
 MAX_EVIDENCE = 20_000
+# The same for the step's `detail`, which its caller is told.
+MAX_DESCRIBED = 3
+MAX_DESCRIPTION = 160
 
 
 def record(
-    tx: Tx, claimed: Step, plan: Reconcile, findings: Sequence[Finding], *, settled: bool, chance: float
+    tx: Tx, claimed: Step, plan: Reconcile, findings: Sequence[Finding], *, settles_in: float, chance: float
 ) -> None:
-    """Record one round of lookups. `settled` says that it began after the contract's `settle` had passed."""
+    """Record one round of lookups. `settles_in` is how much of the contract's `settle` was left when it began.
+
+    There are no findings if the lookups were found ones, and none of them can be asked about this call.
+    """
     step = transitions.still_claimed(tx, claimed)
     if step is None:
         return
     with StepChange(tx, step) as change:
+        if not findings:
+            transitions.release_and_schedule(change)
+            return
         step.lookup_count += 1
         for finding in findings:
             _note(change, finding)
@@ -38,44 +50,68 @@ def record(
         if best.kind == "several":
             transitions.record_duplicate(change, len(best.matches) - 1, lookup=best.reading.tool)
         if step.task == "verify":
-            # The step is confirmed, and this round only looked for a duplicate.
-            try_again = best.kind == "failed" and step.lookup_count < MAX_FAILED_ROUNDS
-            transitions.release_and_schedule(change, "verify" if try_again else None, _next_pause(step))
+            _verify_again(change, plan, best)
         else:
-            _act_on(change, plan, best, settled, chance)
+            _act_on(change, plan, best, settles_in, chance)
 
 
-def _act_on(change: StepChange, plan: Reconcile, best: Finding, settled: bool, chance: float) -> None:
+def _verify_again(change: StepChange, plan: Reconcile, best: Finding) -> None:
+    """The step is confirmed, and its lookups only watch for a duplicate until the contract's `deadline`."""
+    step, now = change.step, change.tx.now
+    first_sent = step.first_sent or now
+    time_left = first_sent + change.contract.deadline - now
+    if best.kind == "failed" and step.lookup_count < MAX_FAILED_ROUNDS:
+        transitions.release_and_schedule(change, "verify", _next_pause(step, plan))
+    elif best.kind != "several" and time_left > 0:
+        # Each wait is as long as all before it, so there are only a few of them.
+        transitions.release_and_schedule(change, "verify", min(max(now - first_sent, FIRST_PAUSE), time_left))
+    else:
+        transitions.release_and_schedule(change)
+
+
+def _act_on(change: StepChange, plan: Reconcile, best: Finding, settles_in: float, chance: float) -> None:
     step, tool = change.step, best.reading.tool
+    settled = settles_in == 0
     if best.kind == "found" and not _may_be_anothers(change, best):
         step.external_id = best.external_id
         payloads.save_match(change.tx, step, best.matches[0] if len(best.matches) == 1 else best.matches)
         transitions.confirm(change, "reconciled", "reconciled", external_id=step.external_id)
     elif best.kind == "several":
         step.reason = "several"
-        _leave_to_a_person(change, f"{tool} found {len(best.matches)} matches")
+        _stop_looking(change, f"{tool} found {len(best.matches)} matches: {_describe(change, best)}")
     elif best.kind in ("found", "maybe"):
-        _leave_to_a_person(change, f"{tool} found a match that may be another write's")
+        _stop_looking(change, f"{tool} found a match that may be another write's: {_describe(change, best)}")
     elif best.kind == "partial" and (settled or plan.settle is None):
         step.detail = f"{tool} found only {len(best.matches)} of its objects"
         step.external_id = best.external_id
         payloads.save_match(change.tx, step, best.matches)
         transitions.handle_partial(change)
+    elif plan.found and step.in_callers_own_doubt:
+        # The server has answered, so nothing is on its way. The caller may go on, and must not wait for `settle`.
+        transitions.release_and_schedule(change)
     elif best.kind == "none" and settled:
         change.note("write_absent", settle=plan.settle)
-        if step.risk == "high" or plan.on_absent == "ask":
+        if _resend_needs_a_person(step, plan):
             step.reason = "absent"
-            _leave_to_a_person(change, "no lookup finds it, and sending it again needs a person's approval")
+            _stop_looking(change, "no lookup finds it, and sending it again needs a person's approval")
         else:
             transitions.handle_absent(change, chance)
     else:
-        _look_again(change, plan, best, settled)
+        _look_again(change, plan, best, settles_in)
 
 
-def _look_again(change: StepChange, plan: Reconcile, best: Finding, settled: bool) -> None:
+def _resend_needs_a_person(step: Step, plan: Reconcile) -> bool:
+    """Where a person is to decide, a lookup that nobody has written or checked does not take that decision away."""
+    is_persons_decision = step.recovery == "person" or step.approval is not None
+    return step.risk == "high" or plan.on_absent == "ask" or (bool(plan.found) and is_persons_decision)
+
+
+def _look_again(change: StepChange, plan: Reconcile, best: Finding, settles_in: float) -> None:
     step, now = change.step, change.tx.now
-    settles_at = (step.settle_from or now) + (plan.settle or 0)
-    pause = _next_pause(step)
+    settled = settles_in == 0
+    pause = _next_pause(step, plan)
+    if not settled:
+        pause = min(pause, max(settles_in, SHORTEST_PAUSE))
     if best.kind == "failed":
         step.detail = f"the lookup failed: {best.reading.error}"
         if step.lookup_count >= MAX_FAILED_ROUNDS:
@@ -83,13 +119,15 @@ def _look_again(change: StepChange, plan: Reconcile, best: Finding, settled: boo
     elif plan.settle is None or settled:
         step.detail = f"{best.reading.tool} does not find it, which does not prove that it is absent"
         step.escalated = 1
-    elif now < settles_at:
-        pause = min(pause, settles_at - now)
+
+    if plan.found:
+        # These are guesses, so they end with `settle`. That holds after a long stop too, when `deadline` has passed.
+        may_recover = best.kind == "failed" and not step.escalated
+        gives_up = settled and not may_recover
     else:
-        # It has settled by the ledger's clock, but the process that looks has not yet seen that much time pass.
-        pause = min(pause, max(plan.settle / 10, 0.1))
-    if now > settles_at + change.contract.deadline:
-        _leave_to_a_person(change, step.detail or "no lookup has found it")
+        gives_up = now > (step.settle_from or now) + (plan.settle or 0) + change.contract.deadline
+    if gives_up:
+        _stop_looking(change, step.detail or "no lookup has found it")
     else:
         transitions.release_and_schedule(change, "look", pause)
 
@@ -99,14 +137,24 @@ def _may_be_anothers(change: StepChange, finding: Finding) -> bool:
     return finding.basis == "before" and matching.has_concurrent_identical(change.tx, change.step)
 
 
-def _leave_to_a_person(change: StepChange, detail: str) -> None:
+def _stop_looking(change: StepChange, detail: str) -> None:
+    """Leave the doubt to a person, or to the caller where the contract allows that."""
     change.step.detail = detail
     change.step.escalated = 1
     transitions.release_and_schedule(change)
 
 
-def _next_pause(step: Step) -> float:
+def _next_pause(step: Step, plan: Reconcile) -> float:
+    if plan.found:
+        return FOUND_PAUSES[min(step.lookup_count, len(FOUND_PAUSES)) - 1]
     return min(FIRST_PAUSE * 2.0 ** min(step.lookup_count - 1, 20), LONGEST_PAUSE)
+
+
+def _describe(change: StepChange, finding: Finding) -> str:
+    """Quote the first matches, so that whoever reads of the doubt can settle it without a search of their own."""
+    hide = redaction.redactor(change.tx, change.step, found=finding.matches[:MAX_CANDIDATES])
+    described = (finding.summaries or finding.matches)[:MAX_DESCRIBED]
+    return "; ".join(shown(hide(match), MAX_DESCRIPTION) for match in described)
 
 
 def _note(change: StepChange, finding: Finding) -> None:

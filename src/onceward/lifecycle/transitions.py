@@ -15,7 +15,7 @@ from onceward.policy.send_checks import SendContext
 from onceward.policy.states import ConfirmReason, RetryReason
 from onceward.policy.step import FOLLOW_UP, FOREVER, Step, Stop, Task
 from onceward.store.tables import clients, payloads, steps, tallies
-from onceward.store.tables.steps import matching
+from onceward.store.tables.steps import matching, same_tool
 from onceward.store.tx import Tx
 
 DEFAULT_SETTLE = 60
@@ -55,10 +55,8 @@ def confirm(change: StepChange, reason: ConfirmReason, event: str, /, **data: ob
     change.move("confirm", reason, event, **data)
     tallies.count(tx, step.tenant, "confirmed")
 
-    resent_after_doubt = step.doubt_attempt > 0 and step.attempts > 1
-    inherited_its_key = not step.key.startswith(step.id)
-    if (resent_after_doubt or inherited_its_key) and change.contract.reconcile.lookups:
-        # The earlier send may yet arrive, so look once more for a duplicate.
+    if _may_be_sent_twice(change):
+        # The earlier send may yet arrive, so go on looking for a duplicate.
         step.lookup_count = 0
         release_and_schedule(change, "verify", settle_time(change))
     else:
@@ -69,6 +67,19 @@ def confirm(change: StepChange, reason: ConfirmReason, event: str, /, **data: ob
     if step.on_purpose and change.contract.is_harmless:
         _close_earlier_doubts(tx, step)
     mark_compensated(tx, step)
+
+
+def _may_be_sent_twice(change: StepChange) -> bool:
+    """Whether an earlier send of a confirmed write was given up for lost, and a lookup could show that it was not."""
+    step, reconcile = change.step, change.contract.reconcile
+    if step.doubt_attempt > 0 and step.attempts > 1:
+        return reconcile.can_look_up
+    if step.key.startswith(step.id):
+        return False
+    # It has inherited the key of a failed step. A found lookup is made only if that one was ever in doubt.
+    if reconcile.found:
+        return same_tool.first_doubted_send(change.tx, step) is not None
+    return bool(reconcile.lookups)
 
 
 def _close_earlier_doubts(tx: Tx, step: Step) -> None:
@@ -160,7 +171,7 @@ def start_reconciliation(change: StepChange) -> None:
         step.escalated = 1
         release_and_schedule(change, "look")
     else:
-        release_and_schedule(change, "look" if change.contract.reconcile.lookups else None)
+        release_and_schedule(change, "look" if change.contract.reconcile.can_look_up else None)
 
 
 def schedule_retry(

@@ -32,7 +32,12 @@ Basis = Literal[
     "key",  # The match contains the step's key.
     "unique",  # The contract says that only this write could have made a match.
     "before",  # The match was not there just before the send.
+    "time",  # The match has the write's values, was made after the send, and belongs to no other step.
 ]
+FOUND_SETTLE = 120.0
+"""The `settle` of found lookups, where the contract gives none. Gateways commonly give up after 30 to 100 s."""
+MAX_FOUND = 2
+"""How many of the read tools that were found for a write are used."""
 # Fields with which servers commonly say that a listing has more pages.
 _MORE_PAGES = ("nextCursor", "next_cursor", "nextPageToken", "next_page_token", "has_more", "hasMore", "truncated")
 
@@ -66,6 +71,15 @@ class Finding:
     """Why those matches are known to be this write's, if they are."""
     external_id: str | None = None
     """The downstream's id for the match, if there is just one."""
+    summaries: Sequence[Any] = ()
+    """The matches in short, for a notice, where they differ from `matches`."""
+
+
+def with_found(contract: ResolvedContract, reads: list[str]) -> ResolvedContract:
+    """Give a contract that has no lookups the read tools that were found for it."""
+    settle = FOUND_SETTLE if contract.reconcile.settle is None else contract.reconcile.settle
+    reconcile = contract.reconcile.model_copy(update={"found": reads, "settle": settle})
+    return contract.model_copy(update={"reconcile": reconcile})
 
 
 def plan(planned: ResolvedContract, current: ResolvedContract | None) -> Reconcile:
@@ -74,7 +88,9 @@ def plan(planned: ResolvedContract, current: ResolvedContract | None) -> Reconci
     The current lookups are used, so that mending one helps the steps that are already in doubt. That is safe only if
     the key is still sent in the same place. If both contracts have a `settle`, the longer one is used.
     """
-    if current is None or current.send_key != planned.send_key or not current.reconcile.lookups:
+    if current is None or current.send_key != planned.send_key or not current.reconcile.can_look_up:
+        return planned.reconcile
+    if planned.reconcile.lookups and not current.reconcile.lookups:
         return planned.reconcile
     settle = current.reconcile.settle
     if settle is not None and planned.reconcile.settle is not None:

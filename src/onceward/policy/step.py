@@ -48,7 +48,7 @@ Task = Literal["send", "time_out", "look", "verify", "expire", "release"]
 send      Make the next attempt.
 time_out  Give up on an attempt whose process has recorded no outcome.
 look      Run the lookups that can settle a doubt.
-verify    Run them once more after a resend, to find a duplicate.
+verify    Run them again after a resend, to find a duplicate.
 expire    Fail a step that nobody has approved.
 release   Stop answering the same call with this step's failure.
 """

@@ -86,7 +86,7 @@ def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
         forbidden=forbidden,
         choices=resolution.choices(step),
         versions=versions,
-        has_lookups=bool(contracts.of(tx, step).reconcile.lookups),
+        has_lookups=contracts.of(tx, step).reconcile.can_look_up,
     )
 
 

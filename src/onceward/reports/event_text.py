@@ -93,7 +93,12 @@ _VALUE_WORDS: dict[str, dict[Any, str]] = {
         "not_applied": "had no effect",
         "withdrawn": "is withdrawn",
     },
-    "basis": {"key": ", by its key", "before": ", absent before the send", "unique": ", where any match will do"},
+    "basis": {
+        "key": ", by its key",
+        "before": ", absent before the send",
+        "unique": ", where any match will do",
+        "time": ", made after the send",
+    },
     "answer": {"ask": "it may be a repeat of this one", "conflict": "it names this write, with other arguments"},
     "reason": operator_text.FAILURE_REASONS,
 }

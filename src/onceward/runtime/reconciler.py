@@ -1,6 +1,7 @@
 """Asking a downstream, through its own read tools, what became of a write."""
 
 import asyncio
+import math
 from collections import OrderedDict
 
 from onceward.capabilities.tool import Tool
@@ -12,7 +13,10 @@ from onceward.policy.config.resolved import Lookup, Reconcile, ResolvedContract
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.lookups import Finding, Reading
 from onceward.policy.repeats import Presence
-from onceward.policy.step import Intent, Refusal, Step, call_variables
+from onceward.policy.replies import Answered
+from onceward.policy.step import Intent, Step, call_variables
+from onceward.runtime.background.found_lookups import FoundLookups
+from onceward.runtime.background.lookup_reader import LookupReader
 from onceward.runtime.reads import ReadHandler
 from onceward.runtime.services import Services
 from onceward.store.tables import contracts, payloads
@@ -23,6 +27,8 @@ LOOKUP_SECONDS = dispatch.CLAIM_SECONDS / 2
 MAX_REMEMBERED_DOUBTS = 50_000
 # A repeat waits at most this many seconds to learn that the earlier write is gone, and not merely slow to show.
 LONGEST_WAIT_TO_SETTLE = 10
+# The seconds that found lookups get when a caller is waiting who could go on without them.
+BRIEF_LOOKUP_SECONDS = 6
 
 
 class Reconciler:
@@ -30,7 +36,8 @@ class Reconciler:
 
     def __init__(self, services: Services, reads: ReadHandler) -> None:
         self._services = services
-        self._reads = reads
+        self._reader = LookupReader(services, reads)
+        self._found = FoundLookups(services, self._reader)
         self._first_lookup_at: OrderedDict[tuple[str, float | None], float] = OrderedDict()
         """When this process first looked into each doubt, on the monotonic clock, by step id and `settle_from`."""
 
@@ -39,15 +46,21 @@ class Reconciler:
         services = self._services
         step, intent, readings_before_send = claimed
         plan = await self._plan(step, intent)
-        settled = self._has_settled(step, plan)
-        findings = await self._run_lookups(plan, step, intent, readings_before_send, LOOKUP_SECONDS)
+        settles_in = self._settles_in(step, plan)
+        if plan.found:
+            timeout = BRIEF_LOOKUP_SECONDS if step.in_callers_own_doubt else LOOKUP_SECONDS
+            findings = await self._found.look_up(
+                step, intent.arguments, plan.found, settled=settles_in == 0, timeout=timeout
+            )
+        else:
+            findings = await self._run_lookups(plan, step, intent, readings_before_send, LOOKUP_SECONDS)
         await services.background.write_until_committed(
-            reconciliation.record, step, plan, findings, settled=settled, chance=services.random.random()
+            reconciliation.record, step, plan, findings, settles_in=settles_in, chance=services.random.random()
         )
 
     def can_look_up(self, tool: Tool, contract: ResolvedContract) -> bool:
         """Whether `is_still_there` has any way of checking a step of this tool."""
-        return bool(contract.reconcile.lookups) and not tool.server.problem
+        return contract.reconcile.can_look_up and not tool.server.problem
 
     async def is_still_there(self, step: Step) -> Presence | None:
         """Find out whether a confirmed step's effect is still there. Return None if the lookups cannot tell."""
@@ -58,6 +71,8 @@ class Reconciler:
         readings = await services.store.read(payloads.readings, step)
         plan = await self._plan(step, intent)
         max_wait = services.config.reply_within
+        if plan.found:
+            return await self._found.presence(step, plan.found, min(max_wait, BRIEF_LOOKUP_SECONDS))
 
         async def look() -> Presence | None:
             return lookups.presence(await self._run_lookups(plan, step, intent, readings, max_wait))
@@ -111,60 +126,36 @@ class Reconciler:
             readings[lookups.name_of(lookup)] = {} if reading.error else lookups.remembered(lookup, reading)
         return readings
 
-    def _has_settled(self, step: Step, plan: Reconcile) -> bool:
-        """Whether enough time has passed for a lookup that finds nothing to prove that the write did not arrive.
+    def _settles_in(self, step: Step, plan: Reconcile) -> float:
+        """The seconds until a lookup that finds nothing proves that the write did not arrive, or 0 if it does now.
 
         `settle` must have passed on the ledger's clock, and also on this process's monotonic clock since its first
         lookup. So absence rests on two lookups that far apart, and no jump of a clock can shorten the wait.
         """
         now = asyncio.get_running_loop().time()
         doubt = (step.id, step.settle_from)
-        if doubt not in self._first_lookup_at:
+        is_first = doubt not in self._first_lookup_at
+        if is_first:
             self._first_lookup_at[doubt] = now
             if len(self._first_lookup_at) > MAX_REMEMBERED_DOUBTS:
                 self._first_lookup_at.popitem(last=False)
-            return False
         if plan.settle is None or step.due is None or step.settle_from is None:
-            return False
+            return math.inf
         claimed_at = step.due - dispatch.CLAIM_SECONDS
         on_ledger_clock = claimed_at - step.settle_from
         on_monotonic_clock = now - self._first_lookup_at[doubt]
-        return min(on_ledger_clock, on_monotonic_clock) >= plan.settle
+        remaining = plan.settle - min(on_ledger_clock, on_monotonic_clock)
+        return max(remaining, reconciliation.SHORTEST_PAUSE if is_first else 0)
 
     async def _read(self, lookup: Lookup, step: Step, variables: Json, before: Json | None, timeout: float) -> Reading:
         """Run one lookup. `before` is what was kept of it before the send, or None if the send is still to come."""
-        reading = Reading(lookup.tool)
         try:
-            async with asyncio.timeout(timeout):
-                reading.error = await self._read_pages(reading, lookup, step, variables, before)
-        except TimeoutError:
-            reading.error = f"{lookup.tool} did not answer within {timeout:g} s"
+            reading = Reading(lookup.tool, expressions.render(lookup.arguments, variables))
         except ExpressionError as error:
-            reading.error = visible(str(error), 400)
-        return reading
+            return Reading(lookup.tool, error=visible(str(error), 400))
 
-    async def _read_pages(
-        self, reading: Reading, lookup: Lookup, step: Step, variables: Json, before: Json | None
-    ) -> str | None:
-        """Add each page to the reading. Return why the lookup failed, or None if it did not."""
-        if server := self._services.catalog.served.get(step.route):
-            await server.ready(self._services.config.reply_within)
-        tool = self._services.catalog.for_step(step, lookup.tool)
-        arguments = expressions.render(lookup.arguments, variables)
-        reading.query = arguments
-        if tool is None:
-            return f"there is no tool {lookup.tool}"
-        caller = step.caller
-        for page in range(1, lookup.max_pages + 1):
-            contract = tool.contract_for(arguments)
-            if contract.mode != "read":
-                return f"{lookup.tool} is not known to be a read; give it `mode: read` if it is one"
-            reply = await self._reads.send(tool, contract, {"arguments": arguments}, caller, step.run, peer=None)
-            if isinstance(reply, Refusal):
-                return visible(reply.reason, 400)
-            next_page = lookups.add_page(reading, lookup, reply, variables, page, before)
-            if not next_page:
-                return None
-            arguments = arguments | next_page
-        reading.complete = False
-        return None
+        def add_page(reply: Answered, page: int, _asked_at: float) -> Json:
+            return lookups.add_page(reading, lookup, reply, variables, page, before)
+
+        await self._reader.read(reading, step, add_page, max_pages=lookup.max_pages, timeout=timeout)
+        return reading

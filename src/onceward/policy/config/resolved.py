@@ -99,6 +99,12 @@ class Reconcile(_Part):
     settle: float | None
     lookups: list[Lookup]
     on_absent: Literal["retry", "ask"]
+    found: list[str] = []
+    """Where no `lookups` were written, the server's read tools that seem to show what the write makes."""
+
+    @property
+    def can_look_up(self) -> bool:
+        return bool(self.lookups or self.found)
 
 
 class Rollback(_Part):

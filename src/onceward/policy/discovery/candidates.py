@@ -46,6 +46,7 @@ def for_write(write: Json, tools: Sequence[Json]) -> list[Candidate]:
 
     Whether each one only reads is for the caller to check.
     """
+    tools = [tool for tool in tools if isinstance(tool.get("name"), str)]
     prefix = _common_prefix(tools)
     made = topic_of(write["name"], prefix)
     if not made.thing:

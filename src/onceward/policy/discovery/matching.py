@@ -15,8 +15,8 @@ Likeness = Literal[
 # Listings cut long texts short, so an object that has this many of a text's first characters is similar.
 BEGINNING = 24
 # In prose, a value stands by itself if it has one of these on each side. Else it may be a part of a longer title.
-_OPENS = re.compile(r"""(?:^|[\n:：|*"'`“\[\](（>)）]|[-–—•]|\d[.)]|#\d+) ?$""")
-_CLOSES = re.compile(r""" ?(?:$|[\n|*"'`”\[\](（<]|[-–—] |, \w+:)""")
+_OPENS = re.compile(r"""(?:^|[\n:\uff1a|*"'`\u201c\[\](\uff08>)\uff09]|[-\u2013\u2014•]|\d[.)]|#\d+) ?$""")
+_CLOSES = re.compile(r""" ?(?:$|[\n|*"'`\u201d\[\](\uff08<]|[-\u2013\u2014] |, \w+:)""")
 _CONTEXT = 16
 
 

@@ -15,7 +15,9 @@ _NAMES: dict[Role, frozenset[str]] = {
     "cursor": word_set("cursor start_cursor next_cursor page_cursor page_token next_page_token next_token"),
     "size": word_set("limit per_page page_size max_results max_count max_items count size top first"),
 }
-_STATED_MAXIMUM = re.compile(r"\b(?:max(?:imum)?|up to|at most)\W{1,3}(?:is |of )?(\d{1,4})\b|\b1 ?- ?(\d{1,4})\b", re.I)
+_STATED_MAXIMUM = re.compile(
+    r"\b(?:max(?:imum)?|up to|at most)\W{1,3}(?:is |of )?(\d{1,4})\b|\b1 ?- ?(\d{1,4})\b", re.I
+)
 # Nearly every API accepts the first size. The second is asked for where one page is all that can be had.
 USUAL_SIZE = 50
 LARGEST_SIZE = 100

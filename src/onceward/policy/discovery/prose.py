@@ -8,7 +8,7 @@ from onceward.policy.discovery.times import Asked
 from onceward.policy.discovery.topics import plain_name
 from onceward.policy.discovery.values import MAX_TEXT, Value
 
-_LABEL = re.compile(r"[ \t]*(?:[-*•] )?\**([^\W\d][\w ]{0,24}?)\**(?:: |:\*\* |：) *(\S.*)")
+_LABEL = re.compile(r"[ \t]*(?:[-*•] )?\**([^\W\d][\w ]{0,24}?)\**(?:: |:\*\* |\uff1a) *(\S.*)")
 # The ways in which a line can begin an entry. A line such as "Commit: 5f2c" can do so too.
 _MARKERS = {
     "heading": re.compile(r"#{1,6} "),
@@ -22,9 +22,9 @@ _ID = re.compile(
     r"\b(?i:id|uid)\b\W{1,4}([\w-]{1,64})|#(\d{1,12})\b|\b([0-9a-f]{32,64}|[0-9a-f]{8}-[0-9a-f-]{27})\b"
     r"|\b([A-Z][A-Z0-9]{0,9}-\d{1,9})\b"
 )
-_SAYS_MADE = re.compile(r"(?:creat|added|posted|opened|创建)[^\d\n,，]{0,14}$", re.IGNORECASE)
+_SAYS_MADE = re.compile(r"(?:creat|added|posted|opened|创建)[^\d\n,\uff0c]{0,14}$", re.IGNORECASE)
 _SAYS_OTHER = re.compile(
-    r"(?:updat|modif|edit|due|start|end|expir|clos|last|as of|until|更新|截止)[^\d\n,，]{0,14}$", re.IGNORECASE
+    r"(?:updat|modif|edit|due|start|end|expir|clos|last|as of|until|更新|截止)[^\d\n,\uff0c]{0,14}$", re.IGNORECASE
 )
 _SAYS_MORE = re.compile(
     r"\b\d+ more\b|\bmore (?:results|items|available)|\btruncated\b|\bnext (?:page|cursor)|\bshowing (?:the )?first",

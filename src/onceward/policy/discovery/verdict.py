@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
-from onceward.common.values import Json, shown
+from onceward.common.values import Json
 from onceward.policy import outcomes
 from onceward.policy.discovery import ages, documents
 from onceward.policy.discovery.ages import Age, Clock, Known
@@ -18,11 +18,8 @@ from onceward.policy.discovery.matching import has_same_shape, likeness
 from onceward.policy.discovery.search import Search
 from onceward.policy.discovery.values import Written
 from onceward.policy.lookups import Basis, Finding, Kind
+from onceward.policy.repeats import Presence
 from onceward.policy.step import Step
-
-# How many matches a notice describes, and in how many characters each.
-MAX_DESCRIBED = 3
-MAX_DESCRIPTION = 160
 
 
 @dataclass(frozen=True)
@@ -166,20 +163,25 @@ class Evidence:
     def _with_matches(self, kind: Kind, items: list[Item], basis: Basis | None, discreet: bool) -> Finding:
         matches = [_id_and_time(item) if discreet else item.source for item in items]
         only_id = items[0].id if len(items) == 1 else None
-        described = [_describe(item, self._search.written, discreet) for item in items[:MAX_DESCRIBED]]
+        summaries = matches if discreet else [_summary(item, self._search.written) for item in items]
         external_id = outcomes.as_id(only_id) if only_id else None
-        return Finding(kind, self._search.reading, matches, basis, external_id, "; ".join(described))
+        return Finding(kind, self._search.reading, matches, basis, external_id, summaries)
 
 
-def is_still_listed(search: Search, write: Write) -> bool | None:
-    """Whether the object of a confirmed write is there, or None if the search cannot tell."""
-    for item in (*search.items, *search.other_text):
-        if item.id in write.ids or likeness(item, search.written) != "different":
-            return True
-    is_whole = search.reading.complete and not search.reading.error and not search.filled.searches
-    candidate, written = search.candidate, search.written
+def presence(search: Search, write: Write) -> Presence | None:
+    """Whether the object of a confirmed write is still listed, or None if the search cannot tell.
+
+    It is never "gone", which would have the write made again, because the listing may never have shown it.
+    """
+    likenesses = {item: likeness(item, search.written) for item in (*search.items, *search.other_text)}
+    if any(like == "same" and item.id in write.ids for item, like in likenesses.items()):
+        return "present"
+    if any(like != "different" or item.id in write.ids for item, like in likenesses.items()):
+        return None
+    reading, candidate, written = search.reading, search.candidate, search.written
+    is_whole = reading.complete and not reading.error and not search.filled.searches
     would_list_it = candidate.lists_all and candidate.makes_new and written.main and not written.placement
-    return False if is_whole and would_list_it else None
+    return "unclear" if is_whole and would_list_it else None
 
 
 def _was_made_during(item: Item, step: Step) -> bool:
@@ -191,15 +193,11 @@ def _was_made_during(item: Item, step: Step) -> bool:
 
 def _id_and_time(item: Item) -> Json:
     made = item.made and datetime.fromtimestamp(min(item.made.earliest, 2**37), UTC).isoformat(timespec="seconds")
-    return {"id": item.id, "time": made}
+    return {"id": item.id, "time": made or "unknown"}
 
 
-def _describe(item: Item, written: Written, discreet: bool) -> str:
+def _summary(item: Item, written: Written) -> object:
     """The little that lets a reader decide: its id, its time, and what it has in the write's fields."""
-    if discreet:
-        return shown(_id_and_time(item), MAX_DESCRIPTION)
-    if item.is_prose:
-        return shown(item.source, MAX_DESCRIPTION)
     names = [value.name for value in (*written.main, *written.values)]
     fields = {name: item.fields[name].value for name in names if name in item.fields}
-    return shown(_id_and_time(item) | fields if fields or item.id else item.source, MAX_DESCRIPTION)
+    return _id_and_time(item) | fields if fields and not item.is_prose else item.source

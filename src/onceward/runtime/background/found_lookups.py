@@ -1,6 +1,5 @@
 """Running the lookups that were found in a server's listing. `policy.discovery` has their rules."""
 
-import asyncio
 from collections.abc import Sequence
 
 from onceward.capabilities.tool import Tool
@@ -12,6 +11,7 @@ from onceward.policy.discovery.times import Asked
 from onceward.policy.discovery.verdict import Evidence, Write
 from onceward.policy.hook_types import ToolCall
 from onceward.policy.lookups import Finding, Reading
+from onceward.policy.repeats import Presence
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step
 from onceward.runtime.background.lookup_reader import LookupReader
@@ -46,13 +46,14 @@ class FoundLookups:
             findings.append(finding)
         return findings
 
-    async def is_still_there(self, step: Step, reads: Sequence[str], timeout: float) -> bool | None:
+    async def presence(self, step: Step, reads: Sequence[str], timeout: float) -> Presence | None:
         """Whether the object of a confirmed step is still listed, or None if the lookups cannot tell."""
         write = await self._services.store.read(_write_of, step)
-        for each in self._searches(step, write.arguments, reads, step.first_sent or 0)[:1]:
-            await self._read(each, step, timeout)
-            return verdict.is_still_listed(each, write)
-        return None
+        searches = self._searches(step, write.arguments, reads, step.first_sent or 0)
+        if not searches:
+            return None
+        await self._read(searches[0], step, timeout)
+        return verdict.presence(searches[0], write)
 
     def _searches(self, step: Step, arguments: Json, reads: Sequence[str], sent: float) -> list[Search]:
         tool = self._services.catalog.for_step(step, step.tool)
@@ -66,7 +67,7 @@ class FoundLookups:
         others, has_all = await self._services.store.read(_other_writes, step)
         each.reading.unsure = not has_all
         discreet = self._hides_values(step, step.tool) or self._hides_values(step, each.reading.tool)
-        evidence = await asyncio.to_thread(Evidence, each, step, others)
+        evidence = Evidence(each, step, others)
         finding = evidence.finding(discreet=discreet)
         if settled and finding.kind == "inconclusive" and (witness := evidence.witness()):
             write, elsewhere = witness
@@ -86,7 +87,7 @@ class FoundLookups:
     async def _objection(self, read: Tool, arguments: Json, step: Step) -> str | None:
         """Nobody chose this read, so it is made only if the step's caller could have made it with no question asked."""
         write = self._services.catalog.for_step(step, step.tool)
-        if write is None or not read.may_look_up(write, arguments):
+        if write is None or not read.may_be_called_unasked(arguments, write.contract.roles):
             return f"{read.name} may not be called to look up a write"
         hooks = self._services.hooks
         if hooks["before_tool_call"]:

@@ -19,6 +19,12 @@ Objection = Callable[[Tool, Json, Step], Awaitable[str | None]]
 """Says why a read with these arguments must not be made for a step, or returns None if it may."""
 
 
+async def _unless_a_read(tool: Tool, arguments: Json, _step: Step) -> str | None:
+    if tool.contract_for(arguments).mode == "read":
+        return None
+    return f"{tool.name} is not known to be a read; give it `mode: read` if it is one"
+
+
 class LookupReader:
     def __init__(self, services: Services, reads: ReadHandler) -> None:
         self._services = services
@@ -36,7 +42,7 @@ class LookupReader:
         *,
         max_pages: int,
         timeout: float,
-        objection: Objection | None = None,
+        objection: Objection = _unless_a_read,
     ) -> None:
         """Read the pages of `reading.tool`, beginning with `reading.query`. A failure is left in `reading.error`."""
         try:
@@ -50,7 +56,7 @@ class LookupReader:
             reading.error = visible(str(error), 400)
 
     async def _read_pages(
-        self, reading: Reading, step: Step, add_page: AddPage, max_pages: int, objection: Objection | None
+        self, reading: Reading, step: Step, add_page: AddPage, max_pages: int, objection: Objection
     ) -> str | None:
         """Return why the lookup failed, or None if it did not."""
         tool = self._services.catalog.for_step(step, reading.tool)
@@ -59,11 +65,9 @@ class LookupReader:
         caller = Caller(step.tenant, step.principal)
         arguments = reading.query
         for page in range(1, max_pages + 1):
-            if objection and (problem := await objection(tool, arguments, step)):
+            if problem := await objection(tool, arguments, step):
                 return problem
             contract = tool.contract_for(arguments)
-            if contract.mode != "read":
-                return f"{reading.tool} is not known to be a read; give it `mode: read` if it is one"
             asked_at = self._services.store.clock()
             reply = await self._reads.send(tool, contract, {"arguments": arguments}, caller, step.run, peer=None)
             if isinstance(reply, Refusal):
