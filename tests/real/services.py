@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import subprocess
 import threading
@@ -124,7 +125,9 @@ def gitea(folder):
     for words in (["migrate"], [*user, "--must-change-password=false"]):
         subprocess.run([*program, *words], env=env, check=True, stdout=subprocess.DEVNULL)
     make_token = ["admin", "user", "generate-access-token", "--username=tests", "--scopes=all", "--raw"]
-    token = subprocess.check_output([*program, *make_token], env=env, text=True).split()[-1]
+    # On a slow machine Gitea's warnings come on the same stream.
+    printed = subprocess.check_output([*program, *make_token], env=env, text=True)
+    (token,) = re.findall(r"^[0-9a-f]{40}$", printed, re.MULTILINE)
     with (
         _running([*program, "web"], f"{url}/api/healthz", folder, env=env),
         httpx2.Client(

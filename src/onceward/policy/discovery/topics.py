@@ -65,6 +65,8 @@ def topic_of(name: str, prefix: str) -> Topic:
 
     end = next((position for position, word in enumerate(rest) if word in _PREPOSITIONS), len(rest))
     thing = rest[end - 1] if end else ""
+    if prefix and not thing:
+        return topic_of(name, "")  # The prefix is the thing, as in `note_create` and `note_list`.
     makes_new = not _MAKING_VERBS.isdisjoint(verbs)
     if not verbs and rest and rest[0] in _VERBS_THAT_ARE_THINGS:
         thing = rest[0]

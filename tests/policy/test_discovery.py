@@ -1,0 +1,197 @@
+"""The rules by which a lookup is found, filled in and read."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from onceward.policy.discovery import arguments, candidates, times
+from onceward.policy.discovery.search import Search
+from onceward.policy.discovery.times import Asked
+from onceward.policy.discovery.verdict import Evidence, Write
+from onceward.policy.replies import Answered
+from onceward.policy.step import Step
+
+SENT = datetime(2030, 3, 4, 15, 6, 7, 400_000, tzinfo=UTC).timestamp()
+ASKED = Asked(SENT + 1, SENT + 1.1)
+NOW = "2030-03-04T15:06:07Z"
+LAST_YEAR = "2029-03-04T15:06:07Z"
+CARD = {"title": "Fix the gate's latch"}
+OTHER = {"id": 1, "title": "Paint the fence", "created_at": LAST_YEAR}
+
+
+def tool(name, *required, **optional):
+    properties = {argument: {} for argument in required} | optional
+    return {"name": name, "inputSchema": {"properties": properties, "required": list(required)}}
+
+
+def verdict(listing, write=CARD, *, made_by="create_card", read=None, others=()):
+    source = tool(made_by, *write)
+    (candidate,) = candidates.for_write(source, [source, read or tool("list_cards")])
+    search = Search.of(candidate, write, SENT)
+    text = listing if isinstance(listing, str) else json.dumps(listing)
+    search.add_page(Answered({"content": [{"type": "text", "text": text}]}), ASKED)
+    return Evidence(search, Step(seq=9, first_sent=SENT), others).finding().kind
+
+
+def earlier(write, result, state="confirmed"):
+    step = Step(seq=1, state=state, reason="answered", first_sent=SENT - 100, changed=SENT - 99.9)
+    return Write(step, write, result)
+
+
+@pytest.mark.parametrize(
+    ("write", "reads", "chosen"),
+    [
+        (tool("create_pr", "repo"), [tool("list_issues", "repo"), tool("list_pull_requests", "repo")], [1]),
+        (tool("issue__create"), [tool("issue_label__list"), tool("issue__list")], [1]),
+        (tool("add_comment", "issue_id"), [tool("get_issue", "id"), tool("listComments", "issueId")], [1, 0]),
+        (tool("vcs_commit", "path"), [tool("vcs_status", "path"), tool("vcs_log", "path")], [1]),
+        (tool("post_message", "channel"), [tool("get_channel_history", "channel_id")], [0]),
+        (tool("add_card", "title"), [tool("search_cards", "query"), tool("list_cards")], [1, 0]),
+        (tool("add_card", "title"), [tool("get_card", "card_id"), tool("list_cards", "board")], []),
+    ],
+)
+def test_reads_about_the_same_thing_are_chosen_best_first(write, reads, chosen):
+    assert [each.source for each in candidates.for_write(write, [write, *reads])] == [reads[n] for n in chosen]
+
+
+def test_a_read_is_asked_about_the_same_place_and_for_everything_in_it():
+    read = tool(
+        "list_cards",
+        "boardId",
+        lane={},
+        title={},
+        assignee={},
+        state={"enum": ["open", "ALL"]},
+        include_archived={},
+        direction={"enum": ["asc", "desc"]},
+    )
+    write = {"board": 7, "lane": "Soon", "title": "x", "assignee": "kim", "state": "open"}
+    wanted = {"boardId": 7, "lane": "Soon", "state": "ALL", "include_archived": True, "direction": "desc"}
+    assert arguments.fill(read, write).arguments == wanted
+    assert arguments.fill(read, {"title": "x"}) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "span"),
+    [
+        (NOW, 1),
+        ("2030-03-04 17:06:07+02:00", 1),
+        ("2030-03-04T10:06:07.400-0500", 0.1),
+        ("2030-03-04T15:06:00.000Z", 60),
+        ("2030-03-04 15:06", 60),
+        ("2030-03-04", 86400),
+        ("Mon, 04 Mar 2030 15:06:07 GMT", 1),
+        ("March 4, 2030 at 3:06 PM", 60),
+        ("3/4/2030, 3:06:07 PM", 1),
+        (int(SENT), 1),
+        (int(SENT) * 1000 + 400, 0.1),
+        ("1 second ago", 2.1),
+        ("just now", 60.1),
+    ],
+)
+def test_a_time_stands_for_a_span_as_long_as_its_precision(text, span):
+    moment = times.of_field(text, ASKED)
+    assert moment.earliest - 0.001 <= SENT <= moment.latest
+    assert moment.latest - moment.earliest == pytest.approx(span, abs=0.001)
+
+
+@pytest.mark.parametrize("text", ["0001-01-01T00:00:00Z", "2030-13-45", "soon", 42, ""])
+def test_what_is_no_time_is_not_read_as_one(text):
+    assert times.of_field(text, ASKED) is None
+
+
+@pytest.mark.parametrize(
+    ("card", "kind"),
+    [
+        (CARD | {"created_at": NOW}, "found"),
+        ({"title": "Fix the  gate&#39;s latch", "createdTime": NOW}, "found"),
+        ({"fields": {"summary": CARD["title"], "created": NOW}}, "found"),
+        (CARD | {"created_at": LAST_YEAR}, "none"),
+        (CARD | {"created_at": LAST_YEAR, "updated_at": NOW}, "maybe"),
+        (CARD | {"created_at": "2030-03-04T15:05:50Z"}, "maybe"),
+        (CARD | {"created_at": "2030-03-04T15:06:00.000Z"}, "maybe"),
+        (CARD | {"created_at": "2030-03-04T09:06:07"}, "maybe"),
+        (CARD | {"date": LAST_YEAR}, "maybe"),
+        (CARD | {"author": {"created_at": LAST_YEAR}}, "maybe"),
+        ({"title": "[bot] fix the gate's latch", "created_at": NOW}, "maybe"),
+        ({"title": "Renamed by the server", "created_at": NOW}, "inconclusive"),
+    ],
+)
+def test_only_a_new_object_with_the_writes_values_confirms_it(card, kind):
+    assert verdict([OTHER, card]) == kind
+
+
+def test_a_field_that_says_something_else_confirms_nothing():
+    assert verdict([CARD | {"points": 3, "created_at": NOW}], CARD | {"points": 5}) == "maybe"
+
+
+def test_two_new_matches_are_several():
+    assert verdict([CARD | {"id": number, "created_at": NOW} for number in (1, 2)]) == "several"
+
+
+def test_a_match_that_another_step_in_doubt_may_have_made_confirms_neither():
+    others = [earlier(CARD, None, "needs_reconciliation")]
+    assert verdict([CARD | {"created_at": NOW}], others=others) == "maybe"
+
+
+@pytest.mark.parametrize(
+    ("listing", "kind"),
+    [
+        (f"1. Paint the fence ({LAST_YEAR})\n2. Fix the gate's latch ({NOW})", "found"),
+        (f"Cards:\nId: a\nDate: {NOW}\nTitle: Fix the gate's latch\n\nId: b\nDate: {LAST_YEAR}\nTitle: Paint", "found"),
+        (f"| id | title | created |\n|---|---|---|\n| #2 | Fix the gate's latch | {NOW} |", "found"),
+        (f"- #2 Fix the gate's latch again ({NOW})", "maybe"),
+        (f"- #2 Fix the gate's latch (updated {NOW})", "maybe"),
+        (f"Listed {NOW}\n- Fix the gate's latch\n- Paint the fence", "maybe"),
+        (f"- #1 Fix the gate's latch\n- #2 Paint the fence ({NOW})", "maybe"),
+        ("No cards.", "inconclusive"),
+        ("Error: the board is locked", "failed"),
+    ],
+)
+def test_in_prose_a_time_counts_only_for_its_own_entry(listing, kind):
+    assert verdict(listing) == kind
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"listing": []},
+        {"listing": {"cards": [OTHER], "has_more": True}},
+        {"listing": {"cards": [OTHER], "total": 2}},
+        {"listing": [OTHER | {"id": number} for number in range(20)]},
+        {"listing": [{"id": 1, "colour": "red"}]},
+        {"listing": [OTHER], "read": tool("list_starred_cards")},
+        {"listing": [OTHER], "read": tool("search_cards", "query")},
+        {"listing": [OTHER], "made_by": "send_card"},
+        {"listing": [OTHER], "made_by": "append_card"},
+        {"listing": [OTHER], "write": CARD | {"draft": True}},
+        {"listing": [OTHER], "write": CARD | {"board_id": 4}},
+        {"listing": [OTHER], "write": CARD | {"on": "2031-01-01"}, "read": tool("list_cards", until={})},
+        {"listing": [OTHER], "others": [earlier({"title": "Oil the hinge"}, {"id": 2})]},
+    ],
+)
+def test_a_listing_that_might_leave_the_write_out_proves_no_absence(case):
+    assert verdict(**case) == "inconclusive"
+
+
+def test_a_listing_that_is_newest_first_need_only_reach_back_past_the_send():
+    cards = [OTHER | {"id": day, "created_at": f"2029-01-{day:02}T00:00:01Z"} for day in range(20, 0, -1)]
+    assert verdict({"cards": cards, "has_more": True}) == "none"
+
+
+def test_a_number_below_that_of_an_earlier_write_shows_that_an_object_is_older():
+    others = [earlier({"title": "Oil the hinge"}, {"id": 2})]
+    assert verdict([CARD | {"id": 1}, {"id": 2, "title": "Oil the hinge"}], others=others) == "none"
+    assert verdict([{"id": 2, "title": "Oil the hinge"}, CARD | {"id": 3}], others=others) == "maybe"
+
+
+def test_a_mail_to_oneself_does_not_prove_that_the_inbox_shows_mail_to_others():
+    to_self = {"to": "me@example.com", "subject": "Reminder"}
+    options = {"made_by": "send_mail", "read": tool("list_mails"), "others": [earlier(to_self, {"id": 1})]}
+    assert verdict([to_self | {"id": 1}], {"to": "you@example.com", "subject": "Hello"}, **options) == "inconclusive"
+
+
+def test_a_part_of_a_batch_is_neither_confirmed_nor_absent():
+    batch = {"cards": [CARD, {"title": "Oil the hinge"}]}
+    assert verdict([OTHER, {"title": "Oil the hinge", "created_at": NOW}], batch) == "maybe"

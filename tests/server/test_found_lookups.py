@@ -1,0 +1,220 @@
+"""Doubts on a server that has no contract, through a real proxy process. Effects are counted at the server."""
+
+import contextlib
+import json
+import subprocess
+
+import pytest
+
+from support.notebook import Notebook
+from support.wire import ONCEWARD, StdioClient, until
+
+NOTE = {"book": "home", "title": "Call the plumber about the boiler"}
+EARLIER = {"book": "home", "title": "Buy stamps"}
+QUICK = {"reconcile": {"settle": "500ms"}}
+DAY = 86400
+
+
+@pytest.fixture
+def notebook(tmp_path):
+    made = Notebook(tmp_path)
+    made.set_up()
+    return made
+
+
+@contextlib.asynccontextmanager
+async def proxy(notebook, add_note=QUICK, *, others=None, server=None, **settings):
+    servers = {"book": {"command": notebook.command[0], "args": notebook.command[1:]} | (server or {})}
+    tools = {"add_note": add_note} | (others or {})
+    config = notebook.folder / "onceward.yaml"
+    config.write_text(json.dumps({"servers": servers, "tools": tools, **settings}))
+    async with StdioClient(
+        [*ONCEWARD, "serve", "--config", config, "--store", notebook.folder / "ledger.db"]
+    ) as client:
+        yield client
+
+
+def command(notebook, *words):
+    store = ["--store", notebook.folder / "ledger.db"]
+    return subprocess.run([*ONCEWARD, *words, *store], check=True, capture_output=True, text=True).stdout
+
+
+def fill(notebook, count):
+    for number in range(count):
+        notebook.add({"book": "home", "title": f"Old note {number}"}, age=DAY)
+
+
+@pytest.mark.parametrize(
+    ("form", "paging"), [("json", "cursor"), ("string", "offset"), ("embedded", None), ("prose", "number")]
+)
+async def test_a_lost_reply_is_found_and_a_lost_request_is_sent_again(notebook, form, paging):
+    notebook.set_up(form=form, paging=paging)
+    notebook.add(NOTE, age=DAY)
+    fill(notebook, 11)
+    async with proxy(notebook) as client:
+        notebook.fail_next(lands_after=0)
+        found = await client.call("add_note", NOTE)
+        notebook.fail_next()
+        resent = await client.call("add_note", EARLIER)
+    assert (found.code, resent.code) == ("reconciled", "ok")
+    assert "13" in found["content"][0]["text"]
+    assert (notebook.count(NOTE["title"]), notebook.count(EARLIER["title"])) == (2, 1)
+    assert not notebook.calls("clear_notes")
+
+
+async def test_a_late_commit_is_waited_for(notebook):
+    fill(notebook, 2)
+    async with proxy(notebook, {"reconcile": {"settle": "20s"}}) as client:
+        notebook.fail_next(lands_after=0.5)
+        assert (await client.call("add_note", NOTE)).code == "reconciled"
+    assert len(notebook.calls("add_note")) == 1
+
+
+async def test_by_default_absence_takes_minutes_and_few_reads(notebook):
+    fill(notebook, 2)
+    async with proxy(notebook, {}, reply_within="3s") as client:
+        notebook.fail_next()
+        answer = await client.call("add_note", NOTE)
+    assert (answer.code, len(notebook.calls("add_note"))) == ("outcome_unknown", 1)
+    assert 1 <= len(notebook.calls("list_notes")) <= 3
+
+
+async def test_the_object_of_another_step_is_not_taken_for_this_one(notebook):
+    async with proxy(notebook) as client:
+        await client.call("add_note", NOTE, key="first")
+        notebook.fail_next()
+        assert (await client.call("add_note", NOTE, key="second")).code == "ok"
+    assert notebook.count(NOTE["title"]) == 2
+
+
+@pytest.mark.parametrize("clock_ahead", [-3600, 3600])
+async def test_an_earlier_write_shows_how_wrong_the_servers_clock_is(notebook, clock_ahead):
+    notebook.set_up(clock_ahead=clock_ahead)
+    async with proxy(notebook) as client:
+        await client.call("add_note", EARLIER)
+        notebook.fail_next(lands_after=0)
+        found = await client.call("add_note", NOTE)
+        lookalike = {"book": "home", "title": "Water the plants"}
+        notebook.add(lookalike, age=60)
+        notebook.fail_next()
+        resent = await client.call("add_note", lookalike)
+    assert (found.code, resent.code) == ("reconciled", "ok")
+    assert (notebook.count(NOTE["title"]), notebook.count(lookalike["title"])) == (1, 2)
+
+
+@pytest.mark.parametrize("style", [{"dated": False}, {"clock_ahead": -100}, {"clock_ahead": 100}])
+async def test_a_match_of_unknown_age_is_shown_and_decides_nothing(notebook, style):
+    notebook.set_up(**style)
+    fill(notebook, 2)
+    async with proxy(notebook) as client:
+        notebook.fail_next(lands_after=0)
+        answers = [await client.call("add_note", NOTE) for _ in range(2)]
+    assert [answer.code for answer in answers] == ["outcome_unknown"] * 2
+    assert all('"id": "3"' in answer.text and NOTE["title"] in answer.text for answer in answers)
+    assert NOTE["title"] in json.loads(command(notebook, "queue", "--json"))[0]["detail"]
+    assert notebook.count(NOTE["title"]) == 1
+
+
+@pytest.mark.parametrize("style", [{"blind": True}, {"paging": "capped"}])
+async def test_a_listing_that_misses_writes_or_is_cut_short_proves_no_absence(notebook, style):
+    notebook.set_up(**style)
+    async with proxy(notebook) as client:
+        await client.call("add_note", EARLIER)
+        fill(notebook, 6)
+        notebook.fail_next(lands_after=0)
+        assert [(await client.call("add_note", NOTE)).code for _ in range(2)] == ["outcome_unknown"] * 2
+    assert notebook.count(NOTE["title"]) == 1
+
+
+async def test_an_empty_listing_is_proved_by_an_earlier_write_elsewhere(notebook):
+    async with proxy(notebook) as client:
+        notebook.fail_next()
+        unproved = await client.call("add_note", {"book": "car", "title": "Change the oil"})
+        await client.call("add_note", {"book": "work", "title": "Book a room"})
+        notebook.fail_next()
+        proved = await client.call("add_note", NOTE)
+    assert (unproved.code, proved.code) == ("outcome_unknown", "ok")
+    assert [note["book"] for note in notebook.notes] == ["work", "home"]
+
+
+async def test_a_repeat_that_comes_after_a_restart_is_sent(notebook):
+    fill(notebook, 2)
+    async with proxy(notebook, {"reconcile": {"settle": "2s"}}, reply_within=0) as client:
+        notebook.fail_next()
+        assert (await client.call("add_note", NOTE)).code == "outcome_unknown"
+        await client.kill()
+    async with proxy(notebook) as client:
+        await until(lambda: json.loads(command(notebook, "steps", "--json"))[0]["state"] == "failed")
+        assert notebook.count(NOTE["title"]) == 0
+        assert (await client.call("add_note", NOTE)).code == "ok"
+    assert notebook.count(NOTE["title"]) == 1
+
+
+async def test_a_first_send_that_lands_after_the_second_is_reported(notebook):
+    fill(notebook, 2)
+    async with proxy(notebook) as client:
+        notebook.fail_next()
+        assert (await client.call("add_note", NOTE)).code == "ok"
+        reads = len(notebook.calls("list_notes"))
+        await until(lambda: len(notebook.calls("list_notes")) > reads)
+        notebook.add(NOTE)
+        queue = await until(lambda: json.loads(command(notebook, "queue", "--json")))
+    assert [(step["queue"], step["duplicates"]) for step in queue] == [("duplicate", 1)]
+
+
+@pytest.mark.parametrize("rule", [{"risk": "high"}, {"recovery": "person"}, {"approval": {"when": "false"}}])
+async def test_an_absent_write_waits_where_a_person_decides(notebook, rule):
+    fill(notebook, 2)
+    async with proxy(notebook, QUICK | rule) as client:
+        notebook.fail_next()
+        assert [(await client.call("add_note", NOTE)).code for _ in range(2)] == ["outcome_unknown"] * 2
+    (step,) = json.loads(command(notebook, "queue", "--json"))
+    assert (step["queue"], step["reason"], notebook.count(NOTE["title"])) == ("person", "absent", 0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"add_note": {"reconcile": {"lookups": []}}},
+        {"others": {"list_notes": {"mode": "deny"}}},
+        {"others": {"list_notes": {"approval": "required"}}},
+        {"others": {"list_notes": {"roles": ["auditor"]}}},
+        {"server": {"deny": ["list_*"]}},
+    ],
+)
+async def test_a_read_that_the_user_has_ruled_out_is_never_called(notebook, settings):
+    async with proxy(notebook, **settings) as client:
+        notebook.fail_next(lands_after=0)
+        assert (await client.call("add_note", NOTE)).code == "outcome_unknown"
+    assert not notebook.calls("list_notes")
+
+
+async def test_an_unclear_error_is_looked_up_once_and_does_not_wait_for_settle(notebook):
+    async with proxy(notebook, {}) as client:
+        notebook.fail_next(lands_after=0, error="Something odd happened")
+        assert (await client.call("add_note", EARLIER)).code == "reconciled"
+        notebook.fail_next(error="Something odd happened")
+        codes = [(await client.call("add_note", NOTE)).code for _ in range(3)]
+    assert codes == ["outcome_unknown", "possible_duplicate", "ok"]
+    assert (notebook.count(EARLIER["title"]), notebook.count(NOTE["title"])) == (1, 1)
+
+
+async def test_reads_are_made_only_for_a_doubt_or_a_replay(notebook):
+    async with proxy(notebook) as client:
+        await client.call("add_note", NOTE)
+        assert not notebook.calls("list_notes")
+        assert (await client.call("add_note", NOTE)).code == "replayed"
+        notebook.clear()
+        assert (await client.call("add_note", NOTE)).code == "possible_duplicate"
+    assert len(notebook.calls("list_notes")) == 2
+
+
+async def test_a_hidden_value_is_not_shown_under_the_name_that_a_listing_gives_it(notebook):
+    notebook.set_up(dated=False)
+    notebook.add(NOTE | {"pin": "someone-elses-pin"})
+    async with proxy(notebook, QUICK | {"redact": ["pin"]}) as client:
+        notebook.fail_next(lands_after=0)
+        answer = await client.call("add_note", NOTE | {"pin": "our-own-pin"})
+    shown = answer.text + command(notebook, "show", answer.step["id"], "--json")
+    assert "list_notes found a match" in answer.text
+    assert "someone-elses-pin" not in shown and "our-own-pin" not in shown
