@@ -86,7 +86,7 @@ def _act_on(change: StepChange, plan: Reconcile, best: Finding, settles_in: floa
         step.external_id = best.external_id
         payloads.save_match(change.tx, step, best.matches)
         transitions.handle_partial(change)
-    elif plan.found and step.in_callers_own_doubt:
+    elif plan.found and step.doubt == "mild" and step.caller_may_settle_doubt:
         # The server has answered, so nothing is on its way. The caller may go on, and must not wait for `settle`.
         transitions.release_and_schedule(change)
     elif best.kind == "none" and settled:

@@ -15,8 +15,8 @@ from onceward.policy.lookups import Finding, Reading
 from onceward.policy.repeats import Presence
 from onceward.policy.replies import Answered
 from onceward.policy.step import Intent, Step, call_variables
-from onceward.runtime.background.found_lookups import FoundLookups
-from onceward.runtime.background.lookup_reader import LookupReader
+from onceward.runtime.found_lookups import FoundLookups
+from onceward.runtime.lookup_reader import LookupReader
 from onceward.runtime.reads import ReadHandler
 from onceward.runtime.services import Services
 from onceward.store.tables import contracts, payloads
@@ -48,7 +48,7 @@ class Reconciler:
         plan = await self._plan(step, intent)
         settles_in = self._settles_in(step, plan)
         if plan.found:
-            timeout = BRIEF_LOOKUP_SECONDS if step.in_callers_own_doubt else LOOKUP_SECONDS
+            timeout = BRIEF_LOOKUP_SECONDS if step.doubt == "mild" and step.caller_may_settle_doubt else LOOKUP_SECONDS
             findings = await self._found.look_up(
                 step, intent.arguments, plan.found, settled=settles_in == 0, timeout=timeout
             )
@@ -103,7 +103,7 @@ class Reconciler:
         if not plan.lookups:
             return [Finding("failed", Reading("", error="its contract has no lookup"))]
         variables = call_variables(intent.arguments, step.key, step)
-        findings = []
+        findings: list[Finding] = []
         for lookup in plan.lookups:
             before = readings_before_send.get(lookups.name_of(lookup), {}) if lookup.before else {}
             reading = await self._read(lookup, step, variables, before, timeout / len(plan.lookups))

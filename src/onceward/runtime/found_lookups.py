@@ -14,9 +14,9 @@ from onceward.policy.lookups import Finding, Reading
 from onceward.policy.repeats import Presence
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step
-from onceward.runtime.background.lookup_reader import LookupReader
+from onceward.runtime import checks
+from onceward.runtime.lookup_reader import LookupReader
 from onceward.runtime.services import Services
-from onceward.runtime.write import checks
 from onceward.store.tables import payloads
 from onceward.store.tables.steps import same_tool
 from onceward.store.tx import Tx
@@ -36,7 +36,7 @@ class FoundLookups:
             return [Finding("failed", Reading(reads[0], error=f"{step.server} does not list {step.tool} now"))]
         sent = await self._services.store.read(same_tool.first_doubted_send, step)
         searches = self._searches(step, arguments, reads, sent or step.first_sent or 0)
-        findings = []
+        findings: list[Finding] = []
         for each in searches:
             # A third of the time is for the server to come up, a third for the readings and a third for their proof.
             finding = await self._find(each, step, settled, timeout / 3 / len(searches))
