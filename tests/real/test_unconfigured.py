@@ -15,7 +15,7 @@ from support.wire import StdioClient
 
 
 async def drill(name, server, folder, dated, undated=()):
-    """The listings of the `undated` writes give no precise time, so finding such an object confirms nothing."""
+    """No write may be doubled or wrongly confirmed. The `undated` ones need not be settled: no listing dates them."""
     by_tool = await Drill(server, folder).run([*dated, *undated])
     print("\n" + table(name, by_tool))
     everything = sum(by_tool.values(), Counter())
@@ -53,12 +53,13 @@ async def test_gitea_mcp_from_pypi(gitea, tmp_path):
 async def test_gitea_mcp_from_npm(gitea, tmp_path):
     repo = repo_with_an_issue(gitea)
     env = {"GITEA_HOST": gitea.server["env"]["GITEA_URL"], "GITEA_ACCESS_TOKEN": gitea.token}
-    dated = [
-        Write("issue__create", issue(repo)),
+    undated = [
+        # The server caches each listing for five minutes, and this one has no argument that could be varied.
         Write("issue__comment_create", lambda words: repo | {"index": 1, "body": words}),
+        Write("issue_label__create", lambda words: repo | {"name": words, "color": "#00aabb"}),
     ]
-    undated = [Write("issue_label__create", lambda words: repo | {"name": words, "color": "#00aabb"})]
-    await drill("gitea-mcp (npm)", {"command": node("gitea-mcp"), "env": env}, tmp_path, dated, undated)
+    server = {"command": node("gitea-mcp"), "env": env}
+    await drill("gitea-mcp (npm)", server, tmp_path, [Write("issue__create", issue(repo))], undated)
 
 
 async def test_gitea_toolkit_which_answers_in_chinese_prose(gitea, tmp_path):

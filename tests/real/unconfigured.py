@@ -87,7 +87,10 @@ class Drill:
             words = f"{' '.join(self._random.sample(WORDS, 3))} {uuid.uuid4().hex[:6]}"
             trials.append(Trial(fault, has_lookalike and not write.has_unique_names, words))
         # The server is not empty either way.
-        for words in ["made by someone else", *(trial.words for trial in trials if trial.has_lookalike)]:
+        for words in [
+            f"made by someone else {uuid.uuid4().hex[:6]}",
+            *(trial.words for trial in trials if trial.has_lookalike),
+        ]:
             if write.prepare:
                 write.prepare()
             params = {"name": write.tool, "arguments": write.arguments(words)}

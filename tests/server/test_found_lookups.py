@@ -126,6 +126,16 @@ async def test_a_listing_that_misses_writes_or_is_cut_short_proves_no_absence(no
     assert notebook.count(NOTE["title"]) == 1
 
 
+@pytest.mark.parametrize(("paging", "code"), [("size", "reconciled"), (None, "outcome_unknown")])
+async def test_a_listing_that_the_server_has_cached_proves_no_absence(notebook, paging, code):
+    notebook.set_up(cached=True, paging=paging)
+    async with proxy(notebook) as client:
+        assert [(await client.call("add_note", EARLIER)).code for _ in range(2)] == ["ok", "replayed"]
+        notebook.fail_next(lands_after=0)
+        assert (await client.call("add_note", NOTE)).code == code
+    assert notebook.count(NOTE["title"]) == 1
+
+
 async def test_an_empty_listing_is_proved_by_an_earlier_write_elsewhere(notebook):
     async with proxy(notebook) as client:
         notebook.fail_next()

@@ -14,7 +14,12 @@ from pathlib import Path
 
 TEXT = {"type": "string"}
 NUMBER = {"type": "integer"}
-PAGING = {"number": {"page": NUMBER}, "offset": {"offset": NUMBER}, "cursor": {"cursor": TEXT}}
+PAGING = {
+    "number": {"page": NUMBER},
+    "size": {"limit": NUMBER},
+    "offset": {"offset": NUMBER},
+    "cursor": {"cursor": TEXT},
+}
 PAGE_SIZE = 5
 
 
@@ -23,11 +28,12 @@ class Notebook:
 
     def __init__(self, folder):
         self.folder = Path(folder)
+        self._cache = {}
         self.command = [sys.executable, "-S", __file__, str(folder)]
 
-    def set_up(self, *, form="json", paging=None, dated=True, clock_ahead=0, blind=False):
+    def set_up(self, *, form="json", paging=None, dated=True, clock_ahead=0, blind=False, cached=False):
         style = {"form": form, "paging": paging, "dated": dated, "clock_ahead": clock_ahead, "blind": blind}
-        (self.folder / "style.json").write_text(json.dumps(style))
+        (self.folder / "style.json").write_text(json.dumps(style | {"cached": cached}))
 
     @property
     def style(self):
@@ -80,6 +86,8 @@ class Notebook:
             return {"error": {"code": -32601, "message": "Method not found"}}
         self._append("calls", params)
         text, is_error = (self._list if params["name"] == "list_notes" else self._add)(params["arguments"])
+        if self.style["cached"] and params["name"] == "list_notes":
+            text = self._cache.setdefault(json.dumps(params["arguments"]), text)
         return {"result": {"content": [{"type": "text", "text": text}], "isError": is_error}}
 
     def _tools(self):

@@ -1,11 +1,13 @@
 """Running the lookups that were found in a server's listing. `policy.discovery` has their rules."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from onceward.capabilities.tool import Tool
-from onceward.common.values import Json
+from onceward.common.values import Json, fingerprint
 from onceward.policy.callers import Caller
 from onceward.policy.discovery import candidates, search, verdict
+from onceward.policy.discovery.freshness import Freshness
 from onceward.policy.discovery.search import Search
 from onceward.policy.discovery.times import Asked
 from onceward.policy.discovery.verdict import Evidence, Write
@@ -26,6 +28,8 @@ class FoundLookups:
     def __init__(self, services: Services, reader: LookupReader) -> None:
         self._services = services
         self._reader = reader
+        self._freshness: defaultdict[tuple[str, str], Freshness] = defaultdict(Freshness)
+        """By route and read tool."""
 
     async def look_up(
         self, step: Step, arguments: Json, reads: Sequence[str], *, settled: bool, timeout: float
@@ -58,7 +62,11 @@ class FoundLookups:
     def _searches(self, step: Step, arguments: Json, reads: Sequence[str], sent: float) -> list[Search]:
         tool = self._services.catalog.for_step(step, step.tool)
         found = candidates.for_write(tool.source, tool.server.tools) if tool else []
-        searches = (Search.of(candidate, arguments, sent) for candidate in found if candidate.name in reads)
+        searches = (
+            Search.of(candidate, arguments, sent, self._freshness[step.route, candidate.name].readings)
+            for candidate in found
+            if candidate.name in reads
+        )
         return list(filter(None, searches))
 
     async def _find(self, each: Search, step: Step, settled: bool, timeout: float) -> Finding:
@@ -80,9 +88,17 @@ class FoundLookups:
         def add_page(reply: Answered, _page: int, asked_at: float) -> Json:
             return each.add_page(reply, Asked(asked_at, self._services.store.clock()))
 
+        reading = each.reading
+        freshness = self._freshness[step.route, reading.tool]
+        freshness.readings += 1
         await self._reader.read(
-            each.reading, step, add_page, max_pages=search.MAX_PAGES, timeout=timeout, objection=self._objection
+            reading, step, add_page, max_pages=search.MAX_PAGES, timeout=timeout, objection=self._objection
         )
+        if not reading.error:
+            query = fingerprint(step.tenant, reading.query)
+            freshness.note(query, each.digest, each.ended)
+            if freshness.may_predate(query, each.sent, each.ended):
+                reading.complete = False
 
     async def _objection(self, read: Tool, arguments: Json, step: Step) -> str | None:
         """Nobody chose this read, so it is made only if the step's caller could have made it with no question asked."""

@@ -30,7 +30,12 @@ def likeness(item: Item, written: Written) -> Likeness:
 
 
 def has_same_shape(item: Item, written: Written) -> bool:
-    """Whether an object has the field in which the write's object would show its main value."""
+    """Whether an object has the field in which the write's object would show its main value.
+
+    Prose has no fields. But where entries have times, a new one would be noticed whatever it says.
+    """
+    if item.is_prose and item.made:
+        return True
     return bool(written.main) and written.main[0].name in item.fields
 
 

@@ -32,10 +32,12 @@ def role_of(argument: Argument) -> Role | None:
 class Pager:
     """The paging arguments of one reading."""
 
-    def __init__(self, read: Json) -> None:
+    def __init__(self, read: Json, turn: int) -> None:
+        """`turn` counts the tool's readings. Each asks for a slightly different size, so that a cache has no answer."""
         schema = read.get("inputSchema")
         self._arguments = {role: argument for argument in read_arguments(schema) if (role := role_of(argument))}
-        self._size = self._choose_size(read)
+        largest = self._choose_size(read)
+        self._size = largest - turn % (largest // 3 + 1)
         self._pages = 0
         self._listed = 0
         self.reached_end = False

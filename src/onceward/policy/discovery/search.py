@@ -23,13 +23,13 @@ MAX_PAGE_LENGTH = 2_000_000
 class Search:
     """Collects the objects that a read tool lists when it is asked about one write."""
 
-    def __init__(self, candidate: Candidate, filled: Filled, write_arguments: Json, sent: float) -> None:
+    def __init__(self, candidate: Candidate, filled: Filled, write_arguments: Json, sent: float, turn: int) -> None:
         self.candidate = candidate
         self.filled = filled
         self.written = Written(write_arguments, filled.passed)
         self.sent = sent
         """When the write was first sent."""
-        self._pager = Pager(candidate.source)
+        self._pager = Pager(candidate.source, turn)
         self.reading = Reading(candidate.name, filled.arguments | self._pager.first())
         self.items: list[Item] = []
         self.other_text: list[Item] = []
@@ -37,13 +37,15 @@ class Search:
         """The time of the oldest object that was read, if the older ones were left unread because none can matter."""
         self.ended = sent
         """When its last page came."""
+        self.digest = ""
+        """A hash of all that the tool has answered."""
         self._seen: Counter[str] = Counter()
 
     @classmethod
-    def of(cls, candidate: Candidate, write_arguments: Json, sent: float) -> "Search | None":
+    def of(cls, candidate: Candidate, write_arguments: Json, sent: float, turn: int = 0) -> "Search | None":
         """Return None if this write lacks an argument that the read requires."""
         filled = arguments.fill(candidate.source, write_arguments)
-        return cls(candidate, filled, write_arguments, sent) if filled else None
+        return cls(candidate, filled, write_arguments, sent, turn) if filled else None
 
     def add_page(self, reply: Answered, asked: Asked) -> Json:
         """Take in one page, and return the arguments to change for the next, which are none after the last."""
@@ -54,6 +56,7 @@ class Search:
         if len(text) > MAX_PAGE_LENGTH:
             return self._stop(f"{reading.tool} answered with more than {MAX_PAGE_LENGTH:,} characters")
         self.ended = asked.ended
+        self.digest = fingerprint(self.digest, text, (reply.result or {}).get("structuredContent"))
         page = documents.read_page(reply, candidate.thing, asked, inside_parent=candidate.reads_parent)
         new_items = self._unseen(page.items[:MAX_ITEMS])
         self.items += new_items

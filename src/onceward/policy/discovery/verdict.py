@@ -78,7 +78,7 @@ class Evidence:
         if alike or mentions:
             return self._with_matches("maybe", [*alike, *mentions], None, discreet)
 
-        fresh = [item for item in unowned if self._age(item) == "new" and item not in self._contested]
+        fresh = [item for item in unowned if self._may_be_new(item) and item not in self._contested]
         if not self._could_show_absence() or any(item.edited for item in fresh):
             return Finding("inconclusive", search.reading)
         # Until the lookup has found a write, nothing shows that the server keeps the write's values as they were sent.
@@ -131,6 +131,9 @@ class Evidence:
 
     def _age(self, item: Item) -> Age:
         return "old" if item in self._numbered_before else self._clock.age(item, self._search.sent)
+
+    def _may_be_new(self, item: Item) -> bool:
+        return self._age(item) == "new" or (item.made is not None and item.made.latest >= self._search.sent)
 
     def _could_show_absence(self) -> bool:
         search = self._search
