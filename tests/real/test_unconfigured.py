@@ -7,11 +7,15 @@ from collections import Counter
 from datetime import UTC, datetime
 from urllib.parse import parse_qs, urlsplit
 
+import pytest
 from real import services
 from real.services import CACHE, OFFLINE, node, python, stand_in
 from real.unconfigured import Drill, Write, table
 
 from support.wire import StdioClient
+
+# Each lost request waits out `settle`.
+pytestmark = pytest.mark.timeout(600)
 
 
 async def drill(name, server, folder, dated, undated=()):

@@ -52,12 +52,12 @@ async def test_a_lost_reply_is_found_and_a_lost_request_is_sent_again(notebook, 
     notebook.add(NOTE, age=DAY)
     fill(notebook, 11)
     async with proxy(notebook) as client:
-        notebook.fail_next(lands_after=0)
-        found = await client.call("add_note", NOTE)
         notebook.fail_next()
         resent = await client.call("add_note", EARLIER)
+        notebook.fail_next(lands_after=0)
+        found = await client.call("add_note", NOTE)
     assert (found.code, resent.code) == ("reconciled", "ok")
-    assert "13" in found["content"][0]["text"]
+    assert "14" in found["content"][0]["text"]
     assert (notebook.count(NOTE["title"]), notebook.count(EARLIER["title"])) == (2, 1)
     assert not notebook.calls("clear_notes")
 
