@@ -31,7 +31,7 @@ class LookupReader:
         self._reads = reads
 
     async def wait_for_server(self, step: Step, timeout: float) -> None:
-        if server := self._services.catalog.routes.get(step.route):
+        if server := self._services.catalog.served.get(step.route):
             await server.ready(min(timeout, self._services.config.reply_within))
 
     async def read(
