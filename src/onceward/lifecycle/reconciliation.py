@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onceward.common.values import encode, shown
+from onceward.common.values import encode, shown, visible
 from onceward.lifecycle import transitions
 from onceward.lifecycle.change import StepChange
 from onceward.policy.config.resolved import Reconcile
@@ -27,6 +27,7 @@ MAX_EVIDENCE = 20_000
 # The same for the step's `detail`, which its caller is told.
 MAX_DESCRIBED = 3
 MAX_DESCRIPTION = 160
+_AFTER_ERROR = "; since then, "
 
 
 def record(
@@ -78,9 +79,11 @@ def _act_on(change: StepChange, plan: Reconcile, best: Finding, settles_in: floa
         transitions.confirm(change, "reconciled", "reconciled", external_id=step.external_id)
     elif best.kind == "several":
         step.reason = "several"
-        _stop_looking(change, f"{tool} found {len(best.matches)} matches: {_describe(change, best)}")
+        _explain(step, plan, f"{tool} found {len(best.matches)} matches: {_describe(change, best)}")
+        _stop_looking(change)
     elif best.kind in ("found", "maybe"):
-        _stop_looking(change, f"{tool} found a match that may be another write's: {_describe(change, best)}")
+        _explain(step, plan, f"{tool} found a match that may be another write's: {_describe(change, best)}")
+        _stop_looking(change)
     elif best.kind == "partial" and (settled or plan.settle is None):
         step.detail = f"{tool} found only {len(best.matches)} of its objects"
         step.external_id = best.external_id
@@ -93,7 +96,8 @@ def _act_on(change: StepChange, plan: Reconcile, best: Finding, settles_in: floa
         change.note("write_absent", settle=plan.settle)
         if _resend_needs_a_person(step, plan):
             step.reason = "absent"
-            _stop_looking(change, "no lookup finds it, and sending it again needs a person's approval")
+            _explain(step, plan, "no lookup finds it, and sending it again needs a person's approval")
+            _stop_looking(change)
         else:
             transitions.handle_absent(change, chance)
     else:
@@ -113,11 +117,11 @@ def _look_again(change: StepChange, plan: Reconcile, best: Finding, settles_in: 
     if not settled:
         pause = min(pause, max(settles_in, SHORTEST_PAUSE))
     if best.kind == "failed":
-        step.detail = f"the lookup failed: {best.reading.error}"
+        _explain(step, plan, f"the lookup failed: {best.reading.error}")
         if step.lookup_count >= MAX_FAILED_ROUNDS:
             step.escalated = 1
     elif plan.settle is None or settled:
-        step.detail = f"{best.reading.tool} does not find it, which does not prove that it is absent"
+        _explain(step, plan, f"{best.reading.tool} does not find it, which does not prove that it is absent")
         step.escalated = 1
 
     if plan.found:
@@ -127,7 +131,8 @@ def _look_again(change: StepChange, plan: Reconcile, best: Finding, settles_in: 
     else:
         gives_up = now > (step.settle_from or now) + (plan.settle or 0) + change.contract.deadline
     if gives_up:
-        _stop_looking(change, step.detail or "no lookup has found it")
+        step.detail = step.detail or "no lookup has found it"
+        _stop_looking(change)
     else:
         transitions.release_and_schedule(change, "look", pause)
 
@@ -137,9 +142,16 @@ def _may_be_anothers(change: StepChange, finding: Finding) -> bool:
     return finding.basis == "before" and matching.has_concurrent_identical(change.tx, change.step)
 
 
-def _stop_looking(change: StepChange, detail: str) -> None:
+def _explain(step: Step, plan: Reconcile, finding: str) -> None:
+    """Put a finding in the step's `detail`. A found lookup's is added to the server's error, which may say more."""
+    if plan.found and step.detail:
+        error = step.detail.partition(_AFTER_ERROR)[0]
+        finding = visible(error, MAX_DESCRIPTION) + _AFTER_ERROR + finding
+    step.detail = finding
+
+
+def _stop_looking(change: StepChange) -> None:
     """Leave the doubt to a person, or to the caller where the contract allows that."""
-    change.step.detail = detail
     change.step.escalated = 1
     transitions.release_and_schedule(change)
 

@@ -172,15 +172,14 @@ class Evidence:
 
 
 def presence(search: Search, write: Write) -> Presence | None:
-    """Whether the object of a confirmed write is still listed, or None if the search cannot tell.
+    """Return "unclear" if the object of a confirmed write should be listed and is not, and else None.
 
-    It is never "gone", which would have the write made again, because the listing may never have shown it.
+    It is never "gone", which would have the write made again, because the listing may never have shown it. Nor is it
+    "present", which would say that no later write has changed the object.
     """
-    likenesses = {item: likeness(item, search.written) for item in (*search.items, *search.other_text)}
-    if any(like == "same" and item.id in write.ids for item, like in likenesses.items()):
-        return "present"
-    if any(like != "different" or item.id in write.ids for item, like in likenesses.items()):
-        return None
+    for item in (*search.items, *search.other_text):
+        if item.id in write.ids or likeness(item, search.written) != "different":
+            return None
     reading, candidate, written = search.reading, search.candidate, search.written
     is_whole = reading.complete and not reading.error and not search.filled.searches
     would_list_it = candidate.lists_all and candidate.makes_new and written.main and not written.placement
