@@ -51,7 +51,7 @@ class FoundLookups:
         return findings
 
     async def presence(self, step: Step, reads: Sequence[str], timeout: float) -> Presence | None:
-        """Say whether the object of a confirmed step has gone from its listing, or return None if nothing shows that."""
+        """Say whether a confirmed step's object has gone from its listing, or return None if nothing shows that."""
         write = await self._services.store.read(_write_of, step)
         searches = self._searches(step, write.arguments, reads, step.first_sent or 0)
         if not searches:
