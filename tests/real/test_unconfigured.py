@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from real import services
 from real.services import CACHE, OFFLINE, node, python, stand_in
-from real.unconfigured import Drill, Write, table
+from real.unconfigured import SETTLE, Drill, Write, table
 
 from support.wire import StdioClient
 
@@ -18,9 +18,9 @@ from support.wire import StdioClient
 pytestmark = pytest.mark.timeout(600)
 
 
-async def drill(name, server, folder, dated, undated=()):
+async def drill(name, server, folder, dated, undated=(), settle=SETTLE):
     """No write may be doubled or wrongly confirmed. The `undated` ones need not be settled: no listing dates them."""
-    by_tool = await Drill(server, folder).run([*dated, *undated])
+    by_tool = await Drill(server, folder, settle).run([*dated, *undated])
     print("\n" + table(name, by_tool))
     everything = sum(by_tool.values(), Counter())
     assert (everything["duplicates"], everything["wrongly_confirmed"]) == (0, 0)
@@ -51,7 +51,8 @@ async def test_gitea_mcp_from_pypi(gitea, tmp_path):
         Write("create_release", lambda words: repo | {"tag_name": slug(words), "name": words}, has_unique_names=True),
     ]
     undated = [Write("create_branch", lambda words: repo | {"new_branch_name": slug(words)}, has_unique_names=True)]
-    await drill("gitea-mcp (PyPI)", gitea.server, tmp_path, dated, undated)
+    # On a busy machine Gitea takes up to 8 s to make a branch, and `settle` must cover a late commit.
+    await drill("gitea-mcp (PyPI)", gitea.server, tmp_path, dated, undated, settle=12)
 
 
 async def test_gitea_mcp_from_npm(gitea, tmp_path):

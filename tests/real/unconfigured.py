@@ -64,8 +64,8 @@ class Trial:
 
 
 class Drill:
-    def __init__(self, server, folder):
-        config = {"servers": {"real": server | {"preset": "none"}}, "tools": {"*": {"reconcile": {"settle": SETTLE}}}}
+    def __init__(self, server, folder, settle):
+        config = {"servers": {"real": server | {"preset": "none"}}, "tools": {"*": {"reconcile": {"settle": settle}}}}
         self.proxy = Proxy(Config.model_validate(config), store=folder / "ledger.db", wrap=self._tap)
         self._trials = {}
         self._late = []
