@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, fingerprint
-from onceward.policy.callers import Caller
 from onceward.policy.discovery import candidates, search, verdict
 from onceward.policy.discovery.freshness import Freshness
 from onceward.policy.discovery.search import Search
@@ -107,7 +106,7 @@ class FoundLookups:
             return f"{read.name} may not be called to look up a write"
         hooks = self._services.hooks
         if hooks["before_tool_call"]:
-            caller = Caller(step.tenant, step.principal)
+            caller = step.caller
             risk = read.contract.risk
             call = ToolCall(step.server, read.name, arguments, caller, is_write=False, risk=risk, run=step.run)
             allowed_arguments, refusal, approval = await checks.run_user_hooks(hooks, call)

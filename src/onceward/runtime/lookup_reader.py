@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 
 from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, visible
-from onceward.policy.callers import Caller
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.lookups import Reading
 from onceward.policy.replies import Answered
@@ -62,7 +61,7 @@ class LookupReader:
         tool = self._services.catalog.for_step(step, reading.tool)
         if tool is None:
             return f"there is no tool {reading.tool}"
-        caller = Caller(step.tenant, step.principal)
+        caller = step.caller
         arguments = reading.query
         for page in range(1, max_pages + 1):
             if problem := await objection(tool, arguments, step):

@@ -166,7 +166,10 @@ class Evidence:
     def _with_matches(self, kind: Kind, items: list[Item], basis: Basis | None, discreet: bool) -> Finding:
         matches = [_id_and_time(item) if discreet else item.source for item in items]
         only_id = items[0].id if len(items) == 1 else None
-        summaries = matches if discreet else [_summary(item, self._search.written) for item in items]
+        # What another step may have made can be another conversation's, so a notice does not quote it.
+        is_anothers = any(item in self._owners or item in self._contested for item in items)
+        written = self._search.written
+        summaries = [_id_and_time(item) if discreet or is_anothers else _summary(item, written) for item in items]
         external_id = outcomes.as_id(only_id) if only_id else None
         return Finding(kind, self._search.reading, matches, basis, external_id, summaries)
 
