@@ -15,6 +15,7 @@ def under(name, *pairs, **same):
 
 PAIRS = {
     "different": [
+        *under("value", (7, "a note about 7 pens"), ("12", "see the list below")),
         *under("parcel_id", ("881", "882"), (881, "8810"), ("abc", "abd"), reason="wrong size"),
         *under("to", ("ann@example.com", "bo@example.com"), (["ann", "bo"], ["ann", "cy"]), body="See you soon"),
         *under("path", ("notes/a.md", "notes/b.md"), ("/srv/a", "/srv/a/b"), ("a/x.md", "b/x.md"), content="Hello"),

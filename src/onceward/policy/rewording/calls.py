@@ -75,6 +75,9 @@ def _compare_field(name: str, first: list[str], second: list[str]) -> Change:
         return compare_elements(one[:MAX_SAMPLE], other[:MAX_SAMPLE])
     if role is Role.SETTING:
         return Change.MINOR
+    shorter, longer = sorted((one, other), key=len)
+    if shorter.isdecimal() and longer.count(" ") >= 2:
+        return Change.CONFLICT  # A sentence is no rewording of a bare number.
     return compare_texts(one[:MAX_SAMPLE], other[:MAX_SAMPLE])
 
 
