@@ -23,7 +23,7 @@ from onceward.policy import outcomes, rollback, send_checks
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.step import Step
 from onceward.runtime import checks, reconciler
-from onceward.runtime.write import send_window, sender
+from onceward.runtime.write import attempt, send_window, sender
 from onceward.store.tables import outbox, slots
 from onceward.store.tx import StoreError
 from proofs.simulation.checker import check
@@ -74,6 +74,11 @@ async def send_though_the_commit_failed(self, tool, contract, step, intent):
     return dispatched and self.start_attempt(
         tool, contract, dispatched, intent, send_window.read_clocks(self._services)
     )
+
+
+async def send_however_late(self, params):
+    self._may_have_left = True
+    return await self._tool.server.request("tools/call", params, tenant="acme", peer=self, may_send=always(True))
 
 
 def believe_the_agent(change, finding, real=resolution._not_for_the_agent):
@@ -140,7 +145,9 @@ GUARDS = {
     "settle": Guard(
         (reconciler.Reconciler, "_has_settled", always(True)), "once", "create_ticket", BAD_SERVER | {"lag": 0.8}
     ),
-    "send-by": Guard((send_window.SendWindow, "seconds_left", always(1e6)), "once", "create_ticket", {"stall": 0.1}),
+    "send-by": Guard(
+        (attempt.Attempt, "_request", send_however_late), "once", "create_ticket", {"slow_connection": 0.3}
+    ),
     "the wait before an agent's report": Guard(
         (resolution, "_not_for_the_agent", believe_the_agent), "failure", "post_message", {"server_fault": 0.9}
     ),

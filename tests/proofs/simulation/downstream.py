@@ -107,7 +107,7 @@ class Connection:
     def __init__(self, episode):
         self._episode = episode
         self._server = episode.server
-        self.tools = tools.listing(episode.random)
+        self.tools = tools.listing(episode.random, episode.tool_names)
         self.listeners = []
 
     @property

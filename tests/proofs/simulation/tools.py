@@ -218,12 +218,12 @@ LOOKUP_TOOLS = {
 _JSON_TYPES = {str: "string", int: "integer", list: "array"}
 
 
-def listing(random):
-    """Return the downstream's answer to `tools/list`. Each schema is made from a sample call."""
+def listing(random, names):
+    """Return the answer to `tools/list`, with these of the agents' tools. Each schema is made from a sample call."""
     subject = wordings.new_subject(random, "agent", 1000)
     tools = [
         _definition(tool.name, tool.description, tool.arguments(subject, subject.wordings[0]), tool.hints)
-        for tool in ALL_TOOLS.values()
+        for tool in [*(TOOLS[name] for name in names), UNDO]
     ]
     for name, (description, argument) in LOOKUP_TOOLS.items():
         tools.append(_definition(name, description, {argument: ""}, {"readOnlyHint": True}))

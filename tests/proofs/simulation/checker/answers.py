@@ -44,8 +44,11 @@ def check(evidence):
 
 
 def _passed_through(evidence, call):
-    """The server's error on a call that does not create reaches the caller as it is."""
-    return call.code == "failed" and call.intent is not None and evidence.kind_of(call.intent) != "create"
+    """A refusal of bad input may reach the caller as it is, and so does any error on a call that does not create."""
+    if call.code != "failed":
+        return False
+    is_bad_input = call.summary.get("outcome") == "validation_failure"
+    return is_bad_input or (call.intent is not None and evidence.kind_of(call.intent) != "create")
 
 
 def _check_success(evidence, call):
