@@ -41,6 +41,8 @@ def test_a_negation_is_never_dropped_as_a_tag(condition, encoding):
         ("tools:\n  *_ticket: {mode: read}\n", "quote a glob"),
         ("servers:\n  a: {command: x, env: {TOKEN: ${TOKEN}}}\n", "quote a variable"),
         ("servers:\n  a: {command: x, args: -y pkg}\n", r"args: expected a list"),
+        (rule("args.amount\N{NO-BREAK SPACE}> 100"), "it has a no-break space"),
+        ("```yaml\nkeep: 30d\n```\n", "remove the ``` lines"),
         ("store: ${LEDGER}\n", r"set it, or write \$\{LEDGER:-DEFAULT\}"),
     ],
 )

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import pytest
 
 from onceward.drill.helpdesk import records
+from support import bank
 from support.wire import ONCEWARD
 
 ROOT = Path(__file__).parents[2]
@@ -85,8 +86,8 @@ def test_the_example_survives_every_built_in_scenario(drills):
     assert report["create_ticket", "partial_batch"]["verdict"] == "skipped"
     assert report["not_drilled"] == {"helpdesk/close_ticket": "its contract has no `drill`"}
     junit = ElementTree.parse(drills.folder / "report.xml")
-    assert len(junit.findall(".//skipped")) == report["totals"]["skipped"] == 4
-    assert len(junit.findall(".//testcase")) == report["totals"]["passed"] + 4 == 63
+    assert len(junit.findall(".//skipped")) == report["totals"]["skipped"] == 7
+    assert len(junit.findall(".//testcase")) == report["totals"]["passed"] + 7 == 66
 
 
 def test_with_the_guard_off_it_fails_and_counts_the_duplicates_that_the_server_holds(drills):
@@ -120,6 +121,29 @@ def test_a_tool_that_is_wrongly_called_idempotent_fails(drills):
     report = drills.report("--scenario", "reply_lost", config=ticket(idempotent=True), code=1)
 
     assert report["totals"]["duplicates"] == 1
+
+
+def paying(manner):
+    contract = {"send_key": {"argument": "idempotencyKey", "honoured": "1h"}, "drill": bank.SAMPLE}
+    return {"servers": {"helpdesk": bank.server(manner)}, "tools": {"create_payment": contract}}
+
+
+def test_a_server_that_honours_its_key_recovers_from_every_doubt_with_no_lookup(drills):
+    report = drills.report("--scenario", "key_honoured", "--scenario", "doubt", config=paying("honest"))
+
+    honoured = report["create_payment", "key_honoured"]
+    assert (honoured["verdict"], honoured["effects"]) == ("passed", 1)
+    assert (report["totals"]["duplicates"], report["totals"]["recovered_share"]) == (0, 1)
+
+
+@pytest.mark.parametrize(("manner", "effects"), [("careless", 3), ("racy", 2)])
+def test_a_key_that_the_server_does_not_honour_is_disproved(drills, manner, effects):
+    result = drills.report("--scenario", "key_honoured", config=paying(manner), code=1)[
+        "create_payment", "key_honoured"
+    ]
+
+    assert result["effects"] == effects
+    assert "remove `send_key.honoured`" in result["reasons"][1]
 
 
 def test_a_drill_in_which_no_scenario_applies_is_no_pass(drills):

@@ -4,11 +4,13 @@ import sys
 import tomllib
 from pathlib import Path
 
+import platformdirs
 import pytest
 
 from onceward.common.values import InputError
 from onceward.policy.config import yaml_loader
 from onceward.policy.config.root import Config
+from support import bank
 
 FILES = {
     ".mcp.json": '{"mcpServers": {"a": {"command": "npx", "args": ["-y", "pkg"], "env": {"V": "${SET:-1}"}}}}',
@@ -153,11 +155,12 @@ def test_no_server_gets_another_servers_secret(run):
 def test_servers_that_cannot_or_need_not_be_guarded_are_named_and_left_out(run):
     servers = {
         "off": {"command": "x", "disabled": True},
+        "quoted": {"command": "x", "disabled": "True"},
         "done": {"command": "onceward", "args": ["wrap", "x", "--", "x"]},
         "odd": {"command": "x", "args": "y"},
         "web": {"httpUrl": "https://example.com/mcp", "headers": {"Accept": "*/*"}, "excludeTools": ["drop"]},
     }
-    assert re.findall(r"(\w+): left out", init(run, servers)) == ["off", "done", "odd"]
+    assert re.findall(r"(\w+): left out", init(run, servers)) == ["off", "quoted", "done", "odd"]
     assert {name: (it.headers, it.deny) for name, it in drafted().servers.items()} == {"web": ({}, ["drop"])}
 
 
@@ -166,6 +169,8 @@ def test_servers_that_cannot_or_need_not_be_guarded_are_named_and_left_out(run):
     [
         ('{"mcpServers": {\n"a": {"env": {"KEY": "swordfish"}\n"x": 1}}}', r"^.mcp.json:3: not JSON"),
         ("[]", "expected an object"),
+        ('```json\n{"mcpServers": {}}\n```', "remove the ``` lines"),
+        ('{"mcpServers": {"a": {"command": \u201cx\u201d}}}', "straight quotes"),
         ("", "lists no server"),
         ('{"mcpServers": [1]}', "must map"),
         ("[" * 5000, "not JSON"),
@@ -203,15 +208,41 @@ def test_a_missing_folder_is_named_before_any_server_starts(run):
     assert not Path("ran").exists()
 
 
-def test_the_suggestions_for_an_unknown_server_are_inert_and_pass_check_once_uncommented(run):
+def test_servers_at_the_top_of_a_file_are_read(run):
+    save(".mcp.json", '{"a": {"command": "x"}, "b": {"url": "https://example.com/mcp"}}')
+    run("init", "--no-connect")
+    assert list(drafted().servers) == ["a", "b"]
+
+
+def test_the_file_of_the_packaged_claude_desktop_is_found(run, monkeypatch, tmp_path):
+    monkeypatch.setattr(platformdirs, "user_data_path", lambda: tmp_path / "Local")
+    folder = tmp_path / "Local/Packages/Claude_abc123/LocalCache/Roaming/Claude"
+    folder.mkdir(parents=True)
+    save(folder / "claude_desktop_config.json", '{"mcpServers": {"a": {"command": "x"}}}')
+    assert "(Claude Desktop)" in run("init", "--no-connect").output
+
+
+def test_the_draft_repeats_nothing_that_is_inferred_and_the_kinds_are_printed(run):
     desk = {"command": sys.executable, "args": ["-m", "onceward.drill.helpdesk", "desk.jsonl"]}
     save(".mcp.json", json.dumps({"mcpServers": {"desk": desk}}))
-    assert "no preset" in run("init").output
+    output = run("init").output
+    assert re.search(r'close_ticket +set +its name begins with "close"', output)
+    assert "desk/create_ticket: {kind: create}" in output
+    draft = Path("onceward.yaml").read_text()
+    assert "ticket" not in draft
+    assert len(draft.splitlines()) < 20
+
+
+def test_a_key_of_a_tools_own_is_proposed_as_honoured_and_passes_check_once_uncommented(run):
+    save(".mcp.json", json.dumps({"mcpServers": {"bank": bank.server("honest")}}))
+    run("init")
     assert drafted().tools == {}
     draft = Path("onceward.yaml")
     draft.write_text(re.sub(r"(?m)^  # ", "  ", draft.read_text()))
-    assert drafted().tools["desk/create_ticket"].reconcile.lookups[0].tool == "find_tickets"
-    assert run("check").exit_code == 0
+    (contract,) = drafted().tools.values()
+    assert (contract.send_key.argument, contract.send_key.honoured) == ("idempotencyKey", 3600)
+    (write,) = json.loads(run("check", "--json").stdout)["writes"]
+    assert write["marks"]["lookup"] == {"grade": "ok", "detail": "the downstream deduplicates on its key"}
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,10 @@ class Tool:
             self._contracts[chosen] = self._resolve(preset_case, user_case, inferred)
         return self._contracts[chosen]
 
+    def contract_given(self, inferred: Inference) -> ResolvedContract:
+        """The contract for a call about which this is inferred, and to which no case applies."""
+        return self._resolve(None, None, inferred)
+
     def variants(self) -> list[tuple[str | None, ResolvedContract]]:
         """Its contract where no case applies, and then its contract under each case, with that case's condition."""
         return [

@@ -73,6 +73,10 @@ class FaultInjector:
                 arguments = self._sample.partial_arguments(params["arguments"])
                 await self._deliver_write(server, params | {"arguments": arguments})
                 return _error("502 Bad Gateway")
+            case "delivered_again":
+                # A resend may overlap the first request or follow it, and a server has to deduplicate both.
+                await asyncio.gather(self._deliver_write(server, params), self._deliver_write(server, params))
+                return await self._deliver_write(server, params)
             case "request_lost":
                 return _CONNECTION_LOST
             case "request_withheld":

@@ -88,7 +88,7 @@ class Observed:
         """Whether the contract lets the proxy recover alone, by finding the write or by sending a lost one again."""
         plan = self.contract.reconcile
         may_resend = plan.settle is not None and plan.on_absent == "retry" and self.contract.risk != "high"
-        return bool(plan.lookups) and (self.delivered > 0 or may_resend)
+        return plan.can_look_up and (self.delivered > 0 or may_resend)
 
     def has_event(self, name: str) -> bool:
         return any(event.name == name for event in self.events)
@@ -133,6 +133,9 @@ def _broken_guarantees(observed: Observed) -> Iterator[str]:
     effects, wanted = observed.effects, observed.effects_per_write
     if effects > wanted:
         yield f"duplicate: the server holds {effects} effects of one intent, not {wanted}"
+        send_key = observed.contract.send_key
+        if observed.guarded and send_key and send_key.honoured:
+            yield "the server does not deduplicate on the key that it is sent; remove `send_key.honoured`"
     if observed.other_effects:
         yield "duplicate: one key made two different writes"
     if observed.lost:

@@ -123,7 +123,7 @@ async def _catalog(config: Config, server_set: ServerSet) -> Catalog:
 
 def _targets(catalog: Catalog, patterns: Sequence[str], options: Options, report: Report) -> list[Target]:
     """Choose the tools to drill, and note in the report those that cannot be."""
-    write_tools = [tool for tool in catalog if tool.contract.mode != "read"]
+    write_tools = [tool for tool in catalog if _may_write(tool)]
     for pattern in patterns:
         if not any(_matches_any(tool, [pattern]) for tool in write_tools):
             names = ", ".join(tool.name for tool in write_tools)
@@ -146,6 +146,13 @@ def _targets(catalog: Catalog, patterns: Sequence[str], options: Options, report
             reasons = [f"  {name}: {reason}" for name, reason in report.not_drilled.items()]
             raise InputError("\n".join([f"there is no write tool to drill for `{pattern}`", *reasons]))
     return targets
+
+
+def _may_write(tool: Tool) -> bool:
+    """A tool that is only inferred to read is drilled if the user has given it a sample all the same."""
+    if tool.contract.mode == "read":
+        return False
+    return tool.settings.drill is not None or any(contract.kind != "read" for contract in tool.writes)
 
 
 def _target(tool: Tool, options: Options) -> Target:
@@ -182,11 +189,17 @@ def _reason_to_skip(scenario: Scenario, target: Target, options: Options) -> str
         return f"it is for {', '.join(scenario.meant_for)}"
     if "partial_batch" in scenario.faults and target.drill.partial is None:
         return "it is no batch (no `drill.partial`)"
-    has_lookup = tool.contract.reconcile.lookups or any(case.reconcile.lookups for case in tool.settings.cases)
+    send_keys = [contract.send_key for contract in tool.writes if contract.send_key]
+    if "delivered_again" in scenario.faults and not any(send_key.honoured for send_key in send_keys):
+        return "its contract has no `send_key.honoured`"
+    has_lookup = any(contract.reconcile.can_look_up for contract in tool.writes)
     if "looking" in scenario.phases and not has_lookup:
         return "its contract has no lookup"
     uses_outbox = any(line.do == "enqueue" for line in scenario.script)
-    needs_guard = uses_outbox or not _UNGUARDED_PHASES.issuperset(scenario.phases)
+    # With the guard off, no key is sent for the server to honour.
+    needs_guard = (
+        uses_outbox or "delivered_again" in scenario.faults or not _UNGUARDED_PHASES.issuperset(scenario.phases)
+    )
     if needs_guard and not options.guarded:
         return "an unguarded call has no such phase"
     return None

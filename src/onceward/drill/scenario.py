@@ -28,6 +28,7 @@ Fault = Literal[
     "request_withheld",
     "late_commit",
     "partial_batch",
+    "delivered_again",
     "rate_limited",
 ]
 Phase = Literal["outbox", "awaiting_approval", "claimed", "sent", "written", "looking", "backoff", "confirmed"]

@@ -304,7 +304,10 @@ class Trial:
             # Such a tool leaves one effect, however often it is called.
             writes = min(writes, 1)
         most_effects = writes * self._sample.drill.expect
-        deadline = time.monotonic() + (self._contract.reconcile.settle or 0)
+        reconcile = self._contract.reconcile
+        # The `settle` of a found lookup is a cautious default, and does not say that this server's listings lag.
+        lag = 0 if reconcile.found else reconcile.settle or 0
+        deadline = time.monotonic() + lag
         while True:
             effects = await self._sample.count_effects()
             if effects >= most_effects or time.monotonic() >= deadline:

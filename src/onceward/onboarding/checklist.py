@@ -1,34 +1,24 @@
 """Grading each write tool's contract against a checklist of what a write needs before it goes into production."""
 
-import difflib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.tool import Tool
 from onceward.common.values import InputError, Json
-from onceward.onboarding import suggestions
-from onceward.onboarding.survey import Survey
+from onceward.onboarding import lookup_fit, suggestions, tool_kinds, yaml_text
+from onceward.onboarding.marks import Grade, Mark, did_you_mean
+from onceward.onboarding.survey import LookupName, Survey
 from onceward.policy import expressions, lookups
 from onceward.policy.config.resolved import Lookup, ResolvedContract
+from onceward.policy.replies import Answered
 from onceward.policy.step import DOUBTS
-from onceward.policy.tool_schemas import KEY_ARGUMENT
-
-Grade = Literal["ok", "missing", "broken"]
 
 # What an outcome rule sees when a server reports that its own request timed out.
 _TIMEOUT_REPLY = {"text": "timed out", "result": None, "is_error": True, "error": None}
-
-
-class Mark(NamedTuple):
-    """The result of one item of the checklist for one write."""
-
-    grade: Grade
-    """`missing` means that the contract works but lacks something. `broken` means that it cannot work as written."""
-    detail: str
-    """Why the item is satisfied, or else what to change."""
+_CREATES_NOTHING = Mark("ok", "none is needed, since it creates nothing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,19 +28,25 @@ class _Write:
     catalog: Catalog
     tool: Tool
     contract: ResolvedContract
+    real_answers: Mapping[LookupName, Answered]
 
     @property
     def harmless_to_repeat(self) -> bool:
         return self.contract.is_harmless
 
     @property
+    def creates(self) -> bool:
+        return self.contract.kind == "create" and not self.harmless_to_repeat
+
+    @property
     def sends_key(self) -> bool:
-        return self.contract.send_key is not None or KEY_ARGUMENT in self.tool.input.properties
+        return self.contract.send_key is not None or self.tool.own_key_argument is not None
 
     @property
     def lookup_needs_no_key(self) -> bool:
         """Whether some lookup can tell this write's object from an older one without the help of a key."""
-        return any(lookup.before or lookup.unique for lookup in self.contract.reconcile.lookups)
+        reconcile = self.contract.reconcile
+        return bool(reconcile.found) or any(lookup.before or lookup.unique for lookup in reconcile.lookups)
 
 
 def _check_intent(write: _Write) -> Mark:
@@ -71,21 +67,21 @@ def _check_key(write: _Write) -> Mark:
         return Mark("ok", "its key goes downstream")
     if write.contract.idempotency_key_required:
         return Mark("ok", "callers must give a key")
-    if write.harmless_to_repeat:
-        return Mark("ok", "a repeat is harmless")
+    if not write.creates:
+        return _CREATES_NOTHING
     if write.lookup_needs_no_key:
         return Mark("ok", "its lookup knows the write without a key")
-    advice = _preset_advice(write) or "add `send_key`, `idempotency_key_required: true` or `idempotent: true`"
+    advice = _preset_advice(write) or "add `send_key` or `idempotency_key_required: true`"
     return Mark("missing", advice)
 
 
 def _check_outcomes(write: _Write) -> Mark:
-    """Does the contract say which errors prove that nothing was written?"""
+    """Which errors prove that nothing was written? The proxy's own reading of errors is enough, so none is missing."""
     if rules := write.contract.outcomes:
         return Mark("ok", f"its rules tell apart {_join_distinct(rule.outcome for rule in rules)}")
-    if write.harmless_to_repeat:
-        return Mark("ok", "every error is a doubt, and no doubt holds up a repeat")
-    return Mark("missing", "every error is a doubt; add `outcomes` for the errors that prove that nothing was written")
+    if write.contract.errors_leave_doubt:
+        return Mark("ok", "a refusal is known by its status or its words, and any other error is a doubt")
+    return Mark("ok", "an error passes through to the caller")
 
 
 def _check_retry(write: _Write) -> Mark:
@@ -115,6 +111,8 @@ def _check_rollback(write: _Write) -> Mark:
         return Mark("ok", f"undone with {rollback.tool}")
     if rollback.point_of_no_return or rollback.strategy_declared:
         return Mark("ok", "undone only by hand" if rollback.strategy == "manual_only" else "declared as final")
+    if not write.creates:
+        return _CREATES_NOTHING
     return Mark("missing", "add `rollback` with a `strategy` and its `point_of_no_return`")
 
 
@@ -122,17 +120,20 @@ def _check_lookup(write: _Write) -> Mark:
     """If the reply is lost, can the proxy find out by itself whether the write took effect?"""
     contract = write.contract
     reconcile = contract.reconcile
-    for lookup in reconcile.lookups:
-        if problem := _lookup_problem(write, lookup):
-            return Mark("broken", f"`reconcile`: {problem}")
+    marks = [_grade_lookup(write, lookup) for lookup in reconcile.lookups]
+    worst = max(marks, key=lambda mark: get_args(Grade).index(mark.grade), default=None)
+    if worst and worst.grade == "broken":
+        return Mark("broken", f"`reconcile`: {worst.detail}")
     if contract.send_key and contract.send_key.honoured:
         return Mark("ok", "the downstream deduplicates on its key")
-    if not reconcile.lookups:
-        if write.harmless_to_repeat:
-            return Mark("ok", "none is needed, since a repeat is harmless")
-        return Mark("missing", _preset_advice(write) or _lookup_advice(write))
+    if reconcile.found:
+        return Mark("ok", f"found among the server's reads: {', '.join(reconcile.found)}")
+    if worst is None:
+        return Mark("missing", _preset_advice(write) or _lookup_advice(write)) if write.creates else _CREATES_NOTHING
     if not write.sends_key and not write.lookup_needs_no_key:
         return Mark("missing", "a match may be an older write's; add `send_key`, `before: true` or `unique: true`")
+    if worst.grade != "ok":
+        return worst
     settle = reconcile.settle
     absence = "absence is never assumed" if settle is None else f"absent if not found in {settle:g} s"
     return Mark("ok", f"{_join_distinct(lookup.tool for lookup in reconcile.lookups)}; {absence}")
@@ -163,12 +164,20 @@ _ITEMS: dict[str, Callable[[_Write], Mark]] = {
 }
 
 
-def grade(catalog: Catalog, tool: Tool) -> Iterator[tuple[str | None, dict[str, Mark]]]:
-    """Grade each case of a tool's contract in which it writes. Yield the case's `when`, if any, and its marks."""
-    for when, contract in tool.variants():
+def grade(
+    catalog: Catalog, tool: Tool, contract: ResolvedContract, real_answers: Mapping[LookupName, Answered]
+) -> dict[str, Mark]:
+    write = _Write(catalog, tool, contract, real_answers)
+    return {item: check(write) for item, check in _ITEMS.items()}
+
+
+def _contracts_to_grade(tool: Tool) -> Iterator[tuple[str | None, ResolvedContract]]:
+    """Yield each contract under which a tool writes, with its case's `when` if it has one."""
+    _, *cases = tool.variants()
+    default = tool.contract_given(tool_kinds.most_careful_inference(tool))
+    for when, contract in [(None, default), *cases]:
         if contract.mode not in ("read", "deny"):
-            write = _Write(catalog, tool, contract)
-            yield when, {item: check(write) for item, check in _ITEMS.items()}
+            yield when, contract
 
 
 def report(survey: Survey) -> Json:
@@ -184,15 +193,18 @@ def report(survey: Survey) -> Json:
     for name in survey.catalog.servers:
         if name not in survey.problems:
             reads = [tool.name for tool in survey.tools(name) if tool.contract.mode == "read"]
-            servers.append({"name": name, "preset": survey.preset_name(name), "reads": reads})
+            kinds = [tool_kinds.describe(tool, survey.catalog.config)._asdict() for tool in survey.tools(name)]
+            servers.append({"name": name, "preset": survey.preset_name(name), "reads": reads, "tools": kinds})
 
     writes = []
     grade_counts: Counter[str] = Counter()
     for tool in survey.catalog:
-        for when, marks in grade(survey.catalog, tool):
+        for when, contract in _contracts_to_grade(tool):
+            marks = grade(survey.catalog, tool, contract, survey.real_answers)
             grade_counts.update(mark.grade for mark in marks.values())
             mark_records = {item: mark._asdict() for item, mark in marks.items()}
-            writes.append({"server": tool.server.name, "tool": tool.name, "when": when, "marks": mark_records})
+            write = {"server": tool.server.name, "tool": tool.name, "when": when, "kind": contract.kind}
+            writes.append(write | {"found_lookups": contract.reconcile.found, "marks": mark_records})
 
     totals = {name: grade_counts[name] for name in get_args(Grade)}
     return {**totals, "errors": errors, "warnings": warnings, "servers": servers, "writes": writes}
@@ -210,17 +222,20 @@ def _preset_advice(write: _Write) -> str | None:
 
 
 def _lookup_advice(write: _Write) -> str:
-    advice = "a lost reply needs someone to check; add `reconcile.lookups`"
-    server_tools = [tool for tool in write.catalog if tool.server is write.tool.server]
-    if guess := suggestions.lookup(write.tool, server_tools):
-        advice += f", perhaps with {guess['tool']}"
-    return advice
+    if proposal := suggestions.honoured_key(write.tool):
+        return f"it takes a key; add `send_key: {yaml_text.flow(proposal)}`, and prove that with `onceward drill`"
+    return "a lost reply needs someone to check; add `reconcile.lookups`"
 
 
-def _lookup_problem(write: _Write, lookup: Lookup) -> str | None:
+def _grade_lookup(write: _Write, lookup: Lookup) -> Mark:
     if lookups.is_by_key(lookup) and not write.sends_key:
-        return f"{lookup.tool} looks for a key that is never sent; add `send_key`"
-    return _call_problem(write, lookup.tool, lookup.arguments, "read")
+        return Mark("broken", f"{lookup.tool} looks for a key that is never sent; add `send_key`")
+    read = write.catalog.named(write.tool.server.name, lookup.tool)
+    problem = _call_problem(write, lookup.tool, lookup.arguments, "read")
+    if problem or read is None:
+        return Mark("broken", str(problem))
+    real_answer = write.real_answers.get(LookupName.of(write.tool, lookup))
+    return lookup_fit.fit(lookup, write.tool, write.contract.send_key, read, real_answer)
 
 
 def _call_problem(write: _Write, name: str, arguments: Json, mode: Literal["read", "write"]) -> str | None:
@@ -230,10 +245,10 @@ def _call_problem(write: _Write, name: str, arguments: Json, mode: Literal["read
     """
     tool = write.catalog.named(write.tool.server.name, name)
     if tool is None:
-        return f"there is no tool {name}{_did_you_mean(name, (known.name for known in write.catalog))}"
+        return f"there is no tool {name}{did_you_mean(name, (known.name for known in write.catalog))}"
     if tool.contract_for(arguments).mode != mode:
         if mode == "read":
-            return f"{name} is not known to be a read; give it `mode: read` if it is one"
+            return f"{name} is not known to be a read; give it `kind: read` if it is one"
         return f"{name} is no write tool"
 
     supplied = set(arguments)
@@ -262,13 +277,8 @@ def _unknown_argument(tool: Tool, names: Iterable[str]) -> str | None:
         return None
     for name in names:
         if name not in known:
-            return f"{tool.name} has no argument `{name}`{_did_you_mean(name, known)}"
+            return f"{tool.name} has no argument `{name}`{did_you_mean(name, known)}"
     return None
-
-
-def _did_you_mean(name: str, valid: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, list(valid), n=1)
-    return f"; did you mean `{close[0]}`?" if close else ""
 
 
 def _join_distinct(words: Iterable[str]) -> str:

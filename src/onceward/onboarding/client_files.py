@@ -17,6 +17,12 @@ from onceward.common.values import InputError, Json, shown
 # The limit is generous because Claude Code keeps its history in the same file as its servers.
 MAX_BYTES = 64 << 20
 MAX_DEPTH = 100
+_CLAUDE_DESKTOP_FILE = "Claude/claude_desktop_config.json"
+# What the parser's complaint usually comes from, by the character at which it stopped.
+_HINTS = {
+    "`": "remove the ``` lines that came with a copied example",
+    **dict.fromkeys("\u201c\u201d\u2018\u2019", "use straight quotes, not curly ones"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +79,9 @@ def usual_places() -> list[Path]:
     paths = [
         *(Path.cwd() / name for name in (".mcp.json", ".vscode/mcp.json", *in_project_or_home)),
         Path(os.environ.get("CLAUDE_CONFIG_DIR") or home) / ".claude.json",
-        settings / "Claude/claude_desktop_config.json",
+        settings / _CLAUDE_DESKTOP_FILE,
+        # The packaged Claude Desktop for Windows has an application data folder of its own.
+        *sorted(platformdirs.user_data_path().glob(f"Packages/Claude_*/LocalCache/Roaming/{_CLAUDE_DESKTOP_FILE}")),
         settings / "Code/User/mcp.json",
         Path(os.environ.get("CODEX_HOME") or home / ".codex") / "config.toml",
         *(home / name for name in in_project_or_home),
@@ -91,8 +99,8 @@ def read(path: Path) -> ClientFile:
     if VS_CODE.section in document or in_settings:
         return ClientFile(path, VS_CODE, in_settings | _servers_under(path, document, VS_CODE.section))
 
-    client = _CLIENT_BY_FILE_NAME.get(path.name, CLAUDE_CODE)
-    servers = _servers_under(path, document, client.section)
+    client = _CLIENT_BY_FILE_NAME.get(path.name.lower(), CLAUDE_CODE)
+    servers = _servers_under(path, document, client.section) or _bare_servers(document)
     # Gemini CLI can list the servers to exclude, or the only ones to allow.
     switched_off = _names_under(document.get("mcp"), "excluded")
     if allowed := _names_under(document.get("mcp"), "allowed"):
@@ -173,8 +181,11 @@ def _parse_json5(path: Path, text: str) -> Any:
         position, _, _ = rest.partition(",")
         location = str(path)
         if position.isdecimal():
-            line = text.count("\n", 0, max(int(position) - 1, 0)) + 1
+            index = max(int(position) - 1, 0)
+            line = text.count("\n", 0, index) + 1
             location += f":{line}"
+            if hint := _HINTS.get(text[index : index + 1]):
+                cause += f" ({hint})"
         raise InputError(f"{location}: not JSON, even with comments and trailing commas: {cause}") from None
 
 
@@ -183,6 +194,12 @@ def _servers_under(path: Path, parent: object, key: str) -> Json:
     if section and not isinstance(section, dict):
         raise InputError(f"{path}: `{key}` must map each server's name to its settings")
     return dict(section or {})
+
+
+def _bare_servers(document: Json) -> Json:
+    """A plugin's file, or an entry that was copied from a server's manual, has its servers at the top."""
+    are_servers = all(isinstance(entry, dict) and ("command" in entry or "url" in entry) for entry in document.values())
+    return dict(document) if are_servers else {}
 
 
 def _names_under(parent: object, key: str) -> set[str]:

@@ -83,7 +83,9 @@ def _reason_to_leave_out(file: ClientFile, name: str) -> str | None:
     entry = file.servers[name]
     if not isinstance(entry, dict):
         return "it is not a server's settings"
-    if entry.get("disabled") is True or entry.get("enabled") is False or name in file.switched_off:
+    # People put these in quotes too.
+    disabled, enabled = (as_text(entry.get(key)).lower() for key in ("disabled", "enabled"))
+    if disabled == "true" or enabled == "false" or name in file.switched_off:
         return "it is switched off"
     if _RUNS_ONCEWARD.search(f"{entry.get('command')} {entry.get('args')}"):
         return "it runs Onceward already"

@@ -4,22 +4,31 @@ from pathlib import Path
 
 import click
 
-from onceward.cli import options, terminal
+from onceward.cli import kind_table, options, terminal
 from onceward.common.values import InputError, Json, visible
 
 # The word and the colour that stand for each grade in the table.
-_GRADE_CELLS = {"ok": ("ok", "green"), "missing": ("add", "yellow"), "broken": ("BROKEN", "red")}
+_GRADE_CELLS = {
+    "ok": ("ok", "green"),
+    "untested": ("test", "cyan"),
+    "missing": ("add", "yellow"),
+    "broken": ("BROKEN", "red"),
+}
 # Advice that applies to every write names the writes one by one only if there are at most this many.
 _FEW_WRITES = 3
 
 
-@click.command("check", short_help="Grade each write tool's contract.")
+@click.command("check", short_help="Show each tool's kind, and grade its contract.")
 @options.config
 @options.startup_timeout
 @click.option("--strict", is_flag=True, help="Fail also for what is missing, and for a warning.")
+@click.option("--try-lookups", is_flag=True, help="Call the read of each of your lookups once, to see that it fits.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the reason for each grade.")
-def command(config_path: Path, timeout: int, strict: bool, as_json: bool) -> None:
-    """Connect to the servers, grade each write tool's contract, and say what to add. No tool is called."""
+def command(config_path: Path, timeout: int, strict: bool, try_lookups: bool, as_json: bool) -> None:
+    """Connect to the servers, show each tool's kind, grade each write's contract, and say what to add.
+
+    No tool is called, unless you pass --try-lookups.
+    """
     import asyncio
 
     from onceward.onboarding import checklist
@@ -29,7 +38,7 @@ def command(config_path: Path, timeout: int, strict: bool, as_json: bool) -> Non
     config = load_config(config_path)
     if not config.servers:
         raise InputError(f"{config_path} has no `servers`, so there is nothing to connect to")
-    report = checklist.report(asyncio.run(survey_servers(config, timeout)))
+    report = checklist.report(asyncio.run(survey_servers(config, timeout, try_lookups=try_lookups)))
 
     has_faults = report["errors"] or report["broken"]
     has_gaps = report["missing"] or report["warnings"]
@@ -44,8 +53,9 @@ def command(config_path: Path, timeout: int, strict: bool, as_json: bool) -> Non
 
 def _print_report(report: Json) -> None:
     for server in report["servers"]:
-        _print_grades(server, [write for write in report["writes"] if write["server"] == server["name"]])
-    for grade, title in (("missing", "To add"), ("broken", "Broken")):
+        kind_table.print_server(server["name"], server["preset"], server["tools"])
+        _print_grades([write for write in report["writes"] if write["server"] == server["name"]])
+    for grade, title in (("untested", "To test"), ("missing", "To add"), ("broken", "Broken")):
         if report[grade]:
             terminal.heading(title)
             _print_advice(report["writes"], grade)
@@ -53,21 +63,31 @@ def _print_report(report: Json) -> None:
         if report[section]:
             terminal.heading(section.capitalize())
             click.echo("\n".join(map(visible, report[section])))
-    click.echo(f"\n{report['ok']} ok, {report['missing']} to add, {report['broken']} broken. ", nl=False)
+    to_test = f"{report['untested']} to test, " if report["untested"] else ""
+    click.echo(f"\n{report['ok']} ok, {to_test}{report['missing']} to add, {report['broken']} broken. ", nl=False)
 
 
-def _print_grades(server: Json, writes: list[Json]) -> None:
+def _print_grades(all_writes: list[Json]) -> None:
     """Print one server's table, with a row for each write and a column for each item of the checklist."""
-    preset = f"preset {server['preset']}" if server["preset"] else "no preset"
-    terminal.heading(f"{server['name']} ({preset}; {len(server['reads'])} to read)")
+    writes = list(filter(_deserves_a_row, all_writes))
     if not writes:
         return
+    click.echo()
     rows = []
     for write in writes:
         cells = [_GRADE_CELLS[mark["grade"]] for mark in write["marks"].values()]
         rows.append([_label(write), *(click.style(word, fg=colour) for word, colour in cells)])
     items = [item.upper() for item in writes[0]["marks"]]
     terminal.table(rows, ("WRITE", *items))
+    for write in writes:
+        if found := write["found_lookups"]:
+            click.echo(visible(f"After a lost reply, {_label(write)} is looked up with {', '.join(found)}."))
+
+
+def _deserves_a_row(write: Json) -> bool:
+    """A write that creates nothing is shown only if it has a fault of its own. A missing limit is every write's."""
+    grades = [mark["grade"] for item, mark in write["marks"].items() if item != "limits"]
+    return write["kind"] == "create" or any(grade != "ok" for grade in grades)
 
 
 def _print_advice(writes: list[Json], grade: str) -> None:

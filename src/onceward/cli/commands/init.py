@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from onceward.cli import options
+from onceward.cli import kind_table, options
 from onceward.common.values import InputError, shown, visible
 
 if TYPE_CHECKING:
@@ -119,9 +119,10 @@ def _convert(file: "ClientFile", names: list[str]) -> "Conversion":
 
 
 def _survey(conversion: "Conversion", timeout: float) -> "Survey":
-    """Start the converted servers to list their tools, and print a line about each."""
+    """Start the converted servers to list their tools, and print the kind of each tool."""
     import asyncio
 
+    from onceward.onboarding import tool_kinds
     from onceward.onboarding.survey import survey_servers
     from onceward.policy.config import yaml_loader
     from onceward.policy.config.root import Config
@@ -142,12 +143,12 @@ def _survey(conversion: "Conversion", timeout: float) -> "Survey":
 
     survey = asyncio.run(survey_servers(Config(servers=servers), timeout))
     for name in servers:
-        tools = survey.tools(name)
-        writes = sum(tool.contract.mode != "read" for tool in tools)
-        preset_name = survey.preset_name(name)
-        preset = f"preset {preset_name}" if preset_name else "no preset"
-        summary = f"{name}: {len(tools) - writes} to read, {writes} to write; {preset}"
-        click.echo(visible(f"  {survey.problems.get(name, summary)}"))
+        if name in survey.problems:
+            click.echo(visible(f"  {survey.problems[name]}"))
+            continue
+        kinds = [tool_kinds.describe(tool, survey.catalog.config)._asdict() for tool in survey.tools(name)]
+        kind_table.print_server(name, survey.preset_name(name), kinds)
+    click.echo()
     return survey
 
 

@@ -44,6 +44,7 @@ _HINTS = {
     "mapping values are not allowed": "quote a value that has `: ` in it, and put a plain space after each key's colon",
     "undefined alias": 'quote a glob that begins with `*`, as in "*_ticket"',
     "but got '{'": 'inside brackets or braces, quote a variable or a template, as in "${TOKEN}"',
+    "found character '`'": "remove the ``` lines that came with a copied example, or quote the value",
     "scanning a tag": _NEGATION,
     "but found '|'": _NEGATION,
 }
@@ -224,6 +225,8 @@ class _Reader:
             message = "expected a list, as in [a, b]"
         elif error["type"] == "string_pattern_mismatch":
             message = "a name has up to 64 letters, digits, `_`, `-` and `.`"
+        elif isinstance(error["input"], str) and re.search(_FALSE_SPACE, error["input"]):
+            message += " (it has a no-break space or the like; type a plain space there)"
         return str(self.problem(path, message))
 
 
