@@ -92,14 +92,14 @@ async def test_a_destination_that_someone_else_made_does_not_confirm_a_move(agen
     assert (answer.code, agent.sent) == ("outcome_unknown", ["move_file"])
 
 
-async def test_an_edit_that_is_made_again_after_its_reverse_runs_with_a_new_key(agent, files):
+async def test_an_edit_runs_again_after_its_reverse_and_is_replayed_while_it_is_in_place(agent, files):
     (files / "a.txt").write_text("A")
 
-    async def edit(old, new, **key):
-        return (await agent.call("edit_file", path="a.txt", edits=[{"oldText": old, "newText": new}], **key)).code
+    async def edit(old, new):
+        return (await agent.call("edit_file", path="a.txt", edits=[{"oldText": old, "newText": new}])).code
 
-    codes = [await edit("A", "B"), await edit("B", "A"), await edit("A", "B")]
-    assert [*codes, await edit("A", "B", idempotency_key="again")] == ["ok", "ok", "possible_duplicate", "ok"]
+    codes = [await edit("A", "B"), await edit("B", "A"), await edit("A", "B"), await edit("A", "B")]
+    assert codes == ["ok", "ok", "ok", "replayed"]
     assert (files / "a.txt").read_text() == "B"
 
 
