@@ -4,14 +4,14 @@ import sqlite3
 from real.services import Agent, hurried, python
 
 
-async def test_errors_that_the_server_calls_results_are_failures_and_a_repeat_is_asked_about(tmp_path):
+async def test_errors_that_the_server_calls_results_are_failures_and_a_repeated_insert_is_replayed(tmp_path):
     server = {"command": python("mcp-server-sqlite"), "args": ["--db-path", str(tmp_path / "data.db")]}
     async with Agent(server, tmp_path, hurried("create_table")) as agent:
         insert = "INSERT INTO notes VALUES (1)"
         assert (await agent.call("write_query", query=insert)).step["effect"] == "none"
         assert (await agent.call("create_table", query='CREATE TABLE "Notes" (id)', lose="reply")).code == "reconciled"
         assert (await agent.call("create_table", query="create table more (id)", lose="request")).code == "ok"
-        assert [(await agent.call("write_query", query=insert)).code for _ in range(2)] == ["ok", "possible_duplicate"]
+        assert [(await agent.call("write_query", query=insert)).code for _ in range(2)] == ["ok", "replayed"]
         assert (await agent.call("write_query", query="REPLACE INTO notes VALUES (2)")).step["effect"] == "none"
         assert (await agent.call("read_query", query="SELECT * FROM notes")).step == {}
     with contextlib.closing(sqlite3.connect(tmp_path / "data.db")) as database:
