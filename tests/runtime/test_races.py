@@ -6,6 +6,7 @@ import time
 import pytest
 
 from onceward.store.tx import StoreError
+from support.kinds import ACT, codes, leave_a_doubt, start
 from support.wire import until
 from support.world import GATEWAY, REWORDED, A, B
 
@@ -56,6 +57,16 @@ async def test_a_late_error_is_noted_on_a_step_that_was_undone_meanwhile(world):
     undone = await world.step(answer, reason="undone")
     world.desk.open("gate")
     assert (await world.step(answer, version=undone.version + 1)).reason == "undone"
+
+
+@pytest.mark.parametrize("ran_since", [True, False])
+async def test_an_acts_doubt_that_a_person_dismissed_holds_it_back_unless_it_has_run_since(world, ran_since):
+    agent = await start(world)
+    doubt = await leave_a_doubt(world, agent, ACT)
+    if ran_since:
+        assert await codes(agent, ACT, ACT) == ["outcome_unknown", "ok"]
+    await world.resolve(doubt, "stop")
+    assert await codes(agent, ACT) == ["ok" if ran_since else "outcome_unknown"]
 
 
 async def test_a_step_that_no_caller_made_is_not_left_open(world):

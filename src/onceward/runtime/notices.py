@@ -199,7 +199,8 @@ def _took_effect(report: StepReport, options: Options, subject: str, repeat: boo
     if step.code == "ok" and report.reply:
         what = "took effect. This is the result that it gave then, not a new one."
     elif step.code == "ok":
-        what = "took effect. Its result is no longer kept."
+        ledger_was_read = report.contract is not None
+        what = f"took effect. Its result {'is no longer kept' if ledger_was_read else 'cannot be read now'}."
     else:
         reporter = "a person" if step.decided_by == "person" else "its caller"
         how = "a lookup found it" if step.reason == "reconciled" else f"as {reporter} reported"
