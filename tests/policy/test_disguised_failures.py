@@ -116,6 +116,7 @@ FAILED_OBJECTS = [
     [{"error": "locked"}],
 ]
 SUCCESSFUL_SENTENCES = [
+    "Comment must be reviewed by a moderator",
     "",
     "ok",
     "404",
