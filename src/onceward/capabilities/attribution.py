@@ -1,7 +1,7 @@
 """Works out which caller a server's question or log message is for.
 
 On stdio, and on the server's own HTTP stream, such a message does not name the request that caused it. It must never
-reach another principal, so where there is any doubt it goes to nobody.
+reach another principal, end user or conversation, so where there is any doubt it goes to nobody.
 """
 
 import asyncio
@@ -19,8 +19,8 @@ _CALLER_METHODS = ("tools/call", "prompts/get", "resources/read")
 # Seconds for which a cancelled request may still be the cause of a question, since a server may ignore a cancellation.
 _CANCELLED_MAY_ASK_FOR = 600
 
-Principal = tuple[str, str] | None
-"""A tenant and a principal, or None for a request that is made with no caller waiting."""
+Principal = tuple[str, str, str | None, str | None] | None
+"""A tenant and a principal with its end user and conversation, or None for a request that has no caller waiting."""
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class OpenRequest:
     @property
     def principal(self) -> Principal:
         # Roles are left out, because the peer that stands for a write's caller does not have them.
-        return (self.peer.caller.tenant, self.peer.caller.principal) if self.peer else None
+        return self.peer.caller.identity if self.peer else None
 
 
 class Attribution:
@@ -50,11 +50,15 @@ class Attribution:
         self._cancelled_until: dict[Principal, float] = {}
 
     def note_started(self, request: OpenRequest) -> None:
-        if request.peer and not self._profile.sole:
+        # There can be any number of conversations, and it only matters whether there has been more than one.
+        if request.peer and not self._profile.sole and len(self._principals_served) < 2:
             self._principals_served.add(request.principal)
 
     def note_cancelled(self, request: OpenRequest) -> None:
         if request.method in _CALLER_METHODS:
+            others = [item for item in self._cancelled_until.items() if item[0] != request.principal]
+            # The latest two are enough to show that a question is in doubt.
+            self._cancelled_until = dict(others[-1:])
             self._cancelled_until[request.principal] = time.monotonic() + _CANCELLED_MAY_ASK_FOR
 
     def cause_of_notification(self, related: RequestId | None) -> OpenRequest | None:

@@ -70,7 +70,7 @@ def step_table(steps: Iterable[Step], now: float) -> None:
             step.id,
             operator_text.duration(now - step.created),
             visible(f"{step.server}/{step.tool}", 50),
-            visible(step.principal, 30),
+            visible(step.requester, 30),
             coloured_status(step),
             visible(step.detail or step.external_id or "", 70),
         ]

@@ -1,15 +1,15 @@
 """The first transaction of a write. It finds the step that the call repeats, or creates a new one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from onceward.common.values import Json
+from onceward.common.values import Json, digest
 from onceward.lifecycle import approvals, budgets, dispatch, fanout, runs, transitions, waiters
 from onceward.lifecycle.change import StepChange
 from onceward.lifecycle.history import LedgerHistory
 from onceward.lifecycle.waiters import StepReport
-from onceward.policy import repeats
+from onceward.policy import conversations, repeats
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.hook_types import RequireApproval
 from onceward.policy.repeats import Decision, KeyKind, NewCall, Presence, RepeatRule
@@ -86,9 +86,11 @@ class Stopped:
     code: Literal["possible_duplicate", "outcome_unknown", "key_conflict"]
     rule: RepeatRule
     earlier: Sequence[tuple[StepReport, Json]]
-    """The first few of those steps, each with its arguments. It is empty if the step is another principal's."""
+    """The first few of those steps, each with its arguments. Those that may be someone else's are left out."""
     more: int
     """How many more there are."""
+    has_hidden: bool
+    """It was also stopped by a step that may be someone else's, of which nothing is said."""
 
 
 @dataclass(slots=True)
@@ -133,6 +135,8 @@ def _admit(tx: Tx, draft: Draft, call: Step) -> Verdict | WrongKey | LookUpFirst
     lineage = runs.enter(tx, call, draft.contract, count=not draft.counted)
     if isinstance(lineage, Refusal):
         return lineage
+    if call.submission:
+        draft = replace(draft, keys=_keys_in_submission(draft.keys, call.submission))
     new_call = NewCall(
         step=call,
         contract=draft.contract,
@@ -162,6 +166,16 @@ def _admit(tx: Tx, draft: Draft, call: Step) -> Verdict | WrongKey | LookUpFirst
     return _stop(tx, call, decision, history)
 
 
+def _keys_in_submission(given: Sequence[tuple[KeyKind, str]], submission: str) -> list[tuple[KeyKind, str]]:
+    """Give a model's key a second name, which another submission cannot take over by using the same key."""
+    named: list[tuple[KeyKind, str]] = []
+    for kind, key_hash in given:
+        if kind == "typed":
+            named.append((kind, digest(key_hash + submission)))
+        named.append((kind, key_hash))
+    return named
+
+
 def _wrong_key(call: NewCall, history: LedgerHistory) -> WrongKey | None:
     """Check that the call has the key of the failed step that it repeats, or else a key of its own."""
     step = call.step
@@ -184,7 +198,8 @@ def _start(tx: Tx, draft: Draft, step: Step, decision: Decision, lineage: Sequen
         return refusal
     if decision.action == "replace":
         with StepChange(tx, decision.steps[0]) as replaced:
-            transitions.fail(replaced, Stop("replaced", f"step {step.id} took its place, with other arguments"))
+            successor = f"step {step.id}" if conversations.may_be_shown(replaced.step, step) else "a later call"
+            transitions.fail(replaced, Stop("replaced", f"{successor} took its place, with other arguments"))
     if draft.launch:
         fanout.launch(tx, lineage, draft.launch, step.id)
     if decision.rule == "reworded":
@@ -240,8 +255,10 @@ def _join(tx: Tx, draft: Draft, decision: Decision) -> Joined:
 
 def _stop(tx: Tx, call: Step, decision: Decision, history: LedgerHistory) -> Stopped:
     tallies.count(tx, call.tenant, "repeats_stopped")
-    quoted = decision.steps[:MAX_QUOTED]
-    for step in quoted:
+    shown = [step for step in decision.steps if conversations.may_be_shown(call, step)]
+    hidden = [step for step in decision.steps if not conversations.may_be_shown(call, step)]
+    quoted = shown[:MAX_QUOTED]
+    for step in (*quoted, *hidden[:MAX_QUOTED]):
         with StepChange(tx, step) as change:
             change.note("call_stopped", rule=decision.rule, caller_key=call.caller_key, answer=decision.action)
             if decision.rule == "reworded":
@@ -251,11 +268,17 @@ def _stop(tx: Tx, call: Step, decision: Decision, history: LedgerHistory) -> Sto
                 step.repeat_notice_given = 1
                 transitions.mark_answered(change)
     earlier = [(waiters.report(tx, step, to_quote=True), history.arguments_of(step)) for step in quoted]
-    more = len(decision.steps) - len(quoted)
+    more = len(shown) - len(quoted)
     if decision.action == "conflict":
-        return Stopped("key_conflict", decision.rule, earlier, more)
-    may_still_arrive = decision.rule == "in_doubt" and quoted[0].doubt == "grave"
-    return Stopped("outcome_unknown" if may_still_arrive else "possible_duplicate", decision.rule, earlier, more)
+        return Stopped("key_conflict", decision.rule, earlier, more, has_hidden=bool(hidden))
+    may_still_arrive = decision.rule == "in_doubt" and decision.steps[0].doubt == "grave"
+    return Stopped(
+        "outcome_unknown" if may_still_arrive else "possible_duplicate",
+        decision.rule,
+        earlier,
+        more,
+        has_hidden=bool(hidden),
+    )
 
 
 def _bind_keys(tx: Tx, draft: Draft, step: Step, *, supersedes: bool = False) -> None:

@@ -61,7 +61,7 @@ def forbidden(tx: Tx, step: Step, operator: Operator) -> str | None:
     if step.role and operator.roles is not None:
         if step.role not in operator.roles:
             return f"it needs someone with the role `{step.role}`"
-        if operator.name == step.principal:
+        if operator.name in (step.principal, step.end_user):
             return "it needs someone other than who asked for it"
     return None
 
@@ -144,13 +144,13 @@ def _answer_form(change: StepChange, approval: str | None, responses: object) ->
     step = change.step
     match responses:
         case {"approval": {"action": "accept", "content": {"approve": True}}}:
-            client = Operator(step.principal, "client", step.tenant, frozenset())
+            client = Operator(step.requester, "client", step.tenant, frozenset())
             if _why_undecidable(change, approval, client) or unreadable.why(change.tx, change.step):
                 return "none"
             _grant(change, client)
             return "yes"
         case {"approval": {"action": "decline"} | {"action": "accept", "content": {"approve": False}}}:
-            change.note("approval_declined", approval_id=approval, by=step.principal, via="client")
+            change.note("approval_declined", approval_id=approval, by=step.requester, via="client")
             return "no"
     return "none"
 
@@ -158,7 +158,7 @@ def _answer_form(change: StepChange, approval: str | None, responses: object) ->
 def resume(tx: Tx, token: str, call_hash: str, responses: Json, waiter_id: str) -> Resumed | None:
     """Continue the step that a call's `requestState` names, or return None if it names none of this caller's.
 
-    The call must be identical to the step's, which binds the token to the principal and the arguments. Only the first
+    The call must be identical to the step's, which binds the token to the caller and the arguments. Only the first
     answer counts: a token that has been used still joins the step, and decides nothing.
     """
     question = questions.get(tx, token)

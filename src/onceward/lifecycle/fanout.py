@@ -41,7 +41,7 @@ def begin(tx: Tx, fresh: Run, contract: ResolvedContract) -> Begun | Refusal:
     """Start a run, or find the one that its submission already has."""
     submission = fresh.submission_id
     if submission and (earlier := run_table.of_submission(tx, fresh.realm, fresh.tenant, submission)):
-        return _redeliver(tx, earlier, fresh.principal)
+        return _redeliver(tx, earlier, fresh.caller)
     runs.expire_branches(tx, fresh.realm, fresh.tenant)
     # A new run has a new budget and may use every tool, which a subagent must not help itself to.
     live = run_table.live_branches(tx, fresh.realm, fresh.tenant)
@@ -55,19 +55,20 @@ def begin(tx: Tx, fresh: Run, contract: ResolvedContract) -> Begun | Refusal:
     return Begun(run)
 
 
-def _redeliver(tx: Tx, run: Run, principal: str) -> Begun | Refusal:
-    if run.principal != principal:
-        return Refusal("key_conflict", "another caller has submitted this `submission_id`")
+def _redeliver(tx: Tx, run: Run, caller: Caller) -> Begun | Refusal:
+    if run.caller != caller:
+        return Refusal("key_conflict", "another caller or conversation has submitted this `submission_id`")
     with run_table.editing(tx, run):
         run.deliveries += 1
     # The agent that handles this delivery never saw the answers that the last one was given.
     writes.forget_answers(tx, run.id)
-    return Begun(run, steps.latest_in_run(tx, run.id, MAX_DONE))
+    done = steps.latest_in_run(tx, run.id, MAX_DONE)
+    return Begun(run, [step for step in done if step.caller == caller or not (step.end_user or step.conversation)])
 
 
 def delegate(tx: Tx, handle: str, realm: str, caller: Caller, request: Launch) -> list[Run] | Refusal:
     """Start branches below the run or branch that `handle` names."""
-    lineage = runs.own_lineage(tx, handle, realm, caller.tenant, caller.principal)
+    lineage = runs.own_lineage(tx, handle, realm, caller)
     if isinstance(lineage, Refusal):
         return lineage
     refused = runs.why_stopped(lineage) or refusal(tx, lineage, request)
@@ -171,7 +172,7 @@ def _new_branches(tx: Tx, parent: Run, request: Launch, step_id: str | None) -> 
 
 def finish(tx: Tx, handle: str, realm: str, caller: Caller, tokens: int | None, result: str | None) -> Run | Refusal:
     """End a run or branch at its caller's request. Finishing twice changes nothing."""
-    lineage = runs.own_lineage(tx, handle, realm, caller.tenant, caller.principal)
+    lineage = runs.own_lineage(tx, handle, realm, caller)
     if isinstance(lineage, Refusal):
         return lineage
     stopped_now = runs.stop(tx, handle, "finished", tokens=tokens)

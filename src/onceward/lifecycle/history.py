@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from onceward.common.values import Json
 from onceward.policy import rewording, send_key
+from onceward.policy.conversations import same_conversation
 from onceward.policy.repeats import UNHEARD_CREATE_WINDOW, KeyKind, NewCall
 from onceward.policy.rewording import Likeness
 from onceward.policy.step import Step
@@ -98,7 +99,10 @@ class LedgerHistory:
             found.append(matching.last_applied_identical(tx, step))
         if self._call.submission:
             found.append(matching.applied_identical_in_run(tx, step, self._call.submission))
-        return _newest_first(found)
+        if step.submission:
+            # The steps found so far may all be those of other submissions.
+            found += matching.identical_for_submission(tx, step)
+        return [earlier for earlier in _newest_first(found) if same_conversation(step, earlier)]
 
 
 def _newest_first(steps: Sequence[Step | None]) -> list[Step]:

@@ -177,7 +177,7 @@ def attest(tx: Tx, caller: Caller, step_id: str, finding: Finding, evidence: str
     with StepChange(tx, step) as change:
         if refusal := _not_for_the_agent(change, finding):
             return refusal
-        change.note("agent_report", finding=finding, by=caller.principal, evidence=evidence[:MAX_EVIDENCE] or None)
+        change.note("agent_report", finding=finding, by=caller.requester, evidence=evidence[:MAX_EVIDENCE] or None)
         if finding == "withdrawn":
             transitions.fail(change, Stop("withdrawn", "its caller withdrew it"))
         elif finding == "applied":

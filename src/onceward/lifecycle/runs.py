@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from onceward.common.values import visible
+from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import NO_RUN_LIMITS, ResolvedContract, RunLimits
 from onceward.policy.config.stored import read_run_limits
 from onceward.policy.runs import Run, StopReason, covers, overspent, token_charge
@@ -26,11 +27,11 @@ def limits_of(run: Run) -> RunLimits:
     return read_run_limits(run.limits)
 
 
-def own_lineage(tx: Tx, run_id: str, realm: str, tenant: str, principal: str) -> list[Run] | Refusal:
+def own_lineage(tx: Tx, run_id: str, realm: str, caller: Caller) -> list[Run] | Refusal:
     """Return the lineage of a handle that a caller gave, after stopping whatever has run out of time."""
-    expire_branches(tx, realm, tenant)
+    expire_branches(tx, realm, caller.tenant)
     lineage = runs.lineage(tx, run_id)
-    if not lineage or (lineage[0].realm, lineage[0].tenant, lineage[0].principal) != (realm, tenant, principal):
+    if not lineage or lineage[0].realm != realm or not _may_use(tx, lineage[-1], caller):
         return Refusal("invalid_arguments", "its run handle is not one that this caller was given")
     if reason := limits_of(lineage[-1]).unreadable:
         return Refusal("denied", reason)
@@ -39,18 +40,42 @@ def own_lineage(tx: Tx, run_id: str, realm: str, tenant: str, principal: str) ->
     return lineage
 
 
+def _may_use(tx: Tx, root: Run, caller: Caller) -> bool:
+    """Whether a caller that has one of a run's handles may use it."""
+    if (root.tenant, root.principal) != (caller.tenant, caller.principal):
+        return False
+    if not (caller.end_user or caller.conversation):
+        return True  # A subagent may have been given nothing but its handle.
+    if root.end_user or root.conversation:
+        return caller.identity == root.caller.identity
+    # A submission stays with the first conversation that wrote in it. Another would make its writes again.
+    earlier = steps.named_in_run(tx, root.id) if root.submission_id else None
+    return earlier is None or caller.identity == earlier.caller.identity
+
+
+def is_in_other_submission(tx: Tx, step_id: str, handle: str) -> bool:
+    step, lineage = steps.get(tx, step_id), runs.lineage(tx, handle)
+    if step is None or not lineage or not lineage[-1].submission_id:
+        return False
+    return step.submission not in (None, lineage[-1].id)
+
+
 def enter(tx: Tx, step: Step, contract: ResolvedContract, *, count: bool) -> list[Run] | Refusal:
     """Place a new call in its run, and return the run's lineage, which is empty if the call names none."""
     limits = contract.runs
     if step.from_outbox or (limits is None and step.run is None):
         return []
-    lineage = own_lineage(tx, step.run, contract.realm, step.tenant, step.principal) if step.run else []
+    lineage = own_lineage(tx, step.run, contract.realm, step.caller) if step.run else []
     if isinstance(lineage, Refusal):
         return lineage
     step.root = lineage[-1].id if lineage else None
+    if lineage and lineage[-1].submission_id and not step.conversation:
+        step.submission = step.root
     if limits and limits.max_repeats and count:
         # Count how often in a row this caller has made this very call.
-        name = repr(("repeats", contract.realm, step.tenant, step.principal, step.run))
+        name = repr(
+            ("repeats", contract.realm, step.tenant, step.principal, step.run, step.end_user, step.conversation)
+        )
         last_call, streak = windows.load(tx, name) or (None, 0)
         streak = streak + 1 if last_call == step.call_hash else 1
         if streak > limits.max_repeats:

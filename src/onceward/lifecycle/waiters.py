@@ -46,7 +46,7 @@ def report(tx: Tx, step: Step, *, to_quote: bool = False) -> StepReport:
     contract = contracts.of(tx, step)
     redact = redaction.redactor(tx, step) if to_quote or step.detail else hide_secrets
     if step.state == "planned":
-        also_pending = [other.id for other in steps.pending_beside(tx, step)]
+        also_pending = [other.id for other in steps.pending_for_same_person(tx, step)]
         return StepReport(step, tx.now, also_pending=also_pending, contract=contract, redact=redact)
     reply = payloads.reply(tx, step)
     attached = {} if reply else payloads.match(tx, step)

@@ -20,6 +20,11 @@ class Caller:
     """The MCP session, set only where nothing better tells apart the many people that the principal may be."""
 
     @property
+    def identity(self) -> tuple[str, str, str | None, str | None]:
+        """What makes two callers the same one, whatever roles they hold."""
+        return self.tenant, self.principal, self.end_user, self.conversation
+
+    @property
     def requester(self) -> str:
         """Who is asking: the end user if there is one, and otherwise the principal."""
         return self.end_user or self.principal

@@ -65,6 +65,8 @@ class Write:
     outcome: str | None
     """The outcome class of the last attempt, such as `retryable_failure`."""
     approver: str | None
+    end_user: str | None = None
+    conversation: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.conversations import same_conversation
 from onceward.policy.rewording import Likeness
 from onceward.policy.step import SLOW_ANSWER, Step
 
@@ -160,6 +161,8 @@ def _by_program_key(call: NewCall, step: Step) -> Decision:
 
 def _by_typed_key(call: NewCall, history: History, step: Step) -> Decision | None:
     """Models reuse keys by accident, and strict schemas make them invent one, so their keys prove less."""
+    if not same_conversation(call.step, step):
+        return Decision("conflict", "known_key") if call.key_goes_downstream else None
     if step.call_hash != call.step.call_hash:
         return None if _key_is_free(call, history, step) else Decision("conflict", "known_key", [step])
     if not step.final or step.identity or (call.contract.is_harmless and call.contract.repeat is None):
@@ -188,7 +191,7 @@ def _by_identity(call: NewCall, history: History) -> Decision | None:
     step = history.by_identity()
     if step is None:
         return None
-    if step.principal == call.step.principal:
+    if same_conversation(call.step, step):
         on_other_target = call.is_elsewhere(step)
         if on_other_target and call.key and step.repeat_notice_given and not step.holds_any_target:
             return None
@@ -200,8 +203,8 @@ def _by_identity(call: NewCall, history: History) -> Decision | None:
 
 def _same_write(call: NewCall, step: Step, rule: RepeatRule) -> Decision:
     """Decide on a call that a program's key or the contract's `identity` says is this step's write."""
-    if step.principal != call.step.principal:
-        return Decision("conflict", rule)  # Nothing of another principal's step is shown.
+    if not same_conversation(call.step, step):
+        return Decision("conflict", rule)  # Nothing of another conversation's step is shown.
     if call.is_elsewhere(step):
         return Decision("ask", "other_target", [step])
     return Decision("join" if step.call_hash == call.step.call_hash else "conflict", rule, [step])

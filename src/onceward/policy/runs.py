@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from onceward.common.values import Json
+from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import Fanout, RunLimits
 from onceward.policy.config.types import Count, Model, Names
 
@@ -79,6 +80,11 @@ class Run:
     """The tools that a branch said it would use, as a JSON list. A root run has None, and may use any."""
     resources: str | None = None
     """The resources that a branch said it would write, as a JSON list."""
+
+    @property
+    def caller(self) -> Caller:
+        """Who began it, if it is a root."""
+        return Caller(self.tenant, self.principal, end_user=self.end_user, conversation=self.conversation)
 
     def summary(self) -> Json:
         """What its caller is told."""

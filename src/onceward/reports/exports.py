@@ -15,7 +15,10 @@ from onceward.store.tx import Tx
 # About how many steps of the audit trail are read in one transaction.
 BATCH_SIZE = 500
 # The fields of a step that are repeated with each of its events, so that every line of the trail stands alone.
-_STEP_FIELDS = ("tool", "server", "namespace", "tenant", "principal", "run", "key", "caller_key")
+_STEP_FIELDS = (
+    *("tool", "server", "namespace", "tenant", "principal", "end_user", "conversation"),
+    *("run", "key", "caller_key"),
+)
 
 
 def audit_trail(tx: Tx, after: int, tenant: str | None, since: float) -> tuple[list[Json], int | None]:

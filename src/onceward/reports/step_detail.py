@@ -90,7 +90,9 @@ class StepDetail:
         if step.approval:
             approval = f"{step.approval}, by {step.approver}" if step.approver else f"{step.approval}, not given"
         facts = {
-            "Asked by": f"{step.principal} (tenant {step.tenant})",
+            "Asked by": f"{step.requester} (tenant {step.tenant})",
+            "Through": step.principal if step.end_user else None,
+            "Conversation": step.conversation,
             "Asked at": operator_text.timestamp(step.created),
             "Server": step.server,
             "Target": self.target or intent.target,

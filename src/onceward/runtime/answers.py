@@ -80,12 +80,15 @@ def not_run(services: Services, verdict: Stopped | Blocked, *, key: KeyKind | No
         words = notices.blocked(report, _where(services.config, verdict.step))
         return _error([], words, verdict.step.summary(), _retry_after(report))
     if not verdict.earlier:
-        return _error([], notices.conflict((), verdict.rule), {"code": verdict.code})
+        words = notices.conflict((), verdict.rule) if verdict.code == "key_conflict" else notices.hidden(verdict.rule)
+        return _error([], words, {"code": verdict.code})
     report, _ = verdict.earlier[0]
     if verdict.code == "key_conflict":
         words = notices.conflict(verdict.earlier, verdict.rule)
     else:
         words = notices.question(verdict.earlier, verdict.more, verdict.rule, _options(services, report, key))
+    if verdict.has_hidden:
+        words += f" {notices.ALSO_HIDDEN}"
     return _error([], words, report.step.summary(verdict.code))
 
 

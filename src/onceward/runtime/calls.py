@@ -40,7 +40,7 @@ class Call:
     params: Json = field(default_factory=dict)
     """The request's other parameters, to be passed on. Their `_meta` lacks the proxy's keys and the protocol's."""
     key: object = None
-    """The idempotency key that a program gave in `_meta` or a header. It has not been validated."""
+    """The idempotency key that a program gave. It has not been validated."""
     run: object = None
     """The run handle given in `_meta` or a header. It has not been validated."""
     session: str | None = None

@@ -131,4 +131,6 @@ def write_record(step: Step, intent: Intent) -> Write:
         attempts=step.attempts,
         outcome=step.outcome,
         approver=step.approver,
+        end_user=step.end_user,
+        conversation=step.conversation,
     )

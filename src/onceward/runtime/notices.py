@@ -149,11 +149,26 @@ def question(earlier: Sequence[tuple[StepReport, Json]], more: int, rule: Repeat
     return f"Not run: {problem}. {quoted} To do it again, {options.send_again}."
 
 
+def hidden(rule: RepeatRule) -> str:
+    """Ask about a call that resembles a step of another session, which may be the caller's own or a stranger's."""
+    if rule != "reworded":
+        return "Not run: it matches a write for another target or process of this server. Tell the user."
+    return (
+        "Not run: it may be an earlier call in other words. That call is not shown, since it may be someone else's. "
+        "If you are retrying a call of yours, send it with its first arguments to learn its outcome. "
+        "Only if this is a different write, send it again unchanged."
+    )
+
+
+ALSO_HIDDEN = "It also resembles a call that is not shown, since it may be someone else's."
+
+
 def conflict(earlier: Sequence[tuple[StepReport, Json]], rule: RepeatRule) -> str:
     by_key = rule == "known_key"
     what = "this key" if by_key else "a write with these identifying fields"
     if not earlier:
-        return f"Not run: {what} belongs to another caller. {_AFTER_REFUSAL['key_conflict' if by_key else 'denied']}"
+        advice = _AFTER_REFUSAL["key_conflict" if by_key else "denied"]
+        return f"Not run: {what} belongs to another caller, conversation or session. {advice}"
     advice = _AFTER_REFUSAL["key_conflict"] if by_key else "Use that write, or tell the user."
     return f"Not run: {what} already stands for other arguments. {_quote(*earlier[0])} {advice}"
 

@@ -13,6 +13,8 @@ _PAGE_SIZE = 5000
 @click.option("--tool", help="The tool's name at its server.")
 @click.option("--server", help="The server's name.")
 @click.option("--principal", help="Who asked.")
+@click.option("--end-user", help="The person for whom the principal acted.")
+@click.option("--conversation", help="The conversation that the call named.")
 @options.tenant
 @click.option("--namespace", help="As `onceward show` prints it.")
 @click.option("--run", help="A run or branch, or the start of its handle.")

@@ -44,6 +44,8 @@ class RunTools:
             realm=realm,
             tenant=caller.tenant,
             principal=caller.principal,
+            end_user=caller.end_user,
+            conversation=caller.conversation,
             limits=limits.text,
             # The ledger sets these two from its own clock.
             created=0,

@@ -3,11 +3,10 @@
 from onceward.capabilities.client_profile import unaskable
 from onceward.capabilities.interfaces import Peer
 from onceward.common.values import Json
-from onceward.lifecycle import approvals, compensation, elicitations, messages, resolution, waiters
+from onceward.lifecycle import approvals, compensation, elicitations, messages, resolution, runs, waiters
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
 from onceward.policy.step import ID_LENGTH, Refusal, Step, no_such_step, waiter_name
-from onceward.policy.tool_schemas import RUN_ARGUMENT
 from onceward.runtime import answers
 from onceward.runtime.call_fields import name_problem
 from onceward.runtime.calls import Call
@@ -33,6 +32,12 @@ class StepTools:
         if name_problem("a step's id", step_id):
             return None
         return await self._services.store.read(steps.owned, caller, step_id)
+
+    async def is_in_other_submission(self, step_id: str, handle: object) -> bool:
+        """Whether a call that names this run comes from one submission, and names a step of another."""
+        if handle is None or name_problem("a step's id", step_id) or name_problem("a run handle", handle):
+            return False
+        return await self._services.store.read(runs.is_in_other_submission, step_id, str(handle))
 
     async def status(self, caller: Caller, step_id: str, wait: float = 0.0, peer: Peer | None = None) -> Json | None:
         """Return the tool result that the step's own call would get, after waiting up to `wait` seconds for its end."""
@@ -62,7 +67,7 @@ class StepTools:
         """Take back a write that has not been sent."""
         return await self.attest(caller, step_id, "withdrawn", "")
 
-    async def question(self, step: Step, capabilities: Json) -> Json | None:
+    async def question(self, step: Step, caller: Caller, capabilities: Json) -> Json | None:
         """The `inputRequests` that the step is waiting on: its approval form, or the downstream's question."""
         store = self._services.store
         if step.question and (question := await store.read(questions.get, step.question)):
@@ -72,7 +77,8 @@ class StepTools:
                 return None
             return question.requests
         if step.state == "planned":
-            return await store.read(approval_form.build, step, capabilities, self._services.config.link_to(step.id))
+            console_url = self._services.config.link_to(step.id)
+            return await store.read(approval_form.build, step, caller, capabilities, console_url)
         return None
 
     async def respond(self, step: Step, responses: Json) -> None:
@@ -103,8 +109,7 @@ class StepTools:
         origin = Origin(
             key=messages.undo_key(step), undoes=step.id, needs_review=rule.requires_human_review, expires=planned.until
         )
-        run = call.arguments.get(RUN_ARGUMENT) if call.run is None else call.run
         undo_call = Call(
-            undo_tool.listed_name, planned.arguments, call.peer, call.params, run=run, session=call.session
+            undo_tool.listed_name, planned.arguments, call.peer, call.params, run=call.run, session=call.session
         )
         return await self._writes.call(undo_tool, contract, undo_call, origin)

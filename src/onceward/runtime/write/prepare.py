@@ -56,8 +56,8 @@ class PreparedWrite:
     """A write call on its way to the ledger. Look at `problem`, then call `check`, and then `freeze`.
 
     Three kinds of key can name a call. A *typed* key is an argument, so a model wrote it. A *program* key comes in
-    `_meta` or a header. A *proxy* key comes with an `Origin`. None of these is the step's key, which the proxy makes
-    and sends downstream.
+    `_meta`, a header or an unlisted argument. A *proxy* key comes with an `Origin`. None of these is the step's key,
+    which the proxy makes and sends downstream.
     """
 
     def __init__(
@@ -98,7 +98,8 @@ class PreparedWrite:
         self._scope = (tool.namespace, tool.server.name, tool.name, self.caller.tenant)
         """This goes into every hash, so that calls to another tool or from another tenant never match."""
         self._arguments_hash = fingerprint(self._arguments)
-        self.call_hash = digest(ascii((self._scope, self.caller.principal, self._arguments_hash)))
+        self._owner = _owner_in_hashes(self.caller)
+        self.call_hash = digest(ascii((self._scope, self._owner, self._arguments_hash)))
 
         self._has_program_key = origin is not None or call.key is not None
         """The repeat rules trust the proxy's own keys as they trust a program's."""
@@ -230,11 +231,13 @@ class PreparedWrite:
         )
 
     def _key_hashes(self) -> list[tuple[KeyKind, str]]:
-        """Hash each key that the call has. A typed key is private to its principal, since models pick the same ones."""
+        """Hash each key that the call has. A typed key is private to its conversation, as models pick the same ones."""
+        # A server that is sent the key knows nothing of conversations, and would take two writes for one.
+        typed_key_owner = self.caller.principal if self.tool.own_key_argument else self._owner
         keys: list[tuple[KeyKind, object, object]] = [
             ("program", "proxy", self._proxy_key),
             ("program", "program", self.call.key),
-            ("typed", ("typed", self.caller.principal), self._typed_key),
+            ("typed", ("typed", typed_key_owner), self._typed_key),
         ]
         return [(kind, digest(ascii((self._scope, source, key)))) for kind, source, key in keys if key]
 
@@ -292,6 +295,13 @@ class PreparedWrite:
             if len(handles) == 1:
                 meta[RUN_META] = handles[0]
         return meta
+
+
+def _owner_in_hashes(caller: Caller) -> object:
+    """A caller that names no end user or conversation is just its principal, as in the first release's hashes."""
+    if caller.end_user or caller.conversation:
+        return caller.principal, caller.end_user, caller.conversation
+    return caller.principal
 
 
 def _as_typed_key(value: object) -> Any:

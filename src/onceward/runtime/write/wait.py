@@ -8,6 +8,7 @@ from onceward.capabilities.interfaces import PROGRESS, CannotAsk, Peer
 from onceward.common.values import Json
 from onceward.lifecycle import approvals, elicitations, waiters
 from onceward.lifecycle.waiters import StepReport
+from onceward.policy.conversations import may_see_neighbours
 from onceward.policy.kinds.kind import HARMLESS_KINDS
 from onceward.policy.replies import Answered
 from onceward.policy.step import SLOW_ANSWER, Step
@@ -124,6 +125,8 @@ class Responder:
                 await self._sleep_with_heartbeat(waiter, seconds)
                 max_wait -= loop.time() - began
         report = await self._record_answer(waiter)
+        if not (waiter.peer and may_see_neighbours(waiter.peer.caller, report.step)):
+            report = report._replace(also_pending=())
         return answers.about(
             services, report, repeat=not waiter.is_author, declined=form_answer == "no", key=waiter.key
         )
@@ -163,7 +166,7 @@ class Responder:
         """Return the user's answer to the form. A stateless client gets a result with the form, and calls again."""
         services, step = self._services, waiter.step
         console_url = services.config.link_to(step.id)
-        requests = await services.store.read(approval_form.build, step, peer.capabilities, console_url)
+        requests = await services.store.read(approval_form.build, step, peer.caller, peer.capabilities, console_url)
         if requests is None:
             return "none"
         if peer.stateless:

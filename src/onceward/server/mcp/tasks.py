@@ -115,7 +115,7 @@ class Tasks:
             completed = _task(step, "completed", result=await self._steps.status(request.caller, step.id))
             return await self._store.write(task_results.save_first, step, completed)
         should_ask = step.question or (step.approval or step.id) not in self._answered_forms
-        if should_ask and (questions := await self._steps.question(step, request.capabilities)):
+        if should_ask and (questions := await self._steps.question(step, request.caller, request.capabilities)):
             keyed = {_key_prefix(step) + name: question for name, question in questions.items()}
             return _working_task(step) | {"status": "input_required", "inputRequests": keyed}
         return _working_task(step)

@@ -1,6 +1,7 @@
 """Lists the tools that a caller may use, and routes each call to the engine or to a built-in tool."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from onceward.capabilities.catalog import Catalog
 from onceward.common.json_schema import Schema
@@ -8,6 +9,8 @@ from onceward.common.values import Json, visible
 from onceward.policy.callers import Caller
 from onceward.policy.replies import Answered
 from onceward.policy.step import Refusal, no_such_step
+from onceward.policy.tool_schemas import RUN_ARGUMENT
+from onceward.protocol.jsonrpc import without
 from onceward.runtime import answers, notices
 from onceward.runtime.builtin_tools.runs import RunTools
 from onceward.runtime.calls import STEP_META, Call
@@ -53,9 +56,15 @@ class ToolRouter:
         return outcome
 
     async def _call_builtin(self, call: Call) -> Answered | Refusal:
+        # A model is told to pass its run's handle in every call, so each built-in tool accepts one.
+        run = call.arguments.get(RUN_ARGUMENT) if call.run is None else call.run
+        call = replace(call, arguments=without(call.arguments, RUN_ARGUMENT), run=run)
         if problem := _BUILTIN_SCHEMAS[call.name].problem(call.arguments):
             return Refusal("invalid_arguments", problem)
+        step_id = call.arguments.get("step")
         try:
+            if step_id and await self._engine.steps.is_in_other_submission(step_id, run):
+                return no_such_step(step_id)
             return await self._builtin_handlers[call.name](call)
         except StoreError as error:
             return Refusal("unavailable", str(error))

@@ -7,6 +7,7 @@ work due, `limit_queue` those that wait for a limit, and `writes` saves them.
 from collections.abc import Mapping
 
 from onceward.policy.callers import Caller
+from onceward.policy.conversations import audience
 from onceward.policy.step import Step, waiter_name
 from onceward.store.tables.table import Table, marks
 from onceward.store.tx import Tx
@@ -14,8 +15,16 @@ from onceward.store.tx import Tx
 STEPS = Table("ow_steps_v2", Step)
 MAY_HAVE_EFFECT = "state != 'failed' AND COALESCE(reason, '') != 'undone'"
 """The opposite of `Step.left_no_effect`, in SQL."""
+SAME_CALLER = (
+    "tenant || '' = ? AND principal || '' = ? AND COALESCE(end_user, '') = ? AND COALESCE(conversation, '') = ?"
+)
+"""Its parameters are those of `same_caller`. It uses no index, so a query keeps to the one that it was made for."""
 
 _IDS_PER_QUERY = 500
+
+
+def same_caller(caller: Caller) -> tuple[str, ...]:
+    return caller.tenant, caller.principal, caller.end_user or "", caller.conversation or ""
 
 
 def get(tx: Tx, step_id: str) -> Step | None:
@@ -32,8 +41,8 @@ def all_in_order(tx: Tx) -> list[Step]:
 
 
 def owned(tx: Tx, caller: Caller, step_id: str) -> Step | None:
-    """Return the step only if it is this caller's."""
-    return STEPS.first(tx, "WHERE id = ? AND tenant = ? AND principal = ?", step_id, caller.tenant, caller.principal)
+    """Return the step only if it is this caller's, from the same conversation and for the same end user."""
+    return STEPS.first(tx, f"WHERE id = ? AND {SAME_CALLER}", step_id, *same_caller(caller))
 
 
 def copy(step: Step) -> Step:
@@ -79,12 +88,26 @@ def compensations_of(tx: Tx, step: Step) -> list[Step]:
 
 
 def pending_beside(tx: Tx, step: Step, limit: int = 5) -> list[Step]:
-    """Return the caller's other steps that await approval on this tool, since one may be a correction of another."""
+    """Return the principal's other steps that await approval on this tool. These are for an operator to see."""
     clause = (
         "WHERE inbox = 'approval' AND principal = ? AND tool = ? AND tenant = ? AND route = ? AND id != ? "
         f"ORDER BY seq DESC LIMIT {limit}"
     )
     return STEPS.select(tx, clause, step.principal, step.tool, step.tenant, step.route, step.id)
+
+
+def pending_for_same_person(tx: Tx, step: Step, limit: int = 5) -> list[Step]:
+    """Return the other steps that await approval on this tool and that whoever made this one may be shown."""
+    clause = (
+        f"WHERE inbox = 'approval' AND {SAME_CALLER} AND COALESCE(submission, session, '') = ? "
+        f"AND tool = ? AND route = ? AND id != ? ORDER BY seq DESC LIMIT {limit}"
+    )
+    return STEPS.select(tx, clause, *same_caller(step.caller), audience(step), step.tool, step.route, step.id)
+
+
+def named_in_run(tx: Tx, root: str) -> Step | None:
+    """Return any step of a run that named a conversation or an end user."""
+    return STEPS.first(tx, "WHERE root = ? AND COALESCE(conversation, end_user) IS NOT NULL", root)
 
 
 def is_under_way(tx: Tx, step_id: str | None) -> bool:

@@ -3,24 +3,20 @@
 from typing import NamedTuple
 
 from onceward.policy.step import Step
-from onceward.store.tables.steps import MAY_HAVE_EFFECT, STEPS
+from onceward.store.tables.steps import MAY_HAVE_EFFECT, SAME_CALLER, STEPS, same_caller
 from onceward.store.tx import Tx
 
 # More open identical steps than this cannot change a verdict. Of similar steps, only the latest are compared.
 MAX_MATCHES = 50
 # A finished step is compared with nearly identical calls only while it is among this many of its caller's latest.
 LATEST_STEPS = 64
+# No index finds another conversation's identical call, so only this many of the principal's earlier steps are read.
+_NEARBY_STEPS = 1000
 
 _APPLIED = "state = 'confirmed' AND reason != 'undone'"
-_SAME_TOOL = "principal = ? AND tool = ? AND tenant = ? AND namespace = ? AND server = ? AND call_hash != ?"
-_LATER_ON_SERVER = (
-    "SELECT 1 FROM ow_steps_v2 WHERE principal = ? AND seq > ? AND tenant = ? AND namespace = ? AND server = ? "
-    "AND kind != 'read' AND (state != 'failed' OR outcome = 'side_effect_unknown')"
-)
-_LATEST_WITH_OUTLINE = (
-    f"SELECT seq FROM (SELECT seq, outline FROM ow_steps_v2 WHERE principal = ? ORDER BY seq DESC LIMIT {LATEST_STEPS})"
-    " AS latest WHERE outline = ?"
-)
+# This is `conversations.same_conversation` in SQL. Its parameters are those of `_conversation`.
+_SAME_CONVERSATION = f"{SAME_CALLER} AND ? IN (COALESCE(submission, ?), '')"
+_SAME_TOOL = f"{_SAME_CONVERSATION} AND tool = ? AND namespace = ? AND server = ? AND call_hash != ?"
 _DOUBTS_WITH_OUTLINE = "SELECT seq FROM ow_steps_v2 WHERE outline = ? AND doubt IS NOT NULL"
 _WHICH_EXIST = "SELECT 'identical' WHERE EXISTS (SELECT 1 FROM ow_steps_v2 WHERE call_hash = ?)"
 _OR_MISLEADING = (
@@ -28,7 +24,6 @@ _OR_MISLEADING = (
     "(SELECT 1 FROM ow_steps_v2 WHERE principal = ? AND tool = ? AND may_mislead_since >= ?)"
 )
 _OR_DOUBT_WITH_OUTLINE = f" UNION ALL SELECT 'outline' WHERE EXISTS ({_DOUBTS_WITH_OUTLINE})"
-_OR_LATEST_WITH_OUTLINE = f" OR EXISTS ({_LATEST_WITH_OUTLINE})"
 
 
 class Existing(NamedTuple):
@@ -48,10 +43,29 @@ def which_exist(tx: Tx, call: Step, since: float) -> Existing:
         query += _OR_DOUBT_WITH_OUTLINE
         parameters += (call.outline,)
         if call.kind == "create":
-            query += _OR_LATEST_WITH_OUTLINE
-            parameters += (call.principal, call.outline)
+            callers_steps, name = _index_of_caller(call)
+            query += f" OR EXISTS ({_latest_with_outline(callers_steps)})"
+            parameters += (name, call.outline)
     rows = tx.execute(query, parameters).fetchall()
     return Existing(("identical",) in rows, ("misleading",) in rows, ("outline",) in rows)
+
+
+def _index_of_caller(step: Step) -> tuple[str, str]:
+    """Return the narrowest condition that finds the caller's steps in order from an index, and its parameter."""
+    if step.conversation:
+        return "conversation = ?", step.conversation
+    if step.end_user:
+        return "end_user = ? AND conversation IS NULL", step.end_user
+    return "principal = ?", step.principal
+
+
+def _latest_with_outline(callers_steps: str) -> str:
+    latest = f"SELECT seq, outline FROM ow_steps_v2 WHERE {callers_steps} ORDER BY seq DESC LIMIT {LATEST_STEPS}"
+    return f"SELECT seq FROM ({latest}) AS latest WHERE outline = ?"
+
+
+def _conversation(step: Step) -> tuple[str, ...]:
+    return *same_caller(step.caller), step.submission or "", step.submission or ""
 
 
 def by_key(tx: Tx, key_hash: str) -> Step | None:
@@ -78,28 +92,41 @@ def applied_identical_in_run(tx: Tx, call: Step, root: str) -> Step | None:
     return STEPS.first(tx, f"WHERE root = ? AND call_hash = ? AND {_APPLIED}", root, call.call_hash)
 
 
+def identical_for_submission(tx: Tx, call: Step) -> list[Step]:
+    """Return the last identical step of the call's own submission, and the latest ones that belong to none."""
+    own = STEPS.select(
+        tx, "WHERE root = ? AND call_hash || '' = ? ORDER BY seq DESC LIMIT 1", call.root, call.call_hash
+    )
+    latest = f"SELECT seq FROM ow_steps_v2 WHERE call_hash = ? ORDER BY seq DESC LIMIT {MAX_MATCHES}"
+    return own + STEPS.select(tx, f"WHERE seq IN ({latest}) AND submission IS NULL", call.call_hash)
+
+
 def misleading(tx: Tx, call: Step, since: float) -> list[Step]:
     """Return the caller's other steps on this tool whose outcome it may have missed, and may retry in other words."""
-    clause = f"WHERE {_SAME_TOOL} AND may_mislead_since >= ? ORDER BY may_mislead_since DESC LIMIT {MAX_MATCHES}"
-    return STEPS.select(tx, clause, *_same_tool(call), since)
+    clause = (
+        f"WHERE principal = ? AND {_SAME_TOOL} AND may_mislead_since >= ? "
+        f"ORDER BY may_mislead_since DESC LIMIT {MAX_MATCHES}"
+    )
+    return STEPS.select(tx, clause, call.principal, *_same_tool(call), since)
 
 
 def same_outline(tx: Tx, call: Step, since: float) -> list[Step]:
     """Return the caller's other steps on this tool with the same words: doubts, and creates that are recent."""
+    callers_steps, name = _index_of_caller(call)
     clause = (
-        f"WHERE seq IN ({_LATEST_WITH_OUTLINE} UNION ALL {_DOUBTS_WITH_OUTLINE}) AND {_SAME_TOOL} "
+        f"WHERE seq IN ({_latest_with_outline(callers_steps)} UNION ALL {_DOUBTS_WITH_OUTLINE}) AND {_SAME_TOOL} "
         f"AND (doubt IS NOT NULL OR (kind = 'create' AND (state = 'dispatched' OR ({_APPLIED} AND changed >= ?)))) "
         f"LIMIT {MAX_MATCHES}"
     )
-    return STEPS.select(tx, clause, call.principal, call.outline, call.outline, *_same_tool(call), since)
+    return STEPS.select(tx, clause, name, call.outline, call.outline, *_same_tool(call), since)
 
 
 def _same_tool(call: Step) -> tuple[object, ...]:
-    return call.principal, call.tool, call.tenant, call.namespace, call.server, call.call_hash
+    return *_conversation(call), call.tool, call.namespace, call.server, call.call_hash
 
 
 def has_later_write(tx: Tx, step: Step, *, same_tool: bool) -> bool:
-    """Whether the step's principal has written to its server, or to its tool, since."""
+    """Whether the step's conversation has written to its server, or to its tool, since."""
     return _has_later(tx, step, "? IN (tool, '')", step.tool if same_tool else "")
 
 
@@ -109,12 +136,19 @@ def has_later_alteration(tx: Tx, step: Step) -> bool:
 
 
 def _has_later(tx: Tx, step: Step, condition: str, value: str) -> bool:
-    parameters = (step.principal, step.seq, step.tenant, step.namespace, step.server, value)
-    return bool(tx.execute(f"{_LATER_ON_SERVER} AND {condition} LIMIT 1", parameters).fetchone())
+    callers_steps, name = _index_of_caller(step)
+    query = (
+        f"SELECT 1 FROM ow_steps_v2 WHERE {callers_steps} AND seq > ? AND {_SAME_CONVERSATION} AND namespace = ? "
+        "AND server = ? AND kind != 'read' AND (state != 'failed' OR outcome = 'side_effect_unknown') "
+        f"AND {condition} LIMIT 1"
+    )
+    parameters = (name, step.seq, *_conversation(step), step.namespace, step.server, value)
+    return bool(tx.execute(query, parameters).fetchone())
 
 
 def later_identical(tx: Tx, step: Step) -> list[Step]:
-    return STEPS.select(tx, "WHERE call_hash = ? AND seq > ? ORDER BY seq LIMIT 20", step.call_hash, step.seq)
+    clause = f"WHERE call_hash = ? AND seq > ? AND {_SAME_CONVERSATION} ORDER BY seq LIMIT 20"
+    return STEPS.select(tx, clause, step.call_hash, step.seq, *_conversation(step))
 
 
 def later_same_write(tx: Tx, step: Step) -> Step | None:
@@ -128,9 +162,17 @@ def later_same_write(tx: Tx, step: Step) -> Step | None:
 
 
 def has_concurrent_identical(tx: Tx, step: Step) -> bool:
-    """Whether an identical call was sent, and had not finished when this step began."""
-    query = (
-        "SELECT 1 FROM ow_steps_v2 WHERE call_hash = ? AND id != ? AND attempts > unsent_attempts "
-        "AND state != 'failed' AND (changed >= ? OR state != 'confirmed') LIMIT 1"
+    """Whether an identical call was sent, in any conversation, and had not finished when this step began."""
+    overlapping = (
+        "id != ? AND attempts > unsent_attempts AND state != 'failed' AND (changed >= ? OR state != 'confirmed')"
     )
-    return bool(tx.execute(query, (step.call_hash, step.id, step.created)).fetchone())
+    query = f"SELECT 1 FROM ow_steps_v2 WHERE call_hash = ? AND {overlapping} LIMIT 1"
+    if tx.execute(query, (step.call_hash, step.id, step.created)).fetchone():
+        return True
+    query = (
+        "SELECT 1 FROM ow_steps_v2 WHERE principal = ? AND seq > ? AND args_hash = ? AND tool = ? AND route = ? "
+        f"AND tenant = ? AND {overlapping} LIMIT 1"
+    )
+    same_write = (step.args_hash, step.tool, step.route, step.tenant)
+    parameters = (step.principal, step.seq - _NEARBY_STEPS, *same_write, step.id, step.created)
+    return bool(tx.execute(query, parameters).fetchone())

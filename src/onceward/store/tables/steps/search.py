@@ -11,7 +11,10 @@ from onceward.store.sql import ALWAYS, Condition, all_of, for_tenant, id_near_pr
 from onceward.store.tables.steps import STEPS
 from onceward.store.tx import Tx
 
-FILTERS = ("state", "tool", "server", "tenant", "principal", "namespace", "run", "key", "external_id")
+FILTERS = (
+    *("state", "tool", "server", "tenant", "principal", "end_user", "conversation"),
+    *("namespace", "run", "key", "external_id"),
+)
 # The most rows that one page examines if no index serves its filters. An index for each filter would slow every write.
 MAX_SCANNED = 100_000
 
@@ -47,6 +50,8 @@ def _plan_scan(tx: Tx, filters: Mapping[str, str], before: int) -> tuple[Conditi
     """Choose the rows to examine. Return a condition that an index can serve, and the lowest `seq` to go down to."""
     if subquery := _indexed_subquery(filters):
         return Condition(f"seq IN ({subquery.sql})", subquery.parameters), 0
+    if conversation := filters.get("conversation"):
+        return Condition("conversation = ?", (conversation,)), 0
     if principal := filters.get("principal"):
         # One principal's rows are scattered over the table and cost more to read, so fewer are examined.
         query = "SELECT seq FROM ow_steps_v2 WHERE principal = ? AND seq < ? ORDER BY seq DESC LIMIT 1 OFFSET ?"
