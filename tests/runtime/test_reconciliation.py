@@ -1,6 +1,7 @@
 """Lookups, settling and resending."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -144,6 +145,17 @@ async def test_a_reading_before_the_send_tells_our_match_from_an_older_one(world
     world.desk.next_write(*script)
     answer = await agent.create(key="newer")
     assert (answer.code, answer.value) == (code, (await world.effects(2))[1])
+
+
+async def test_an_object_that_another_conversation_made_meanwhile_confirms_nothing(world):
+    agent = await world.open(plan(BY_TITLE | {"before": True}), reply_within="1s")
+    one, other = (replace(agent, caller=replace(agent.caller, conversation=name)) for name in "ab")
+    world.desk.next_write(("wait", "other is done"), GATEWAY)
+    lost = asyncio.ensure_future(one.create())
+    await until(lambda: world.desk.writes)
+    assert (await other.create()).code == "ok"
+    world.desk.open("other is done")
+    assert (await lost).code == "outcome_unknown"
 
 
 @pytest.mark.parametrize(
