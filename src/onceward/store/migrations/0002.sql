@@ -123,5 +123,6 @@ ALTER TABLE ow_runs ADD COLUMN end_user TEXT;
 ALTER TABLE ow_runs ADD COLUMN conversation TEXT;
 -- These do for a conversation or an end user what ow_steps_principal does for a principal. No step is in both.
 CREATE INDEX ow_steps_conversation ON ow_steps_v2 (conversation, seq, outline) WHERE conversation IS NOT NULL;
-CREATE INDEX ow_steps_end_user ON ow_steps_v2 (end_user, seq, outline)
+-- The last column is always NULL. Without it, SQLite would read each row to check that.
+CREATE INDEX ow_steps_end_user ON ow_steps_v2 (end_user, seq, outline, conversation)
     WHERE end_user IS NOT NULL AND conversation IS NULL;

@@ -94,9 +94,7 @@ def applied_identical_in_run(tx: Tx, call: Step, root: str) -> Step | None:
 
 def identical_for_submission(tx: Tx, call: Step) -> list[Step]:
     """Return the last identical step of the call's own submission, and the latest ones that belong to none."""
-    own = STEPS.select(
-        tx, "WHERE root = ? AND call_hash || '' = ? ORDER BY seq DESC LIMIT 1", call.root, call.call_hash
-    )
+    own = STEPS.select(tx, "WHERE root = ? AND call_hash = ? ORDER BY seq DESC LIMIT 1", call.root, call.call_hash)
     latest = f"SELECT seq FROM ow_steps_v2 WHERE call_hash = ? ORDER BY seq DESC LIMIT {MAX_MATCHES}"
     return own + STEPS.select(tx, f"WHERE seq IN ({latest}) AND submission IS NULL", call.call_hash)
 
