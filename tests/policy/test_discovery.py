@@ -186,6 +186,13 @@ def test_a_number_below_that_of_an_earlier_write_shows_that_an_object_is_older()
     assert verdict([{"id": 2, "title": "Oil the hinge"}, CARD | {"id": 3}], others=others) == "maybe"
 
 
+def test_an_exact_match_is_not_taken_for_an_old_one_because_a_clock_was_set_since_it_was_measured():
+    hinge = {"id": 1, "title": "Oil the hinge", "created_at": "2030-03-04T15:04:27Z"}
+    others = [earlier({"title": "Oil the hinge"}, {"id": 1})]
+    assert verdict([hinge, CARD | {"id": 5, "created_at": "2030-03-04T15:05:00Z"}], others=others) == "maybe"
+    assert verdict([hinge, CARD | {"id": 5, "created_at": "2030-03-04T15:04:00Z"}], others=others) == "none"
+
+
 def test_a_mail_to_oneself_does_not_prove_that_the_inbox_shows_mail_to_others():
     to_self = {"to": "me@example.com", "subject": "Reminder"}
     options = {"made_by": "send_mail", "read": tool("list_mails"), "others": [earlier(to_self, {"id": 1})]}

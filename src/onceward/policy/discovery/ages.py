@@ -17,6 +17,8 @@ PRECISE = 3.0
 MAX_SKEW = 300.0
 # The same for a time that names no zone.
 MAX_ZONE_OFFSET = 15 * 3600.0
+# By how much a clock may have been set since an earlier write showed how far apart the two are.
+MAX_CLOCK_STEP = 3600.0
 # Fewer objects than this may be in order by chance.
 MIN_ORDERED = 3
 
@@ -88,6 +90,12 @@ def numbered_before(items: Sequence[Item], earlier: Sequence[Item]) -> set[Item]
     if highest is None or not is_counted:
         return set()
     return {item for item, number in numbers.items() if number < highest}
+
+
+def dated_before(items: Sequence[Item], earlier: Sequence[Item]) -> set[Item]:
+    """Return the objects that the server's own times put before one of the `earlier` ones."""
+    latest = max((item.made.earliest for item in earlier if item.made), default=None)
+    return {item for item in items if latest is not None and item.made and item.made.latest < latest}
 
 
 def reaches_back(items: Sequence[Item], sent: float) -> float | None:

@@ -60,13 +60,14 @@ class Evidence:
         self._clock = Clock(known, search.ended, trusts_bare_times=not search.written.has_times)
         earlier = [item for item, owner in self._owners.items() if owner.step.changed <= search.sent]
         self._numbered_before = ages.numbered_before(search.items, earlier)
+        self._dated_before = ages.dated_before(search.items, earlier)
 
     def finding(self, *, proved_elsewhere: bool = False, discreet: bool = False) -> Finding:
         """`proved_elsewhere`: the `witness` was found. `discreet`: show only the ids and the times of matches."""
         search = self._search
         if search.reading.error:
             return Finding("failed", search.reading)
-        unowned = [item for item in search.items if item not in self._owners and self._age(item) != "old"]
+        unowned = [item for item in search.items if item not in self._owners and not self._is_too_old(item)]
         alike = {item: like for item in unowned if (like := likeness(item, search.written)) != "different"}
         made_since = [item for item, like in alike.items() if like == "same" and self._age(item) == "new"]
         if made_since and self._contested.isdisjoint(made_since) and not search.reading.unsure:
@@ -131,6 +132,15 @@ class Evidence:
 
     def _age(self, item: Item) -> Age:
         return "old" if item in self._numbered_before else self._clock.age(item, self._search.sent)
+
+    def _is_too_old(self, item: Item) -> bool:
+        """Whether the object cannot be this write's. For an exact match, allow that either clock may have been set."""
+        if self._age(item) != "old":
+            return False
+        if item in self._numbered_before or item in self._dated_before:
+            return True
+        is_exact_match = likeness(item, self._search.written) == "same"
+        return not is_exact_match or self._clock.age(item, self._search.sent - ages.MAX_CLOCK_STEP) == "old"
 
     def _may_be_new(self, item: Item) -> bool:
         return self._age(item) == "new" or (item.made is not None and item.made.latest >= self._search.sent)
