@@ -77,15 +77,18 @@ class Reconciler:
         async def look() -> Presence | None:
             return lookups.presence(await self._run_lookups(plan, step, intent, readings, max_wait))
 
+        began = services.store.clock()
         found = await look()
         if found != "gone":
             return found
         # A write can stay unseen for as long as `settle`, so it is gone only if it is still missing after that.
         if plan.settle is None:
             return "unclear"
-        unsettled_for = step.changed + plan.settle - services.store.clock()
-        if unsettled_for <= 0:
+        # A slow answer may show how things stood when it was asked for, so it is the lookup's start that counts.
+        settles_at = step.changed + plan.settle
+        if began >= settles_at:
             return "gone"
+        unsettled_for = max(settles_at - services.store.clock(), 0)
         if unsettled_for > min(max_wait, LONGEST_WAIT_TO_SETTLE):
             return None
         await asyncio.sleep(unsettled_for)

@@ -6,7 +6,7 @@ are counted by name. A read or a set may run any number of times.
 
 from itertools import combinations, pairwise
 
-from ..tools import REPEAT_WINDOW, TOOLS
+from ..tools import REPEAT_WINDOW, SETTLE, TOOLS
 from .evidence import MOMENT, SLOW_ANSWER
 
 PERMITTED = {
@@ -20,7 +20,7 @@ PERMITTED = {
     "unnoticed": "a reworded retry came before the ledger could know that the earlier call's caller had left",
     "overtaken": "an abandoned call lay in a stalled proxy until after a notice, and so looked deliberate",
     "cleared": "a reworded retry came after its principal had said of another call that it was a different write",
-    "lapsed": "the repeat window had passed on the ledger's clock",
+    "lapsed": "the repeat window, or `settle` before a replay, had passed on the ledger's clock",
 }
 TAKEOVER = 0.3
 """The most seconds from a process's death until another notices it."""
@@ -153,7 +153,12 @@ class _Pair:
         if self._keeps_key() or (is_unfinished and not self._is_reworded):
             return False
         began = self._original.began
-        return self._admitted - began + self._evidence.clock_gain(began, self._admitted) > REPEAT_WINDOW
+        clock_gain = self._evidence.clock_gain(began, self._admitted)
+        # Before a replay the proxy looks for the effect. A jump can make one that is slow to show seem deleted.
+        could_seem_deleted = "reconcile" in self._tool.contract and self._retry.began < self._first.left + SETTLE
+        if clock_gain and could_seem_deleted and not self._is_reworded:
+            return True
+        return self._admitted - began + clock_gain > REPEAT_WINDOW
 
     def _got_servers_answer(self, call):
         """An error that is passed on is `failed` with an unknown effect, or has no summary if it was not recorded."""
