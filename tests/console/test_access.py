@@ -171,6 +171,22 @@ async def test_only_a_holder_of_the_role_who_did_not_ask_sees_redacted_fields_an
     assert "top-secret" not in (await browser.get(f"/steps/{step.id}")).text
 
 
+async def test_two_approvers_see_what_is_still_needed_and_each_approves_once(world, visitor):
+    agent = await world.open({"approval": {"approvers": 2}})
+    await agent.create()
+    step = await world.step()
+    ann, ned = await visitor("ann"), await visitor("ned")
+    decision = {"approval": step.approval, "answer": "approve"}
+    assert "approval of 2 different people" in (await ann.get(f"/steps/{step.id}")).text
+    page = (await ann.submit(f"/steps/{step.id}/decide", **decision)).text
+    assert "It is not sent yet: it still needs one more person" in page
+    assert ('value="approve"' in page, 'value="deny"' in page) == (False, True)
+    assert "Nothing was changed" in (await ann.submit(f"/steps/{step.id}/decide", **decision)).text
+    assert "Approved so far by ann" in (await ned.get(f"/steps/{step.id}")).text
+    await ned.submit(f"/steps/{step.id}/decide", **decision)
+    assert (await world.step(state="confirmed")).approver == "ann, ned"
+
+
 @pytest.mark.drivers("sqlite", "postgres")
 async def test_an_operator_sees_and_changes_nothing_of_another_tenant(world, visitor):
     undo = {"strategy": "compensate", "tool": "close_ticket", "arguments": {"id": "{{ result.id }}"}}

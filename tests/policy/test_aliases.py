@@ -37,13 +37,16 @@ def test_escalation_is_a_cooldown_without_end_until_an_entry_turns_it_off():
 
 
 @pytest.mark.parametrize(("key", "period"), [("per_{}_per_hour", 3600), ("concurrent_per_{}", None)])
-@pytest.mark.parametrize(("user", "principal", "lower"), [(2, 9, "user"), (9, 2, "principal")])
-def test_user_is_principal_and_the_lower_limit_applies(key, period, user, principal, lower):
+@pytest.mark.parametrize(("user", "principal"), [(2, 9), (9, 2)])
+def test_a_limit_per_user_and_one_per_principal_both_apply(key, period, user, principal):
     contract = resolved(
         {"rate_limit": {key.format("user"): user}}, {"rate_limit": {key.format("principal"): principal}}
     )
     limits = [(limit.name, limit.per, limit.most, limit.period) for _, limit in contract.all_limits]
-    assert limits == [(key.format(lower), "principal", 2, period)]
+    assert limits == [
+        (key.format("principal"), "principal", principal, period),
+        (key.format("user"), "user", user, period),
+    ]
 
 
 @pytest.mark.parametrize(

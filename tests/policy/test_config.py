@@ -129,7 +129,7 @@ def test_the_fields_of_a_capability_contract_load_and_take_effect():
     found = resolved(config, "send", readOnlyHint=True)
     assert (found.mode, found.kind, found.recovery) == ("write", "create", "person")
     limits = [(limit.per, limit.most, limit.period, limit.burst) for _, limit in found.all_limits]
-    assert limits == [("tenant", 20, 60, 3), ("principal", 5, 60, 3), ("principal", 10, 3600, 3)]
+    assert limits == [("tenant", 20, 60, 3), ("principal", 5, 60, 3), ("user", 10, 3600, 3)]
 
 
 def test_what_a_write_gains_in_its_schema_is_short():

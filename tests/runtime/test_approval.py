@@ -279,7 +279,7 @@ async def test_a_cancelled_status_poll_leaves_an_approved_write_running(world):
 def test_the_approve_flag_never_weakens_a_rule(config):
     config = with_flags(Config.model_validate(config), approve=["refund"])
     contract = resolve(config, "", layers_for(config, "shop", "refund"))
-    assert (contract.approval.role, contract.approval_via) == ("finance", ["console"])
+    assert (contract.approval[0].role, contract.approval_via) == ("finance", ["console"])
 
 
 async def test_a_tightened_via_covers_pending_steps(world):

@@ -280,3 +280,22 @@ async def test_under_load_no_fault_loses_or_repeats_a_write(world, replicas, ser
     stop.set()
     await asyncio.gather(*callers)
     assert Counter(effect["title"] for effect in world.desk.effects) == Counter(titles)
+
+
+async def test_a_cost_limit_holds_exactly_while_replicas_race(world, replicas):
+    limit = {"per_tenant_per_day": 1.5, "by": "args.customer"}
+    clients = await replicas({"cost": "args.amount", "cost_limit": limit})
+    for _ in range(6):
+        world.desk.next_write(("error", "403 Forbidden"))
+
+    async def race(round_name):
+        calls = [
+            create(clients[n % 3], A | {"amount": 0.1, "customer": "ab"[n % 2]}, key=f"{round_name}{n}")
+            for n in range(60)
+        ]
+        return [answer.code for answer in await asyncio.gather(*calls)]
+
+    # The second round takes up whatever the refused writes gave back too late for the first.
+    codes = await race("first") + await race("second")
+    assert Counter(codes) == {"ok": 30, "failed": 6, "budget_exhausted": 84}
+    assert Counter(effect["customer"] for effect in world.desk.effects) == {"a": 15, "b": 15}

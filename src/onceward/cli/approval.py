@@ -26,6 +26,8 @@ KEY_FACTS = (
     "Caller's key",
     "Undoes",
     "Run",
+    "Approved so far",
+    "Still needs",
 )
 
 
@@ -44,6 +46,8 @@ async def decide(store: Store, name: str, *, approve: bool, note: str, yes: bool
         raise InputError(f"step {step.id} is not awaiting approval: {approved_by}its status is `{status}`")
     if review.forbidden:
         raise InputError(f"step {step.id} cannot be decided here: {review.forbidden}")
+    if approve and review.cannot_approve:
+        raise InputError(f"step {step.id} cannot be approved: {review.cannot_approve}")
 
     _print_review(review)
     terminal.confirm("Approve it?" if approve else "Deny it?", yes=yes)

@@ -17,6 +17,7 @@ from onceward.policy.callers import Caller, Operator
 from onceward.policy.config.contracts import Approval, Contract
 from onceward.policy.config.layering import overlaid
 from onceward.policy.config.root import Config
+from onceward.policy.config.types import as_list
 from onceward.policy.step import Step
 from onceward.reports import step_detail
 from onceward.reports.step_detail import StoredEvent
@@ -124,9 +125,10 @@ class Trial:
         """Return the configuration with some of the drilled tool's settings overridden."""
         contract = self._contract
         if overrides.approval and contract.approval:
-            # The tool's own rule keeps its role, expiry and channels. It loses its condition, so that it applies.
-            own = Approval(role=contract.approval.role, expires=contract.approval_expires, via=contract.approval_via)
-            overrides = overrides.model_copy(update={"approval": overlaid(own, overrides.approval)})
+            # The tool's own rules keep all but their conditions, so that they apply.
+            own = [Approval(**rule.model_dump(exclude={"when"})) for rule in contract.approval]
+            rules = [overlaid(rule, override) for rule in own for override in as_list(overrides.approval)]
+            overrides = overrides.model_copy(update={"approval": rules})
         name = f"{self._sample.tool.server.name}/{self._sample.tool.name}"
         settings = overlaid(config.tools.get(name, Contract()), overrides)
         return config.model_copy(update={"tools": config.tools | {name: settings}})
@@ -270,8 +272,14 @@ class Trial:
     async def _approve_waiting_steps(self) -> None:
         for step in self._steps:
             if step.state == "planned" and step.approval and self._will_approve(step):
-                approver = Operator("the drill", self._contract.approval_via[0])
-                await self._store.write(approvals.decide, step.id, step.approval, approver, approve=True)
+                await self._approve(step, step.approval)
+
+    async def _approve(self, step: Step, approval: str) -> None:
+        """Play as many people as the step needs."""
+        channels = [need.via[0] for need in step.needs for _ in range(need.approvers)]
+        for number, via in enumerate(channels, 1):
+            approver = Operator("the drill" if number == 1 else f"the drill's approver {number}", via)
+            await self._store.write(approvals.decide, step.id, approval, approver, approve=True)
 
     def _note_unused_faults(self) -> None:
         if self._injector.faults and not self._missed:

@@ -10,8 +10,8 @@ from onceward.lifecycle.change import StepChange
 from onceward.lifecycle.history import LedgerHistory
 from onceward.lifecycle.waiters import StepReport
 from onceward.policy import conversations, repeats
+from onceward.policy.approval_needs import ApprovalRequest
 from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.hook_types import RequireApproval
 from onceward.policy.repeats import Decision, KeyKind, NewCall, Presence, RepeatRule
 from onceward.policy.runs import Run
 from onceward.policy.step import FOREVER, Refusal, Step, Stop
@@ -52,7 +52,7 @@ class Draft:
     """What such a lookup found, by the id of the step."""
     refusal: Refusal | None = None
     """Why it may not run. A call that only repeats a step is not refused, so that its caller learns the outcome."""
-    approval: RequireApproval | None = None
+    approval: ApprovalRequest | None = None
     launch: fanout.Launch | None = None
     """The branches that a call to a `mode: delegate` tool starts."""
     direct: bool = True

@@ -1,12 +1,18 @@
-"""Asking for an approval, and recording the decision on it. The first decision wins."""
+"""Asking for an approval, and recording the decisions on it.
 
+A step is approved once it has all the approvals that it needs. One denial before then ends it.
+"""
+
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from onceward.common.values import Json, visible
+from onceward.common.values import Json, encode, visible
 from onceward.lifecycle import elicitations, stranding, transitions, unreadable, waiters
 from onceward.lifecycle.change import StepChange
+from onceward.policy import approval_needs
+from onceward.policy.approval_needs import ApprovalRequest, Need, Signoff, counts_towards, same_person
 from onceward.policy.callers import Operator
-from onceward.policy.hook_types import RequireApproval
+from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.step import Refusal, Step, Stop, no_such_step
 from onceward.store.tables import contracts, questions, steps
 from onceward.store.tx import Tx
@@ -25,19 +31,21 @@ class Resumed(NamedTuple):
     """The question had not been answered before."""
 
 
-def request(change: StepChange, why: RequireApproval) -> None:
+def request(change: StepChange, why: ApprovalRequest) -> None:
     """Make the step wait for an approval. Any that it had before no longer counts."""
     step, now = change.step, change.tx.now
     step.approval = f"{step.id}-{step.version + 1}"
-    step.role = why.role
+    step.role = next((need.role for need in why.needs if need.role), None)
+    step.approval_needs = encode(_with_channels(why.needs, change.contract))
     step.detail = visible(why.reason, 300)
-    step.approver = step.approved_via = step.approved_hash = None
-    step.approval_expires = now + change.contract.approval_expires
+    step.approver = step.approved_via = step.approved_hash = step.approval_signoffs = None
+    step.approval_expires = now + lifetime(change)
     change.note(
         "approval_requested",
         approval_id=step.approval,
         why=step.detail,
         role=step.role,
+        needs=step.still_needed if _is_joint(step) else None,
         requested_fields_hash=step.args_hash,
         contract=step.contract_version,
         expires=step.approval_expires,
@@ -47,23 +55,85 @@ def request(change: StepChange, why: RequireApproval) -> None:
     transitions.release_and_schedule(change, "expire", give_up_at - now)
 
 
+def _with_channels(needs: Sequence[Need], contract: ResolvedContract) -> list[Need]:
+    return [need._replace(via=need.via or contract.approval_via) for need in needs]
+
+
+def _is_joint(step: Step) -> bool:
+    """Whether one role does not say all that the step's approval needs."""
+    needs = approval_needs.missing(step.needs, ())
+    return len(needs) > 1 or needs[0].approvers > 1
+
+
+def lifetime(change: StepChange) -> float:
+    """For how many seconds the step's request, and its approval, are valid. The strictest rule decides."""
+    return min(need.expires or change.contract.approval_expires for need in change.step.needs)
+
+
+def needed_again(step: Step, current: ResolvedContract, by_rules: ApprovalRequest | None) -> ApprovalRequest | None:
+    """Return what to ask for if a step's approvals do not satisfy today's contract, whose rules ask for `by_rules`."""
+    # Hooks do not run again, so what they asked for stands. So does the whole request, if no rule fits any longer.
+    kept = tuple(need._replace(via=()) for need in step.needs if need.from_hook or by_rules is None)
+    reason = by_rules.reason if by_rules else "it was held for approval"
+    needs = (by_rules.needs if by_rules else ()) + kept
+    is_satisfied = not approval_needs.missing(_with_channels(needs, current), step.signoffs)
+    return None if is_satisfied else ApprovalRequest(reason, needs)
+
+
 def expire(change: StepChange) -> None:
     transitions.fail(change, Stop("expired", "nobody approved it in time"), "approval_expired")
 
 
 def forbidden(tx: Tx, step: Step, operator: Operator) -> str | None:
-    """Say why this person may not decide on this step, or return None if they may."""
-    allowed_via = contracts.of(tx, step).approval_via
+    """Say why this person may not decide on this step, or return None if they may.
+
+    Anyone whose approval would count towards one of its needs may deny it. To resolve it later takes one of its
+    roles, if it has any.
+    """
+    needs = _with_channels(step.needs, contracts.of(tx, step))
+    if step.role and step.state != "planned":
+        needs = [need for need in needs if need.role]
     # A client can never resolve a doubt, so the console may even where the contract takes approvals only in the client.
-    resolving_in_console = operator.via == "console" and step.state != "planned"
-    if step.approval and operator.via not in allowed_via and not resolving_in_console:
-        return f"its contract takes decisions only through: {', '.join(allowed_via)}"
-    if step.role and operator.roles is not None:
-        if step.role not in operator.roles:
-            return f"it needs someone with the role `{step.role}`"
-        if operator.name in (step.principal, step.end_user):
-            return "it needs someone other than who asked for it"
+    if operator.via == "console" and step.state != "planned":
+        needs = [need._replace(via=[*need.via, "console"]) for need in needs]
+    return _why_not_counted(step, operator, approval_needs.missing(needs, ()))
+
+
+def cannot_add_approval(step: Step, operator: Operator) -> str | None:
+    """Say why the approval of someone who is not `forbidden` would bring a waiting step no further, if so."""
+    if any(same_person(visible(operator.name), signoff.by) for signoff in step.signoffs):
+        return f"{visible(operator.name)} has approved it already, and it still needs {step.still_needed}"
+    if _why_not_counted(step, operator, approval_needs.missing(step.needs, step.signoffs)):
+        return f"it still needs {step.still_needed}, and this approval would not count towards that"
     return None
+
+
+def _why_not_counted(step: Step, operator: Operator, needs: Sequence[Need]) -> str | None:
+    """Say why this person's approval would count towards none of these needs, if there are any."""
+    signoff = _signoff(step, operator)
+    if not needs or any(counts_towards(signoff, need) for need in needs):
+        return None
+    held = [need for need in needs if _holds(operator, need.role)]
+    if any(not need.via or operator.via in need.via for need in held):
+        return "it needs someone other than who asked for it"
+    if held or not any(operator.via in need.via for need in needs):
+        channels = dict.fromkeys(via for need in held or needs for via in need.via)
+        return f"its contract takes decisions only through: {', '.join(channels)}"
+    roles = dict.fromkeys(f"`{need.role}`" for need in needs)
+    return f"it needs someone with the role {' or '.join(roles)}"
+
+
+def _holds(operator: Operator, role: str | None) -> bool:
+    return not role or operator.roles is None or role in operator.roles
+
+
+def _signoff(step: Step, operator: Operator) -> Signoff:
+    """Return the approval that this person would give. Nobody who has logged in approves their own call in a role."""
+    asked_for_it = same_person(operator.name, step.principal) or same_person(operator.name, step.end_user)
+    roles = {need.role for need in step.needs if need.role and _holds(operator, need.role)}
+    if asked_for_it and operator.roles is not None:
+        roles = set()
+    return Signoff(visible(operator.name), operator.via, sorted(roles))
 
 
 def visible_to(tx: Tx, step_id: str, operator: Operator) -> Step | Refusal:
@@ -82,7 +152,7 @@ def decide(tx: Tx, step_id: str, approval: str, operator: Operator, *, approve: 
     with StepChange(tx, step) as change:
         if problem := _why_undecidable(change, approval, operator):
             return Refusal("denied", f"step {step.id} cannot be decided: {problem}")
-        if approve and (reason := unreadable.why(change.tx, change.step)):
+        if approve and (reason := unreadable.why(tx, step) or cannot_add_approval(step, operator)):
             return Refusal("denied", f"step {step.id} cannot be approved: {reason}")
         if approve:
             _grant(change, operator, note)
@@ -104,12 +174,19 @@ def _why_undecidable(change: StepChange, approval: str | None, operator: Operato
 
 
 def _grant(change: StepChange, operator: Operator, note: str = "") -> None:
+    """Record one person's approval, and release the step if it needs no other."""
     step = change.step
-    step.approver = visible(operator.name)
+    signoffs = [*step.signoffs, _signoff(step, operator)]
+    step.approval_signoffs = encode(signoffs)
+    covers = {"requested_fields_hash": step.args_hash, "contract": step.contract_version}
+    if approval_needs.missing(step.needs, signoffs):
+        change.note("approval_added", **covers, **_decision_data(step, operator, note), needs=step.still_needed)
+        change.announce("approval_requested")
+        return
+    step.approver = ", ".join(signoff.by for signoff in signoffs)
     step.approved_via = operator.via
     step.approved_hash = step.args_hash
     step.detail = None
-    covers = {"requested_fields_hash": step.args_hash, "contract": step.contract_version}
     change.move("approve", None, "approval_granted", **covers, **_decision_data(step, operator, note))
     transitions.release_and_schedule(change, "send")
     stranding.escalate_if_stranded(change)
@@ -123,6 +200,11 @@ def _deny(change: StepChange, operator: Operator, note: str) -> None:
 
 def _decision_data(step: Step, operator: Operator, note: str) -> Json:
     return {"approval_id": step.approval, "by": operator.name, "via": operator.via, "note": note or None}
+
+
+def client_user(step: Step) -> Operator:
+    """The person who answers a form in the client. That is the requester, so no role of theirs counts."""
+    return Operator(step.requester, "client", step.tenant, frozenset())
 
 
 def offer_form(tx: Tx, step: Step, token: str, requests: Json) -> None:
@@ -144,8 +226,10 @@ def _answer_form(change: StepChange, approval: str | None, responses: object) ->
     step = change.step
     match responses:
         case {"approval": {"action": "accept", "content": {"approve": True}}}:
-            client = Operator(step.requester, "client", step.tenant, frozenset())
-            if _why_undecidable(change, approval, client) or unreadable.why(change.tx, change.step):
+            client = client_user(step)
+            if _why_undecidable(change, approval, client) or unreadable.why(change.tx, step):
+                return "none"
+            if cannot_add_approval(step, client):
                 return "none"
             _grant(change, client)
             return "yes"

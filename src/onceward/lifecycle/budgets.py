@@ -1,12 +1,13 @@
 """Spending a call's budgets. It gets all of them or none, in the transaction that claims its send.
 
 A rate is a sliding window of sends. A slot is one place under a concurrency limit, or the lock on a resource.
+The sums of costs are in `spending.py`.
 """
 
 from typing import NamedTuple
 
 from onceward.common.values import digest, visible
-from onceward.lifecycle import pauses, runs
+from onceward.lifecycle import pauses, runs, spending
 from onceward.policy.config.resolved import Limit, ResolvedContract
 from onceward.policy.step import FOREVER, Refusal, Step
 from onceward.store.tables import runs as run_table
@@ -45,21 +46,30 @@ def take(tx: Tx, step: Step, contract: ResolvedContract, *, write: bool = True, 
     if write:
         wanted_slots += _write_slots(step, contract)
     slot_names = [slot.name for slot in wanted_slots]
+    cost = spending.amount_due(step)
+    caps = spending.caps_of(step, contract) if cost else []
 
+    # No budget may leave a doubt standing, so a lookup's cost is counted and never refused.
+    over_cap = None if lookup else spending.refusal(tx, caps, cost)
+    if over_cap and over_cap.limit is None:
+        return over_cap
     is_saved = step.seq > 0
-    if is_saved and (refusal := _behind_others(tx, step, [*rates, *slot_names])):
+    if is_saved and (refusal := _behind_others(tx, step, [*rates, *slot_names, *(cap.window for cap in caps)])):
         return refusal
-    if refusal := _longest_wait(tx, rates):
+    if refusal := over_cap or _longest_wait(tx, rates):
         return refusal
     for slot in wanted_slots:
         if not slots.is_free(tx, slot.name, slot.most, step.id):
             return Refusal("rate_limited", slot.when_full, limit=slot.name)
     # A step that waited in the ledger for its first send was counted as a call when it came.
     calls = 0 if is_saved and not step.counted_attempts else 1
-    if refusal := runs.charge(tx, step, contract, calls=calls, write=write and not step.attempts, always=lookup):
+    is_first_write = write and not step.attempts
+    if refusal := runs.charge(tx, step, contract, calls=calls, write=is_first_write, cost=cost, always=lookup):
         return refusal
 
     _spend(tx, rates)
+    if cost:
+        spending.charge(tx, step, caps)
     if slot_names:
         # Nothing in the ledger would free a read's slot if its release were lost, so that one runs out by itself.
         slots.take(tx, slot_names, step.id, FOREVER if write else tx.now + contract.timeout)
@@ -71,7 +81,12 @@ def take_for_request(tx: Tx, step: Step, contract: ResolvedContract, *, approval
     """Count a call whose send comes later.
 
     Requests for approval are limited to the same rates as sends, in windows of their own, to spare the approver.
+    For the same reason nobody is asked to approve a cost that does not fit now. It is charged only when it is sent.
     """
+    over_cap = spending.refusal(tx, spending.caps_of(step, contract), step.cost) if step.cost else None
+    can_wait_for_cap = over_cap and over_cap.limit and step.outlives_caller
+    if over_cap and not can_wait_for_cap:
+        return over_cap
     rates: dict[str, _Rate] = {}
     if approval and not step.outlives_caller:
         send_rates, _ = _configured_limits(step, contract)
@@ -179,14 +194,12 @@ def _write_slots(step: Step, contract: ResolvedContract) -> list[_Slot]:
 
 
 def _limit_name(step: Step, contract: ResolvedContract, block: str, limit: Limit) -> str:
-    """Name the window or slot that this call shares with others. Ledgers hold these names, so they must not change.
-
-    A call that names no run is counted with all of its principal's calls that name none.
-    """
+    """Name the window or slot that this call shares with others. Ledgers hold these names, so they must not change."""
     scope = (step.namespace, step.server, step.tool) if block == "rate_limit" else (contract.realm, block)
-    sharers = {
-        "tenant": step.tenant,
-        "principal": (step.tenant, step.principal),
-        "run": (step.tenant, step.principal, step.root),
-    }
-    return repr((scope, limit.per, sharers.get(limit.per), limit.period))
+    label = limit.per
+    if label == "user":
+        # Ledgers of format 1 keep a limit per user under the label `principal`. Its count carries on there, unless a
+        # limit per principal needs that name.
+        is_taken = any(other.per == "principal" and other.period == limit.period for other in contract.limits[block])
+        label = "user" if is_taken else "principal"
+    return repr((scope, label, step.sharers(limit.per), limit.period))

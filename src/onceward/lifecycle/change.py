@@ -4,7 +4,7 @@ from types import TracebackType
 from typing import Self
 
 from onceward.common.values import Json
-from onceward.lifecycle import messages, runs
+from onceward.lifecycle import messages, runs, spending
 from onceward.policy import states
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Announcement
@@ -72,6 +72,8 @@ class StepChange:
             self._ask_a_person()
         if old_doubt and not step.doubt:
             tallies.count(tx, step.tenant, f"settled_by_{step.decided_by or 'proxy'}")
+        if step.cost_charges and (event := spending.follow_effect(tx, step)):
+            self.note(event)
 
         self._write_row_and_events()
 

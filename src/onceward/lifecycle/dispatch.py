@@ -5,11 +5,11 @@ readings run between the last two. For an ordinary new write, admission does all
 """
 
 from onceward.common.values import Json
-from onceward.lifecycle import approvals, attempts, budgets, pauses, transitions
+from onceward.lifecycle import approvals, attempts, budgets, pauses, spending, transitions
 from onceward.lifecycle.change import StepChange
 from onceward.policy import send_checks
+from onceward.policy.approval_needs import ApprovalRequest
 from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.hook_types import RequireApproval
 from onceward.policy.send_checks import SendContext
 from onceward.policy.step import Refusal, Step, Stop
 from onceward.store.tables import contracts, payloads, steps
@@ -32,7 +32,7 @@ def claim(change: StepChange) -> None:
 
 
 def check_before_send(
-    tx: Tx, claimed: Step, current: ResolvedContract, objection: Stop | RequireApproval | None
+    tx: Tx, claimed: Step, current: ResolvedContract, objection: Stop | ApprovalRequest | None
 ) -> Step | None:
     """Check a claimed step and spend its budgets. Return it if it may go on to `commit_attempt`.
 
@@ -53,6 +53,9 @@ def check_before_send(
             approvals.request(change, objection)
             return None
         if not _passes_checks(change):
+            return None
+        if stop := spending.reprice(tx, step, current):
+            transitions.fail(change, stop)
             return None
         if refusal := budgets.take(tx, step, current):
             _wait_or_fail(change, refusal)

@@ -48,7 +48,10 @@ def begin(tx: Tx, fresh: Run, contract: ResolvedContract) -> Begun | Refusal:
     if not fresh.submission_id and any(branch.principal == fresh.principal for branch in live):
         reason = "this caller has branches running, and a subagent must use the handle that it was given"
         return Refusal("denied", reason)
-    if refused := runs.charge_window(tx, fresh.tenant, fresh.principal, contract, {"max_calls": 1, "max_runs": 1}):
+    if contract.runs and contract.runs.max_runs == 0:
+        return Refusal("denied", "runs.max_runs is 0, so calls are made without a run")
+    requester = fresh.end_user or fresh.principal
+    if refused := runs.charge_window(tx, fresh.tenant, requester, contract, {"max_calls": 1, "max_runs": 1}):
         return refused
     run = replace(fresh, created=tx.now, active=tx.now)
     run_table.insert(tx, run)

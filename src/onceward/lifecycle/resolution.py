@@ -114,7 +114,7 @@ def _made_since(tx: Tx, step: Step) -> str | None:
 
 def _renew_approval(change: StepChange) -> None:
     if change.step.approval:
-        change.step.approval_expires = change.tx.now + change.contract.approval_expires
+        change.step.approval_expires = change.tx.now + approvals.lifetime(change)
 
 
 def _send_again(change: StepChange) -> None:

@@ -12,6 +12,7 @@ from onceward.common.values import visible
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import NO_RUN_LIMITS, ResolvedContract, RunLimits
 from onceward.policy.config.stored import read_run_limits
+from onceward.policy.rate_window import exact_sum
 from onceward.policy.runs import Run, StopReason, covers, overspent, token_charge
 from onceward.policy.step import Inbox, Refusal, Step
 from onceward.store import redaction
@@ -131,19 +132,26 @@ def _declares_resource(run: Run, resource: str) -> bool:
 
 
 def charge(
-    tx: Tx, step: Step, contract: ResolvedContract, *, write: bool, calls: int = 1, always: bool = False
+    tx: Tx,
+    step: Step,
+    contract: ResolvedContract,
+    *,
+    write: bool,
+    calls: int = 1,
+    cost: float = 0,
+    always: bool = False,
 ) -> Refusal | None:
-    """Count calls, and with `write` one write, against the step's run and each one above it.
+    """Count calls, a cost, and with `write` one write, against the step's run and each one above it.
 
     With `always` the call is counted and never refused. That is for lookups: no budget may leave a doubt standing.
     """
     if step.from_outbox or (contract.runs is None and step.run is None):
         return None
-    cost = step.cost if write or contract.mode == "read" else 0
     lineage = runs.lineage(tx, step.run)
     if not lineage:
-        amounts = {"max_calls": calls, "max_writes": write, "max_cost": cost}
-        return charge_window(tx, step.tenant, step.principal, contract, amounts, always=always)
+        # The window for `max_cost` is one of the caps in `spending.py`.
+        amounts = {"max_calls": calls, "max_writes": write}
+        return charge_window(tx, step.tenant, step.requester, contract, amounts, always=always)
     if not always:
         if halted := why_stopped([run for run in lineage if run.stopped == "operator"]):
             return halted
@@ -155,7 +163,7 @@ def charge(
         with runs.editing(tx, run):
             run.calls += calls
             run.writes += write
-            run.cost += cost
+            run.cost = exact_sum(run.cost, cost)
             run.active = tx.now
     return None
 
@@ -163,7 +171,7 @@ def charge(
 def charge_window(
     tx: Tx,
     tenant: str,
-    principal: str,
+    requester: str,
     contract: ResolvedContract,
     amounts: Mapping[str, float],
     *,
@@ -177,7 +185,7 @@ def charge_window(
         most = getattr(limits, limit_name)
         if not amount or most is None:
             continue
-        window = repr((limit_name, contract.realm, tenant, principal, limits.window))
+        window = window_name(limit_name, contract.realm, tenant, requester, limits)
         wait = spending.get(window, limits.window).wait(tx.now, amount, most)
         if wait and not always:
             reason = f"runs.{limit_name} ({most:g}) is spent for this caller"
@@ -188,6 +196,11 @@ def charge_window(
     for window, amount, most in charges:
         spending.spend(window, amount, most)
     return None
+
+
+def window_name(limit_name: str, realm: str, tenant: str, requester: str, limits: RunLimits) -> str:
+    """Name the rolling window that stands in for a run. Ledgers hold these names, so they must not change."""
+    return repr((limit_name, realm, tenant, requester, limits.window))
 
 
 def expire_branches(tx: Tx, realm: str, tenant: str) -> None:

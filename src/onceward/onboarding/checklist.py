@@ -96,8 +96,14 @@ def _check_retry(write: _Write) -> Mark:
 
 def _check_limits(write: _Write) -> Mark:
     """Would a limit stop an agent that is stuck in a loop?"""
-    if limits := write.contract.all_limits:
-        return Mark("ok", ", ".join(f"{block}.{limit.name}: {limit.most}" for block, limit in limits))
+    contract = write.contract
+    runs = contract.runs
+    if contract.cost and runs and runs.max_cost is not None and runs.max_runs is None and not contract.cost_limits:
+        return Mark("missing", "each new run gets a new `runs.max_cost`; add a `cost_limit`, or `runs.max_runs`")
+    limits = [f"{block}.{limit.name}: {limit.most}" for block, limit in contract.all_limits]
+    limits += [f"cost_limit.{limit.name}: {limit.most:.15g}" for limit in contract.cost_limits]
+    if limits:
+        return Mark("ok", ", ".join(limits))
     return Mark("missing", "add `limits: {per_principal_per_minute: 120}` for all tools, or a `rate_limit`")
 
 

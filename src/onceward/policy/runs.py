@@ -14,11 +14,12 @@ from onceward.common.values import Json
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import Fanout, RunLimits
 from onceward.policy.config.types import Count, Model, Names
+from onceward.policy.rate_window import exact_sum
 
 StopReason = Literal[
     "finished", "budget", "unrecoverable_error", "waiting_for_person", "looping", "operator", "abandoned"
 ]
-# Costs are floats, and a sum that passes its limit only by rounding still fits.
+# A cost such as two thirds has been rounded, and a sum that passes its limit only by that still fits.
 _ROUNDING = 1e-9
 
 
@@ -135,8 +136,8 @@ def overspent(run: Run, limits: RunLimits, calls: int, writes: int, cost: float)
         ("max_writes", limits.max_writes, run.writes, writes),
         ("max_cost", limits.max_cost, run.cost, cost),
     ):
-        if limit is not None and wanted and spent + wanted > limit + _ROUNDING:
-            return f"runs.{name} ({limit:g}) is spent"
+        if limit is not None and wanted and exact_sum(spent, wanted) > limit + _ROUNDING:
+            return f"runs.{name} ({limit:.15g}) is spent"
     return None
 
 

@@ -1,9 +1,12 @@
 """A step, which is the ledger's record of one write, and what follows from its fields."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Literal
 
 from onceward.common.values import Json, shown
+from onceward.policy import approval_needs
+from onceward.policy.approval_needs import Need, Signoff
 from onceward.policy.callers import Caller
 from onceward.policy.kinds.kind import HARMLESS_KINDS, Kind
 from onceward.policy.states import FailureReason, Reason, State
@@ -108,6 +111,8 @@ class Step:
     """No running proxy has its target, and a person may move it to this one, which its server has now."""
     tenant: str = ""
     principal: str = ""
+    roles: str | None = None
+    """The roles that the caller had, as a JSON list, or None if it had none."""
     end_user: str | None = None
     """The person for whom the principal said that it was acting."""
     conversation: str | None = None
@@ -143,7 +148,13 @@ class Step:
     resource: str | None = None
     """Writes with the same resource are sent one at a time."""
     cost: float = 0.0
-    """What the write counts against its run's `max_cost`."""
+    """What the write counts against its cost limits and its run's `max_cost`."""
+    cost_by: str | None = None
+    """A JSON object with a hash of the value of each `by` expression in its cost limits."""
+    cost_charges: str | None = None
+    """Set once its cost has been charged. It lists as JSON the windows that were charged, which may be none."""
+    cost_returned: int = 0
+    """Its cost has been given back, because it had no effect."""
     undoes: str | None = None
     """The id of the step that this one compensates."""
     outlives_caller: int = 0
@@ -240,10 +251,15 @@ class Step:
     approval: str | None = None
     """The id of its latest request for approval, or None if it never needed one."""
     role: str | None = None
-    """The role that an approver must hold."""
+    """The first role that its approval needs. For a step of the first release, it is the only one."""
+    approval_needs: str | None = None
+    """What `needs` returns, as JSON."""
+    approval_signoffs: str | None = None
+    """What `signoffs` returns, as JSON."""
     approver: str | None = None
+    """Who approved it, with commas between several. It is set only once the approval is complete."""
     approved_via: str | None = None
-    """Where the approver decided: `client`, `cli` or `console`."""
+    """Where the last approver decided: `client`, `cli` or `console`."""
     approved_hash: str | None = None
     """The `args_hash` that the approver agreed to."""
     approval_expires: float | None = None
@@ -257,12 +273,49 @@ class Step:
 
     @property
     def caller(self) -> Caller:
-        """Who made the call. The roles that it had then are not kept."""
-        return Caller(self.tenant, self.principal, end_user=self.end_user, conversation=self.conversation)
+        """Who made the call, with the roles that it had then."""
+        roles = frozenset(json.loads(self.roles) if self.roles else ())
+        return Caller(self.tenant, self.principal, roles, end_user=self.end_user, conversation=self.conversation)
 
     @property
     def requester(self) -> str:
         return self.caller.requester
+
+    def sharers(self, per: str) -> object:
+        """Identify the callers with whom this call shares an allowance under a limit that is `per` something.
+
+        A call that names no run is counted with all of its requester's calls that name none.
+        """
+        match per:
+            case "tenant":
+                return self.tenant
+            case "principal":
+                return (self.tenant, self.principal)
+            case "user":
+                return (self.tenant, self.requester)
+            case "run":
+                return (self.tenant, self.principal if self.root else self.requester, self.root)
+        return None
+
+    @property
+    def needs(self) -> list[Need]:
+        """The approvals that its latest request asks for."""
+        if self.approval_needs:
+            return approval_needs.read_needs(self.approval_needs)
+        return [Need(self.role)] if self.approval else []
+
+    @property
+    def signoffs(self) -> list[Signoff]:
+        """The approvals that people have given on that request so far."""
+        if self.approval_signoffs:
+            return approval_needs.read_signoffs(self.approval_signoffs)
+        roles = [self.role] if self.role else []
+        return [Signoff(self.approver, self.approved_via or "", roles)] if self.approver else []
+
+    @property
+    def still_needed(self) -> str | None:
+        """Who must yet approve it, in words, or None if it is not waiting for approval."""
+        return approval_needs.in_words(self.needs, self.signoffs) if self.state == "planned" else None
 
     @property
     def final(self) -> bool:
@@ -397,6 +450,7 @@ class Step:
             "contract": self.contract_version,
             "approval": self.approval,
             "approver": self.approver,
+            "still_needed": self.still_needed,
             "undoes": self.undoes,
             "created": self.created,
             "changed": self.changed,
@@ -488,7 +542,15 @@ class Intent:
 
 def call_variables(arguments: Json, key: str, who: Caller | Step) -> Json:
     """What an expression sees of a call."""
-    return {"args": arguments, "key": key, "tenant": who.tenant, "principal": who.principal}
+    caller = who.caller if isinstance(who, Step) else who
+    return {
+        "args": arguments,
+        "key": key,
+        "tenant": caller.tenant,
+        "principal": caller.principal,
+        "end_user": caller.end_user,
+        "roles": sorted(caller.roles),
+    }
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,8 @@ class Review(NamedTuple):
     """Says whether and how the write can be undone."""
     forbidden: str | None
     """Why this operator may not decide, or None if they may."""
+    cannot_approve: str | None
+    """Why an operator who may deny the step cannot approve it, such as that they have done so already."""
     choices: tuple[resolution.Choice, ...]
     """The ways in which the step can be resolved."""
     versions: list[Version]
@@ -84,6 +86,7 @@ def review(tx: Tx, step_id: str, operator: Operator) -> Review | None:
         other_params=_without_protocol_meta(intent.params),
         undo_text=undo_text,
         forbidden=forbidden,
+        cannot_approve=approvals.cannot_add_approval(step, operator) if step.state == "planned" else None,
         choices=resolution.choices(step),
         versions=versions,
         has_lookups=contracts.of(tx, step).reconcile.can_look_up,

@@ -96,6 +96,8 @@ def who_sends(running_proxies: int) -> str:
 
 def after_release(step: Step, running_proxies: int) -> str:
     """Say what happens next to a step that an operator has approved or asked to have sent again."""
+    if step.still_needed:
+        return f"It is not sent yet: it still needs {step.still_needed}."
     if step.state == "approved" and step.escalated:
         return f"It is not being sent: {visible(step.detail or '')}. See `onceward resolve {step.id}`."
     return who_sends(running_proxies)

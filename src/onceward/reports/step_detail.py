@@ -19,7 +19,14 @@ from onceward.store.tx import Tx
 MAX_EVENTS = 400
 # The events that belong to each section of a review packet.
 SECTIONS = {
-    "approvals": ("approval_requested", "approval_granted", "approval_denied", "approval_declined", "approval_expired"),
+    "approvals": (
+        "approval_requested",
+        "approval_added",
+        "approval_granted",
+        "approval_denied",
+        "approval_declined",
+        "approval_expired",
+    ),
     "attempts": ("step_dispatched", "tool_execution", "retry_scheduled", "resend_stopped"),
     "evidence": ("verification_result", "write_absent", "duplicate_detected", "agent_report"),
     "decisions": ("recovery_approval_requested", "recovery_decision", "agent_report", "compensation_requested"),
@@ -70,11 +77,12 @@ class StepDetail:
 
     def key_events(self) -> list[StoredEvent]:
         """Return what a decision on a doubt rests on: the approval, the last attempts, and each lookup's last word."""
-        approvals = [event for event in self.events if event.name == "approval_granted"]
+        approvals = [event for event in self.events if event.name in ("approval_added", "approval_granted")]
+        latest_approvals = [event for event in approvals if event.data.get("approval_id") == self.step.approval]
         attempts = [event for event in self.events if event.name == "tool_execution"]
         # A later event of the same kind and from the same lookup replaces an earlier one.
         evidence = {(event.name, event.data.get("lookup")): event for event in self.section("evidence")}
-        return sorted([*approvals[-1:], *attempts[-3:], *evidence.values()], key=lambda event: event.number)
+        return sorted([*latest_approvals, *attempts[-3:], *evidence.values()], key=lambda event: event.number)
 
     @property
     def result_title(self) -> str:
@@ -104,6 +112,8 @@ class StepDetail:
             "External id": step.external_id,
             "Resource": step.resource,
             "Approval": approval,
+            "Approved so far": None if step.approver else ", ".join(signoff.by for signoff in step.signoffs),
+            "Still needs": step.still_needed,
             "Undoes": step.undoes,
             "Run": step.run,
             "Trace id": _trace_id(intent),

@@ -1,9 +1,7 @@
-"""Reading what both reads and writes carry beside the tool's own arguments: keys, a run handle and a cost."""
+"""Reading what both reads and writes carry beside the tool's own arguments: keys and a run handle."""
 
 from onceward.capabilities.tool import Tool
 from onceward.common.values import Json
-from onceward.policy import expressions
-from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.step import Refusal
 from onceward.policy.tool_schemas import RUN_ARGUMENT
 from onceward.runtime.calls import Call
@@ -35,15 +33,3 @@ def pop_run_handle(call: Call, arguments: Json, tool: Tool) -> str | Refusal | N
     if handle is None:
         return None
     return name_problem("a run handle", handle) or str(handle)
-
-
-def cost_of(contract: ResolvedContract, variables: Json) -> float | Refusal:
-    """Work out what a call costs its run. A cost that cannot be worked out matters only if runs limit their cost."""
-    if not isinstance(contract.cost, str):
-        return contract.cost
-    try:
-        return expressions.number(contract.cost, variables)
-    except expressions.ExpressionError as error:
-        if contract.runs and contract.runs.max_cost is not None:
-            return Refusal("invalid_arguments", f"its cost cannot be worked out: {error}")
-        return 0.0

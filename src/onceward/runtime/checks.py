@@ -7,12 +7,14 @@ the arguments, and the contract's checks `ON_FINAL_ARGUMENTS`.
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 from onceward.capabilities.tool import Tool
 from onceward.common.values import Json
 from onceward.policy import expressions
-from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.approval_needs import ApprovalRequest, Need
+from onceward.policy.config.resolved import Approval, ResolvedContract
 from onceward.policy.hook_types import Change, Refuse, RequireApproval, ToolCall
 from onceward.runtime.hooks import Hooks
 
@@ -24,7 +26,7 @@ class CheckResult(NamedTuple):
 
     arguments: Json
     refusal: Refuse | None = None
-    approval: RequireApproval | None = None
+    approval: ApprovalRequest | None = None
 
     def with_answer(self, answer: object) -> "CheckResult":
         """Return the result after one more check or hook has answered. An answer of None changes nothing."""
@@ -35,20 +37,17 @@ class CheckResult(NamedTuple):
                 # A user's hook can give any code at all, and callers are promised only the documented ones.
                 return self._replace(refusal=Refuse(answer.reason, "denied"))
             case RequireApproval():
+                need = Need(answer.role, from_hook=True)
+                return self._with_approval(ApprovalRequest(answer.reason, (need,)))
+            case ApprovalRequest():
                 return self._with_approval(answer)
             case Change():
                 return self._with_arguments(answer)
         return self
 
-    def _with_approval(self, required: RequireApproval) -> "CheckResult":
-        """A step has one approval, so two demands for one are merged."""
-        earlier = self.approval
-        if earlier is None:
-            return self._replace(approval=required)
-        if required.role and earlier.role not in (None, required.role):
-            return self._replace(refusal=Refuse("it needs approval by two different roles"))
-        merged = RequireApproval(f"{earlier.reason}; {required.reason}", earlier.role or required.role)
-        return self._replace(approval=merged)
+    def _with_approval(self, request: ApprovalRequest) -> "CheckResult":
+        """A step has one request for approval, which needs all that any check or hook has asked for."""
+        return self._replace(approval=self.approval.joined_with(request) if self.approval else request)
 
     def _with_arguments(self, change: Change) -> "CheckResult":
         try:
@@ -59,7 +58,7 @@ class CheckResult(NamedTuple):
         return self._replace(arguments=arguments)
 
 
-Check = Callable[[Json, Tool, ResolvedContract], Refuse | RequireApproval | None]
+Check = Callable[[Json, Tool, ResolvedContract], Refuse | ApprovalRequest | None]
 """One of the contract's checks. It is given the call's expression variables, and returns None to let the call pass."""
 
 
@@ -86,18 +85,24 @@ def fits_schema(variables: Json, tool: Tool, contract: ResolvedContract) -> Refu
     return Refuse(problem, "invalid_arguments") if problem else None
 
 
-def needs_approval(variables: Json, tool: Tool, contract: ResolvedContract) -> RequireApproval | None:
-    rule = contract.approval
-    if rule is None:
-        return None
+def needs_approval(variables: Json, tool: Tool, contract: ResolvedContract) -> ApprovalRequest | None:
+    """Ask for the approvals of every rule that fits the call."""
+    requests = []
+    for rule in contract.approval:
+        if reason := _why_rule_applies(rule, variables):
+            need = Need(rule.role, rule.approvers, rule.via, rule.expires)
+            requests.append(ApprovalRequest(reason, (need,)))
+    return reduce(ApprovalRequest.joined_with, requests) if requests else None
+
+
+def _why_rule_applies(rule: Approval, variables: Json) -> str | None:
     if rule.when is None:
-        return RequireApproval("its contract requires approval", rule.role)
+        return "its contract requires approval"
     try:
-        applies = expressions.typed(rule.when, variables, bool)
+        return rule.when if expressions.typed(rule.when, variables, bool) else None
     except expressions.ExpressionError:
         # Otherwise an argument of the wrong type would be a way around the rule.
-        return RequireApproval(f"`{rule.when}` could not be evaluated", rule.role)
-    return RequireApproval(rule.when, rule.role) if applies else None
+        return f"`{rule.when}` could not be evaluated"
 
 
 ON_CALLERS_ARGUMENTS: tuple[Check, ...] = (has_required_key, omits_reserved_argument)

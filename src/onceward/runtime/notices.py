@@ -231,8 +231,7 @@ def _took_effect(report: StepReport, options: Options, subject: str, repeat: boo
 
 
 def _pending(report: StepReport, subject: str, where: str, declined: bool) -> str:
-    role = report.step.role
-    who = f"someone with the role {role}" if role else "a person"
+    who = report.step.still_needed
     if declined:
         advice = f"Do not try it another way; {who} can review it {where}."
         return f"{subject} was declined in this client and not sent. {advice}"

@@ -8,6 +8,7 @@ from onceward.capabilities.interfaces import Peer
 from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, fingerprint
 from onceward.lifecycle import budgets
+from onceward.policy import costs
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.hook_types import ToolCall
@@ -61,16 +62,18 @@ class ReadHandler:
     ) -> Answered | Refusal:
         """Spend a read's budgets and send it.
 
-        A read with no `peer` is one of the proxy's lookups. It counts against its run's budget, but that budget never
-        stops it.
+        A read with no `peer` is one of the proxy's lookups. It counts against its run's budget and its cost limits,
+        but those never stop it.
         """
-        if not (contract.all_limits or contract.runs):
+        if not (contract.all_limits or contract.cost_limits or contract.runs):
             return await self._request(tool, params, caller, peer)
         services = self._services
         arguments = params["arguments"]
-        cost = call_fields.cost_of(contract, call_variables(arguments, "", caller))
+        cost = costs.cost_of(contract, call_variables(arguments, "", caller))
         if isinstance(cost, Refusal):
-            return cost
+            if peer is not None:
+                return cost
+            cost = costs.Cost()
         detects_loops = contract.runs and contract.runs.max_repeats
         # Budgets are spent by steps, so the read is described as one. This step is never stored.
         spender = Step(
@@ -83,7 +86,8 @@ class ReadHandler:
             end_user=caller.end_user,
             conversation=caller.conversation,
             run=run,
-            cost=cost,
+            cost=cost.amount,
+            cost_by=cost.by,
             call_hash=fingerprint(tool.listed_name, arguments) if detects_loops else "",
         )
         try:

@@ -9,7 +9,7 @@ The functions take plain JSON, since contracts that were stored in form 1 use th
 from onceward.common.values import Json
 
 _SECONDS_IN = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
-_WHO = {"tenant": "tenant", "principal": "principal", "user": "principal", "run": "run"}
+_WHO = ("tenant", "principal", "user", "run")
 
 
 def retry(settings: Json, stop_condition: Json) -> Json:
@@ -33,16 +33,19 @@ def limits(own: Json | None, shared: Json | None, risk: str) -> dict[str, list[J
     return {name: listed for name, listed in found.items() if listed}
 
 
+def cost_limits(blocks: list[Json]) -> list[Json]:
+    """List the limits in all the blocks of a `cost_limit`."""
+    return [limit | {"by": block["by"]} for block in blocks for limit in _limits_in(block)]
+
+
 def _limits_in(block: Json) -> list[Json]:
-    """Read keys such as `per_user_per_hour`. Where two keys name the same limit, the lower number stands."""
-    found: dict[tuple[str, int | None], Json] = {}
+    """Read keys such as `per_user_per_hour`."""
+    found = []
     for key, most in block.items():
         if most is None or not key.startswith(("per_", "concurrent")):
             continue
         words = key.split("_")
-        per = next((_WHO[word] for word in words if word in _WHO), "")
+        per = next((word for word in words if word in _WHO), "")
         period = _SECONDS_IN.get(words[-1])
-        same = found.get((per, period))
-        if same is None or most <= same["most"]:
-            found[per, period] = {"name": key, "per": per, "most": most, "period": period, "burst": block.get("burst")}
-    return list(found.values())
+        found.append({"name": key, "per": per, "most": most, "period": period, "burst": block.get("burst")})
+    return found

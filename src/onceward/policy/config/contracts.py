@@ -9,11 +9,12 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from onceward.policy.config.drill import Drill
-from onceward.policy.config.limits import RateLimit
+from onceward.policy.config.limits import CostLimit, RateLimit
 from onceward.policy.config.resolved import Backoff, Mode, Risk, RollbackStrategy, Via
 from onceward.policy.config.types import (
     CALL,
     REPLY,
+    Amount,
     CallExpression,
     Count,
     Duration,
@@ -24,6 +25,7 @@ from onceward.policy.config.types import (
     ReplyExpression,
     expression,
     listed,
+    one_or_more,
     template,
 )
 from onceward.policy.kinds.kind import Kind
@@ -86,6 +88,8 @@ class Approval(Model):
     """The condition under which approval is needed. Without one, every call needs it."""
     role: str | None = None
     """Only a holder of this role who is not the requester may approve."""
+    approvers: Count = 1
+    """How many different people must approve."""
     expires: Duration | None = None
     """How long a request for approval, and the approval, stay valid."""
     via: Vias | None = None
@@ -98,16 +102,19 @@ def _approval_word(value: object) -> object:
         value = {"true": True, "false": False}.get(value.lower(), value.lower())
     if value is True or value == "required":
         return {}
-    if value is False or value == "none":
+    if value is False or value == "none" or value == []:
         return None
     if isinstance(value, str):
-        raise ValueError("expected `required`, `none`, or a mapping with `when`, `role`, `expires` or `via`")
+        raise ValueError("expected `required`, `none`, or rules with `when`, `role`, `approvers`, `expires` or `via`")
     return value
 
 
 ApprovalRule = Annotated[
-    Approval | None,
-    BeforeValidator(_approval_word, json_schema_input_type=Approval | Literal["required", "none"] | bool | None),
+    Approval | list[Approval] | None,
+    one_or_more(Approval),
+    BeforeValidator(
+        _approval_word, json_schema_input_type=Approval | list[Approval] | Literal["required", "none"] | bool | None
+    ),
 ]
 
 
@@ -253,10 +260,12 @@ class Contract(_Handling):
     recovery: Literal["agent", "person"] | None = None
     """Who may resolve a write whose effect is unknown."""
     approval: ApprovalRule = None
-    """`required`, `none`, or a rule."""
+    """`required`, `none`, a rule, or a list of rules. Every rule that fits a call applies."""
     rate_limit: RateLimit | None = None
-    cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | CallExpression = 0.0
-    """What a call counts against its run's `max_cost`."""
+    cost: Amount | CallExpression = 0.0
+    """What a call counts against `cost_limit`, and against its run's `max_cost`."""
+    cost_limit: Annotated[CostLimit | list[CostLimit] | None, one_or_more(CostLimit)] = None
+    """Limits on the sum of `cost`, whatever run a call is in. Each block of a list can have its own `by`."""
     follow_up: FollowUp | None = None
     delegate: Delegate | None = None
     redact: Names = []

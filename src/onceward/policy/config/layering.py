@@ -10,7 +10,7 @@ from onceward.policy.config.limits import RateLimit
 from onceward.policy.config.patterns import is_glob, matches, specificity
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Config
-from onceward.policy.config.types import Model
+from onceward.policy.config.types import Model, as_list
 from onceward.policy.kinds.kind import UNJUDGED, Inference, Kind
 
 M = TypeVar("M", bound=Model)
@@ -69,6 +69,8 @@ def resolve(config: Config, realm: str, layers: Sequence[Layer], inferred: Infer
     contract = merged(layer.contract for layer in layers)
     named_layers = [layer for layer in layers if not is_glob(layer.pattern)]
     approval = _approval(config, contract, layers)
+    # A tool's only rule also says where and for how long a hook's approval may be given.
+    hook_rule = approval[0] if len(approval) == 1 else _with_defaults(Approval(), config)
 
     is_known_read = contract.kind == "read" if contract.kind else inferred.kind == "read" and inferred.declared
     mode = contract.mode or ("read" if is_known_read else "write")
@@ -81,7 +83,7 @@ def resolve(config: Config, realm: str, layers: Sequence[Layer], inferred: Infer
     if validate_arguments is None and any(layer.by_user for layer in named_layers):
         validate_arguments = True
 
-    settings = contract.model_dump(exclude={"cases", "drill"})
+    settings = contract.model_dump(exclude={"cases", "drill", "approval", "cost_limit"})
     shared = config.model_dump(include={"limits", "runs", "repeat_window", "max_concurrent_retries"})
     worked_out = {
         "mode": mode,
@@ -90,26 +92,33 @@ def resolve(config: Config, realm: str, layers: Sequence[Layer], inferred: Infer
         "only_adds": kind == "create" and (inferred.only_adds or contract.kind == "create"),
         "validate_arguments": validate_arguments,
         "recovery": contract.recovery or ("person" if approval or _doubt_needs_person(contract) else "agent"),
-        "approval": approval and approval.model_dump(),
-        "approval_expires": (approval and approval.expires) or config.approval.expires,
-        "approval_via": (approval and approval.via) or config.approval.via,
+        "approval": [rule.model_dump() for rule in approval],
+        "approval_expires": hook_rule.expires,
+        "approval_via": hook_rule.via,
         "retry": aliases.retry(settings["retry"], settings["stop_condition"]),
         "rollback": settings["rollback"] | {"strategy_declared": "strategy" in contract.rollback.model_fields_set},
         "limits": aliases.limits(settings["rate_limit"], shared["limits"], contract.risk),
+        "cost_limits": aliases.cost_limits([block.model_dump() for block in as_list(contract.cost_limit)]),
         "realm": realm,
         "webhooks": {name: webhook.events for name, webhook in config.notify.items()},
     }
     return ResolvedContract.model_validate(settings | shared | worked_out)
 
 
-def _approval(config: Config, contract: Contract, layers: Sequence[Layer]) -> Approval | None:
-    """The contract's own rule, or else the rule for its risk class."""
+def _approval(config: Config, contract: Contract, layers: Sequence[Layer]) -> list[Approval]:
+    """The contract's own rules, or else those for its risk class."""
     has_own_rule = "approval" in contract.model_fields_set
-    approval = contract.approval if has_own_rule else config.approval.risk.get(contract.risk)
+    rules = as_list(contract.approval if has_own_rule else config.approval.risk.get(contract.risk))
     if any(config.always_approves(layer.pattern) for layer in layers):
-        # `wrap --approve` takes away a rule's condition, and leaves its role and the rest.
-        return (approval or Approval()).model_copy(update={"when": None})
-    return approval
+        # `wrap --approve` takes away the first rule's condition, and leaves its role and the rest.
+        first, *others = rules or [Approval()]
+        rules = [first.model_copy(update={"when": None}), *others]
+    return [_with_defaults(rule, config) for rule in rules]
+
+
+def _with_defaults(rule: Approval, config: Config) -> Approval:
+    defaults = config.approval
+    return rule.model_copy(update={"expires": rule.expires or defaults.expires, "via": rule.via or defaults.via})
 
 
 def _asks_for_approval(config: Config, layers: Sequence[Layer]) -> bool:

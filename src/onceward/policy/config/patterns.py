@@ -11,6 +11,13 @@ def matches(pattern: str, server: str, tool: str) -> bool:
     return fnmatchcase(tool, pattern) or ("/" in pattern and fnmatchcase(f"{server}/{tool}", pattern))
 
 
+def may_overlap(pattern: str, other: str) -> bool:
+    """Whether some tool could match both patterns. Any two globs are taken to."""
+    name, other_name = pattern.rpartition("/")[2], other.rpartition("/")[2]
+    both_are_globs = is_glob(name) and is_glob(other_name)
+    return both_are_globs or fnmatchcase(name, other_name) or fnmatchcase(other_name, name)
+
+
 def specificity(pattern: str) -> tuple[bool, int, bool, bool]:
     """A sort key that is higher for a narrower pattern. The tool's part counts for more than the server's."""
     server, _, name = pattern.rpartition("/")

@@ -27,6 +27,8 @@ Via = Literal["client", "cli", "console"]
 Backoff = Literal["exponential_with_jitter", "exponential", "fixed"]
 RollbackStrategy = Literal["none", "manual_only", "compensate"]
 RunStopCause = Literal["unrecoverable_error", "waiting_for_person"]
+Per = Literal["tenant", "principal", "user", "run", ""]
+"""Who has an allowance of their own under a limit. It is empty when all callers share one."""
 Repeat = Literal["run", "run_if_seen", "replay", "ask"]
 
 
@@ -77,6 +79,9 @@ class Retry(_Part):
 class Approval(_Part):
     when: str | None
     role: str | None
+    approvers: int
+    expires: float
+    via: list[Via]
 
 
 class Lookup(_Part):
@@ -135,12 +140,22 @@ class Limit(_Part):
 
     name: str
     """The key as the user wrote it. It is only quoted in refusals."""
-    per: Literal["tenant", "principal", "run", ""]
-    """Who has an allowance of their own. It is empty when all callers share one."""
+    per: Per
     most: int
     period: float | None
     """The length of the sliding window, or None for a limit on calls in flight."""
     burst: int | None
+
+
+class CostLimit(_Part):
+    """One limit on the sum of costs in a sliding window. Its fields are those of a `Limit`, and `by`."""
+
+    name: str
+    per: Per
+    most: float
+    period: float
+    burst: float | None
+    by: str | None
 
 
 class Fanout(_Part):
@@ -203,12 +218,14 @@ class ResolvedContract(_Stored):
     follow_up: FollowUp | None
     delegate: Delegate | None
     cost: float | str
+    cost_limits: list[CostLimit] = []
     redact: list[str]
     roles: list[str]
 
-    approval: Approval | None
+    approval: list[Approval]
+    """Every rule whose condition holds for a call applies to it."""
     approval_expires: float
-    """This and `approval_via` also apply to an approval that a hook asks for, when `approval` is None."""
+    """This and `approval_via` apply to an approval that no rule asks for, such as a hook's."""
     approval_via: list[Via]
 
     realm: str
@@ -230,6 +247,11 @@ class ResolvedContract(_Stored):
     def all_limits(self) -> list[tuple[str, Limit]]:
         """`limits` as a flat list of each block's name and a limit."""
         return [(block, limit) for block, limits in self.limits.items() for limit in limits]
+
+    @cached_property
+    def limits_cost(self) -> bool:
+        """Whether something limits the sum of its calls' costs."""
+        return bool(self.cost_limits) or (self.runs is not None and self.runs.max_cost is not None)
 
     @cached_property
     def is_harmless(self) -> bool:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 from onceward.policy.config.auth import Auth, Capacity
 from onceward.policy.config.contracts import ApprovalRule, Contract, Vias
 from onceward.policy.config.limits import Limits, RunLimits
+from onceward.policy.config.patterns import may_overlap
 from onceward.policy.config.resolved import Risk
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.config.types import Count, Duration, Model, Names, Url, listed
@@ -100,6 +101,14 @@ class Config(Model):
         for name, contract in self.tools.items():
             if contract.mode == "delegate" and not (self.runs and self.runs.fanout):
                 raise ValueError(f"tools.{name} has `mode: delegate`, which needs `runs.fanout`")
+        return self
+
+    @model_validator(mode="after")
+    def _cost_limit_has_a_cost(self) -> Self:
+        priced = [pattern for pattern, contract in self.tools.items() if contract.cost]
+        for name, contract in self.tools.items():
+            if contract.cost_limit and not any(may_overlap(name, pattern) for pattern in priced):
+                raise ValueError(f"tools.{name} has `cost_limit`, which needs a `cost` to add up")
         return self
 
     def link_to(self, step_id: str) -> str | None:

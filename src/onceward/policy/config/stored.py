@@ -102,7 +102,7 @@ _RETRY_1: Json = {
 _STOP_CONDITION_1: Json = {"on_retry_budget_exhausted": "cooldown"}
 _SEND_KEY_1: Json = {"argument": None, "append_to": None, "meta": None, "honoured": None}
 _RULE_1: Json = {"retry_after": None}
-_APPROVAL_1: Json = {"when": None, "role": None}
+_APPROVAL_1: Json = {"when": None, "role": None, "approvers": 1}
 _RECONCILE_1: Json = {"settle": None, "lookups": [], "on_absent": "retry"}
 _LOOKUP_1: Json = {
     "arguments": {},
@@ -155,6 +155,9 @@ def _contract_from_form_1(stored: Json) -> Json:
     settings = _CONTRACT_1 | stored["contract"]
     reconcile = _RECONCILE_1 | settings["reconcile"]
     runs = stored["runs"]
+    rule_defaults = _APPROVAL_1 | {"expires": stored["approval_expires"], "via": stored["approval_via"]}
+    # A rule's own `expires` and `via` were already worked into those two values.
+    rule = stored["approval"] and {name: stored["approval"].get(name) for name in ("when", "role")}
     upgraded: Json = settings | stored
     return upgraded | {
         "kind": "set" if stored["repeat"] == "run" else "create",
@@ -169,7 +172,7 @@ def _contract_from_form_1(stored: Json) -> Json:
         "rollback": _ROLLBACK_1 | settings["rollback"] | {"strategy_declared": "strategy" in settings["rollback"]},
         "follow_up": _filled(settings["follow_up"], _FOLLOW_UP_1),
         "delegate": _filled(settings["delegate"], _DELEGATE_1),
-        "approval": _filled(stored["approval"], _APPROVAL_1),
+        "approval": [] if rule is None else [rule_defaults | rule],
         "limits": aliases.limits(settings["rate_limit"], stored["limits"], settings["risk"]),
         "runs": None if runs is None else _run_limits_from_form_1(runs),
     }

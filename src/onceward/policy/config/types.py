@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from functools import cache
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -13,7 +13,9 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    TypeAdapter,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
 
@@ -43,6 +45,9 @@ class Model(BaseModel):
             return given
         choices = _choices_by_key(cls)
         return {key: _respelled(value, choices[key]) if key in choices else value for key, value in given.items()}
+
+
+M = TypeVar("M", bound=Model)
 
 
 @cache
@@ -96,6 +101,26 @@ def listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def one_or_more(model: type[Model]) -> WrapValidator:
+    """A validator for one block or a list of them. Pydantic's own would report each mistake once for either form."""
+
+    def check(value: object, _: object) -> object:
+        if value is None:
+            return None
+        if isinstance(value, list):
+            return TypeAdapter(list[model]).validate_python(value)  # type: ignore[valid-type]
+        return model.model_validate(value)
+
+    return WrapValidator(check)
+
+
+def as_list(blocks: M | list[M] | None) -> list[M]:
+    """Return the blocks of a key that takes `one_or_more`."""
+    if blocks is None:
+        return []
+    return blocks if isinstance(blocks, list) else [blocks]
+
+
 def expression(variables: frozenset[str]) -> AfterValidator:
     """A validator for an expression that may use these variables."""
     return AfterValidator(lambda source: expressions.check(source, variables))
@@ -113,7 +138,7 @@ def template(variables: frozenset[str]) -> AfterValidator:
 
 
 # The variables of an expression about a call, about the answer alone, about both, and about a write that took effect.
-CALL = frozenset({"args", "key", "tenant", "principal"})
+CALL = frozenset({"args", "key", "tenant", "principal", "end_user", "roles"})
 ANSWER = frozenset({"text", "result", "is_error", "error"})
 REPLY = CALL | ANSWER
 EFFECT = REPLY | {"external_id", "step"}
@@ -126,6 +151,8 @@ Duration = Annotated[
     WithJsonSchema({"type": ["string", "number"]}),
 ]
 Count = Annotated[int, Field(ge=1, strict=True), BeforeValidator(_unquoted)]
+CountOrZero = Annotated[int, Field(ge=0, strict=True), BeforeValidator(_unquoted)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Names = Annotated[
     list[str], BeforeValidator(listed), WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}})
 ]

@@ -114,7 +114,11 @@ class OutboxWorker:
             return
 
         caller = Caller(
-            message.tenant, body["principal"], end_user=body.get("end_user"), conversation=body.get("conversation")
+            message.tenant,
+            body["principal"],
+            frozenset(body.get("roles", ())),
+            end_user=body.get("end_user"),
+            conversation=body.get("conversation"),
         )
         peer = NoPeer(caller)
         call = Call(tool.listed_name, body["arguments"], peer, key=body.get("program_key"))

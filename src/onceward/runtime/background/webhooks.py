@@ -65,7 +65,8 @@ def _for_slack(event: Json) -> Json:
     step = event["data"]
     headline = visible(f"{_HEADLINES[event['type']]}: {step['tool']} on {step['server']}, step {step['id']}", 300)
     arguments = shown(step["arguments"], 1500) if "arguments" in step else ""
-    lines = [headline, step["detail"] or step["state"], arguments, step.get("url", "")]
+    needed = f"Needs: {step['still_needed']}" if step.get("still_needed") else ""
+    lines = [headline, step["detail"] or step["state"], needed, arguments, step.get("url", "")]
     text = "\n".join(line for line in lines if line)[:_SLACK_MAX_TEXT]
     return {
         "text": html.escape(headline, quote=False),

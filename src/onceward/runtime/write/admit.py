@@ -149,7 +149,8 @@ def _may_go_unrecorded(prepared: PreparedWrite, draft: Draft) -> bool:
     if contract.kind != "read" or not contract.kind_is_guess or prepared.call.detach:
         return False
     is_stopped = draft.refusal or draft.approval or not draft.direct
-    needs_ledger = contract.all_limits or draft.step.run or draft.step.outlives_caller or draft.step.resource
+    has_limits = contract.all_limits or contract.cost_limits
+    needs_ledger = has_limits or draft.step.run or draft.step.outlives_caller or draft.step.resource
     return not (is_stopped or needs_ledger) and prepared.tool.inference_for(draft.arguments).sure
 
 

@@ -1,7 +1,9 @@
 """What a client shows its user about a step that awaits approval."""
 
 from onceward.common.values import Json, shown, visible
-from onceward.policy import rollback
+from onceward.lifecycle import approvals
+from onceward.policy import approval_needs, rollback
+from onceward.policy.approval_needs import Signoff
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.conversations import may_see_neighbours
@@ -9,12 +11,6 @@ from onceward.policy.step import Step
 from onceward.store import redaction
 from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tx import Tx
-
-_SCHEMA = {
-    "type": "object",
-    "properties": {"approve": {"type": "boolean", "title": "Approve and send", "default": False}},
-    "required": ["approve"],
-}
 
 
 def build(tx: Tx, step: Step, caller: Caller, capabilities: Json, console_url: str | None) -> Json | None:
@@ -28,11 +24,14 @@ def build(tx: Tx, step: Step, caller: Caller, capabilities: Json, console_url: s
     contract = contracts.of(tx, step)
     # In MCP, an `elicitation` capability that names no mode means forms.
     shows_forms = "form" in modes or "url" not in modes
-    user_may_decide = not step.role and "client" in contract.approval_via
+    user = approvals.client_user(step)
+    user_may_decide = not (approvals.forbidden(tx, step, user) or approvals.cannot_add_approval(step, user))
+    console_may_decide = any("console" in (need.via or contract.approval_via) for need in step.needs)
     if shows_forms and user_may_decide:
         params = _form(tx, step, caller, contract)
-    elif "url" in modes and console_url and "console" in contract.approval_via:
-        message = f"{visible(step.tool)} on {step.server} awaits approval. Opening the link approves nothing."
+    elif "url" in modes and console_url and console_may_decide:
+        message = f"{visible(step.tool)} on {step.server} awaits approval by {step.still_needed}."
+        message += " Opening the link approves nothing."
         params = {"mode": "url", "message": message, "url": console_url}
     else:
         return None
@@ -50,8 +49,15 @@ def _form(tx: Tx, step: Step, caller: Caller, contract: ResolvedContract) -> Jso
         f"Risk: {step.risk}. {visible(rollback.describe(contract.rollback))}",
         f"Step {step.id}, key {step.key}{caller_key}",
     ]
+    if step.signoffs:
+        lines.append(f"Approved so far by: {', '.join(signoff.by for signoff in step.signoffs)}")
+    needed_after = approval_needs.in_words(step.needs, [*step.signoffs, Signoff(step.requester, "client")])
+    if needed_after:
+        lines.append(f"After your approval it still needs {needed_after}, and is not sent until then.")
     others = steps.pending_for_same_person(tx, step) if may_see_neighbours(caller, step) else []
     for other in others:
         arguments = shown(redaction.arguments(tx, other), 300)
         lines.append(f"Also pending, perhaps an earlier version: step {other.id} {arguments}")
-    return {"mode": "form", "message": "\n".join(lines), "requestedSchema": _SCHEMA}
+    checkbox = {"type": "boolean", "title": "Approve" if needed_after else "Approve and send", "default": False}
+    schema = {"type": "object", "properties": {"approve": checkbox}, "required": ["approve"]}
+    return {"mode": "form", "message": "\n".join(lines), "requestedSchema": schema}

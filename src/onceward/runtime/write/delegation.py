@@ -63,4 +63,4 @@ def _as_one_branch(arguments: Json) -> Json:
 
 
 def _always_needs_approval(contract: ResolvedContract) -> bool:
-    return contract.approval is not None and contract.approval.when is None
+    return any(rule.when is None for rule in contract.approval)

@@ -4,19 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from onceward.capabilities.tool import Tool
-from onceward.common.values import Json, digest, fingerprint, visible
+from onceward.common.values import Json, digest, encode, fingerprint, visible
 from onceward.lifecycle.admission import Draft
 from onceward.lifecycle.fanout import Launch
 from onceward.policy import expressions, rewording, send_key
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.costs import Cost, cost_of
 from onceward.policy.hook_types import RequireApproval, ToolCall
 from onceward.policy.repeats import KeyKind
 from onceward.policy.step import ID_LENGTH, Intent, Refusal, Step, call_variables, waiter_name
 from onceward.policy.tool_schemas import KEY_ARGUMENT, REASON_ARGUMENT
 from onceward.protocol.jsonrpc import without
 from onceward.runtime import checks
-from onceward.runtime.call_fields import cost_of, name_problem, pop_run_handle
+from onceward.runtime.call_fields import name_problem, pop_run_handle
 from onceward.runtime.calls import RUN_META, Call
 from onceward.runtime.checks import CheckResult
 from onceward.runtime.services import Services
@@ -151,7 +152,7 @@ class PreparedWrite:
         cost = cost_of(contract, variables)
         if isinstance(cost, Refusal):
             refusal = refusal or cost
-            cost = 0.0
+            cost = Cost()
         encoded_intent = payloads.encode_intent(intent)
         is_outlined = not (contract.is_harmless or self._has_program_key) and len(encoded_intent) <= _MAX_OUTLINED
         outline = rewording.outline(result.arguments) if is_outlined else None
@@ -191,7 +192,7 @@ class PreparedWrite:
             run=self._run,
         )
 
-    def _new_step(self, key: str, intent: Intent, variables: Json, cost: float, outline: int | None) -> Step:
+    def _new_step(self, key: str, intent: Intent, variables: Json, cost: Cost, outline: int | None) -> Step:
         tool, contract, origin = self.tool, self.contract, self._origin
         from_outbox = self._outbox_id is not None
         is_asked_of_local_server = bool(tool.server.config.command) and not from_outbox
@@ -208,6 +209,7 @@ class PreparedWrite:
             launch=tool.server.launch if is_asked_of_local_server else None,
             tenant=self.caller.tenant,
             principal=self.caller.principal,
+            roles=encode(sorted(self.caller.roles)) if self.caller.roles else None,
             end_user=self.caller.end_user,
             conversation=self.caller.conversation,
             session=self.caller.session,
@@ -222,7 +224,8 @@ class PreparedWrite:
             identity=self._identity_hash() if contract.identity else None,
             args_hash=self._arguments_hash if sent_unchanged else fingerprint(intent.arguments),
             resource=_resource(contract.resource, variables) if contract.resource else None,
-            cost=cost,
+            cost=cost.amount,
+            cost_by=cost.by,
             undoes=origin.undoes if origin else None,
             outlives_caller=int(contract.delivery == "queued" or from_outbox),
             from_outbox=int(from_outbox),

@@ -2,9 +2,9 @@
 
 from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, visible
-from onceward.lifecycle import dispatch
+from onceward.lifecycle import approvals, dispatch
+from onceward.policy.approval_needs import ApprovalRequest
 from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.hook_types import RequireApproval
 from onceward.policy.step import Intent, Step, Stop, call_variables
 from onceward.runtime import checks
 from onceward.runtime.hooks import write_record
@@ -104,7 +104,7 @@ class Sender:
 
 def _objection(
     step: Step, intent: Intent, planned: ResolvedContract, current: ResolvedContract, tool: Tool | None
-) -> Stop | RequireApproval | None:
+) -> Stop | ApprovalRequest | None:
     """What the current tool and contract have against sending a step that was planned earlier, if anything."""
     if tool is None or current.mode == "deny":
         return Stop("replaced", "its tool is no longer offered")
@@ -116,14 +116,8 @@ def _objection(
     if result.refusal:
         return Stop("validation_failure", result.refusal.reason)
 
-    required = result.approval
-    if required is None and step.approval:
-        # A user's hook may have asked for the approval, and those hooks do not run again.
-        required = RequireApproval("it was held for approval", step.role)
-    if required is None or step.reason == "released":
-        return None
-    already_given = required.role in (None, step.role) and step.approved_via in current.approval_via
-    if already_given:
+    required = None if step.reason == "released" else approvals.needed_again(step, current, result.approval)
+    if required is None:
         return None
     # Only a step that has never been sent can go back to waiting for an approval.
     return Stop("replaced", "its contract now requires an approval") if step.attempts else required

@@ -51,6 +51,10 @@ def _can_resolve(config: Config, writes: Sequence[Tool]) -> bool:
     )
 
 
+def _has_runs(config: Config) -> bool:
+    return config.runs is not None and config.runs.max_runs != 0
+
+
 def _has_fanout(config: Config) -> bool:
     return bool(config.runs and config.runs.fanout)
 
@@ -101,7 +105,7 @@ BUILTINS = [
             "submission_id: if it was delivered before, you learn what has been done.",
             dict.fromkeys(("submission_id", "agent_instance_id", "scheduled_wakeup_id", "resumable_stream_id"), _NAME),
         ),
-        lambda config, writes: config.runs is not None,
+        lambda config, writes: _has_runs(config),
     ),
     Builtin(
         _tool(
@@ -125,6 +129,6 @@ BUILTINS = [
             {"run": _NAME, "tokens_used": _TOKENS, "result": _TEXT},
             ["run"],
         ),
-        lambda config, writes: config.runs is not None,
+        lambda config, writes: _has_runs(config),
     ),
 ]

@@ -126,3 +126,11 @@ CREATE INDEX ow_steps_conversation ON ow_steps_v2 (conversation, seq, outline) W
 -- The last column is always NULL. Without it, SQLite would read each row to check that.
 CREATE INDEX ow_steps_end_user ON ow_steps_v2 (end_user, seq, outline, conversation)
     WHERE end_user IS NOT NULL AND conversation IS NULL;
+
+-- A step's cost and its approvals. The class Step says what each column means.
+ALTER TABLE ow_steps_v2 ADD COLUMN roles TEXT;
+ALTER TABLE ow_steps_v2 ADD COLUMN cost_by TEXT;
+ALTER TABLE ow_steps_v2 ADD COLUMN cost_charges TEXT;
+ALTER TABLE ow_steps_v2 ADD COLUMN cost_returned INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ow_steps_v2 ADD COLUMN approval_needs TEXT;
+ALTER TABLE ow_steps_v2 ADD COLUMN approval_signoffs TEXT;

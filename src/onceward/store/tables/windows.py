@@ -14,7 +14,7 @@ class Windows:
     def __init__(self, tx: Tx) -> None:
         self._tx = tx
         self._windows: dict[str, Window] = {}
-        self._spent: set[str] = set()
+        self._changed: set[str] = set()
 
     def get(self, name: str, period: float) -> Window:
         if name not in self._windows:
@@ -22,13 +22,17 @@ class Windows:
             self._windows[name] = Window(period, *stored)
         return self._windows[name]
 
-    def spend(self, name: str, amount: float, limit: float) -> None:
-        """The window must have been fetched with `get` first."""
-        self._windows[name].spend(self._tx.now, amount, limit)
-        self._spent.add(name)
+    def spend(self, name: str, amount: float, limit: float) -> float:
+        """The window must have been fetched with `get` first. Return the time to pass to `give_back`."""
+        self._changed.add(name)
+        return self._windows[name].spend(self._tx.now, amount, limit)
+
+    def give_back(self, name: str, period: float, spent_at: float, amount: float) -> None:
+        self.get(name, period).give_back(spent_at, amount)
+        self._changed.add(name)
 
     def flush(self) -> None:
-        for name in self._spent:
+        for name in self._changed:
             window = self._windows[name]
             save(self._tx, name, [list(window.slices), window.level], window.period)
 
