@@ -143,7 +143,7 @@ GUARDS = {
     ),
     "doubt after a crash": Guard((recovery, "_take_over", run_it_again), "once", "send_sms pay_invoice", KILLS),
     "settle": Guard(
-        (reconciler.Reconciler, "_has_settled", always(True)), "once", "create_ticket", BAD_SERVER | {"lag": 0.8}
+        (reconciler.Reconciler, "_settles_in", always(0)), "once", "create_ticket", BAD_SERVER | {"lag": 0.8}
     ),
     "send-by": Guard(
         (attempt.Attempt, "_request", send_however_late), "once", "create_ticket", {"slow_connection": 0.3}
