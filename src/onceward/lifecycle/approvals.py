@@ -199,7 +199,7 @@ def _deny(change: StepChange, operator: Operator, note: str) -> None:
 
 
 def _decision_data(step: Step, operator: Operator, note: str) -> Json:
-    return {"approval_id": step.approval, "by": operator.name, "via": operator.via, "note": note or None}
+    return {"approval_id": step.approval, "by": operator.name, "via": operator.recorded_via, "note": note or None}
 
 
 def client_user(step: Step) -> Operator:

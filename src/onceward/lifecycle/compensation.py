@@ -46,7 +46,7 @@ def request(tx: Tx, step_id: str, operator: Operator, rule: Rollback | None = No
         wants_review = (rule or change.contract.rollback).requires_human_review
         needs_review = wants_review and approvals.forbidden(change.tx, change.step, operator) is not None
         message_id = messages.post_undo(tx, step, call, review=needs_review)
-        change.note("compensation_requested", by=operator.name, via=operator.via, outbox=message_id)
+        change.note("compensation_requested", by=operator.name, via=operator.recorded_via, outbox=message_id)
     return message_id
 
 

@@ -55,7 +55,7 @@ def resolve(
             "recovery_decision",
             decision=choice,
             by=operator.name,
-            via=operator.via,
+            via=operator.recorded_via,
             note=note or None,
             original_approval_id=step.approval,
         )
@@ -152,7 +152,7 @@ def look_again(tx: Tx, step_id: str, operator: Operator) -> Step | Refusal:
     if step.state != "needs_reconciliation" or step.reason == "partial":
         return Refusal("denied", f"step {step.id} is not one that a lookup can settle")
     with StepChange(tx, step) as change:
-        change.note("lookup_requested", by=operator.name, via=operator.via)
+        change.note("lookup_requested", by=operator.name, via=operator.recorded_via)
         transitions.release_and_schedule(change, "look")
     return step
 
@@ -165,7 +165,7 @@ def redeliver(tx: Tx, message_id: str, operator: Operator) -> bool:
     outbox.revive(tx, message_id)
     if message.step and (step := steps.get(tx, message.step)):
         with StepChange(tx, step) as change:
-            change.note("letter_revived", outbox=message_id, by=operator.name, via=operator.via)
+            change.note("letter_revived", outbox=message_id, by=operator.name, via=operator.recorded_via)
     return True
 
 

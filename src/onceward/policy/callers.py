@@ -41,6 +41,13 @@ class Operator:
     """None for whoever can open the store, who acts in every tenant."""
     roles: frozenset[str] | None = None
     """None for whoever can open the store, who holds every role."""
+    through: str | None = None
+    """`api` or `slack`, for an operator who is not at the console itself. A contract's `via` takes both for it."""
+
+    @property
+    def recorded_via(self) -> str:
+        """Where a step's events say that this person decided."""
+        return self.through or self.via
 
     def acts_in(self, tenant: str) -> bool:
         return self.tenant in (None, tenant)

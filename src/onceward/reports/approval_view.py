@@ -53,6 +53,11 @@ class Review(NamedTuple):
     has_lookups: bool
 
     @property
+    def identical_steps(self) -> list[Step]:
+        """Those of `versions` that have the very same arguments."""
+        return [version.step for version in self.versions if not version.differences]
+
+    @property
     def can_look_up(self) -> bool:
         """Whether asking for another lookup could settle the step."""
         step = self.detail.step

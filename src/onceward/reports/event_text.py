@@ -72,7 +72,7 @@ SENTENCES: dict[str, tuple[str, ...]] = {
 # For some fields, the words that stand for each stored value. Any other value is shown as it is.
 _VALUE_WORDS: dict[str, dict[Any, str]] = {
     "decision": {"allow": "Allowed by its contract", "approval_required": "Held for approval"},
-    "via": {"cli": "terminal"},
+    "via": {"cli": "terminal", "api": "API", "slack": "Slack app"},
     "late": {True: " (a late reply)"},
     "outcome": {
         "success": "succeeded",

@@ -16,6 +16,7 @@ from onceward.capabilities.interfaces import Downstream
 from onceward.common.values import digest, encode, visible
 from onceward.policy.callers import Operator
 from onceward.reports import inboxes
+from onceward.server import small_requests
 from onceward.server.console.logins import LoginMethods, Logins
 from onceward.store.store import Store
 
@@ -146,9 +147,5 @@ async def read_form(request: Request) -> dict[str, str]:
     """Return the fields of a posted form, unless it is too large or the browser says that another site sent it."""
     if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
         raise HTTPException(403, "This form was sent from another site, so nothing was changed.")
-    body = b""
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _MAX_FORM_BYTES:
-            raise HTTPException(413, f"A form may have at most {_MAX_FORM_BYTES:,} bytes, so nothing was changed.")
+    body = await small_requests.read_body(request, _MAX_FORM_BYTES)
     return dict(parse_qsl(body.decode(errors="replace")))

@@ -11,4 +11,7 @@ class HttpError(Exception):
 
     def __init__(self, status: int, problem: str | Json, headers: dict[str, str] | None = None) -> None:
         error = failure(None, INVALID_REQUEST, problem) if isinstance(problem, str) else problem
+        self.status = status
+        self.message: str = error["error"]["message"]
+        self.headers = headers
         self.response = Response(dump(error), status, headers, media_type="application/json")

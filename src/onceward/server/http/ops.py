@@ -1,4 +1,4 @@
-"""The routes for operating a proxy: health probes, metrics and the console."""
+"""The routes for operating a proxy: health probes, metrics, the console and the API."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
@@ -13,10 +14,11 @@ from starlette.types import Receive, Scope, Send
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.interfaces import Downstream
 from onceward.common.values import InputError
-from onceward.policy.callers import Caller
+from onceward.policy.callers import Caller, Operator
 from onceward.policy.config.auth import CONSOLE_PATH
 from onceward.policy.config.root import Config
 from onceward.runtime.engine import Engine
+from onceward.server.api.app import Api
 from onceward.server.auth.credentials import Credentials
 from onceward.server.auth.oidc import Provider
 from onceward.server.console.app import Console
@@ -90,7 +92,7 @@ class Probes:
 
 
 class OperatorRoutes:
-    """Serves the console and the metrics page."""
+    """Serves the console, the API and the metrics page."""
 
     def __init__(self, proxy: RunningProxy, auth: HttpAuth, origin: str) -> None:
         self._proxy = proxy
@@ -98,6 +100,7 @@ class OperatorRoutes:
         self._origin = origin
         self._console: Console | None = None
         self._console_settings: tuple[str, bool] | None = None
+        self.api = Api(proxy.store, self._api_operator)
 
     def log_login_link(self) -> None:
         """Log a one-time link to the console, if the proxy has no `auth` with which to log in."""
@@ -121,6 +124,16 @@ class OperatorRoutes:
             return Response(await metrics.page(self._proxy.engine.services, tenant), media_type=metrics.MEDIA_TYPE)
         except InputError:
             raise HttpError(503, "The ledger does not answer.") from None
+
+    async def _api_operator(self, request: Request) -> Operator:
+        # Without `auth`, an agent that can reach the proxy could approve its own writes.
+        if self._proxy.config.auth is None:
+            raise HTTPException(403, "The API is closed, since this proxy has no `auth` by which to know an operator.")
+        try:
+            caller = (await self._auth.authenticate(request, operator=True)).caller
+        except HttpError as error:
+            raise HTTPException(error.status, error.message, error.headers) from None
+        return Operator(caller.principal, "console", caller.tenant, caller.roles, through="api")
 
     def _current_console(self) -> Console:
         """Return the console. A reload that changes its URL or turns `auth` on replaces it, and ends logins by link."""

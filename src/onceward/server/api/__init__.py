@@ -1,0 +1,1 @@
+"""The JSON API through which a program acts for an operator."""
