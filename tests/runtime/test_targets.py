@@ -64,6 +64,20 @@ async def test_a_write_approved_for_staging_waits_for_staging_and_says_why(world
     assert [call["database"] for call in database.calls] == [STAGING["DATABASE_URL"]]
 
 
+async def test_a_write_does_not_follow_an_edited_settings_file(world, database):
+    settings = world.folder / "db.env"
+    database.command += ["--env-file", str(settings)]
+    settings.write_text("DATABASE=staging")
+    staging = await wrap(world, database)
+    asked = await staging.call("execute_sql", DELETE)
+    await leave(staging)
+    settings.write_text("DATABASE=production")
+    await wrap(world, database)
+
+    assert f"changed: the file {settings}" in await approve(world, asked)
+    assert (await world.step(asked)).inbox == "person" and database.calls == []
+
+
 async def test_the_form_in_the_client_shows_the_target(world, database):
     client = await wrap(world, database, STAGING, answer=lambda *_: {"action": "cancel"})
     await client.call("execute_sql", DELETE)

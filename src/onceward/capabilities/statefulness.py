@@ -11,7 +11,7 @@ from onceward.policy.secret_names import words_of
 
 # One of these anywhere in a tool's name shows a page, a screen or an interpreter that lasts between calls.
 _STATEFUL_WORDS = {
-    *("browser", "click", "hover", "navigate", "scroll", "swipe", "mouse", "keyboard", "keystroke"),
+    *("browser", "click", "navigate", "swipe", "mouse", "keyboard", "keystroke"),
     *("shell", "bash", "terminal", "repl", "kernel", "cd", "chdir", "cwd", "breakpoint"),
 }
 # So does one of the verbs on the left, if one of the nouns on the right follows it.
@@ -26,6 +26,8 @@ _STATEFUL_PHRASES = {
     "begin commit rollback": "transaction",
     "run execute exec eval evaluate": "python javascript js code cell",
 }
+# A tool that only reports, such as `get_click_stats` or `list_terminal_readers`, says nothing about state.
+_REPORTING_WORDS = {"get", "list", "search", "count", "stats", "report", "analytics", "tracking"}
 _STATEFUL_NAMES = {"connect", "disconnect", "eval", "evaluate"}
 
 
@@ -34,6 +36,8 @@ def keeps_state(tools: Sequence[Json]) -> bool:
 
 
 def _implies_state(words: list[str]) -> bool:
+    if _REPORTING_WORDS.intersection(words):
+        return False
     if _STATEFUL_WORDS.intersection(words) or " ".join(words) in _STATEFUL_NAMES:
         return True
     for verbs, nouns in _STATEFUL_PHRASES.items():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -29,8 +30,21 @@ _MAX_WORDS = 600
 # A checksum of this many hexadecimal digits nearly always shows that a value has changed, and is too short to confirm a
 # guess at a secret.
 _CHECKSUM_LENGTH = 2
-# A user and a password may contain any character, so the host begins after the last `@`.
-_URL = re.compile(r"(?P<scheme>[a-z][\w+:.-]{0,40}://)(?:.*@)?(?P<host>[\w.:,\[\]-]*)(?P<path>/[^?#;]*)?", re.DOTALL)
+# A user and a password may contain any character, so the host begins after the last `@` before any parameter. But where
+# a host and a slash come first, as in `https://hub.example/@team/crm`, the `@` belongs to the path.
+_LOGIN = r"(?![\w.-]+/|[\w-]+\.[\w.-]+:\d+/|localhost:\d+/)(?:(?![?;&]\w+=).)*@"
+_URL = re.compile(
+    rf"(?P<scheme>[a-z][\w+:.-]{{0,40}}://)(?:{_LOGIN})?(?P<host>[\w.:,\[\]-]*)(?P<path>/[^?#;]*)?", re.DOTALL
+)
+# What a URL's host looks like. Anything else in its place may be the beginning of a password.
+_HOSTS_AND_PORTS = re.compile(r"(?:(?:\[[\w:]++\]|[\w.-]++)(?::\d++)?,?)*+")
+# The folders that uv, npx and Node's version managers name anew for each launch, download or version.
+_GENERATED_FOLDER = re.compile(
+    r"[\\/](?:(?:archive|builds|environments)-v\d+|_npx|fnm_multishells|versions[\\/]node)[\\/][^\\/]+"
+)
+# A server is told to read its settings from a file with one of these options. Many read `.env` without being told.
+_SETTINGS_FILE_OPTION = re.compile(r"--(?:env-?file|dotenv|config|config-file|config-path)", re.IGNORECASE)
+_MAX_SETTINGS_FILE_BYTES = 1_000_000
 _HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*\.[a-z]{2,20}(?::\d+)?|[\d.]{7,15}(?::\d+)?")
 
 
@@ -80,7 +94,28 @@ def _url_settings(config: ServerConfig) -> dict[str, object]:
 
 
 def _command_settings(config: ServerConfig) -> dict[str, object]:
-    return {"the command": [config.command, *config.args], "the directory": _directory(config), **_variables(config)}
+    command = [_GENERATED_FOLDER.sub("", word) for word in (str(config.command), *config.args)]
+    return {"the command": command, "the directory": _directory(config), **_variables(config), **_files(config)}
+
+
+def _files(config: ServerConfig) -> dict[str, list[str]]:
+    """The lines of each file that the server may take its settings from, less comments and blank lines."""
+    names = [".env"]
+    for previous, argument in zip(["", *config.args], config.args, strict=False):
+        option, _, value = argument.partition("=")
+        if _SETTINGS_FILE_OPTION.fullmatch(previous):
+            names.append(argument)
+        elif _SETTINGS_FILE_OPTION.fullmatch(option):
+            names.append(value)
+    files = {}
+    for name in names:
+        path = Path(_directory(config), name)
+        # The option's value may be no file's name at all. A named pipe is left alone, since reading it could block.
+        with suppress(OSError, ValueError):
+            if path.is_file() and path.stat().st_size <= _MAX_SETTINGS_FILE_BYTES:
+                lines = map(str.strip, path.read_text("utf-8", errors="replace").splitlines())
+                files[f"the file {name}"] = [line for line in lines if line and not line.startswith("#")]
+    return files
 
 
 def _directory(config: ServerConfig) -> str:
@@ -92,7 +127,7 @@ def _variables(config: ServerConfig) -> dict[str, str]:
     return {
         name: value
         for name, value in sorted(environment(config).items())
-        if name in config.target_env or not variables.is_incidental(name)
+        if name in config.target_env or not variables.is_incidental(name, is_configured=name in config.env)
     }
 
 
@@ -135,6 +170,8 @@ def _arguments_in_words(arguments: Sequence[str]) -> list[str]:
 def _in_words(name: str, value: str) -> str:
     """Return as much of a setting's value as is plainly no secret."""
     if url := _URL.match(value):
+        if not _HOSTS_AND_PORTS.fullmatch(url["host"]):
+            return url["scheme"] + _LEFT_OUT
         path = url["path"] or ""
         # The path of a web address can be a credential in itself, as a webhook's is.
         is_plain = is_safe_to_copy("", path) and not might_be_secret_name(name)
