@@ -6,7 +6,7 @@ import time
 import pytest
 
 from onceward.store.tx import StoreError
-from support.kinds import ACT, codes, leave_a_doubt, start
+from support.kinds import ACT, CREATE, codes, keyed, leave_a_doubt, start, waiting_callers
 from support.wire import until
 from support.world import GATEWAY, REWORDED, A, B
 
@@ -67,6 +67,19 @@ async def test_an_acts_doubt_that_a_person_dismissed_holds_it_back_unless_it_has
         assert await codes(agent, ACT, ACT) == ["outcome_unknown", "ok"]
     await world.resolve(doubt, "stop")
     assert await codes(agent, ACT) == ["ok" if ran_since else "outcome_unknown"]
+
+
+async def test_a_retry_under_the_key_of_a_running_deliberate_repeat_shares_its_send(world):
+    agent = await start(world)
+    assert await codes(agent, CREATE, CREATE) == ["ok", "replayed"]
+    world.desk.next_write("apply", ("wait", "gate"), "reply")
+    first = asyncio.ensure_future(agent.call(*keyed(CREATE, "again")))
+    await world.effects(2)
+    retry = asyncio.ensure_future(agent.call(*keyed(CREATE, "again")))
+    await waiting_callers(world, 2)
+    world.desk.open("gate")
+    assert [(await call).code for call in (first, retry)] == ["ok", "replayed"]
+    assert len(world.desk.effects) == 2
 
 
 async def test_a_step_that_no_caller_made_is_not_left_open(world):

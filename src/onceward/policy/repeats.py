@@ -298,7 +298,8 @@ def _is_bygone_act(call: NewCall, step: Step, identical: Sequence[Step]) -> bool
 def _is_deliberate_batch(call: NewCall, step: Step) -> bool:
     """Whether a running step is itself a repeat on purpose, too young for this new key to be a retry of it."""
     is_running = step.state == "dispatched" and bool(step.waiters) and not step.doubt
-    return bool(call.key and step.on_purpose) and is_running and call.now - step.created < SLOW_ANSWER
+    has_new_key = call.key is not None and call.step.caller_key != step.caller_key
+    return has_new_key and bool(step.on_purpose) and is_running and call.now - step.created < SLOW_ANSWER
 
 
 def _repeat_of_finished(call: NewCall, history: History, identical: Sequence[Step]) -> Decision | None:
