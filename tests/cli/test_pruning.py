@@ -189,6 +189,19 @@ async def test_what_may_still_be_needed_keeps_its_payloads(world):
     assert LARGE in (await agent.call("open_task", A, key="k")).text
 
 
+async def test_a_redelivered_action_is_not_looked_up_by_its_dropped_arguments(world):
+    by_title = {"tool": "find_tickets", "matches": "result.tickets.filter(t, t.title == args.title)", "unique": True}
+    agent = await world.open({"kind": "act", "reconcile": {"settle": "1s", "lookups": [by_title]}}, runs={})
+    run = (await agent.call("onceward_begin_run", {"submission_id": "mail-1"})).value["run"]
+    world.desk.next_write(("sleep", 0.5), "apply", "reply")
+    await world.give_up(agent.create({"title": LARGE}, run=run))
+    await world.step(state="confirmed")
+    await world.skip(2 * DAY)
+    assert await sweep(world) == ["desk"]
+    assert (await agent.create({"title": LARGE}, run=run)).code == "replayed"
+    assert len(world.desk.effects) == 1
+
+
 async def test_an_old_doubt_that_was_left_to_its_caller_stays_without_its_payloads(world):
     agent = await world.open(tools={"open_task": {"recovery": "person"}})
     world.desk.next_write(("error", "Something odd"))

@@ -130,6 +130,12 @@ def test_two_new_matches_are_several():
     assert verdict([CARD | {"id": number, "created_at": NOW} for number in (1, 2)]) == "several"
 
 
+def test_the_object_of_a_later_step_whose_values_were_erased_confirms_nothing():
+    step = Step(seq=10, state="confirmed", reason="answered", first_sent=SENT + 1, changed=SENT + 2)
+    later = Write(step, dict.fromkeys(CARD, "[redacted]"), {"id": 7}, is_whole=False)
+    assert verdict([CARD | {"id": 7, "created_at": NOW}], others=[later]) == "maybe"
+
+
 def test_a_match_that_another_step_in_doubt_may_have_made_confirms_neither():
     others = [earlier(CARD, None, "needs_reconciliation")]
     assert verdict([CARD | {"created_at": NOW}], others=others) == "maybe"

@@ -122,7 +122,9 @@ class FoundLookups:
 
 def _write_of(tx: Tx, step: Step) -> Write:
     reply = payloads.reply_variables(tx, step)
-    return Write(step, payloads.intent(tx, step).arguments, reply["result"] or reply["text"])
+    intent = payloads.intent(tx, step)
+    is_whole = not intent.erased and not intent.unreadable
+    return Write(step, intent.arguments, reply["result"] or reply["text"], is_whole)
 
 
 def _other_writes(tx: Tx, step: Step) -> tuple[list[Write], bool]:

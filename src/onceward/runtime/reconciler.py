@@ -66,8 +66,8 @@ class Reconciler:
         """Find out whether a confirmed step's effect is still there. Return None if the lookups cannot tell."""
         services = self._services
         intent = await services.store.read(payloads.intent, step)
-        if intent.erased:
-            return None  # A lookup for `[redacted]` would find nothing, as if the effect were gone.
+        if intent.erased or intent.unreadable:
+            return None  # A lookup for an erased or dropped value would find nothing, as if the effect were gone.
         readings = await services.store.read(payloads.readings, step)
         plan = await self._plan(step, intent)
         max_wait = services.config.reply_within

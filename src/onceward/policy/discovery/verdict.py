@@ -30,6 +30,8 @@ class Write:
     arguments: Json
     result: object
     """Its reply, or what a lookup found in its place."""
+    is_whole: bool = True
+    """False once the ledger has erased or dropped some of its values, so that its object may no longer look like it."""
 
     @cached_property
     def ids(self) -> set[str]:
@@ -51,6 +53,9 @@ class Evidence:
         for other, view in self._others:
             if self._lists_the_same(view):
                 self._find_object_of(other, view.written)
+        for other in others:
+            if not other.is_whole and not self.shows(other):
+                self._contest_objects_of(other)
 
         known = [
             Known(item, owner.step.first_sent or 0, owner.step.changed)
@@ -95,7 +100,7 @@ class Evidence:
             return None
         for other, view in earlier:
             is_callers_own = (other.step.tenant, other.step.principal) == (self._step.tenant, self._step.principal)
-            if is_callers_own and self._is_placed_alike(view):
+            if is_callers_own and other.is_whole and self._is_placed_alike(view):
                 return other, view
         return None
 
@@ -125,6 +130,13 @@ class Evidence:
             self._owners[own[0]] = other
         else:
             self._contested.update(alike)
+
+    def _contest_objects_of(self, other: Write) -> None:
+        """Its values cannot be compared, so any object like ours that has its id or its time may be its own."""
+        for item in self._search.items:
+            may_be_its = item.id in other.ids or _was_made_during(item, other.step)
+            if may_be_its and likeness(item, self._search.written) != "different":
+                self._contested.add(item)
 
     def _cannot_be_ours(self, item: Item) -> bool:
         was_there_before = item.made is not None and item.made.latest < self._search.sent
