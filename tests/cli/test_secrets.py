@@ -76,6 +76,18 @@ async def test_an_approver_sees_them_and_they_are_sent_however_long_that_takes(w
     assert PASSWORD not in await in_ledger(world)
 
 
+async def test_the_hash_with_which_one_could_be_guessed_is_not_shown(world):
+    agent = await world.open(LAX | {"approval": "required"})
+    with_secret, without = await agent.create(CALL), await agent.create({"title": "VPN is down"})
+    await world.decide(with_secret)
+    step = await world.step(with_secret, state="confirmed")
+    assert step.args_hash not in await world.cli("export", step.id)
+    await agent.call("onceward_status", {"step": step.id})
+    await an_hour_later(world)
+    trail = await world.cli("export")
+    assert step.args_hash not in trail and (await world.step(without)).args_hash in trail
+
+
 async def test_a_running_proxy_erases_them_after_the_repeat_window(world):
     client = await world.serve(LAX)
     world.desk.next_write("apply", ("text", json.dumps({"id": 1, "note": f"{PASSWORD} {TOKEN}"})))

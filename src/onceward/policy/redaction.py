@@ -33,6 +33,8 @@ MAX_TRUNCATED_LENGTH = 4000
 # `{"element": "Password box", "text": ...}`. `name` does not describe `text`, since a message may have both.
 _PAGE_LABELS = ("element", "selector", "locator", "label", "placeholder", "field")
 _LABELS_OF = {"value": (*_PAGE_LABELS, "name", "key", "header", "type"), "text": _PAGE_LABELS}
+# Beside one of these fields, `pass` is a password and not the result of a test.
+_LOGIN_FIELDS = frozenset(("user", "username", "login", "email", "host"))
 _JSON_START = re.compile(r"\s*[{\[]")
 
 
@@ -67,6 +69,8 @@ class Redactor:
         value = fields[name]
         min_length = secret_names.min_secret_length(name)
         if min_length is None and name.lower() in _LABELS_OF and _is_labelled_secret(fields, name.lower()):
+            min_length = 1
+        if name == "pass" and not _LOGIN_FIELDS.isdisjoint(fields):
             min_length = 1
         return min_length is not None and _could_be_secret(value, min_length)
 

@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 
 # People choose these, so a value of any length may be one.
-_PASSWORDS = ("password", "passwd", "passphrase", "passcode", "pwd", "secret", "cvv", "cvc")
+_PASSWORDS = ("password", "passwd", "passphrase", "passcode", "pwd", "secret", "cvv", "cvc", "passwords", "pw", "psk")
 # Programs make these, so a very short value is something else, such as the currency in `"token": "USDC"`.
 _GENERATED = (
     *("token", "apikey", "credential", "credentials", "secrets", "authorization", "auth", "bearer", "jwt"),
@@ -23,7 +23,11 @@ _SECRET_AFTER = {
         *("api", "access", "secret", "private", "signing", "encryption", "master", "license", "licence", "auth"),
         *("app", "application", "account", "subscription", "shared", "admin", "session", "service", "role", "hmac"),
     },
-    "pass": {"db", "database", "smtp", "mail", "ftp", "user", "admin", "root", "auth", "redis", "mysql", "proxy"},
+    "keys": {"api", "access", "secret", "private"},
+    "pass": {
+        *("db", "database", "smtp", "mail", "ftp", "user", "admin", "root", "auth", "redis", "mysql", "proxy"),
+        *("new", "old", "login"),
+    },
     "number": {"card"},
     "phrase": {"seed", "recovery", "pass"},
 }

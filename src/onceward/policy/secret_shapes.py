@@ -62,12 +62,21 @@ _PLACES = (
     rf"mysql\w{{0,8}} [^\n|;]{{0,200}}?(?<= )-p{_ARGUMENT}",
     rf"sshpass -p ?{_ARGUMENT}",
     rf"login [^\n|;]{{0,200}}?(?<= )-p {_ARGUMENT}",
+    rf"redis-cli(?= )[^\n|;]{{0,200}}?(?<= )-a {_ARGUMENT}",
+    rf"mongo\w{{0,7}}(?= )[^\n|;]{{0,200}}?(?<= )-p {_ARGUMENT}",
+    # The password in a connection string of Go's MySQL driver, and in the input of `chpasswd`.
+    r":([^\s:@]{1,100}+)@(?:tcp|unix)\(",
+    r""":([^\s:"'|]{1,100}+)["']? ?\| ?(?:sudo )?chpasswd""",
     r"IDENTIFIED (?:WITH \w{1,40} )?BY '([^'\n]{1,200}+)",
     r"identified (?:with \w{1,40} )?by '([^'\n]{1,200}+)",
     # A filled field in a snapshot of a web page.
     r'textbox "[^"\n]{0,40}?[Pp]assword[^"\n]{0,40}+"(?: \[[\w=]{1,20}\]){0,5}: ([^\n]++)',
 )
 _PLACE = re.compile("|".join(_PLACES))
+
+# The start of an SQL `INSERT`, with its list of columns. In its rows, a piece is a quoted text or one of `(),;`.
+_INSERT = re.compile(r"(?:INSERT|insert) (?i:into) [^\s(]{1,200}+\s{0,20}+\(([^()]{1,2000}+)\)\s{0,20}+(?i:values)")
+_ROW_PIECE = re.compile(r"'((?:[^']++|'')*+)'?|[(),;]")
 
 # The end of what may be a secret's name, and what joins it to a value. It is searched for in lowercase text.
 _NAME_WORDS = "|".join((*secret_names.LAST_WORDS, *secret_names.SIGNED_URL_PARAMETERS))
@@ -105,6 +114,7 @@ def find_by_context(text: str) -> Iterator[Span]:
         group = match.lastindex or 0
         if not _PLACEHOLDER.fullmatch(match[group]):
             yield Span(*match.span(group))
+    yield from _inserted_secrets(text)
     # This one letter becomes two in lowercase, which would shift every position after it.
     lowercase = text.replace("İ", "I").lower()
     position = 0
@@ -115,6 +125,37 @@ def find_by_context(text: str) -> Iterator[Span]:
             position = max(position, span.end)
             if is_secret:
                 yield span
+
+
+def _inserted_secrets(text: str) -> Iterator[Span]:
+    """Find the texts that SQL puts in a secret's column, as in `INSERT INTO users (name, password) VALUES (...)`."""
+    position = 0
+    while insert := _INSERT.search(text, position):
+        position = insert.end()
+        columns = enumerate(insert[1].split(","))
+        min_lengths = {number: secret_names.min_secret_length(name.strip()) for number, name in columns}
+        if not any(min_lengths.values()):
+            continue
+        depth = column = 0
+        for piece in _ROW_PIECE.finditer(text, position):
+            position = piece.end()
+            match piece[0]:
+                case ";":
+                    break
+                case "(":
+                    depth += 1
+                case ")":
+                    depth -= 1
+                case "," if depth == 0:
+                    column = 0
+                case "," if depth == 1:
+                    column += 1
+                case ",":
+                    pass  # It separates the arguments of a function, as in `crypt('...', salt)`.
+                case _:
+                    min_length = min_lengths.get(column)
+                    if depth > 0 and min_length and len(piece[1]) >= min_length and not stands_for_a_secret(piece[1]):
+                        yield Span(*piece.span(1))
 
 
 def may_have_a_name(text: str) -> bool:

@@ -3,11 +3,12 @@
 `onceward show` and the console display it. When it is exported, the manual calls it a review packet.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from onceward.common.values import Json, visible
-from onceward.policy.redaction import MAX_DEPTH, Redactor, hide_secrets
+from onceward.common.values import Json, encode, visible
+from onceward.policy.redaction import HIDDEN, MAX_DEPTH, Redactor, hide_secrets
 from onceward.policy.step import Intent, Step
 from onceward.reports import event_text, operator_text
 from onceward.store import redaction
@@ -120,7 +121,7 @@ class StepDetail:
             "Session": intent.session,
             "Namespace": step.namespace if step.namespace != step.server else None,
             "Contract": step.contract_version,
-            "Arguments' hash": step.args_hash,
+            "Arguments' hash": _arguments_hash(step, intent),
         }
         return [(label, visible(value)) for label, value in facts.items() if value]
 
@@ -150,7 +151,7 @@ def read(tx: Tx, step_id: str, *, whole: bool = False) -> StepDetail | None:
     return StepDetail(
         step=shown_step,
         intent=redacted_intent(intent, redact),
-        events=[_redacted_event(row, redact) for row in rows],
+        events=_redacted_events(tx, step, rows, redact),
         omitted_events=omitted,
         result=redact(_result(tx, step)),
         target=_target_in_words(tx, step.route),
@@ -164,7 +165,7 @@ def _target_in_words(tx: Tx, route: str | None) -> str | None:
 
 
 def all_events(tx: Tx, step: Step, redact: Redactor) -> list[StoredEvent]:
-    return [_redacted_event(row, redact) for row in events.history(tx, step)]
+    return _redacted_events(tx, step, events.history(tx, step), redact)
 
 
 def redacted_intent(intent: Intent, redact: Redactor) -> Intent:
@@ -177,10 +178,16 @@ def intent_record(step: Step, intent: Intent) -> Json:
         "target": intent.target,
         "account": intent.account,
         "session": intent.session,
-        "arguments_hash": step.args_hash,
+        "arguments_hash": _arguments_hash(step, intent),
         "risk": step.risk,
         "trace_id": _trace_id(intent),
     }
+
+
+def _arguments_hash(step: Step, shown_intent: Intent) -> str:
+    """With the other arguments on show, the hash would let anyone test guesses at a hidden one. So it is hidden too."""
+    has_hidden_argument = shown_intent.erased or HIDDEN in encode(shown_intent.arguments)
+    return HIDDEN if has_hidden_argument else step.args_hash
 
 
 def _trace_id(intent: Intent) -> str | None:
@@ -189,9 +196,15 @@ def _trace_id(intent: Intent) -> str | None:
     return parts[1] if len(parts) > 2 else intent.trace
 
 
-def _redacted_event(row: EventRow, redact: Redactor) -> StoredEvent:
-    data = redaction.event_data(row.data, redact)
-    return StoredEvent(row.number, row.at, row.name, row.state, data)
+def _redacted_events(tx: Tx, step: Step, rows: Sequence[EventRow], redact: Redactor) -> list[StoredEvent]:
+    shown = [
+        StoredEvent(row.number, row.at, row.name, row.state, redaction.event_data(row.data, redact)) for row in rows
+    ]
+    if with_hash := [event for event in shown if "requested_fields_hash" in event.data]:
+        shown_hash = _arguments_hash(step, redacted_intent(payloads.intent(tx, step), redact))
+        for event in with_hash:
+            event.data["requested_fields_hash"] = shown_hash
+    return shown
 
 
 def _result(tx: Tx, step: Step) -> object:
