@@ -6,10 +6,13 @@ import pytest
 
 from onceward.policy.callers import Caller
 from support.wire import until
-from support.world import GATEWAY, LOOKED_UP, Agent
+from support.world import GATEWAY, LOOKED_UP, UNCLEAR, Agent
 
 FORBIDDEN = ("error", "403 Forbidden")
-BUSY = [{"when": "text == 'busy'", "outcome": "retryable_failure"}]
+RULES = [
+    {"when": "text == 'busy'", "outcome": "retryable_failure"},
+    {"when": "text.startsWith('403')", "outcome": "permission_denied"},
+]
 PRICED = {"cost": "args.amount", "validate": False}
 CAPPED = PRICED | {"cost_limit": {"per_day": 100}}
 SPENT = "budget_exhausted"
@@ -80,7 +83,7 @@ async def test_with_no_runs_allowed_the_rolling_budget_is_all_there_is(world):
 
 
 async def test_a_refused_write_gives_its_cost_back_once_and_a_retried_one_pays_once(world):
-    agent = await world.open(CAPPED | {"retry": {"initial_delay": "10ms"}, "outcomes": BUSY}, runs={"max_cost": 100})
+    agent = await world.open(CAPPED | {"retry": {"initial_delay": "10ms"}, "outcomes": RULES}, runs={"max_cost": 100})
     run = await begin(agent)
     assert await codes(agent, 30, run=run) == ["ok"]
     world.desk.next_write(FORBIDDEN)
@@ -90,6 +93,15 @@ async def test_a_refused_write_gives_its_cost_back_once_and_a_retried_one_pays_o
     assert await codes(agent, 40, 31, 30, run=run) == ["ok", SPENT, "ok"]
     assert (await agent.call("onceward_finish", {"run": run})).value["cost"] == 100
     assert [event["event"] for event in await world.events(await world.step(failed))].count("cost_returned") == 1
+
+
+@pytest.mark.parametrize("kind", ["act", "set"])
+async def test_an_error_that_passes_through_gives_the_cost_back_only_if_it_is_a_refusal(world, kind):
+    agent = await world.open(CAPPED | {"kind": kind})
+    world.desk.next_write(FORBIDDEN)
+    world.desk.next_write(UNCLEAR)
+    assert [(await pay(agent, 70)).text for _ in range(2)] == [FORBIDDEN[1], UNCLEAR[1]]
+    assert await codes(agent, 31, 30) == [SPENT, "ok"]
 
 
 async def test_a_doubt_stays_spent_until_more_than_the_agents_word_settles_it(world):
@@ -121,7 +133,7 @@ async def test_a_late_reply_charges_a_returned_cost_again(world):
 
 async def test_a_step_that_a_person_sends_again_is_charged_again(world):
     retry = {"retry": {"max_attempts": 1}, "stop_condition": {"on_retry_budget_exhausted": "escalate_with_trace"}}
-    agent = await world.open(CAPPED | retry | {"outcomes": BUSY})
+    agent = await world.open(CAPPED | retry | {"outcomes": RULES})
     world.desk.next_write(("error", "busy"))
     failed = await pay(agent, 70)
     await world.step(failed, state="failed", cost_returned=1)

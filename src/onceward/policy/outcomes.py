@@ -156,20 +156,28 @@ def _by_default(reply: Answered, contract: ResolvedContract, sent: Sent) -> Atte
         return AttemptOutcome("validation_failure", _detail(text), passes_through=not contract.errors_leave_doubt)
     doubt = _doubt(text, structured)
     if not contract.errors_leave_doubt:
+        # Whether such a call had an effect matters only if it has a cost to give back.
+        if contract.cost and (refusal := _plain_refusal(reply, contract, sent)):
+            return refusal._replace(passes_through=True)
         if sent.program_key and doubt.grave and not contract.is_surely_harmless:
             return doubt
         return doubt._replace(passes_through=True, grave=False)
+    return _plain_refusal(reply, contract, sent) or doubt
 
+
+def _plain_refusal(reply: Answered, contract: ResolvedContract, sent: Sent) -> AttemptOutcome | None:
+    """Return the outcome of an error whose status or words show that the call had no effect."""
+    text, structured = reply.text, (reply.result or {}).get("structuredContent")
     # A contract with rules has said which of its server's errors are refusals. A tool that had begun may have
     # written something before it was refused.
     if contract.outcomes or sent.tool_started or is_refusal_of_own_request(text, sent.tool):
-        return doubt
+        return None
     meaning = meaning_of(text, structured)
     if meaning.kind not in _REFUSALS or may_stop_halfway(sent.variables["args"]):
-        return doubt
+        return None
     return AttemptOutcome(
         _REFUSALS[meaning.kind],
-        doubt.detail,
+        _error_detail(text),
         rate_limited=meaning.kind == "rate_limited",
         retry_after=meaning.retry_after,
         from_wording=True,
@@ -178,7 +186,11 @@ def _by_default(reply: Answered, contract: ResolvedContract, sent: Sent) -> Atte
 
 def _doubt(text: str, structured: object = None) -> AttemptOutcome:
     grave = meaning_of(text, structured).kind == "may_have_arrived"
-    return AttemptOutcome("side_effect_unknown", _detail(text) or "an error with no text", grave=grave)
+    return AttemptOutcome("side_effect_unknown", _error_detail(text), grave=grave)
+
+
+def _error_detail(text: str) -> str:
+    return _detail(text) or "an error with no text"
 
 
 def _detail(text: str) -> str:
