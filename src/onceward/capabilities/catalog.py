@@ -129,6 +129,8 @@ class Catalog:
         tools = [tool for by_name in self._by_server.values() for tool in by_name.values()]
         for tool in tools:
             yield from tool.loosenings()
+        if observed := sum(tool.observed for tool in tools):
+            yield f"`observe` is on for {observed} of {len(tools)} tools, whose calls are recorded and not guarded"
         spellings = self._spellings_without_contract(tools)
         for pattern in self.config.tools:
             if not any(matches(pattern, tool.server.name, tool.name) for tool in tools):

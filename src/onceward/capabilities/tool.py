@@ -68,7 +68,10 @@ class Tool:
         self._user_layers = layering.layers_for(config, server.name, self.name)
         self._preset_contract = preset.contract_for(self.name) if preset else None
         self._preset_cases = self._preset_contract.cases if self._preset_contract else []
-        self._user_cases = layering.merged(layer.contract for layer in self._user_layers).cases
+        by_user = layering.merged(layer.contract for layer in self._user_layers)
+        self._user_cases = by_user.cases
+        self.observed = config.observe if by_user.observe is None else by_user.observe
+        """Callers' calls of it are recorded and not guarded."""
         # Keyed by the `id` of the preset's case and of the user's, which cannot be hashed, and by what was inferred.
         self._contracts: dict[tuple[int, int, Kind, bool, bool], ResolvedContract] = {}
 
@@ -140,7 +143,7 @@ class Tool:
         config = self.server.config
         allowed = config.allow is None or any(fnmatchcase(self.name, glob) for glob in config.allow)
         denied = any(fnmatchcase(self.name, glob) for glob in config.deny)
-        return not allowed or denied or self.contract.mode == "deny"
+        return not allowed or denied or (self.contract.mode == "deny" and not self.observed)
 
     def open_to(self, caller: Caller) -> bool:
         """Whether the caller has one of the roles that the contract asks for, if it asks for any."""
@@ -166,6 +169,8 @@ class Tool:
     @cached_property
     def definition(self) -> Json:
         """The tool's definition as callers see it."""
+        if self.observed:
+            return self.source | {"name": self.listed_name}
         adds_key = any(contract.needs_key for contract in self.writes) and self.own_key_argument is None
         listed = self.source | {
             "name": self.listed_name,

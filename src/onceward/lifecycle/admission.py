@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from onceward.common.values import Json, digest
 from onceward.lifecycle import approvals, budgets, dispatch, fanout, runs, transitions, waiters
@@ -121,6 +121,16 @@ class LookUpFirst:
 Verdict = Created | Joined | Stopped | Blocked | Refusal
 
 
+class Judgment(NamedTuple):
+    """What the repeat rules decided about a call, with what they read to decide it."""
+
+    decision: Decision
+    draft: Draft
+    call: NewCall
+    history: LedgerHistory
+    lineage: Sequence[Run]
+
+
 def admit(tx: Tx, draft: Draft) -> Verdict | WrongKey | LookUpFirst:
     if draft.outbox and not outbox.is_pending(tx, draft.outbox):
         return Refusal("denied", "it has been delivered or withdrawn")
@@ -131,7 +141,8 @@ def admit(tx: Tx, draft: Draft) -> Verdict | WrongKey | LookUpFirst:
     return verdict
 
 
-def _admit(tx: Tx, draft: Draft, call: Step) -> Verdict | WrongKey | LookUpFirst:
+def judge(tx: Tx, draft: Draft, call: Step) -> Judgment | Refusal:
+    """Apply every rule but the budgets. This changes no step, so an observed call is judged here too."""
     lineage = runs.enter(tx, call, draft.contract, count=not draft.counted)
     if isinstance(lineage, Refusal):
         return lineage
@@ -150,17 +161,25 @@ def _admit(tx: Tx, draft: Draft, call: Step) -> Verdict | WrongKey | LookUpFirst
     )
     history = LedgerHistory(tx, new_call, draft.keys, draft.arguments, draft.key_argument)
     decision = repeats.decide(new_call, history)
+    if decision.action not in ("join", "look_up"):
+        refusal = draft.refusal or runs.refusal(tx, call, draft.contract, lineage, draft.listed_name)
+        # There is no point in asking about a call that could never run.
+        if refusal and (decision.action in ("run", "replace") or refusal.code in ("invalid_arguments", "denied")):
+            return refusal
+    return Judgment(decision, draft, new_call, history, lineage)
+
+
+def _admit(tx: Tx, draft: Draft, call: Step) -> Verdict | WrongKey | LookUpFirst:
+    judgment = judge(tx, draft, call)
+    if isinstance(judgment, Refusal):
+        return judgment
+    decision, draft, new_call, history, lineage = judgment
     if decision.action == "join":
         return _join(tx, draft, decision)
     if decision.action == "look_up":
         return LookUpFirst(decision.steps[0])
-
-    refusal = draft.refusal or runs.refusal(tx, call, draft.contract, lineage, draft.listed_name)
     if decision.action in ("run", "replace"):
-        return refusal or _wrong_key(new_call, history) or _start(tx, draft, call, decision, lineage)
-    # There is no point in asking about a call that could never run.
-    if refusal and refusal.code in ("invalid_arguments", "denied"):
-        return refusal
+        return _wrong_key(new_call, history) or _start(tx, draft, call, decision, lineage)
     if decision.action == "block":
         return Blocked(redaction.for_showing(tx, decision.steps[0]))
     return _stop(tx, call, decision, history)
@@ -209,7 +228,7 @@ def _start(tx: Tx, draft: Draft, step: Step, decision: Decision, lineage: Sequen
     repeats_harmless_doubt = decision.rule == "in_doubt" and draft.contract.is_harmless
     step.on_purpose = int(decision.rule == "on_purpose" or repeats_harmless_doubt)
     _create(tx, draft, step, decision.rule)
-    _bind_keys(tx, draft, step, supersedes=repeats_harmless_doubt)
+    bind_keys(tx, draft, step, supersedes=repeats_harmless_doubt)
     return Created(step)
 
 
@@ -249,7 +268,7 @@ def _join(tx: Tx, draft: Draft, decision: Decision) -> Joined:
         transitions.mark_compensated(tx, step)
     if step.attempts:
         tallies.count(tx, step.tenant, "repeats_stopped")
-    _bind_keys(tx, draft, step)
+    bind_keys(tx, draft, step)
     return Joined(step)
 
 
@@ -281,7 +300,7 @@ def _stop(tx: Tx, call: Step, decision: Decision, history: LedgerHistory) -> Sto
     )
 
 
-def _bind_keys(tx: Tx, draft: Draft, step: Step, *, supersedes: bool = False) -> None:
+def bind_keys(tx: Tx, draft: Draft, step: Step, *, supersedes: bool = False) -> None:
     """A model may reuse its key for another write, and the key then names that one.
 
     A program's key moves only to a step that `supersedes` the harmless one in doubt that the key has named so far.

@@ -70,7 +70,7 @@ class StepChange:
         step.derive()
         if step.inbox == "person" and old_inbox != "person":
             self._ask_a_person()
-        if old_doubt and not step.doubt:
+        if old_doubt and not step.doubt and not step.observed:
             tallies.count(tx, step.tenant, f"settled_by_{step.decided_by or 'proxy'}")
         if step.cost_charges and (event := spending.follow_effect(tx, step)):
             self.note(event)
@@ -81,7 +81,7 @@ class StepChange:
             messages.post_webhooks(tx, step, self.contract, what)
         if old_limit and old_limit != step.waiting_for_limit:
             limit_queue.wake_first(tx, old_limit, step.route)
-        if step.final and erasures.is_old_enough(tx, step):
+        if (step.final or step.observed) and erasures.is_old_enough(tx, step):
             # It may have been examined for secrets before this change.
             erasures.schedule(tx, step, tx.now)
         if step.run:

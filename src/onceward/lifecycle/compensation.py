@@ -17,6 +17,8 @@ def plan(tx: Tx, step: Step, rule: Rollback | None, *, again: bool = False) -> P
     `rule` comes from today's configuration where that is at hand. Without it, the step's stored contract applies.
     With `again`, a step that has been undone gives the same call, which will only replay its compensation.
     """
+    if step.observed:
+        return Refusal("denied", f"step {step.id} cannot be undone: it was only observed")
     if step.reason == "undone" and not again:
         return Refusal("denied", f"step {step.id} has been undone already")
     contract = contracts.of(tx, step)

@@ -82,8 +82,10 @@ def carry_out(tx: Tx, batch: Batch) -> int:
 
 
 def _examine(tx: Tx, step: Step) -> Finding:
-    in_use = step.waiters or step.owner or step.task or step.doubt or step.inbox or step.blocks_repeats_until
-    if in_use or not step.final:
+    in_use = step.waiters or step.owner or step.task or step.inbox or step.blocks_repeats_until
+    # Nothing will ever settle the doubt of an observed step.
+    is_unsettled = (step.doubt or not step.final) and not step.observed
+    if in_use or is_unsettled:
         return Finding(step)
     erasure = plan(tx, step)
     if erasure is None:

@@ -57,7 +57,8 @@ class LedgerHistory:
             found += matching.misleading(tx, step, self._misleading_since)
         if existing.same_outline:
             found += matching.same_outline(tx, step, self._since)
-        return _newest_first(found)
+        # Observed calls are compared only with one another. Their hashes see to that in the other searches.
+        return [earlier for earlier in _newest_first(found) if earlier.observed == step.observed]
 
     def likeness(self, step: Step) -> Likeness:
         earlier = payloads.intent(self._tx, step)

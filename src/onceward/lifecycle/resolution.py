@@ -22,6 +22,8 @@ MAX_EVIDENCE = 2000
 
 def choices(step: Step) -> tuple[Choice, ...]:
     """What a person may decide about a step as it stands."""
+    if step.observed:
+        return ()
     usual = _usual_choices(step)
     return ("move", *usual) if step.offered_route else usual
 
@@ -78,6 +80,8 @@ def _why_not(
 ) -> str | None:
     """Say why this decision cannot be carried out, or return None if it can."""
     step = change.step
+    if step.observed:
+        return "it was only observed, and holds nothing back"
     allowed = choices(step)
     if choice not in allowed:
         state = f"{step.state} ({step.reason})" if step.reason else step.state

@@ -95,7 +95,7 @@ def refusal(
     if step.from_outbox:
         return None
     if not lineage:
-        if write and contract.runs and contract.runs.fanout:
+        if write and contract.runs and contract.runs.fanout and not step.observed:
             return Refusal("denied", "a write must carry the handle of its run or branch, as `onceward_run`")
         return None
     if stopped := why_stopped(lineage):

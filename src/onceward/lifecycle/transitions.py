@@ -216,6 +216,8 @@ def handle_partial(change: StepChange) -> None:
     step, tx, rule = change.step, change.tx, change.contract.rollback
     change.move("doubt", "partial", "partial_effect", detail=step.detail)
     release_and_schedule(change)
+    if step.observed:
+        return
     undo = rollback.compensation(step, rule, effect_variables(tx, step), tx.now)
     if isinstance(undo, str):
         request_follow_up(change, no_compensation=undo)

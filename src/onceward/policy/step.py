@@ -66,6 +66,9 @@ recovering  The proxy is still trying to settle its doubt.
 agent       Its caller may settle the doubt.
 """
 
+WouldHave = Literal["replayed", "held", "refused", "sent_for_approval"]
+"""What the guard would have done with an observed call, other than send it at once."""
+
 ID_LENGTH = 12
 SLOW_ANSWER = 4.5
 """A client may have given up on an answer that takes this many seconds. The most impatient one known waits five."""
@@ -161,6 +164,9 @@ class Step:
     """It is sent even after its caller has left, because of `delivery: queued` or because the outbox made it."""
     from_outbox: int = 0
     """The outbox made the call, so no agent waits for it and no run pays for it."""
+    observed: int = 0
+    """The call was not guarded. It went through unchanged, and nobody has anything to do about its step."""
+    would_have: WouldHave | None = None
 
     # What has become of it.
     state: State = "planned"
@@ -452,6 +458,8 @@ class Step:
             "approver": self.approver,
             "still_needed": self.still_needed,
             "undoes": self.undoes,
+            "observed": bool(self.observed),
+            "would_have": self.would_have,
             "created": self.created,
             "changed": self.changed,
         }
@@ -472,10 +480,10 @@ class Step:
         in_use = bool(self.waiters or self.owner or self.blocks_repeats_until)
         self.open = int(not self.final or outcome_unseen or in_use)
         self.may_mislead_since = self.changed if self._may_mislead(outcome_unseen) else None
-        self.inbox = None if self.dismissed else self._inbox()
+        self.inbox = None if self.dismissed or self.observed else self._inbox()
 
     def _may_mislead(self, outcome_unseen: bool) -> bool:
-        if self.kind in HARMLESS_KINDS:
+        if self.kind in HARMLESS_KINDS or self.would_have == "refused":
             return False
         if self.waiters and not (self.doubt or self.answer_may_be_lost):
             return False  # Its caller is still waiting, and will be told.

@@ -11,6 +11,7 @@ from onceward.reports import operator_text
 # that no part names are not shown, so events read the same whichever release wrote them.
 SENTENCES: dict[str, tuple[str, ...]] = {
     "tool_policy_decision": ("{decision}",),
+    "call_observed": ("Observed, and passed on unchanged", ". It would have been {would_have}", ": {detail}"),
     "approval_requested": (
         "Approval {approval_id} requested",
         ": {why}",
@@ -73,6 +74,7 @@ SENTENCES: dict[str, tuple[str, ...]] = {
 _VALUE_WORDS: dict[str, dict[Any, str]] = {
     "decision": {"allow": "Allowed by its contract", "approval_required": "Held for approval"},
     "via": {"cli": "terminal", "api": "API", "slack": "Slack app"},
+    "would_have": operator_text.WOULD_HAVE,
     "late": {True: " (a late reply)"},
     "outcome": {
         "success": "succeeded",

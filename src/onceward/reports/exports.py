@@ -17,7 +17,7 @@ BATCH_SIZE = 500
 # The fields of a step that are repeated with each of its events, so that every line of the trail stands alone.
 _STEP_FIELDS = (
     *("tool", "server", "namespace", "tenant", "principal", "end_user", "conversation"),
-    *("run", "key", "caller_key"),
+    *("run", "key", "caller_key", "would_have"),
 )
 
 

@@ -44,6 +44,9 @@ FAILURE_REASONS = {
 _CONFIRMED_REASONS = {"reconciled": "reconciled", "attested": "attested", "undone": "undone"}
 _DOUBT_REASONS = {"partial": "partial", "several": "several matches", "absent": "not found"}
 
+# The words that follow "would have been".
+WOULD_HAVE = {"replayed": "replayed", "held": "held", "refused": "refused", "sent_for_approval": "sent for approval"}
+
 # The words for the unresolved steps in each inbox, in the order in which they are listed.
 _UNRESOLVED_BY_INBOX = {
     "person": "for a person",
@@ -104,7 +107,13 @@ def after_release(step: Step, running_proxies: int) -> str:
 
 
 def status(step: Step) -> str:
-    """Sum up a step's state and reason in a few words."""
+    """Sum up a step in a few words."""
+    if step.would_have:
+        return f"{_state(step)}; would have been {WOULD_HAVE.get(step.would_have) or visible(step.would_have)}"
+    return f"{_state(step)}; observed" if step.observed else _state(step)
+
+
+def _state(step: Step) -> str:
     reason = step.reason or ""
     match step.state:
         case "planned":
@@ -133,6 +142,8 @@ def tone(step: Step) -> Tone:
     """Classify a step, to choose the colour of its status."""
     if step.duplicates and not step.left_no_effect:
         return "bad"
+    if step.observed:
+        return "waiting" if step.would_have else "quiet"
     if step.inbox == "person" or step.state == "needs_reconciliation":
         return "doubt"
     if step.left_no_effect:
@@ -215,12 +226,22 @@ def headlines(stats: Json) -> list[Headline]:
         f"{stats['recovered_by_proxy']:,} by the proxy, {stats['recovered_by_agent']:,} by the agent; "
         f"{stats['needed_a_person']:,} needed a person"
     )
-    return [
+    figures = [
         Headline("Recovered without a person", _percentage(stats["recovered_share"]), recovered),
         Headline("Duplicates found", f"{stats['duplicates']:,}", "writes that a lookup or a late reply showed twice"),
         Headline("Still unresolved", f"{stats['unresolved']:,}", _unresolved_remark(stats)),
         Headline("Repeats stopped", f"{stats['repeats_stopped']:,}", "calls that were replayed, joined or questioned"),
     ]
+    return [*figures, _observed_headline(stats)] if stats["observed"] else figures
+
+
+def _observed_headline(stats: Json) -> Headline:
+    counts = stats["would_have"]
+    parts = [f"{counts[name]:,} {words}" for name, words in WOULD_HAVE.items() if counts[name]]
+    remark = f"of {counted(stats['observed'], 'observed call')}"
+    return Headline(
+        "Would have stepped in", f"{sum(counts.values()):,}", f"{remark}: {', '.join(parts)}" if parts else remark
+    )
 
 
 def _percentage(share: float | None) -> str:

@@ -5,9 +5,10 @@ is counted from the steps themselves.
 """
 
 from collections import Counter
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from onceward.common.values import Json
+from onceward.policy.step import WouldHave
 from onceward.store.tables import outbox, tallies
 from onceward.store.tables.steps import counts
 from onceward.store.tx import HOUR, Tx
@@ -67,6 +68,8 @@ def summary(tx: Tx, tenant: str | None, days: int) -> Json:
         "unresolved_by_queue": dict(doubts),
         "oldest_unresolved_seconds": oldest_age,
         "repeats_stopped": totals["repeats_stopped"],
+        "observed": totals["observed"],
+        "would_have": {name: totals[f"would_have_{name}"] for name in get_args(WouldHave)},
         "confirmed": totals["confirmed"],
         "failed": totals["failed"],
         "awaiting_approval": counts.by_inbox(tx, tenant)["approval"],

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from random import Random, SystemRandom
 from typing import Self
 
@@ -25,6 +26,7 @@ from onceward.runtime.breaker import Breaker
 from onceward.runtime.builtin_tools.steps import StepTools
 from onceward.runtime.calls import Call
 from onceward.runtime.limit_queue import LimitQueue
+from onceward.runtime.observe import ObservedCalls
 from onceward.runtime.observers import Observers
 from onceward.runtime.reads import ReadHandler
 from onceward.runtime.reconciler import Reconciler
@@ -82,6 +84,7 @@ class Engine:
         sender = Sender(services, reconciler)
         responder = Responder(services, sender)
         self._writes = WriteHandler(services, limit_queue, sender, responder, reconciler, self._reads)
+        self._observed = ObservedCalls(services)
         self._outbox_worker = OutboxWorker(services, self._writes)
         self._worker = Worker(services, sender, reconciler, self._outbox_worker)
         self._observers = Observers(services)
@@ -144,12 +147,22 @@ class Engine:
     async def call(self, tool: Tool, call: Call) -> Answered:
         """Handle a call to a downstream's tool. Cancel this to tell the runtime that the caller has left."""
         try:
+            if tool.observed:
+                return await self._observe(tool, call)
             if self.services.telemetry:
                 return await self.services.telemetry.call(tool, call, self._handle)
             return await self._handle(tool, call)
         except asyncio.CancelledError:
             self._learn_from_cancellation(call)
             raise
+
+    async def _observe(self, tool: Tool, call: Call) -> Answered:
+        telemetry = self.services.telemetry
+        if telemetry is None:
+            return await self._observed.call(tool, call)
+        # The span puts its context into the parameters that it is given, and that must not go downstream.
+        traced = replace(call, params=dict(call.params))
+        return await telemetry.call(tool, traced, lambda tool, _: self._observed.call(tool, call))
 
     def _learn_from_cancellation(self, call: Call) -> None:
         """A client that cancels any call because it timed out can be trusted to have heard its other slow answers."""

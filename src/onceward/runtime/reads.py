@@ -25,6 +25,32 @@ from onceward.store.tx import StoreError
 log = logging.getLogger(__name__)
 
 
+async def check_read(
+    services: Services, tool: Tool, contract: ResolvedContract, call: Call
+) -> tuple[Json, str | None] | Refusal:
+    """Pass a caller's read through users' hooks. Return the arguments to send, and the handle of its run."""
+    arguments = call.arguments
+    caller = call.peer.caller
+    if KEY_ARGUMENT in arguments and KEY_ARGUMENT not in tool.input.properties:
+        arguments = without(arguments, KEY_ARGUMENT)
+    run: str | Refusal | None = None
+    if call.run is not None or RUN_ARGUMENT in arguments:
+        arguments = dict(arguments)
+        run = call_fields.pop_run_handle(call, arguments, tool)
+    if isinstance(run, Refusal):
+        return run
+    if services.hooks["before_tool_call"]:
+        record = ToolCall(tool.server.name, tool.name, arguments, caller, is_write=False, risk=contract.risk, run=run)
+        arguments, refusal, approval = await checks.run_user_hooks(services.hooks, record)
+        if refusal:
+            return Refusal(refusal.code, refusal.reason)
+        if tool.contract_for(arguments).mode != "read":
+            return Refusal("denied", "a hook changed its arguments into those of a write")
+        if approval:
+            return Refusal("denied", "a hook requires approval, which only a tool with `mode: write` can wait for")
+    return arguments, run
+
+
 class ReadHandler:
     """Handles callers' calls to read tools, and the lookups that the proxy makes itself."""
 
@@ -33,28 +59,12 @@ class ReadHandler:
         self._limit_queue = limit_queue
 
     async def call(self, tool: Tool, contract: ResolvedContract, call: Call) -> Answered | Refusal:
-        """Handle a caller's read: find its run, pass it through users' hooks, and send it."""
-        arguments = call.arguments
+        """Check a caller's read, and send it."""
+        checked = await check_read(self._services, tool, contract, call)
+        if isinstance(checked, Refusal):
+            return checked
+        arguments, run = checked
         caller = call.peer.caller
-        if KEY_ARGUMENT in arguments and KEY_ARGUMENT not in tool.input.properties:
-            arguments = without(arguments, KEY_ARGUMENT)
-        run: str | Refusal | None = None
-        if call.run is not None or RUN_ARGUMENT in arguments:
-            arguments = dict(arguments)
-            run = call_fields.pop_run_handle(call, arguments, tool)
-        if isinstance(run, Refusal):
-            return run
-        if self._services.hooks["before_tool_call"]:
-            record = ToolCall(
-                tool.server.name, tool.name, arguments, caller, is_write=False, risk=contract.risk, run=run
-            )
-            arguments, refusal, approval = await checks.run_user_hooks(self._services.hooks, record)
-            if refusal:
-                return Refusal(refusal.code, refusal.reason)
-            if tool.contract_for(arguments).mode != "read":
-                return Refusal("denied", "a hook changed its arguments into those of a write")
-            if approval:
-                return Refusal("denied", "a hook requires approval, which only a tool with `mode: write` can wait for")
         return await self.send(tool, contract, call.params | {"arguments": arguments}, caller, run, call.peer)
 
     async def send(

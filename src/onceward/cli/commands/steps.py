@@ -1,6 +1,9 @@
+from typing import get_args
+
 import click
 
 from onceward.cli import ledger, options, terminal
+from onceward.policy.step import WouldHave
 from onceward.reports import search
 from onceward.store.store import Store
 
@@ -20,6 +23,7 @@ _PAGE_SIZE = 5000
 @click.option("--run", help="A run or branch, or the start of its handle.")
 @click.option("--key", help="The step's key or the caller's.")
 @click.option("--external-id", help="The id of the object that it made.")
+@click.option("--would-have", type=click.Choice(get_args(WouldHave)), help="What an observed call was spared.")
 @options.limit(100)
 @click.option("--all", "show_all", is_flag=True, help="Show every match, however long that takes.")
 @click.option("--before", type=click.IntRange(0, search.NEWEST), metavar="N", help="Go on from an earlier listing.")

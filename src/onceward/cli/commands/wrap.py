@@ -34,6 +34,7 @@ class _WrapCommand(click.Command):
 @click.option("--read", metavar="GLOBS", multiple=True, help="Tools that only read, whatever they say of themselves.")
 @click.option("--repeatable", metavar="GLOBS", multiple=True, help="Tools that are harmless to run again.")
 @click.option("--approve", metavar="GLOBS", multiple=True, help="Tools that wait for a person's approval.")
+@click.option("--observe", is_flag=True, help="Change nothing, and record what would have been done.")
 def command(
     name: str,
     server_command: tuple[str, ...],
@@ -44,6 +45,7 @@ def command(
     read: tuple[str, ...],
     repeatable: tuple[str, ...],
     approve: tuple[str, ...],
+    observe: bool,
 ) -> None:
     """Guard one MCP server, known in the ledger as NAME, and serve it on stdio.
 
@@ -80,7 +82,7 @@ def command(
     config = with_flags(
         config, options.split_globs(read), options.split_globs(repeatable), options.split_globs(approve)
     )
-    config = config.model_copy(update={"servers": {name: server}})
+    config = config.model_copy(update={"servers": {name: server}, "observe": observe or config.observe})
     log_to_stderr()
     say_waiting_for_client()
     # In the default ledger, this is the namespace. A local server may act on the folder that it runs in, so the same

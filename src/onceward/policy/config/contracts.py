@@ -237,6 +237,8 @@ class Case(_Handling):
 class Contract(_Handling):
     risk: Risk = "medium"
     """`high` needs a person before an absent write is sent again."""
+    observe: bool | None = None
+    """Pass each call on unchanged, and record what would have been done. By default the top-level setting applies."""
     idempotent: bool | None = None
     """A repeat is harmless."""
     idempotency_key_required: bool = False

@@ -32,6 +32,10 @@ Per = Literal["tenant", "principal", "user", "run", ""]
 Repeat = Literal["run", "run_if_seen", "replay", "ask"]
 
 
+OBSERVED = "\tobserved"
+"""Added to the names under which observed calls are compared and counted, to set them apart from guarded ones."""
+
+
 class _Part(BaseModel):
     model_config = ConfigDict(extra="ignore", frozen=True, defer_build=True)
 
@@ -283,6 +287,20 @@ class ResolvedContract(_Stored):
     def reads_first(self) -> bool:
         """Whether one of its lookups must also be made before the write is sent."""
         return any(lookup.before for lookup in self.reconcile.lookups)
+
+    @cached_property
+    def as_observed(self) -> "ResolvedContract":
+        """The contract of an observed step. It judges a call as this one does, and asks for no work afterwards."""
+        settings = self.model_dump()
+        no_further_work = {
+            "retry": settings["retry"] | {"after_failure": False, "after_rate_limit": False},
+            "reconcile": settings["reconcile"] | {"lookups": [], "found": []},
+            "rollback": settings["rollback"] | {"strategy": "none", "tool": None},
+            "send_key": None,
+            "follow_up": None,
+            "webhooks": {},
+        }
+        return ResolvedContract.model_validate(settings | no_further_work | {"realm": self.realm + OBSERVED})
 
 
 NO_RUN_LIMITS = RunLimits.model_construct(

@@ -72,6 +72,8 @@ class Config(Model):
     console_url: Url | None = Field(default_factory=_console_url_of_auth)
     """Where notices and webhooks send a person."""
 
+    observe: bool = False
+    """Guard nothing: pass each call on unchanged, and record what would have been done."""
     repeat_window: Duration = 600
     """For how long a call with the same arguments counts as a repeat."""
     reply_within: Duration = 30

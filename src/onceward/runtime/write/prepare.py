@@ -9,7 +9,7 @@ from onceward.lifecycle.admission import Draft
 from onceward.lifecycle.fanout import Launch
 from onceward.policy import expressions, rewording, send_key
 from onceward.policy.callers import Caller
-from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.config.resolved import OBSERVED, ResolvedContract
 from onceward.policy.costs import Cost, cost_of
 from onceward.policy.hook_types import RequireApproval, ToolCall
 from onceward.policy.repeats import KeyKind
@@ -62,7 +62,14 @@ class PreparedWrite:
     """
 
     def __init__(
-        self, services: Services, tool: Tool, contract: ResolvedContract, call: Call, origin: Origin | None
+        self,
+        services: Services,
+        tool: Tool,
+        contract: ResolvedContract,
+        call: Call,
+        origin: Origin | None,
+        *,
+        observed: bool = False,
     ) -> None:
         self._services = services
         self.tool = tool
@@ -96,7 +103,8 @@ class PreparedWrite:
         )
         """What is wrong with the call's keys or run handle, if anything is."""
 
-        self._scope = (tool.namespace, tool.server.name, tool.name, self.caller.tenant)
+        namespace = tool.namespace + OBSERVED if observed else tool.namespace
+        self._scope = (namespace, tool.server.name, tool.name, self.caller.tenant)
         """This goes into every hash, so that calls to another tool or from another tenant never match."""
         self._arguments_hash = fingerprint(self._arguments)
         self._owner = _owner_in_hashes(self.caller)

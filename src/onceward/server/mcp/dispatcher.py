@@ -229,7 +229,8 @@ class Dispatcher:
         result = result_of(await self._tools.call(call))
 
         meta = member(result, "_meta")
-        if OMITTED in meta and STEP_META not in meta:
+        is_observed_write = tool is not None and tool.observed and request.may_write
+        if OMITTED in meta and STEP_META not in meta and not is_observed_write:
             # The result was past the size limits. A write has still taken effect, but a read has achieved nothing.
             return {**result, "isError": True}
         if call.detach and tool:

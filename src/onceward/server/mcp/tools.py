@@ -39,7 +39,10 @@ class ToolRouter:
     def tools(self, caller: Caller) -> list[Json]:
         """Return the definitions for `tools/list`: the servers' tools first, and then the built-in ones."""
         allowed = [tool for tool in self._services.catalog.of(caller.tenant) if tool.open_to(caller)]
-        writes = [tool for tool in allowed if tool.contract.mode != "read"]
+        guarded = [tool for tool in allowed if not tool.observed]
+        if not guarded and (allowed or self._services.config.observe):
+            return [tool.definition for tool in allowed]
+        writes = [tool for tool in guarded if tool.contract.mode != "read"]
         builtins = [builtin.definition for builtin in BUILTINS if builtin.is_listed(self._services.config, writes)]
         return [*(tool.definition for tool in allowed), *builtins]
 

@@ -62,6 +62,10 @@ DROP INDEX ow_steps_principal;
 CREATE INDEX ow_steps_principal ON ow_steps_v2 (principal, seq, outline);
 CREATE INDEX ow_steps_doubt_outline ON ow_steps_v2 (outline) WHERE doubt IS NOT NULL;
 
+-- Calls that were only observed.
+ALTER TABLE ow_steps_v2 ADD COLUMN observed INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ow_steps_v2 ADD COLUMN would_have TEXT;
+
 CREATE TABLE ow_clients (name TEXT PRIMARY KEY, until DOUBLE PRECISION NOT NULL);
 
 -- How long each proxy wants the steps of its namespaces kept. See tables/keeps.py.

@@ -33,7 +33,10 @@ class Doubts(NamedTuple):
 
 def doubts_by_inbox(tx: Tx, tenant: str | None) -> list[Doubts]:
     scope = for_tenant(tenant)
-    query = f"SELECT inbox, COUNT(*), MIN(created) FROM ow_steps_v2 WHERE doubt IS NOT NULL AND {scope.sql} GROUP BY 1"
+    query = (
+        "SELECT inbox, COUNT(*), MIN(created) FROM ow_steps_v2 "
+        f"WHERE doubt IS NOT NULL AND observed = 0 AND {scope.sql} GROUP BY 1"
+    )
     return [Doubts(*row) for row in tx.execute(query, scope.parameters).fetchall()]
 
 
@@ -54,7 +57,8 @@ def recent_by_server(tx: Tx, tenant: str | None) -> list[ServerActivity]:
     where = all_of(_IS_RECENT, for_tenant(tenant))
     query = (
         "SELECT server, COUNT(*), MAX(CASE WHEN confirmed_attempt > 0 THEN changed END), SUM(unsent_attempts), "
-        f"COUNT(doubt) FROM ow_steps_v2 WHERE {where.sql} GROUP BY server ORDER BY server"
+        f"COUNT(CASE WHEN observed = 0 THEN doubt END) "
+        f"FROM ow_steps_v2 WHERE {where.sql} GROUP BY server ORDER BY server"
     )
     return [ServerActivity(*row) for row in tx.execute(query, where.parameters).fetchall()]
 

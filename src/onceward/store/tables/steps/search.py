@@ -13,7 +13,7 @@ from onceward.store.tx import Tx
 
 FILTERS = (
     *("state", "tool", "server", "tenant", "principal", "end_user", "conversation"),
-    *("namespace", "run", "key", "external_id"),
+    *("namespace", "run", "key", "external_id", "would_have"),
 )
 # The most rows that one page examines if no index serves its filters. An index for each filter would slow every write.
 MAX_SCANNED = 100_000
