@@ -1,11 +1,12 @@
 """The top level of the configuration."""
 
 import base64
+import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from onceward.policy.config.auth import Auth, Capacity
+from onceward.policy.config.auth import MIN_TOKEN, Auth, Capacity, PrintableName
 from onceward.policy.config.contracts import ApprovalRule, Contract, Vias
 from onceward.policy.config.limits import Limits, RunLimits
 from onceward.policy.config.patterns import may_overlap
@@ -20,18 +21,46 @@ Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,6
 _MIN_KEY_BYTES = 24
 
 
+def _checked_slack_user(name: str) -> str:
+    if not re.fullmatch(r"[A-Z0-9]+/[A-Z0-9]+", name):
+        raise ValueError("expected the ids of a Slack workspace and of its member, as in T012AB3C4/U056DE7F8")
+    return name
+
+
+class SlackOperator(Model):
+    """The operator whom a Slack user stands for."""
+
+    tenant: PrintableName
+    principal: PrintableName
+    roles: Names = []
+
+
 class Webhook(Model):
     url: Url
     secret: str | None = None
+    """The key that deliveries are signed with or, with `operators`, the one that Slack signs their clicks with."""
     format: Literal["standard", "slack"] = "standard"
     events: Annotated[list[Announcement], BeforeValidator(listed)] = list(get_args(Announcement))
     arguments: bool = False
     """Whether to send the step's arguments too, with their secrets hidden."""
     max_attempts: Count = 12
+    operators: dict[Annotated[str, AfterValidator(_checked_slack_user)], SlackOperator] = {}
+    """The Slack users who may approve and deny with a message's buttons."""
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether deliveries carry a signature."""
+        return self.format == "standard" or bool(self.secret and not self.operators)
 
     @property
     def signing_key(self) -> bytes:
         return base64.b64decode((self.secret or "").removeprefix("whsec_"), validate=True)
+
+    @model_validator(mode="after")
+    def _can_verify_clicks(self) -> Self:
+        if self.operators and (self.format != "slack" or len(self.secret or "") < MIN_TOKEN):
+            raise ValueError("`operators` needs `format: slack`, and the Slack app's signing secret as `secret`")
+        return self
 
     @model_validator(mode="after")
     def _can_sign(self) -> Self:
@@ -39,8 +68,7 @@ class Webhook(Model):
             usable = len(self.signing_key) >= _MIN_KEY_BYTES
         except ValueError:
             usable = False
-        is_signed = self.secret or self.format == "standard"
-        if is_signed and not usable:
+        if self.is_signed and not usable:
             raise ValueError("`secret` must be 24 or more random bytes in base64; `openssl rand -base64 32` makes one")
         return self
 

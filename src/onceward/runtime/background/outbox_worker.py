@@ -83,8 +83,8 @@ class OutboxWorker:
             await self._record_failure(message, "its webhook is no longer configured", None)
             return
         console_url = services.config.link_to(message.step or "")
-        event = await services.store.read(webhook_view.event, message, console_url, with_arguments=webhook.arguments)
-        failure = await webhooks.post(webhook, message, event, services.store.clock())
+        payload = await services.store.read(webhook_view.payload, message, webhook, console_url)
+        failure = await webhooks.post(webhook, message, payload, services.store.clock())
         if failure is None:
             await services.background.write_until_committed(outbox.delivered, message.id)
             return

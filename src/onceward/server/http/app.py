@@ -63,6 +63,7 @@ def _build_app(sessions: Sessions, auth: HttpAuth, probes: Probes, operator_rout
             Route("/readyz", probes.ready),
             Route("/metrics", operator_routes.metrics),
             Mount("/api/v1", operator_routes.api),
+            Route("/slack/{name}", operator_routes.slack.handle, methods=["POST"]),
             Route(CONSOLE_PATH, operator_routes.add_console_slash),
             Mount(CONSOLE_PATH, operator_routes.console),
             Route(METADATA_PATH, auth.resource_metadata),

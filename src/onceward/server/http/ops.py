@@ -1,4 +1,4 @@
-"""The routes for operating a proxy: health probes, metrics, the console and the API."""
+"""The routes for operating a proxy: health probes, metrics, the console, the API and Slack's clicks."""
 
 import asyncio
 import logging
@@ -26,6 +26,7 @@ from onceward.server.console.logins import LoginMethods
 from onceward.server.http.access import HttpAuth
 from onceward.server.http.errors import HttpError
 from onceward.server.mcp.tenant_limiter import TenantLimiter
+from onceward.server.slack import SlackClicks
 from onceward.store.store import Store
 from onceward.store.tables import monitoring
 
@@ -92,7 +93,7 @@ class Probes:
 
 
 class OperatorRoutes:
-    """Serves the console, the API and the metrics page."""
+    """Serves the console, the API, Slack's clicks and the metrics page."""
 
     def __init__(self, proxy: RunningProxy, auth: HttpAuth, origin: str) -> None:
         self._proxy = proxy
@@ -101,6 +102,7 @@ class OperatorRoutes:
         self._console: Console | None = None
         self._console_settings: tuple[str, bool] | None = None
         self.api = Api(proxy.store, self._api_operator)
+        self.slack = SlackClicks(lambda: proxy.config, proxy.store)
 
     def log_login_link(self) -> None:
         """Log a one-time link to the console, if the proxy has no `auth` with which to log in."""
