@@ -45,6 +45,7 @@ class Person:
     def __init__(self, client, word, named_by):
         self.client, self.word, self.named_by = client, word, named_by
         self.step_ids = []
+        self.object_ids = []
         self.run = None
         self.received = []
 
@@ -76,6 +77,8 @@ class Person:
         answer = await self.call(tool, arguments | key)
         if step_id := answer.step.get("id"):
             self.step_ids.append(step_id)
+        if answer.code == "ok":
+            self.object_ids.append(str(answer.value["id"]))
         return answer
 
     async def use_built_in_tool(self, random, step_id):
@@ -127,5 +130,6 @@ async def test_no_text_of_one_person_is_in_any_answer_to_another(world, hosts, w
         assert person.word in seen, "the test would not notice a quotation"
         for other in people:
             if other is not person:
-                assert [text for text in (other.word, other.run, *other.step_ids) if text and text in seen] == []
+                private = (other.word, other.run, *other.step_ids, *other.object_ids)
+                assert [text for text in private if text and text in seen] == []
     assert len(steps) > 10 and codes.keys() >= {"approval_pending", "key_conflict", "outcome_unknown"}

@@ -153,9 +153,11 @@ async def test_an_object_that_another_conversation_made_meanwhile_confirms_nothi
     world.desk.next_write(("wait", "other is done"), GATEWAY)
     lost = asyncio.ensure_future(one.create())
     await until(lambda: world.desk.writes)
-    assert (await other.create()).code == "ok"
+    made = await other.create()
     world.desk.open("other is done")
-    assert (await lost).code == "outcome_unknown"
+    answer = await lost
+    assert answer.code == "outcome_unknown" and "found a match" in answer.text
+    assert str(made.value["id"]) not in answer.text
 
 
 @pytest.mark.parametrize(

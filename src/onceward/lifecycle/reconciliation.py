@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from onceward.common.values import encode, shown, visible
 from onceward.lifecycle import transitions
 from onceward.lifecycle.change import StepChange
+from onceward.policy import conversations
 from onceward.policy.config.resolved import Reconcile
 from onceward.policy.lookups import STRENGTH, Finding
 from onceward.policy.step import Step
@@ -164,6 +165,8 @@ def _next_pause(step: Step, plan: Reconcile) -> float:
 
 def _describe(change: StepChange, finding: Finding) -> str:
     """Quote the first matches, so that whoever reads of the doubt can settle it without a search of their own."""
+    if not finding.summaries and conversations.is_from_one_of_many(change.step):
+        return conversations.NOT_SHOWN
     hide = redaction.redactor(change.tx, change.step, found=finding.matches[:MAX_CANDIDATES])
     described = (finding.summaries or finding.matches)[:MAX_DESCRIBED]
     return "; ".join(shown(hide(match), MAX_DESCRIPTION) for match in described)

@@ -29,6 +29,15 @@ def may_see_neighbours(caller: Caller, step: Step) -> bool:
     return caller.session == step.session
 
 
+def is_from_one_of_many(step: Step) -> bool:
+    """Whether the step's principal may act for other people too, whose objects its caller must not be shown."""
+    return bool(step.conversation or step.end_user or step.submission or step.session)
+
+
+NOT_SHOWN = "not shown, since it may be someone else's"
+"""What a notice says in place of an object that a lookup has found."""
+
+
 def audience(step: Step) -> str:
     """Name the part of the caller's steps that surely come from the same person as this one."""
     return step.submission or step.session or ""

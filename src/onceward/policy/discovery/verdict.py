@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from onceward.common.values import Json
-from onceward.policy import outcomes
+from onceward.policy import conversations, outcomes
 from onceward.policy.discovery import ages, documents
 from onceward.policy.discovery.ages import Age, Clock, Known
 from onceward.policy.discovery.items import Item
@@ -192,8 +192,17 @@ class Evidence:
         is_anothers = any(item in self._owners or item in self._contested for item in items)
         written = self._search.written
         summaries = [_id_and_time(item) if discreet or is_anothers else _summary(item, written) for item in items]
+        if conversations.is_from_one_of_many(self._step):
+            summaries = [self._summary_for_one_of_many(item, discreet) for item in items]
         external_id = outcomes.as_id(only_id) if only_id else None
         return Finding(kind, self._search.reading, matches, basis, external_id, summaries)
+
+    def _summary_for_one_of_many(self, item: Item, discreet: bool) -> object:
+        """An object that only resembles the write may be another person's, even if no step here accounts for it."""
+        written = self._search.written
+        if item in self._owners or item in self._contested or likeness(item, written) != "same":
+            return conversations.NOT_SHOWN
+        return _id_and_time(item) if discreet or item.is_prose else _summary(item, written)
 
 
 def presence(search: Search, write: Write) -> Presence | None:
