@@ -174,7 +174,7 @@ def test_it_touches_no_other_server_no_receiver_and_not_the_users_ledger(drills,
         url = f"http://127.0.0.1:{receiver.getsockname()[1]}"
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", url)
         monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "1")
-        config = ticket(approval={"role": "oncall", "via": "console"}, roles=["support"]) | {
+        config = ticket(approval=[{"role": "oncall", "via": "console"}, {"approvers": 2}], roles=["support"]) | {
             "servers": {"helpdesk": SERVER, "production": marking},
             "notify": {"chat": {"url": url, "format": "slack"}},
             "store": "real.db",
