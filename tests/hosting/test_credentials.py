@@ -33,7 +33,7 @@ class Issuer:
     async def __call__(self, scope, receive, send):
         if scope["type"] != "http":
             return
-        body = {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
+        body = {"issuer": self.url, "jwks_uri": f"{self.url}/keys", "authorization_endpoint": f"{self.url}/login"}
         if scope["path"] == "/keys":
             self.fetches += 1
             body = {"keys": [self._public(name) for name in self.published]}
@@ -130,6 +130,29 @@ async def test_a_jwt_gives_tenant_principal_and_roles_and_the_metadata_names_its
     assert (about["resource"], about["authorization_servers"]) == (AUDIENCE, [issuer.url])
 
 
+async def test_a_scope_counts_in_entras_short_form_and_a_missing_one_is_forbidden(hosts, issuer):
+    scope = "api://1111-2222/mcp.use"
+    host = await hosts.open(auth=issuer.auth(scopes=[scope]))
+    for claims in ({"scp": "other mcp.use"}, {"scp": [scope]}, {"scope": scope}):
+        assert (await host.knock(issuer.sign(**claims))).status_code == 200
+    for claims in ({}, {"scp": "mcp.read"}, {"scp": "api://another/mcp.use"}, {"scope": "mcp.use"}):
+        refused = await host.knock(issuer.sign(**claims))
+        challenge = refused.headers["www-authenticate"]
+        assert refused.status_code == 403
+        assert 'error="insufficient_scope"' in challenge and f'scope="{scope}"' in challenge
+    assert (await host.http.get("/.well-known/oauth-protected-resource/mcp")).json()["scopes_supported"] == [scope]
+
+
+@pytest.mark.parametrize(
+    ("settings", "asked"),
+    [({}, "openid profile email"), ({"console_scopes": ["groups", "openid"]}, "openid groups")],
+)
+async def test_a_console_login_asks_for_the_configured_scopes(hosts, issuer, settings, asked):
+    host = await hosts.open(auth=issuer.auth(console_audience="console", **settings))
+    leaving = await host.http.get("/console/login/provider")
+    assert leaving.next_request.url.params["scope"] == asked
+
+
 async def test_a_jwt_that_is_wrong_in_any_way_is_refused_with_the_reason(hosts, issuer):
     host = await hosts.open(auth=issuer.auth())
     head, _, signature = issuer.sign().split(".")
@@ -188,6 +211,7 @@ async def test_keys_rotate_without_a_restart_and_outlast_an_outage_of_the_issuer
     [
         ("auth: {tokens: [{token: short, tenant: a, principal: b}]}", "16 or more"),
         ("auth: {tokens: [&t {token: abcdefghabcdefgh, tenant: a, principal: b}, *t]}", "same token"),
+        ("auth: {tokens: [{token: abcdefghabcdefgh, tenant: a, principal: b, operator: true, metrics: true}]}", "both"),
         ("auth: {jwt: {issuer: 'http://id.example', audience: a}}", "https://"),
         ("auth: {jwt: {issuer: 'https://id.example', audience: a, algorithms: HS256}}", "RS256"),
         ("auth: {jwt: {issuer: 'https://id.example', audience: a, console_audience: a}}", "must differ"),

@@ -14,7 +14,7 @@ from onceward.policy.rate_window import backoff
 from onceward.policy.send_checks import SendContext
 from onceward.policy.states import ConfirmReason, RetryReason
 from onceward.policy.step import FOLLOW_UP, FOREVER, Step, Stop, Task
-from onceward.store.tables import clients, payloads, steps, tallies
+from onceward.store.tables import clients, payloads, steps, tallies, tool_totals
 from onceward.store.tables.steps import matching, same_tool
 from onceward.store.tx import Tx
 
@@ -54,6 +54,7 @@ def confirm(change: StepChange, reason: ConfirmReason, event: str, /, **data: ob
     step.dismissed = 0
     change.move("confirm", reason, event, **data)
     tallies.count(tx, step.tenant, "confirmed")
+    tool_totals.count_ending(tx, step)
 
     if _may_be_sent_twice(change):
         # The earlier send may yet arrive, so go on looking for a duplicate.
@@ -144,6 +145,7 @@ def fail(change: StepChange, stop: Stop, event: str = "step_failed", /, **data: 
     step.dismissed = 0
     change.move("fail", stop.reason, event, detail=stop.detail, **data)
     tallies.count(change.tx, step.tenant, "failed")
+    tool_totals.count_ending(change.tx, step)
     release_and_schedule(change)
     if stop.reason == "retries_exhausted":
         cooldown = contract.retry.cooldown

@@ -6,7 +6,7 @@ import click
 from onceward.cli import ledger, options, terminal
 from onceward.common.values import InputError, Json, visible
 from onceward.policy.callers import Caller
-from onceward.policy.config.auth import checked_name, token_hash
+from onceward.policy.config.auth import Credential, checked_name, token_hash
 from onceward.policy.config.types import seconds
 from onceward.reports import operator_text
 from onceward.store.store import Store
@@ -32,17 +32,27 @@ def command() -> None:
 @click.option("--principal", required=True, type=checked_name, metavar="NAME", help="Who holds it.")
 @click.option("--role", "roles", multiple=True, type=checked_name, metavar="NAME", help="Once for each role.")
 @click.option("--operator", is_flag=True, help="For a person at the console. It cannot call tools.")
+@click.option("--metrics", is_flag=True, help="For a scraper. It reads /metrics, and opens nothing else.")
 @click.option("--expires", type=_parse_lifetime, metavar="DURATION", help="Such as 90d. By default, never.")
 @options.as_json
 @functools.partial(ledger.on_ledger, create=True)
 async def create(
-    store: Store, tenant: str, principal: str, roles: list[str], operator: bool, expires: float | None, as_json: bool
+    store: Store,
+    tenant: str,
+    principal: str,
+    roles: list[str],
+    operator: bool,
+    metrics: bool,
+    expires: float | None,
+    as_json: bool,
 ) -> None:
     """Make a token and print it, this once."""
+    if operator and metrics:
+        raise InputError("give --operator or --metrics, and not both")
     token = tokens.PREFIX + secrets.token_hex(24)
     token_id = secrets.token_hex(5)
-    caller = Caller(tenant, principal, frozenset(roles))
-    stored = await store.write(tokens.add, token_id, token_hash(token), caller, operator=operator, lifetime=expires)
+    credential = Credential(Caller(tenant, principal, frozenset(roles)), operator, metrics)
+    stored = await store.write(tokens.add, token_id, token_hash(token), credential, expires)
     if as_json:
         terminal.print_json({"token": token, **stored.record(store.clock())})
     else:
@@ -67,12 +77,13 @@ async def list_tokens(store: Store, tenant: str | None, as_json: bool) -> None:
 
 
 def _row(token: Json) -> list[str]:
+    kind = next((flag for flag in ("operator", "metrics") if token[flag]), "agent")
     return [
         visible(token["id"]),
         visible(token["tenant"]),
         visible(token["principal"]),
         visible(", ".join(token["roles"])),
-        "operator" if token["operator"] else "agent",
+        kind,
         token["status"],
         operator_text.timestamp(token["expires"]) if token["expires"] else "never",
     ]

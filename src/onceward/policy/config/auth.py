@@ -14,6 +14,7 @@ from onceward.policy.config.types import Count, Model, Names, Url, checked_url, 
 
 # Only public-key signatures are allowed. With a shared secret, whoever can check a token can also make one.
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+Holder = Literal["agent", "operator", "metrics"]
 CONSOLE_PATH = "/console"
 MAX_NAME = 256
 MIN_TOKEN = 16
@@ -29,6 +30,18 @@ class Credential:
     caller: Caller
     operator: bool = False
     """An operator's credential opens the console and cannot call tools. An agent's does the reverse."""
+    metrics: bool = False
+    """It reads the metrics page, and opens nothing else."""
+
+    @property
+    def holder(self) -> Holder:
+        if self.metrics:
+            return "metrics"
+        return "operator" if self.operator else "agent"
+
+
+class MissingScope(str):
+    """What is wrong with a token that is valid, but was not granted a scope that it needs."""
 
 
 def token_hash(token: str) -> str:
@@ -80,10 +93,17 @@ class Token(Model):
     principal: PrintableName
     roles: Names = []
     operator: bool = False
+    metrics: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_use(self) -> Self:
+        if self.operator and self.metrics:
+            raise ValueError("a token has `operator` or `metrics`, and not both")
+        return self
 
     @property
     def identity(self) -> Credential:
-        return Credential(Caller(self.tenant, self.principal, frozenset(self.roles)), self.operator)
+        return Credential(Caller(self.tenant, self.principal, frozenset(self.roles)), self.operator, self.metrics)
 
 
 class Jwt(Model):
@@ -94,6 +114,8 @@ class Jwt(Model):
     console_audience: PrintableName | None = None
     """The audience of operators' tokens. A role could not mark an operator, since a person's agent has their roles."""
     console_secret: str | None = Field(None, repr=False)
+    console_scopes: Names = ["profile", "email"]
+    """What the console asks the issuer for at a login, besides `openid`."""
     jwks_url: PrivateUrl | None = None
     algorithms: Annotated[list[Algorithm], BeforeValidator(listed), Field(min_length=1)] = list(get_args(Algorithm))
     tenant_claim: str | None = None
@@ -125,11 +147,17 @@ class Jwt(Model):
         clients = [claims[name] for name in _CLIENT_CLAIMS if name in claims]
         if operator and any(client != self.console_audience for client in clients):
             return "it was issued to another client than the console"
-        granted_scopes = _words(claims.get("scope", claims.get("scp")))
-        if not operator and not granted_scopes.issuperset(self.scopes):
-            return f"it lacks one of the scopes {' '.join(self.scopes)}"
+        if not operator and not all(_has_scope(claims, scope) for scope in self.scopes):
+            return MissingScope(f"it lacks one of the scopes {' '.join(self.scopes)}")
         roles = _words(_claim(claims, self.roles_claim)) if self.roles_claim else frozenset()
         return Credential(Caller(tenant, principal, roles), operator)
+
+
+def _has_scope(claims: Json, scope: str) -> bool:
+    if scope in _words(claims.get("scope", claims.get("scp"))):
+        return True
+    # Entra ID is asked for `api://APP/NAME`. It puts the application in `aud`, and only NAME in `scp`.
+    return "://" in scope and scope.rpartition("/")[2] in _words(claims.get("scp"))
 
 
 def _claim(claims: Json, name: str) -> object:

@@ -9,6 +9,7 @@ Every failure of the provider is raised as an `InputError`.
 import asyncio
 import base64
 import hashlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote_plus
 
@@ -26,6 +27,8 @@ class Provider(NamedTuple):
     issuer: str
     client_id: str
     secret: str | None = None
+    scopes: Sequence[str] = ()
+    """What a login asks for, besides `openid`."""
 
 
 async def discover_endpoint(issuer: str, name: str) -> str:
@@ -64,7 +67,7 @@ async def authorization_url(provider: Provider, callback_url: str, verifier: str
     challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).decode().rstrip("=")
     query = {
         "response_type": "code",
-        "scope": "openid profile email",
+        "scope": " ".join(dict.fromkeys(["openid", *provider.scopes])),
         "client_id": provider.client_id,
         "redirect_uri": callback_url,
         "state": state(verifier),

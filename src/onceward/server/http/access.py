@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 
 from onceward.common.values import InputError, Json
 from onceward.policy.callers import Caller
-from onceward.policy.config.auth import Credential
+from onceward.policy.config.auth import Credential, Holder, MissingScope
 from onceward.policy.config.root import Config
 from onceward.server.auth.credentials import CACHE_SECONDS, Credentials
 from onceward.server.http.errors import HttpError
@@ -22,6 +22,7 @@ METADATA_PATH = "/.well-known/oauth-protected-resource"
 _EXPIRY_GRACE = 3600
 # The characters that cannot stand as they are between the quotes of a header's value.
 _UNQUOTABLE = re.compile(r'[^ -~]|["\\]')
+_WHOSE = {"agent": "an agent's", "operator": "an operator's", "metrics": "a metrics scraper's"}
 _HOST_AND_PORT = re.compile(r"(\[[0-9a-f:.]+\]|[\w.-]+)(?::\d+)?", re.ASCII)
 
 
@@ -77,7 +78,7 @@ class HttpAuth:
         """
         config = self._current_config()
         if config.auth:
-            authenticated = await self.authenticate(request, operator=False)
+            authenticated = await self.authenticate(request, "agent")
         else:
             authenticated = Authenticated(None, self._default_caller)
         tenant = authenticated.caller.tenant
@@ -100,8 +101,8 @@ class HttpAuth:
             if not self._open_by_tenant[tenant]:
                 del self._open_by_tenant[tenant]
 
-    async def authenticate(self, request: Request, *, operator: bool) -> Authenticated:
-        """Check that the request has a valid token of an operator or of an agent, as wanted, or raise `HttpError`."""
+    async def authenticate(self, request: Request, *accepted: Holder) -> Authenticated:
+        """Check that the request has a valid token of one of the accepted kinds, or raise `HttpError`."""
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         token = token.strip()
         if scheme.lower() != "bearer" or not token:
@@ -112,9 +113,9 @@ class HttpAuth:
             raise HttpError(503, "Your token cannot be checked now. Nothing was run.", {"Retry-After": "5"}) from None
         if isinstance(credential, str):
             raise self._unauthorized(request, credential)
-        if credential.operator != operator:
-            whose = {False: "an agent's", True: "an operator's"}
-            raise HttpError(403, f"This needs {whose[operator]} token, and yours is {whose[credential.operator]}.")
+        if credential.holder not in accepted:
+            wanted = " or ".join(_WHOSE[holder] for holder in accepted)
+            raise HttpError(403, f"This needs {wanted} token, and yours is {_WHOSE[credential.holder]}.")
         return Authenticated(token, credential.caller)
 
     async def watch_for_revocations(self) -> None:
@@ -152,18 +153,19 @@ class HttpAuth:
         return auth.public_url
 
     def _unauthorized(self, request: Request, problem: str | None) -> HttpError:
-        """Return a 401 that tells the client where to get a token. `problem` is None if it sent no token."""
+        """Return an error that tells the client where to get a token. `problem` is None if it sent no token."""
         auth = self._current_config().auth
         path = "/mcp" if request.scope["path"].startswith("/mcp") else "/sse"
         url = urlsplit(self._public_url(request, path))
         fields = {"resource_metadata": f"{url.scheme}://{url.netloc}{METADATA_PATH}{url.path.rstrip('/')}"}
         if auth and auth.jwt and auth.jwt.scopes:
             fields["scope"] = " ".join(auth.jwt.scopes)
+        status, error = (403, "insufficient_scope") if isinstance(problem, MissingScope) else (401, "invalid_token")
         if problem:
-            fields |= {"error": "invalid_token", "error_description": problem}
+            fields |= {"error": error, "error_description": problem}
         quoted = ", ".join(f'{name}="{_UNQUOTABLE.sub("", value)}"' for name, value in fields.items())
         text = f"The token was refused: {problem}." if problem else "Send a token as `Authorization: Bearer TOKEN`."
-        return HttpError(401, text, {"WWW-Authenticate": f"Bearer {quoted}"})
+        return HttpError(status, text, {"WWW-Authenticate": f"Bearer {quoted}"})
 
     async def resource_metadata(self, request: Request) -> Response:
         """Serve the document of RFC 9728, which tells a client where to get a token for this server."""

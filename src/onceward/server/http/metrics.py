@@ -1,16 +1,20 @@
 """The Prometheus page. All but `onceward_server_up` come from the ledger, so every replica gives the same figures."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from onceward.policy.step import Inbox
 from onceward.reports import inboxes, outbox_view, stats
 from onceward.runtime.services import Services
-from onceward.store.tables import tallies
+from onceward.store.tables import tallies, tool_totals
+from onceward.store.tables.steps import counts
 from onceward.store.tx import Tx
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -46,6 +50,7 @@ async def page(services: Services, tenant: str | None) -> bytes:
 
 def _from_ledger(tx: Tx, tenant: str | None) -> list[Metric]:
     totals = tallies.totals(tx, tenant)
+    by_tool = tool_totals.read(tx, tenant)
     sizes = inboxes.sizes(tx, tenant)
     doubts, oldest = stats.unresolved(tx, tenant)
     settled = CounterMetricFamily("onceward_settled", "Doubts that were settled.", labels=["by"])
@@ -64,4 +69,45 @@ def _from_ledger(tx: Tx, tenant: str | None) -> list[Metric]:
         GaugeMetricFamily("onceward_unresolved", "Steps whose effect is in doubt.", doubts.total()),
         GaugeMetricFamily("onceward_oldest_unresolved_seconds", "The age of the oldest of them.", oldest or 0),
         GaugeMetricFamily("onceward_dead_letters", "Outbox rows given up on.", outbox_view.count(tx, "dead", tenant)),
+        _endings(by_tool),
+        _latencies(by_tool),
+        *_approvals(tx, tenant),
     ]
+
+
+def _endings(totals: list[tool_totals.Total]) -> Metric:
+    ended: Counter[tuple[str, str, str]] = Counter()
+    for total in totals:
+        ended[total.server, total.tool, total.state] += total.steps
+    family = CounterMetricFamily("onceward_steps", "Steps that have ended.", labels=["server", "tool", "state"])
+    for labels, steps in ended.items():
+        family.add_metric(labels, steps)
+    return family
+
+
+def _latencies(totals: list[tool_totals.Total]) -> Metric:
+    sent_by_tool = defaultdict(list)
+    for total in totals:
+        if total.bucket != tool_totals.NEVER_SENT:
+            sent_by_tool[total.server, total.tool].append(total)
+    description = "The time from a step's first send to its end."
+    family = HistogramMetricFamily("onceward_write_seconds", description, labels=["server", "tool"])
+    limits = [floatToGoString(limit) for limit in tool_totals.BUCKET_LIMITS]  # type: ignore[no-untyped-call]
+    for labels, sent in sent_by_tool.items():
+        steps_by_bucket = [0] * len(limits)
+        for total in sent:
+            steps_by_bucket[total.bucket] += total.steps
+        # Each of Prometheus's buckets includes the ones below it.
+        buckets = list(zip(limits, accumulate(steps_by_bucket), strict=True))
+        family.add_metric(labels, buckets, sum(total.seconds for total in sent))
+    return family
+
+
+def _approvals(tx: Tx, tenant: str | None) -> list[Metric]:
+    labels = ["server", "tool"]
+    waiting = GaugeMetricFamily("onceward_awaiting_approval", "Steps that await approval.", labels=labels)
+    oldest = GaugeMetricFamily("onceward_oldest_approval_seconds", "How long the oldest has waited.", labels=labels)
+    for group in counts.approvals_by_tool(tx, tenant):
+        waiting.add_metric([group.server, group.tool], group.steps)
+        oldest.add_metric([group.server, group.tool], max(tx.now - group.oldest_asked, 0))
+    return [waiting, oldest]

@@ -120,7 +120,7 @@ class OperatorRoutes:
 
         tenant = None
         if self._proxy.config.auth:
-            authenticated = await self._auth.authenticate(request, operator=True)
+            authenticated = await self._auth.authenticate(request, "metrics", "operator")
             tenant = authenticated.caller.tenant
         try:
             return Response(await metrics.page(self._proxy.engine.services, tenant), media_type=metrics.MEDIA_TYPE)
@@ -132,7 +132,7 @@ class OperatorRoutes:
         if self._proxy.config.auth is None:
             raise HTTPException(403, "The API is closed, since this proxy has no `auth` by which to know an operator.")
         try:
-            caller = (await self._auth.authenticate(request, operator=True)).caller
+            caller = (await self._auth.authenticate(request, "operator")).caller
         except HttpError as error:
             raise HTTPException(error.status, error.message, error.headers) from None
         return Operator(caller.principal, "console", caller.tenant, caller.roles, through="api")
@@ -155,7 +155,9 @@ class OperatorRoutes:
     def _identity_provider(self) -> Provider | None:
         auth = self._proxy.config.auth
         if auth and auth.jwt and auth.jwt.console_audience:
-            return Provider(auth.jwt.issuer, auth.jwt.console_audience, auth.jwt.console_secret)
+            return Provider(
+                auth.jwt.issuer, auth.jwt.console_audience, auth.jwt.console_secret, auth.jwt.console_scopes
+            )
         return None
 
 

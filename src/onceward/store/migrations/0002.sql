@@ -138,3 +138,18 @@ ALTER TABLE ow_steps_v2 ADD COLUMN cost_charges TEXT;
 ALTER TABLE ow_steps_v2 ADD COLUMN cost_returned INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE ow_steps_v2 ADD COLUMN approval_needs TEXT;
 ALTER TABLE ow_steps_v2 ADD COLUMN approval_signoffs TEXT;
+
+-- A token that only reads the metrics page.
+ALTER TABLE ow_tokens ADD COLUMN metrics INTEGER NOT NULL DEFAULT 0;
+
+-- The metrics for each tool. See tables/tool_totals.py.
+CREATE TABLE ow_tool_totals (
+    tenant TEXT NOT NULL,
+    server TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    state TEXT NOT NULL,
+    bucket INTEGER NOT NULL,
+    steps BIGINT NOT NULL,
+    seconds DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (tenant, server, tool, state, bucket)
+) {clustered};

@@ -27,6 +27,8 @@ class StoredToken:
     created: float
     expires: float | None = None
     revoked: float | None = None
+    metrics: int = 0
+    """1 if it only reads the metrics page, and otherwise 0."""
 
     def status(self, now: float) -> str:
         if self.revoked is not None:
@@ -41,6 +43,7 @@ class StoredToken:
             "principal": self.principal,
             "roles": json.loads(self.roles),
             "operator": bool(self.operator),
+            "metrics": bool(self.metrics),
             "status": self.status(now),
             "created": self.created,
             "expires": self.expires,
@@ -51,14 +54,16 @@ class StoredToken:
 _TOKENS = Table("ow_tokens", StoredToken)
 
 
-def add(tx: Tx, token_id: str, hashed: str, caller: Caller, *, operator: bool, lifetime: float | None) -> StoredToken:
+def add(tx: Tx, token_id: str, hashed: str, credential: Credential, lifetime: float | None) -> StoredToken:
+    caller = credential.caller
     token = StoredToken(
         id=token_id,
         hash=hashed,
         tenant=caller.tenant,
         principal=caller.principal,
         roles=encode(sorted(caller.roles)),
-        operator=int(operator),
+        operator=int(credential.operator),
+        metrics=int(credential.metrics),
         created=tx.now,
         expires=None if lifetime is None else tx.now + lifetime,
     )
@@ -72,7 +77,7 @@ def identify(tx: Tx, hashed: str) -> Credential | None:
     if token is None or token.status(tx.now) != "active":
         return None
     caller = Caller(token.tenant, token.principal, frozenset(json.loads(token.roles)))
-    return Credential(caller, bool(token.operator))
+    return Credential(caller, bool(token.operator), bool(token.metrics))
 
 
 def records(tx: Tx, tenant: str | None) -> list[Json]:

@@ -22,6 +22,21 @@ def by_inbox(tx: Tx, tenant: str | None) -> Counter[str]:
     return Counter(dict(tx.execute(query, scope.parameters).fetchall()))
 
 
+class Approvals(NamedTuple):
+    """The steps of one tool that await approval."""
+
+    server: str
+    tool: str
+    steps: int
+    oldest_asked: float
+
+
+def approvals_by_tool(tx: Tx, tenant: str | None) -> list[Approvals]:
+    where = all_of(Condition("inbox = ?", ("approval",)), for_tenant(tenant))
+    query = f"SELECT server, tool, COUNT(*), MIN(changed) FROM ow_steps_v2 WHERE {where.sql} GROUP BY 1, 2"
+    return [Approvals(*row) for row in tx.execute(query, where.parameters).fetchall()]
+
+
 class Doubts(NamedTuple):
     """The steps in one inbox whose effect is in doubt."""
 
