@@ -190,7 +190,9 @@ async def test_two_approvers_see_what_is_still_needed_and_each_approves_once(wor
 @pytest.mark.drivers("sqlite", "postgres")
 async def test_an_operator_sees_and_changes_nothing_of_another_tenant(world, visitor):
     undo = {"strategy": "compensate", "tool": "close_ticket", "arguments": {"id": "{{ result.id }}"}}
-    agent = await world.open({"recovery": "person", "rollback": undo}, runs={"max_calls": 9}, reply_within=0.05)
+    agent = await world.open(
+        {"recovery": "person", "reconcile": {"lookups": []}, "rollback": undo}, runs={"max_calls": 9}, reply_within=0.05
+    )
     run = (await agent.call("onceward_begin_run")).value["run"]
     done = (await agent.create(B, key="k", run=run)).step["id"]
     world.desk.next_write(GATEWAY)
