@@ -103,6 +103,8 @@ def test_a_named_account_stands_in_for_its_credentials_and_for_nothing_else():
     assert identity(COMMAND) == identity(COMMAND, **with_variables(API_TOKEN="b" * 9))
     assert identity(URL) == identity(URL, headers={"Authorization": "Bearer other-token"})
     assert identity(COMMAND) != identity(COMMAND, account="other")
+    staging, live = ({"DB_NAME": word, "DB_PASSWORD": word} for word in ("staging", "live"))
+    assert identity(COMMAND, env=staging) != identity(COMMAND, env=live)
     assert identity(COMMAND) != identity(COMMAND, **with_variables(DATABASE_URL="postgres://production/app"))
 
 

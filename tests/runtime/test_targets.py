@@ -28,8 +28,8 @@ def browser(world):
     return Recorder(world.folder, "open", "click")
 
 
-async def wrap(world, server, variables=None, **options):
-    command = [*ONCEWARD, "wrap", "app", "--store", world.ledger, "--approve", "execute_sql,click", "--"]
+async def wrap(world, server, variables=None, flags=(), **options):
+    command = [*ONCEWARD, "wrap", "app", "--store", world.ledger, "--approve", "execute_sql,click", *flags, "--"]
     client = StdioClient([*command, *server.command], env=os.environ | (variables or {}), **options)
     await world.enter(client)
     await client.tools()
@@ -148,6 +148,16 @@ async def test_with_a_named_account_a_new_token_changes_nothing(world):
     await before.create(A, key="k")
     after = await world.open(servers=servers(NEW_TOKEN))
     assert (await after.create(A, key="k")).code == "replayed"
+
+
+async def test_an_approval_outlasts_a_new_token_if_wrap_names_the_account(world, database):
+    before = await wrap(world, database, OLD_TOKEN, ["--account", "bot"])
+    asked = await before.call("execute_sql", DELETE)
+    await leave(before)
+    await wrap(world, database, NEW_TOKEN | {"TILIX_ID": "another"}, ["--account", "bot"])
+    await world.decide(asked)
+    await world.step(asked, state="confirmed")
+    assert [call["token"] for call in database.calls] == [NEW_TOKEN["API_TOKEN"]]
 
 
 async def test_a_write_is_undone_under_a_new_token_only_on_a_persons_word(world):

@@ -75,7 +75,10 @@ def describe_target(config: ServerConfig, tenant: str | None = None) -> Target:
     else:
         settings, words = {}, "in-process"
     if config.account:
-        settings = hide_secrets(settings) | {"the account": config.account}
+        # Each is searched by itself. Otherwise a password such as `staging` would also be taken out of a host's name.
+        for name, value in list(settings.items()):
+            (settings[name],) = hide_secrets({name: value}).values()
+        settings["the account"] = config.account
     as_tenant = "" if tenant is None else f" as {tenant}"
     return Target(
         identity=fingerprint(settings, tenant),

@@ -31,6 +31,7 @@ class _WrapCommand(click.Command):
 @click.option(
     "--preset", metavar="NAME", help="Use this preset, and let it add a key to what is written; `none` for no preset."
 )
+@click.option("--account", metavar="NAME", help="The account that the server acts as, whichever credentials it has.")
 @click.option("--read", metavar="GLOBS", multiple=True, help="Tools that only read, whatever they say of themselves.")
 @click.option("--repeatable", metavar="GLOBS", multiple=True, help="Tools that are harmless to run again.")
 @click.option("--approve", metavar="GLOBS", multiple=True, help="Tools that wait for a person's approval.")
@@ -42,6 +43,7 @@ def command(
     path: Path | None,
     store: str | None,
     preset: str | None,
+    account: str | None,
     read: tuple[str, ...],
     repeatable: tuple[str, ...],
     approve: tuple[str, ...],
@@ -67,7 +69,7 @@ def command(
         TypeAdapter(Name).validate_python(name)
     except ValidationError:
         raise InputError(f"`{name}` cannot be the NAME: use up to 64 letters, digits, `_`, `.` and `-`") from None
-    settings: Json = {"preset": preset}
+    settings: Json = {"preset": preset, "account": account}
     if url:
         settings["url"] = url
     else:

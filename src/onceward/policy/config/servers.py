@@ -102,7 +102,7 @@ class ServerConfig(Model):
     deny: Names = []
     """Globs of tools to hide."""
     account: str | None = None
-    """The downstream account that writes are made as, for the record."""
+    """The downstream account that writes are made as. In the target, it stands in for the credentials."""
 
     tenants: dict[str, Access] | None = None
     """Gives each of these tenants a connection of its own. Other tenants cannot use the server."""
