@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import Literal
 
 from onceward.capabilities.interfaces import Downstream
 from onceward.common.json_schema import Schema
@@ -140,10 +141,36 @@ class Tool:
     @cached_property
     def hidden(self) -> bool:
         """Whether callers can neither see nor call it. Lookups and compensations may still use it."""
+        return self.excluded_by is not None or (self.contract.mode == "deny" and not self.observed)
+
+    @property
+    def excluded_by(self) -> Literal["allow", "deny"] | None:
+        """The list in its server's configuration that keeps it from callers, if one does."""
         config = self.server.config
+        if any(fnmatchcase(self.name, glob) for glob in config.deny):
+            return "deny"
         allowed = config.allow is None or any(fnmatchcase(self.name, glob) for glob in config.allow)
-        denied = any(fnmatchcase(self.name, glob) for glob in config.deny)
-        return not allowed or denied or (self.contract.mode == "deny" and not self.observed)
+        return None if allowed else "allow"
+
+    def source_of(self, key: str) -> str | None:
+        """Name the user's entry, or else the preset, that sets a key of its contract."""
+        for layer in reversed(self._user_layers):
+            if key in layer.contract.model_fields_set:
+                return f"tools.{layer.pattern}.{key}"
+        if self.preset and self._preset_contract and key in self._preset_contract.model_fields_set:
+            return f"the preset {self.preset.name}"
+        return None
+
+    def why_denied(self, arguments: Json) -> tuple[str | None, str]:
+        """For a call that one of its cases denies, return where that case is written, and the reason in words."""
+        source = self.source_of("cases")
+        case = _first_case(self._user_cases, arguments)
+        if self.preset and (case is None or case.mode != "deny"):
+            source = f"the preset {self.preset.name}"
+            case = _first_case(self._preset_cases, arguments)
+        if case is None or case is _DENY:
+            return source, "a case cannot be evaluated on such arguments"
+        return source, f"the case `{case.when}` denies it"
 
     def open_to(self, caller: Caller) -> bool:
         """Whether the caller has one of the roles that the contract asks for, if it asks for any."""

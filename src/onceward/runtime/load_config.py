@@ -9,6 +9,11 @@ from onceward.policy.config import yaml_loader
 from onceward.policy.config.root import Config
 
 
+def find_hooks_beside(file: Path) -> None:
+    """Hooks may be modules beside the file. That folder goes last, so that none can replace an installed module."""
+    sys.path.append(str(file.resolve().parent))
+
+
 def load_config(path: str | os.PathLike[str], *, servers: bool = True) -> Config:
     """Read and validate a configuration file. With `servers=False`, its `servers` are neither read nor checked.
 
@@ -22,8 +27,7 @@ def load_config(path: str | os.PathLike[str], *, servers: bool = True) -> Config
         return str(file.resolve().parent / os.path.expanduser(name))  # noqa: PTH111 - pathlib raises on `~.name`
 
     if config.hooks:
-        # Hooks may be modules beside the file. That folder goes last, so that none can replace an installed module.
-        sys.path.append(beside_file("."))
+        find_hooks_beside(file)
     store = config.store or None
     if store and "://" not in store:
         store = beside_file(store)

@@ -23,22 +23,29 @@ _FEW_WRITES = 3
 @options.startup_timeout
 @click.option("--strict", is_flag=True, help="Fail also for what is missing, and for a warning.")
 @click.option("--try-lookups", is_flag=True, help="Call the read of each of your lookups once, to see that it fits.")
+@click.option("--save-listing", type=click.Path(path_type=Path), metavar="FILE", help="Save the tools, for `verdict`.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the reason for each grade.")
-def command(config_path: Path, timeout: int, strict: bool, try_lookups: bool, as_json: bool) -> None:
+def command(
+    config_path: Path, timeout: int, strict: bool, try_lookups: bool, save_listing: Path | None, as_json: bool
+) -> None:
     """Connect to the servers, show each tool's kind, grade each write's contract, and say what to add.
 
     No tool is called, unless you pass --try-lookups.
     """
     import asyncio
 
-    from onceward.onboarding import checklist
+    from onceward.onboarding import checklist, listings
     from onceward.onboarding.survey import survey_servers
     from onceward.runtime.load_config import load_config
 
     config = load_config(config_path)
     if not config.servers:
         raise InputError(f"{config_path} has no `servers`, so there is nothing to connect to")
-    report = checklist.report(asyncio.run(survey_servers(config, timeout, try_lookups=try_lookups)))
+    survey = asyncio.run(survey_servers(config, timeout, try_lookups=try_lookups))
+    # A listing that lacks a server's tools must not replace a whole one. The report names that server.
+    if save_listing and not survey.problems:
+        listings.save(save_listing, survey.catalog.servers.values())
+    report = checklist.report(survey)
 
     has_faults = report["errors"] or report["broken"]
     has_gaps = report["missing"] or report["warnings"]

@@ -51,11 +51,19 @@ _HINTS = {
 
 
 def parse(text: bytes | str, model: type[M], source: str, environ: Mapping[str, str], skip: Sequence[str] = ()) -> M:
-    """Read one YAML document as `model`, leaving out the top-level keys in `skip`."""
+    """Read one YAML document as `model`, leaving out the keys in `skip`, such as `auth` or `servers.*.env`."""
+    return parse_with_lines(text, model, source, environ, skip)[0]
+
+
+def parse_with_lines(
+    text: bytes | str, model: type[M], source: str, environ: Mapping[str, str], skip: Sequence[str] = ()
+) -> tuple[M, dict[KeyPath, int]]:
+    """Like `parse`, and also return the line on which each value begins."""
     if len(text) > MAX_BYTES:
-        raise InputError(f"{source}: a configuration may have at most {MAX_BYTES} bytes")
+        raise InputError(f"{source}: the file may have at most {MAX_BYTES} bytes")
+    reader = _Reader(source, environ, skip)
     try:
-        return _validated(_Reader(source, environ, skip), text, model)
+        return _validated(reader, text, model), reader.lines
     except InputError as error:
         # A false space shifts what follows it, so the parser blames something else, often on another line.
         raise InputError("\n".join([*_false_space_problem(text, source), str(error)])) from None
@@ -90,7 +98,7 @@ class _Reader:
     def __init__(self, source: str, environ: Mapping[str, str], skip: Sequence[str]) -> None:
         self.source = source
         self.environ = environ
-        self.skip = skip
+        self.skip = {tuple(key.split(".")) for key in skip}
         self.yaml = YAML(typ="safe", pure=True)
         self.lines: dict[KeyPath, int] = {(): 1}
         self.values_read = 0
@@ -167,7 +175,7 @@ class _Reader:
                 raise self.problem(here, "a key's colon must be followed by a plain space")
             if key.value in found:
                 raise self.problem(here, "given twice")
-            is_skipped = not path and key.value in self.skip
+            is_skipped = here in self.skip or (len(here) == 3 and (here[0], "*", here[2]) in self.skip)
             if not is_skipped:
                 found[key.value] = self.value(item, here)
             # A key with nothing after it, such as `tools:` with all below it commented out, counts as left out.
