@@ -41,6 +41,7 @@ _TIMES = {
     "ow_outbox": "created due",
     "ow_slots": "until",
     "ow_erasures": "due",
+    "ow_refusals": "created latest",
 }
 
 

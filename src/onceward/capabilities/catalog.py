@@ -96,6 +96,15 @@ class Catalog:
         """A tool as a caller names it."""
         return self._by_listed_name.get(listed_name)
 
+    def find_even_if_hidden(self, name: str) -> Tool | None:
+        """A tool as a caller names it, or would name it if it were listed."""
+        unlisted = (
+            tools.get(name.removeprefix(self.prefix(server)))
+            for server, tools in self._by_server.items()
+            if name.startswith(self.prefix(server))
+        )
+        return self.find(name) or next(filter(None, unlisted), None)
+
     def named(self, server: str, name: str) -> Tool | None:
         """A tool, hidden or not, as a contract names it: `NAME` on this server, or `SERVER/NAME`."""
         other_server, _, other_name = name.partition("/")

@@ -8,7 +8,8 @@ from onceward.policy.step import Step
 from onceward.reports import operator_text, step_detail
 from onceward.reports.step_detail import StepDetail, StoredEvent
 from onceward.store import redaction
-from onceward.store.tables import payloads
+from onceward.store.tables import payloads, refusals
+from onceward.store.tables.refusals import RefusalRow
 from onceward.store.tables.steps import search
 from onceward.store.tx import Tx
 
@@ -51,6 +52,29 @@ def _audit_records(tx: Tx, step: Step, since: float) -> list[Json]:
             record["intent"] = step_detail.intent_record(step, intent)
         records.append(record)
     return records
+
+
+def refusal_trail(tx: Tx, after: int, tenant: str | None, since: float) -> tuple[list[Json], int | None]:
+    """Like `audit_trail`, for the calls that were refused. Their records have the same fields, and no step."""
+    rows = refusals.page(tx, after, tenant, since, BATCH_SIZE)
+    return [_refusal_record(row) for row in rows], rows[-1].seq if rows else None
+
+
+def _refusal_record(row: RefusalRow) -> Json:
+    call = row.call
+    data = {name: call.get(name) for name in ("code", "reason", "arguments")}
+    times = "" if row.times == 1 else f" {row.times:,} times"
+    reason = call.get("reason") or "too many to list, so these were only counted"
+    return {
+        "step": None,
+        **{name: call.get(name) for name in _STEP_FIELDS},
+        "number": row.seq,
+        "at": row.created,
+        "event": "call_refused",
+        "state": None,
+        "text": f"Refused{times} ({call.get('code')}): {reason}",
+        "data": data | {"times": row.times, "last_at": row.latest},
+    }
 
 
 def markdown(detail: StepDetail) -> str:

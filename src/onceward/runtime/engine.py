@@ -30,6 +30,7 @@ from onceward.runtime.observe import ObservedCalls
 from onceward.runtime.observers import Observers
 from onceward.runtime.reads import ReadHandler
 from onceward.runtime.reconciler import Reconciler
+from onceward.runtime.refusal_log import RefusalLog
 from onceward.runtime.services import Services
 from onceward.runtime.tasks import Background
 from onceward.runtime.telemetry import exporters
@@ -76,6 +77,7 @@ class Engine:
             background=background,
             waiters=WaiterRegistry(store, background),
             breaker=Breaker(),
+            refusals=RefusalLog(store),
         )
         self.services = services
         limit_queue = LimitQueue(store)
@@ -181,6 +183,7 @@ class Engine:
             outcome = await self._writes.call(tool, contract, call)
         if isinstance(outcome, Answered):
             return outcome
+        self.services.refusals.of_tool(tool, call, outcome)
         self._observers.refused(tool, call, outcome)
         if contract.mode == "read" and outcome.code == "unavailable":
             # The usual notice says that the call was not sent, which may be untrue of a read.

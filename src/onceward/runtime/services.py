@@ -10,6 +10,7 @@ from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.config.root import Config
 from onceward.runtime.breaker import Breaker
 from onceward.runtime.hooks import Hooks
+from onceward.runtime.refusal_log import RefusalLog
 from onceward.runtime.tasks import Background
 from onceward.runtime.waiters import WaiterRegistry
 from onceward.store.store import Store
@@ -40,6 +41,7 @@ class Services:
     background: Background
     waiters: WaiterRegistry
     breaker: Breaker
+    refusals: RefusalLog
     telemetry: "Telemetry | None" = None
     _keys_made: int = 0
     _key_prefix: str = ""

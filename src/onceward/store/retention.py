@@ -15,14 +15,15 @@ __all__ = ["Scope", "prune"]
 async def prune(
     store: Store, keep: float | None = None, scope: Scope | None = None, *, pause: float = 0, dry: bool = False
 ) -> Counter[str]:
-    """Prune once, and return how many `steps`, `runs` and `letters` (delivered outbox messages) were removed.
+    """Prune once, and return how many `steps`, `runs`, `refusals` and `letters` (delivered messages) were removed.
 
-    See `Rules` for `keep` and `scope`. A `dry` run removes nothing, and counts only steps and letters.
+    See `Rules` for `keep` and `scope`. A `dry` run removes nothing, and does not count runs.
     """
     rules = await store.read(lambda tx: Rules(tx.now, keep, scope))
     removed: Counter[str] = Counter()
     removed["steps"] = await _prune_table(store, await store.read(pruning.old_steps, rules), pause=pause, dry=dry)
     removed["letters"] = await _prune_table(store, await store.read(pruning.old_messages, rules), pause=pause, dry=dry)
+    removed["refusals"] = await _prune_table(store, await store.read(pruning.old_refusals, rules), pause=pause, dry=dry)
     if not dry:
         while roots := await store.read(pruning.find_old_runs, rules):
             removed["runs"] += await store.write_to_free_space(pruning.remove_runs, roots, rules)

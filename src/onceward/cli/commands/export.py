@@ -15,7 +15,7 @@ from onceward.store.store import Store
 @options.tenant
 @ledger.on_ledger
 async def command(store: Store, step: str | None, file_format: str, since: str | None, tenant: str | None) -> None:
-    """Write every event as JSON Lines, step by step. With STEP, write that step's review packet instead.
+    """Write every step's events, and then the refused calls, as JSON Lines. With STEP, write its review packet.
 
     Both go to standard output, with secrets and each contract's `redact` fields hidden.
     """
@@ -41,7 +41,8 @@ async def _export_step(store: Store, name: str, file_format: str) -> None:
 async def _export_audit_trail(store: Store, since: str | None, tenant: str | None) -> None:
     """Print the trail in batches, so that a ledger of any size needs little memory and no long transaction."""
     start_time = store.clock() - options.parse_duration("--since", since) if since else 0
-    after: int | None = 0
-    while after is not None:
-        records, after = await store.read(exports.audit_trail, after, tenant, start_time)
-        click.echo("".join(f"{encode(record)}\n" for record in records), nl=False)
+    for part in (exports.audit_trail, exports.refusal_trail):
+        after: int | None = 0
+        while after is not None:
+            records, after = await store.read(part, after, tenant, start_time)
+            click.echo("".join(f"{encode(record)}\n" for record in records), nl=False)

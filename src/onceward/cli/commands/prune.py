@@ -48,6 +48,8 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     click.echo(
         f"{counted(removable['steps'], 'finished step')} older than {operator_text.duration(keep_seconds)}, {where}."
     )
+    if removable["refusals"]:
+        click.echo(f"Also {counted(removable['refusals'], 'record')} of refused calls.")
     if dry_run:
         return
     if config_path is None and keep is None:
@@ -58,13 +60,15 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
             raise InputError("no step was removed: a proxy here may keep its steps longer, so pass --keep or --config")
         return
 
-    if removable["steps"]:
+    if removable["steps"] or removable["refusals"]:
         terminal.confirm("Remove them for good?", yes=yes)
     removed = await retention.prune(store, keep_seconds, scope)
     click.echo(
         f"Removed {counted(removed['steps'], 'step')}, {counted(removed['runs'], 'run')} "
         f"and {counted(removed['letters'], 'letter')} that the outbox had delivered."
     )
+    if removed["refusals"]:
+        click.echo(f"Removed {counted(removed['refusals'], 'record')} of refused calls.")
     await _make_room(store, keep_seconds, scope)
 
 

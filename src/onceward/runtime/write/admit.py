@@ -88,6 +88,8 @@ class WriteHandler:
             case Resumed():
                 is_author, form_answer = verdict.fresh, verdict.answer
             case Stopped() | Blocked():
+                if refusal_to_record := _unrecorded_refusal(verdict):
+                    services.refusals.of_tool(tool, call, refusal_to_record)
                 return answers.not_run(services, verdict, key=prepared.key_kind)
             case Refusal():
                 return verdict
@@ -141,6 +143,15 @@ class WriteHandler:
         return await self._services.store.write(
             approvals.resume, request_state, prepared.call_hash, responses, prepared.waiter_id
         )
+
+
+def _unrecorded_refusal(verdict: Stopped | Blocked) -> Refusal | None:
+    """Return the refusal of a call that was turned away without an event on the step that stopped it."""
+    if isinstance(verdict, Blocked):
+        return Refusal(verdict.step.code, f"it repeats step {verdict.step.id}, whose failure still answers it")
+    if verdict.code == "key_conflict" and not verdict.earlier:
+        return Refusal(verdict.code, "its key or `identity` names another caller's write")
+    return None
 
 
 def _may_go_unrecorded(prepared: PreparedWrite, draft: Draft) -> bool:

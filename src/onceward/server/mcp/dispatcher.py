@@ -149,6 +149,7 @@ class Dispatcher:
         request.may_write = is_tool_call
         if refusal := await limiter.acquire(request.caller.tenant):
             if is_tool_call:
+                self._tools.record_overload(request.params["name"], request, refusal)
                 return result_of(answers.refused(refusal))
             raise RpcError(_OVERLOADED, f"Not run: {refusal.reason}.", data={"retry_after": refusal.retry_after})
         try:

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from onceward.capabilities.catalog import Catalog
+from onceward.capabilities.interfaces import Peer
+from onceward.capabilities.tool import Tool
 from onceward.common.json_schema import Schema
 from onceward.common.values import Json, visible
 from onceward.policy.callers import Caller
@@ -19,6 +21,14 @@ from onceward.server.mcp.builtin_tools import BUILTINS, MAX_WAIT
 from onceward.store.tx import StoreError
 
 _BUILTIN_SCHEMAS = {builtin.definition["name"]: Schema(builtin.definition["inputSchema"]) for builtin in BUILTINS}
+
+
+def _why_withheld(tool: Tool) -> str:
+    if tool.excluded_by:
+        return f"its server's `{tool.excluded_by}` list keeps it from callers"
+    if tool.hidden:
+        return "its contract has `mode: deny`"
+    return f"it needs one of the roles {', '.join(tool.contract.roles)}"
 
 
 class ToolRouter:
@@ -52,11 +62,21 @@ class ToolRouter:
         if tool and tool.open_to(call.peer.caller):
             return await self._engine.call(tool, call)
         if call.name not in self._builtin_handlers:
+            # The caller is not told that the tool exists, but the audit trail says what was tried.
+            if withheld := catalog.find_even_if_hidden(call.name):
+                self._services.refusals.of_tool(withheld, call, Refusal("denied", _why_withheld(withheld)))
             return self._unknown_tool(call.name, catalog)
         outcome = await self._call_builtin(call)
         if isinstance(outcome, Refusal):
+            self._services.refusals.of_builtin(catalog.realm, call, outcome)
             return answers.refused(outcome, notices.not_done(outcome))
         return outcome
+
+    def record_overload(self, name: object, peer: Peer, refusal: Refusal) -> None:
+        """Record a call that its tenant had no room for. Its arguments are left out, to keep this cheap."""
+        tool = self._services.catalog.of(peer.caller.tenant).find(str(name))
+        if tool:
+            self._services.refusals.of_tool(tool, Call(tool.listed_name, {}, peer), refusal)
 
     async def _call_builtin(self, call: Call) -> Answered | Refusal:
         # A model is told to pass its run's handle in every call, so each built-in tool accepts one.

@@ -66,6 +66,21 @@ CREATE INDEX ow_steps_doubt_outline ON ow_steps_v2 (outline) WHERE doubt IS NOT 
 ALTER TABLE ow_steps_v2 ADD COLUMN observed INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE ow_steps_v2 ADD COLUMN would_have TEXT;
 
+-- Calls that were turned away. `name`, `principal_hour` and `caller` are hashes. See tables/refusals.py.
+CREATE TABLE ow_refusals (
+    seq {serial},
+    name TEXT NOT NULL UNIQUE,
+    principal_hour TEXT NOT NULL,
+    caller TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    created DOUBLE PRECISION NOT NULL,
+    latest DOUBLE PRECISION NOT NULL,
+    times BIGINT NOT NULL DEFAULT 1,
+    body TEXT NOT NULL
+);
+CREATE INDEX ow_refusals_principal_hour ON ow_refusals (principal_hour, caller);
+
 CREATE TABLE ow_clients (name TEXT PRIMARY KEY, until DOUBLE PRECISION NOT NULL);
 
 -- How long each proxy wants the steps of its namespaces kept. See tables/keeps.py.

@@ -125,6 +125,14 @@ def old_messages(tx: Tx, rules: Rules) -> OldRows:
     return OldRows("ow_outbox", cutoff, condition, in_scope.parameters)
 
 
+def old_refusals(tx: Tx, rules: Rules) -> OldRows:
+    is_old = Condition(f"latest < {rules.now} - {rules.keep_of('ow_refusals.namespace')}", ())
+    # The refusals of built-in tools are kept under the realm.
+    scope = rules.scope and rules.scope._replace(namespaces=[*rules.scope.namespaces, rules.scope.realm])
+    old = all_of(is_old, rules._replace(scope=scope).steps_in_scope())
+    return OldRows("ow_refusals", _latest_cutoff(tx, rules), old.sql, old.parameters)
+
+
 def _past_keep(rules: Rules) -> str:
     """SQL for a step that is older than `keep`, but that has to stay.
 
