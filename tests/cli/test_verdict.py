@@ -90,6 +90,11 @@ def test_one_call(run):
     assert (done.returncode, "names alone" in basis) == (0, True)
 
 
+def test_a_name_that_narrowly_misses_a_contract_is_pointed_out(run):
+    done = run("verdict", "--expect", "verdicts.yaml", expected="calls:\n- {tool: Open_task., expect: allow}")
+    assert done.stderr == "verdicts.yaml:2: no contract names `Open_task.`; did you mean `open_task`?\n"
+
+
 def test_a_wrong_expectation_fails_with_its_line(run):
     expected = """\
 calls:

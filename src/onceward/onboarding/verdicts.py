@@ -6,11 +6,12 @@ The call is judged as an observed one is, by the code that guards real calls, in
 import difflib
 import os
 import tempfile
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from onceward.capabilities.catalog import Catalog
+from onceward.capabilities.catalog import NEAR_MISS, Catalog
 from onceward.capabilities.tool import Tool
 from onceward.common.system import read_bounded
 from onceward.common.values import InputError, Json, visible
@@ -20,6 +21,7 @@ from onceward.onboarding.listings import ListedServer
 from onceward.policy.callers import Caller
 from onceward.policy.config import yaml_loader
 from onceward.policy.config.expectations import TrialCall, Verdict
+from onceward.policy.config.patterns import is_glob
 from onceward.policy.config.root import Config, Name
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.config.types import Model, Names
@@ -102,6 +104,20 @@ def find_tool(catalog: Catalog, name: str) -> Tool:
         advice = f"did you mean `{nearest[0]}`?"
     problem = "several servers have a tool" if found else "there is no tool"
     raise InputError(f"{problem} `{visible(name, 100)}`; {advice}")
+
+
+def misspelling_warning(config: Config, tool: Tool) -> str | None:
+    """From names alone, a misspelt tool is taken to exist. It then escapes the contract that was meant to be tested."""
+    named = [pattern.rpartition("/")[2] for pattern in config.tools if not is_glob(pattern)]
+    by_plain_spelling = {_plain(name): name for name in named}
+    nearest = difflib.get_close_matches(_plain(tool.name), by_plain_spelling, 1, NEAR_MISS)
+    if tool.name in named or not nearest:
+        return None
+    return f"no contract names `{tool.name}`; did you mean `{by_plain_spelling[nearest[0]]}`?"
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 class Ruling(NamedTuple):

@@ -97,10 +97,14 @@ def _judge(config_path: Path, listing: Path | None, calls: Sequence["TrialCall"]
             terminal.remark(visible(warning))
     tools = []
     for call, place in zip(calls, places, strict=True):
+        prefix = f"{place}: " if place else ""
         try:
-            tools.append(verdicts.find_tool(catalog, call.tool))
+            tool = verdicts.find_tool(catalog, call.tool)
         except InputError as error:
-            raise InputError(f"{place}: {error}" if place else str(error)) from None
+            raise InputError(f"{prefix}{error}") from None
+        if not listing and (doubt := verdicts.misspelling_warning(config, tool)):
+            terminal.remark(visible(prefix + doubt))
+        tools.append(tool)
     rulings = asyncio.run(verdicts.rule_on(catalog, list(zip(tools, calls, strict=True))))
     return [
         {"tool": call.tool, **ruling._asdict(), "observed": tool.observed}
