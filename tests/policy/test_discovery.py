@@ -208,3 +208,109 @@ def test_a_mail_to_oneself_does_not_prove_that_the_inbox_shows_mail_to_others():
 def test_a_part_of_a_batch_is_neither_confirmed_nor_absent():
     batch = {"cards": [CARD, {"title": "Oil the hinge"}]}
     assert verdict([OTHER, {"title": "Oil the hinge", "created_at": NOW}], batch) == "maybe"
+
+
+@pytest.mark.parametrize(
+    ("made_by", "read"),
+    [
+        ("file_bug", "list_bugs"),
+        ("log_expense", "list_expenses"),
+        ("book_room", "list_bookings"),
+        ("create_person", "list_people"),
+        ("create_status", "list_statuses"),
+        ("create_new_note", "list_notes"),
+        ("create_note", "get_note_list"),
+        ("add_todo_item", "list_todos"),
+    ],
+)
+def test_other_ways_to_name_a_tool_settle_a_doubt_both_ways(made_by, read):
+    names = {"made_by": made_by, "read": tool(read)}
+    assert verdict([OTHER, CARD | {"created_at": NOW}], **names) == "found"
+    assert verdict([OTHER], **names) == "none"
+
+
+def test_a_description_stands_in_for_a_name_but_needs_an_earlier_write_to_prove_absence():
+    names = {"made_by": "post_message", "read": tool("read_feed") | {"description": "Read the latest messages"}}
+    assert verdict([OTHER, CARD | {"created_at": NOW}], **names) == "found"
+    assert verdict([OTHER], **names) == "inconclusive"
+
+
+def test_a_tool_that_is_marked_as_a_write_is_chosen_only_if_all_are_marked():
+    marked = {"annotations": {"readOnlyHint": False}}
+    write, read = tool("create_card") | marked, tool("list_cards") | marked
+    assert candidates.for_write(write, [write, read])
+    assert not candidates.for_write(write, [write, read, tool("whoami")])
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"hasMore": "true"},
+        {"count": 40},
+        {"total": "40"},
+        {"page": 1, "total_pages": 3},
+        {"isLast": False},
+        {"meta": {"pagination": {"total": 40}}},
+        {"@odata.nextLink": "x"},
+        {"next_offset": 1},
+        {"remaining": 9},
+        {"limit": 1},
+        {"note": "Showing the first 1"},
+        "(truncated)",
+        "Showing 1 of 40",
+        "Page 1/3",
+        "...",
+    ],
+)
+def test_each_way_of_saying_that_there_is_more_keeps_the_doubt(more):
+    listing = f"{json.dumps([OTHER])}\n{more}" if isinstance(more, str) else {"cards": [OTHER]} | more
+    assert verdict(listing) == "inconclusive"
+
+
+@pytest.mark.parametrize("end", [{"count": 1}, {"page": 1, "total_pages": 1}, {"limit": 1, "total": 1}, {"next": None}])
+def test_a_last_page_is_not_taken_for_one_that_was_cut_short(end):
+    assert verdict({"cards": [OTHER]} | end) == "none"
+
+
+@pytest.mark.parametrize(
+    ("card", "kind"),
+    [
+        (CARD | {"board": "garden"}, "found"),
+        (CARD | {"board": "B0417"}, "found"),
+        (CARD | {"board": "kitchen"}, "maybe"),
+        (CARD | {"status": "failed"}, "maybe"),
+        (CARD | {"deleted": True}, "maybe"),
+        ({"name": "Buy screws", "parent": CARD}, "maybe"),
+    ],
+)
+def test_an_object_that_is_elsewhere_or_failed_or_only_related_confirms_nothing(card, kind):
+    write = CARD | {"board": "garden"}
+    assert verdict([card | {"created_at": NOW}], write, read=tool("list_cards", "board")) == kind
+
+
+@pytest.mark.parametrize("line", ["C-2\t{}\t{}", "C-2  {}  {}", "[C-2] {}, created {}", "id=C-2 title={} created={}"])
+def test_a_title_is_recognised_in_columns_and_pairs(line):
+    assert verdict(line.format(CARD["title"], NOW)) == "found"
+
+
+@pytest.mark.parametrize(
+    ("made_by", "read", "field", "kind"),
+    [
+        ("create_invoice", "list_invoices", "customer_id", "none"),
+        ("create_invoice", "list_invoices", "folder_id", "inconclusive"),
+        ("send_mail", "list_sent_mails", "to", "none"),
+        ("append_row", "list_rows", "colour", "none"),
+        ("append_row", "list_rows", "row_id", "inconclusive"),
+    ],
+)
+def test_an_earlier_write_proves_a_listing_that_cannot_depend_on_how_the_two_differ(made_by, read, field, kind):
+    hinge = {"title": "Oil the hinge", field: "a"}
+    listing = [hinge | {"id": 1, "created_at": "2030-03-04T15:04:27Z"}]
+    options = {"made_by": made_by, "read": tool(read), "others": [earlier(hinge, {"id": 1})]}
+    assert verdict(listing, CARD | {field: "b"}, **options) == kind
+
+
+def test_an_object_in_the_same_state_shows_that_the_listing_would_have_this_one():
+    write = CARD | {"status": "draft"}
+    assert verdict([OTHER | {"status": "draft"}], write) == "none"
+    assert verdict([OTHER | {"status": "open"}], write) == "inconclusive"

@@ -23,13 +23,13 @@ def notebook(tmp_path):
 
 
 @contextlib.asynccontextmanager
-async def proxy(notebook, add_note=QUICK, *, others=None, server=None, **settings):
+async def proxy(notebook, add_note=QUICK, *, others=None, server=None, store=None, **settings):
     servers = {"book": {"command": notebook.command[0], "args": notebook.command[1:]} | (server or {})}
     tools = {"add_note": add_note} | (others or {})
     config = notebook.folder / "onceward.yaml"
     config.write_text(json.dumps({"servers": servers, "tools": tools, **settings}))
     async with StdioClient(
-        [*ONCEWARD, "serve", "--config", config, "--store", notebook.folder / "ledger.db"]
+        [*ONCEWARD, "serve", "--config", config, "--store", store or notebook.folder / "ledger.db"]
     ) as client:
         yield client
 
@@ -228,3 +228,13 @@ async def test_a_hidden_value_is_not_shown_under_the_name_that_a_listing_gives_i
     shown = answer.text + command(notebook, "show", answer.step["id"], "--json")
     assert "list_notes found a match" in answer.text
     assert "someone-elses-pin" not in shown and "our-own-pin" not in shown
+
+
+async def test_doubts_are_settled_both_ways_on_a_shared_ledger(notebook, postgres):
+    async with proxy(notebook, store=postgres.ledger()) as client:
+        await client.call("add_note", EARLIER)
+        notebook.fail_next()
+        assert (await client.call("add_note", NOTE)).code == "ok"
+        notebook.fail_next(lands_after=0)
+        assert (await client.call("add_note", {"book": "home", "title": "Water the plants"})).code == "reconciled"
+    assert len(notebook.notes) == 3

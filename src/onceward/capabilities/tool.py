@@ -217,13 +217,13 @@ class Tool:
         return lookups.with_found(contract, reads[: lookups.MAX_FOUND]) if reads else contract
 
     def _needs_found_lookups(self, contract: ResolvedContract, layers: list[Layer]) -> bool:
-        """Whether the call creates, and nobody has said how a doubt about it is settled. A preset always has."""
+        """Whether the call creates, and nobody has said how a doubt about it is settled."""
         # A tool that may be another's lookup gets none itself, so that two contracts never depend on each other.
         if contract.mode != "write" or contract.kind != "create" or self.kinds.default.sure:
             return False
         is_deduplicated = contract.send_key is not None and contract.send_key.honoured is not None
         names_lookups = any("lookups" in layer.contract.reconcile.model_fields_set for layer in layers)
-        return not (self._preset_contract or is_deduplicated or names_lookups)
+        return not (is_deduplicated or names_lookups)
 
     def _layers(self, preset_case: Case | None, user_case: Case | None, inferred: Inference) -> list[Layer]:
         """Lowest first: the preset with its case, the user's entries, and the user's case."""

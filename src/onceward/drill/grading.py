@@ -88,6 +88,8 @@ class Observed:
         """Whether the contract lets the proxy recover alone, by finding the write or by sending a lost one again."""
         plan = self.contract.reconcile
         may_resend = plan.settle is not None and plan.on_absent == "retry" and self.contract.risk != "high"
+        if plan.found and (self.contract.recovery == "person" or self.contract.approval):
+            may_resend = False
         return plan.can_look_up and (self.delivered > 0 or may_resend)
 
     def has_event(self, name: str) -> bool:

@@ -70,7 +70,7 @@ class Reconciler:
             return None  # A lookup for an erased or dropped value would find nothing, as if the effect were gone.
         readings = await services.store.read(payloads.readings, step)
         plan = await self._plan(step, intent)
-        max_wait = services.config.reply_within
+        max_wait = services.reply_within(await services.store.read(contracts.of, step))
         if plan.found:
             return await self._found.presence(step, plan.found, min(max_wait, BRIEF_LOOKUP_SECONDS))
 

@@ -96,6 +96,7 @@ def _source(argument: Argument, read: Json, values: list[Value]) -> Value | None
     choices = [
         [value for value in values if value.path == (name,)],
         [value for value in values if value.name in spellings],
+        [value for value in values if value.name in (f"{name}_name", f"{name}_number", f"{name}_key")],
     ]
     if argument.required and name.endswith("_id"):
         # An API that nests objects names the container `parent` in a write, and by its own kind in a read.

@@ -25,9 +25,18 @@ _CREATED = word_set(
 )
 _BARE_TIMES = ("ts", "timestamp", "sent_at", "date", "time")
 _UPDATED = word_set("updated updated_at updated_on update_time modified modified_at last_modified last_edited_time")
-_MORE = word_set("has_more has_next has_next_page more truncated is_truncated incomplete_results")
-_CURSORS = word_set("next_cursor next_page_token next_token cursor end_cursor next next_page next_link")
-_TOTALS = word_set("total total_count total_results total_items")
+_MORE = word_set(
+    """has_more has_more_results has_more_items has_next has_next_page more more_available more_results truncated
+    is_truncated incomplete incomplete_results partial is_partial remaining"""
+)
+_ENDS = word_set("is_last is_last_page last_page complete is_complete done")
+_CURSORS = word_set(
+    """next_cursor next_page_token next_token cursor end_cursor next next_page next_link next_url next_offset
+    next_page_url next_records_url odata_next_link continuation continuation_token"""
+)
+_TOTALS = word_set("total total_count total_results total_items total_size total_records total_elements count")
+_PAGE_COUNTS = word_set("total_pages page_count pages num_pages last_page")
+_PAGE_SIZES = word_set("limit per_page page_size max_results")
 _JSON_START = re.compile(r'(?:^|(?<=: ))[ \t]*(\[\s*[{\]]|\{\s*")', re.MULTILINE)
 _decode = json.JSONDecoder(strict=False).raw_decode
 
@@ -43,7 +52,8 @@ def read_page(reply: Answered, thing: str, asked: Asked, *, inside_parent: bool)
     lists = list(_lists(document, "", 0))
     named = [members for name, members in lists if thing in nouns_of(name)]
     chosen = named if named or inside_parent else [members for _, members in lists]
-    page = Page([item_of(member, asked) for members in chosen for member in members])
+    page = Page([item_of(_without_label(member, thing), asked) for members in chosen for member in members])
+    prose.read_paging(page, _around_json(reply.text))
     if isinstance(document, dict):
         _read_paging(page, document)
         if not inside_parent and not named and (not lists or item_of(document, asked).made):
@@ -61,6 +71,22 @@ def ids_in(result: object) -> set[str]:
     if isinstance(document, str):
         return set(prose.ids_in(document))
     return {str(value.value) for value in values_in(document) if value.name in _IDS and _is_own_or_wrapped(value)}
+
+
+def _without_label(member: object, thing: str) -> object:
+    """Some listings put each object under its own name, as in `[{"note": {...}}]`."""
+    if isinstance(member, dict) and len(member) == 1:
+        ((name, inner),) = member.items()
+        if isinstance(inner, dict) and nouns_of(name) == [thing]:
+            return inner
+    return member
+
+
+def _around_json(text: str) -> str:
+    """The remarks before and after the JSON in a text, such as "Showing 20 of 45"."""
+    start = _JSON_START.search(text)
+    end = max(text.rfind("]"), text.rfind("}"))
+    return f"{text[: start.start()]}\n{text[end + 1 :]}" if start else ""
 
 
 def _is_own_or_wrapped(value: Value) -> bool:
@@ -133,14 +159,41 @@ def _lists(value: object, name: str, depth: int) -> Iterator[tuple[str, list[Any
 
 def _read_paging(page: Page, document: Json) -> None:
     """Read what a page says of further ones, at its top or in an object such as `pageInfo`."""
-    for holder in [document, *(value for value in document.values() if isinstance(value, dict))]:
-        for name, value in holder.items():
-            plain = plain_name(name)
-            if plain in _MORE and isinstance(value, bool):
-                page.has_more = page.has_more or value
-            elif plain in _CURSORS and value:
-                page.cursor = str(value)
-            elif plain in _TOTALS and type(value) is int:
-                page.total = value
+    counts: dict[str, int] = {}
+    for name, value in _fields_outside_lists(document, 0):
+        count = _count(value)
+        if name in _MORE and (count is not None or str(value).lower() in ("true", "false")):
+            page.has_more = page.has_more or bool(count) or str(value).lower() == "true"
+        elif name in _ENDS and value is False:
+            page.has_more = True
+        elif name in _CURSORS and value:
+            page.cursor = str(value)
+        elif name in ("note", "notice", "message", "warning", "hint") and isinstance(value, str):
+            prose.read_paging(page, value)
+        elif count is not None:
+            counts[name] = count
+
+    # A `count` may be that of this page alone, so it shows that there are more only if it is larger.
+    totals = [count for name, count in counts.items() if name in _TOTALS]
+    if totals and (max(totals) > len(page.items) or not _TOTALS.isdisjoint(counts.keys() - {"count"})):
+        page.total = max(totals)
+    if any(counts.get(name, 0) > counts.get("page", 1) for name in _PAGE_COUNTS):
+        page.has_more = True
+    is_full = any(counts.get(name) == len(page.items) > 0 for name in _PAGE_SIZES)
+    if is_full and page.has_more is None and page.total is None:
+        page.has_more = True
     if page.has_more is False:
         page.cursor = None
+
+
+def _fields_outside_lists(document: Json, depth: int) -> Iterator[tuple[str, object]]:
+    for name, value in document.items():
+        yield plain_name(name), value
+        if isinstance(value, dict) and depth < MAX_NESTING:
+            yield from _fields_outside_lists(value, depth + 1)
+
+
+def _count(value: object) -> int | None:
+    """Read a whole number, which some servers give as a string."""
+    text = str(value) if isinstance(value, int | str) else ""
+    return int(text) if text.isdecimal() and len(text) < 20 else None

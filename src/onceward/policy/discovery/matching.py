@@ -6,6 +6,7 @@ from typing import Literal
 from onceward.policy.discovery import times
 from onceward.policy.discovery.items import Item
 from onceward.policy.discovery.values import Value, Written, tidy
+from onceward.policy.kinds.words import word_set
 
 Likeness = Literal[
     "same",  # It carries the write's main value, and contradicts none of the others.
@@ -15,18 +16,33 @@ Likeness = Literal[
 # Listings cut long texts short, so an object that has this many of a text's first characters is similar.
 BEGINNING = 24
 # In prose, a value stands by itself if it has one of these on each side. Else it may be a part of a longer title.
-_OPENS = re.compile(r"""(?:^|[\n:\uff1a|*"'`\u201c\[\](\uff08>)\uff09]|[-\u2013\u2014•]|\d[.)]|#\d+) ?$""")
-_CLOSES = re.compile(r""" ?(?:$|[\n|*"'`\u201d\[\](\uff08<]|[-\u2013\u2014] |, \w+:)""")
+_OPENS = re.compile(r"""(?:^|[\n:=\uff1a|*"'`\u201c\[\](\uff08>)\uff09]|[-\u2013\u2014•]|\d[.)]|#\d+) ?$""")
+_CLOSES = re.compile(
+    r""" ?(?:$|[\n|*"'`\u201d\[\](\uff08<]|[-\u2013\u2014] |, \w+:|\w+=|, (?:created|added|posted)\b)"""
+)
 _CONTEXT = 16
+_COLUMN_GAP = re.compile(r"\t| {2,}")
+# Fields that hold another object of the same sort, whose title or text is not this object's.
+_RELATIVES = word_set("parent epic milestone project related linked original quoted reply_to in_reply_to")
+# An object in one of these states records a write that was tried, and may not have taken effect.
+_FAILED_STATES = word_set("failed declined rejected bounced error deleted")
+# In a listed object these are its own, while in a write they name what it adds to.
+_OWN_IDS = word_set("id key number index uuid path")
 
 
 def likeness(item: Item, written: Written) -> Likeness:
     if not any(_mentions(item, value) for value in written.values if value.is_content or value in written.main):
         return "different"
     carries_main = bool(written.main) and all(_carries(item, value) for value in written.main)
-    if carries_main and not any(_contradicts(item, value) for value in written.values):
-        return "same"
-    return "similar"
+    if not carries_main or any(_contradicts(item, value) for value in written.values):
+        return "similar"
+    is_elsewhere = any(_is_elsewhere(item, place) for place in written.passed)
+    return "similar" if is_elsewhere or _has_failed(item, written) else "same"
+
+
+def is_placed_like(item: Item, written: Written) -> bool:
+    """Whether an object shows each of the values that may keep the write's own out of a listing."""
+    return all(value.name in item.fields and item.fields[value.name].tidy == value.tidy for value in written.placement)
 
 
 def has_same_shape(item: Item, written: Written) -> bool:
@@ -37,6 +53,23 @@ def has_same_shape(item: Item, written: Written) -> bool:
     if item.is_prose and item.made:
         return True
     return bool(written.main) and written.main[0].name in item.fields
+
+
+def _is_elsewhere(item: Item, place: Value) -> bool:
+    """Whether the object names another place than the one asked about, as it may if the server ignores a filter."""
+    own = item.fields.get(place.name)
+    if own is None or place.name in _OWN_IDS:
+        return False
+    # A place may be asked for by its name and listed by its id. Only an id is likely to have digits.
+    is_same_form = any(map(str.isdigit, own.tidy)) == any(map(str.isdigit, place.tidy))
+    return is_same_form and _contradicts(item, place)
+
+
+def _has_failed(item: Item, written: Written) -> bool:
+    states = {own.loose for name, own in item.fields.items() if name in ("status", "state")}
+    asked_for = {value.loose for value in written.values}
+    is_deleted = any(own.value is True for name, own in item.fields.items() if name in ("deleted", "is_deleted"))
+    return is_deleted or not _FAILED_STATES.isdisjoint(states - asked_for)
 
 
 def _mentions(item: Item, value: Value) -> bool:
@@ -53,10 +86,11 @@ def _carries(item: Item, value: Value) -> bool:
         own = item.fields.get(value.name)
         return own is not None and _number(own) == value.value
     if item.is_prose:
-        return _stands_alone(value, str(item.source))
+        entry = str(item.source)
+        return _stands_alone(value, entry) or _stands_alone(value, _COLUMN_GAP.sub(" | ", entry))
     if own := item.fields.get(value.name):
         return own.tidy == value.tidy or any(other == value for other in item.values)
-    return any(other.tidy == value.tidy for other in item.values)
+    return any(other.tidy == value.tidy and _RELATIVES.isdisjoint(other.path[:-1]) for other in item.values)
 
 
 def _stands_alone(value: Value, entry: str) -> bool:

@@ -27,8 +27,9 @@ _SAYS_OTHER = re.compile(
     r"(?:updat|modif|edit|due|start|end|expir|clos|last|as of|until|更新|截止)[^\d\n,\uff0c]{0,14}$", re.IGNORECASE
 )
 _SAYS_MORE = re.compile(
-    r"\b\d+ more\b|\bmore (?:results|items|available)|\btruncated\b|\bnext (?:page|cursor)|\bshowing (?:the )?first",
-    re.IGNORECASE,
+    r"\b\d+ more\b|\bmore (?:results|items|available)|\btruncated\b|\bnext (?:page|cursor)|\bshowing (?:the )?first"
+    r"|\blimited to \d|\bpage 1 ?(?:/|of) ?(?!1\b)\d|^(?:\.\.\.|…)$",
+    re.IGNORECASE | re.MULTILINE,
 )
 _OUT_OF = re.compile(r"\b\d+ (?:out )?of (\d{1,9})\b")
 _LABEL_LENGTH = 30
@@ -46,11 +47,16 @@ def read_page(text: str, asked: Asked) -> Page:
     else:
         introduction, *texts = _split(lines, markers, marker)
         page = Page([_item(entry, asked) for entry in texts], [_item(introduction, asked)])
+    read_paging(page, text)
+    return page
+
+
+def read_paging(page: Page, text: str) -> None:
+    """Read what a text says of further pages."""
     if _SAYS_MORE.search(text):
         page.has_more = True
     if out_of := _OUT_OF.search(text):
         page.total = int(out_of[1])
-    return page
 
 
 def ids_in(text: str) -> list[str]:

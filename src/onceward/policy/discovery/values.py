@@ -76,6 +76,11 @@ class Value:
     def is_identifier(self) -> bool:
         return self.last_word in _IDENTIFIERS
 
+    @property
+    def names_a_place(self) -> bool:
+        """Whether its name has a word for a place or a state. `folder_id` has one, and `customer_id` has none."""
+        return any(word in _PLACES and word not in _IDENTIFIERS for name in self.path for word in name.split("_"))
+
     @cached_property
     def tidy(self) -> str:
         return tidy(str(self.value))
@@ -109,6 +114,9 @@ class Written:
     def __init__(self, arguments: Json, passed: Collection[Value]) -> None:
         self.values = [value for value in values_in(arguments) if value.is_own_text or value not in passed]
         """The values that a listed object is compared with."""
+
+        self.passed = [value for value in passed if not value.is_own_text]
+        """The rest, which say where its object is. A listing need not show them."""
 
         best = min(filter(_can_be_main, self.values), key=_rank, default=None)
         self.main = [value for value in self.values if best and value.path == best.path]

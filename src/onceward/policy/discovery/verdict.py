@@ -14,9 +14,10 @@ from onceward.policy import conversations, outcomes
 from onceward.policy.discovery import ages, documents
 from onceward.policy.discovery.ages import Age, Clock, Known
 from onceward.policy.discovery.items import Item
-from onceward.policy.discovery.matching import has_same_shape, likeness
+from onceward.policy.discovery.matching import has_same_shape, is_placed_like, likeness
 from onceward.policy.discovery.search import Search
-from onceward.policy.discovery.values import Written
+from onceward.policy.discovery.topics import nouns_of
+from onceward.policy.discovery.values import Value, Written
 from onceward.policy.lookups import Basis, Finding, Kind
 from onceward.policy.repeats import Presence
 from onceward.policy.step import Step
@@ -115,7 +116,17 @@ class Evidence:
         return view.filled.arguments == self._search.filled.arguments
 
     def _is_placed_alike(self, view: Search) -> bool:
-        return view.written.placement == self._search.written.placement
+        """Whether a listing that shows the other write's object would show this one's too."""
+        theirs, ours = view.written.placement, self._search.written.placement
+        has_same_fields = {value.path for value in theirs} == {value.path for value in ours}
+        return has_same_fields and all(map(self._is_listed_whatever_it_is, theirs ^ ours))
+
+    def _is_listed_whatever_it_is(self, value: Value) -> bool:
+        """A list of sent mail covers every recipient, and a list of all invoices covers every customer."""
+        candidate = self._search.candidate
+        if value.name in ("to", "cc", "bcc", "recipient", "recipients"):
+            return "sent" in nouns_of(candidate.name)
+        return candidate.lists_all and value.is_identifier and not value.names_a_place
 
     def _find_object_of(self, other: Write, written: Written) -> None:
         step = other.step
@@ -161,7 +172,18 @@ class Evidence:
         search = self._search
         may_be_out_of_period = search.filled.filters_by_time and search.written.has_times
         is_whole = search.reading.complete and not search.filled.searches and not may_be_out_of_period
-        return is_whole and search.candidate.makes_new and bool(search.written.main)
+        return is_whole and bool(search.written.main) and (search.candidate.makes_new or self._would_have_made_one())
+
+    def _would_have_made_one(self) -> bool:
+        """A tool that saves or appends has been seen to make an object, and none is there for this write to change."""
+        search = self._search
+        has_made_one = any(
+            item.says_made and item.id in owner.ids and _was_made_during(item, owner.step)
+            for item, owner in self._owners.items()
+        )
+        names_an_object = any(value.is_identifier for value in search.written.values)
+        has_look_alike = any(likeness(item, search.written) != "different" for item in search.items)
+        return has_made_one and not names_an_object and not has_look_alike
 
     def _earlier_writes(self) -> list[tuple[Write, Search]]:
         """The confirmed steps from before this one, newest first, whose objects the listing has got back to."""
@@ -181,9 +203,11 @@ class Evidence:
 
     def _lists_such_objects(self) -> bool:
         search = self._search
-        if self._earlier_writes() or not search.candidate.lists_all or search.written.placement:
+        if self._earlier_writes() or not search.candidate.lists_all:
             return False
-        return any(has_same_shape(item, search.written) for item in search.items)
+        return any(
+            has_same_shape(item, search.written) and is_placed_like(item, search.written) for item in search.items
+        )
 
     def _with_matches(self, kind: Kind, items: list[Item], basis: Basis | None, discreet: bool) -> Finding:
         matches = [_id_and_time(item) if discreet else item.source for item in items]

@@ -45,6 +45,7 @@ _ONLY_READS = re.compile(r"\bread[- ]?only\b", re.IGNORECASE)
 _SIDE_EFFECT = re.compile(
     r"\b(?:creates|deletes|removes|sends|clears|marks|consumes|claims|charges|starts|triggers|saves|writes|generates"
     r"|will (?:be )?(?:creat|delet|remov|send|clear|mark|charg|start|sav)\w+|as (?:read|seen)|side.effects?"
+    r"|drains|dequeues|pops|purges|acknowledges|(?:is|are) (?:then )?(?:removed|deleted|cleared) (?:once|after|when)"
     r"|credits|for sale|if (?:it )?(?:does not|doesn't|not) exists?)\b",
     re.IGNORECASE,
 )
