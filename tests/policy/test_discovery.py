@@ -314,3 +314,11 @@ def test_an_object_in_the_same_state_shows_that_the_listing_would_have_this_one(
     write = CARD | {"status": "draft"}
     assert verdict([OTHER | {"status": "draft"}], write) == "none"
     assert verdict([OTHER | {"status": "open"}], write) == "inconclusive"
+
+
+def test_the_same_write_to_another_place_is_no_match_where_the_server_lists_both():
+    there = CARD | {"board": "kitchen"}
+    options = {"read": tool("list_cards", "board"), "others": [earlier(there, {"id": 1})]}
+    assert verdict([there | {"id": 1}], CARD | {"board": "garden"}, **options) == "inconclusive"
+    # Each board may count its cards from 1.
+    assert verdict([CARD | {"id": 1, "created_at": NOW}], CARD | {"board": "garden"}, **options) == "found"

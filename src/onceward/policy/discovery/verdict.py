@@ -54,6 +54,8 @@ class Evidence:
         for other, view in self._others:
             if self._lists_the_same(view):
                 self._find_object_of(other, view.written)
+            else:
+                self._find_stray_object_of(other, view.written)
         for other in others:
             if not other.is_whole and not self.shows(other):
                 self._contest_objects_of(other)
@@ -148,6 +150,15 @@ class Evidence:
             may_be_its = item.id in other.ids or _was_made_during(item, other.step)
             if may_be_its and likeness(item, self._search.written) != "different":
                 self._contested.add(item)
+
+    def _find_stray_object_of(self, other: Write, written: Written) -> None:
+        """A server that ignores a filter also lists what was written to other places. Those may reuse an id."""
+        for item in self._search.items:
+            is_theirs = (
+                item.id in other.ids and likeness(item, written) == "same" and _was_made_during(item, other.step)
+            )
+            if is_theirs and likeness(item, self._search.written) != "same":
+                self._owners.setdefault(item, other)
 
     def _cannot_be_ours(self, item: Item) -> bool:
         was_there_before = item.made is not None and item.made.latest < self._search.sent
