@@ -94,7 +94,7 @@ PRAGMA wal_checkpoint(TRUNCATE);
 
 
 async def fill(path: Path, steps: int = STEPS) -> None:
-    contract, now = resolve(Config(), "bench", [], {}), time.time()
+    contract, now = resolve(Config(), "bench", []), time.time()
     async with open_store(str(path)) as store:
         await store.write(
             lambda tx: tx.execute("INSERT INTO ow_contracts VALUES (?,?)", (contract.version, contract.text))

@@ -13,18 +13,24 @@ import peers
 import shapes
 import upgrade
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("parts", nargs="*", default=["peers", "shapes", "upgrade", "ledger"])
-parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of so many")
-parser.add_argument("--seconds", type=float, default=1.5, help="of load for each rate")
-parser.add_argument("--only", nargs="+", default=[], help="the shapes whose names hold one of these words")
-options = parser.parse_args()
 
-if "peers" in options.parts:
-    asyncio.run(peers.main(options.rounds, options.seconds))
-if "shapes" in options.parts:
-    asyncio.run(shapes.main(options.rounds, options.seconds, options.only))
-if "upgrade" in options.parts:
-    upgrade.main()
-if "ledger" in options.parts:
-    ledger.main()
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["peers", "shapes", "upgrade", "ledger"])
+    parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of so many")
+    parser.add_argument("--seconds", type=float, default=1.5, help="of load for each rate")
+    parser.add_argument("--only", nargs="+", default=[], help="the shapes whose names hold one of these words")
+    options = parser.parse_args()
+
+    if "peers" in options.parts:
+        asyncio.run(peers.main(options.rounds, options.seconds))
+    if "shapes" in options.parts:
+        asyncio.run(shapes.main(options.rounds, options.seconds, options.only))
+    if "upgrade" in options.parts:
+        upgrade.main()
+    if "ledger" in options.parts:
+        ledger.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -14,7 +14,7 @@ from onceward.capabilities.transports.http.sse import EventParser
 from onceward.capabilities.transports.interface import WITHHELD
 from onceward.policy.replies import NeverSent
 from support.sites import Script, listener
-from support.wire import PATIENCE
+from support.wire import LONGEST_WAIT
 
 
 @pytest.fixture(params=[False, True], ids=["asyncio", "uvloop"])
@@ -26,7 +26,7 @@ def anyio_backend(request):
 
 @pytest.fixture(autouse=True)
 def long_idle_limit(monkeypatch):
-    monkeypatch.setattr(connector, "_MAX_IDLE", PATIENCE)
+    monkeypatch.setattr(connector, "_MAX_IDLE", LONGEST_WAIT)
 
 
 def client_of(url, **headers):
@@ -50,7 +50,7 @@ def hang_up_on_latest(site):
 def bare_listener():
     """A port that accepts connections, whose bytes the test reads without running the event loop."""
     with listener() as port:
-        port.settimeout(PATIENCE)
+        port.settimeout(LONGEST_WAIT)
         yield port, f"http://127.0.0.1:{port.getsockname()[1]}"
 
 
@@ -68,7 +68,7 @@ async def test_a_request_is_written_after_the_last_check_and_in_the_same_turn_of
             with pytest.raises(BlockingIOError):
                 connection.recv(1)
             # This read blocks the loop, so it gets the request only if that is written in the present turn.
-            connection.settimeout(PATIENCE)
+            connection.settimeout(LONGEST_WAIT)
             asyncio.get_running_loop().call_soon(read_and_hang_up, connection)
             return True
 
@@ -123,17 +123,17 @@ async def test_a_large_request_that_is_turned_away_before_its_end_gets_the_serve
 async def test_a_request_whose_reused_connection_breaks_is_not_sent_again(method):
     async with Script() as site, client_of(site.url) as client:
         await fetch(client)
-        site.first = lambda visit: not visit.writer.close()
+        site.first = lambda exchange: not exchange.writer.close()
         assert await fetch(client, method) == 0
-        assert len(site.visits) == 2 and len(site.writers) == 1
+        assert len(site.exchanges) == 2 and len(site.writers) == 1
 
 
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
 async def test_a_redirect_is_not_followed(status):
-    async with Script(first=lambda visit: not visit.reply(status, location="/other")) as site:
+    async with Script(first=lambda exchange: not exchange.reply(status, location="/other")) as site:
         async with client_of(site.url) as client:
             assert [await fetch(client), await fetch(client, "GET")] == [status, status]
-        assert [visit.target for visit in site.visits] == ["/", "/"]
+        assert [exchange.target for exchange in site.exchanges] == ["/", "/"]
 
 
 @pytest.mark.parametrize("method", ["POST", "DELETE"])
@@ -142,7 +142,7 @@ async def test_a_connection_that_the_server_closed_is_not_used_even_before_the_l
         for _ in range(20):
             assert await fetch(client, method) == 202
             hang_up_on_latest(site)
-        assert len(site.visits) == 20
+        assert len(site.exchanges) == 20
 
 
 async def test_a_connection_that_closes_between_leaving_the_pool_and_the_write_is_replaced(monkeypatch):
@@ -158,18 +158,18 @@ async def test_a_connection_that_closes_between_leaving_the_pool_and_the_write_i
 
         monkeypatch.setattr(connector.Connector, "connect", connect_and_lose_it)
         assert await fetch(client) == 202
-        assert len(site.visits) == len(site.writers) == 2
+        assert len(site.exchanges) == len(site.writers) == 2
 
 
 async def test_what_a_server_says_on_an_idle_connection_is_not_taken_for_the_next_answer():
     async with Script() as site, client_of(site.url) as client:
         await fetch(client)
-        site.visits[0].reply(408)
+        site.exchanges[0].reply(408)
         await asyncio.sleep(0.05)
         assert await fetch(client) == 202
 
 
-@pytest.mark.parametrize(("idle_limit", "connections"), [(PATIENCE, 1), (0.001, 2)])
+@pytest.mark.parametrize(("idle_limit", "connections"), [(LONGEST_WAIT, 1), (0.001, 2)])
 async def test_a_connection_is_reused_but_not_when_the_server_might_be_closing_it(monkeypatch, idle_limit, connections):
     monkeypatch.setattr(connector, "_MAX_IDLE", idle_limit)
     async with Script() as site, client_of(site.url) as client:
@@ -181,9 +181,9 @@ async def test_a_connection_is_reused_but_not_when_the_server_might_be_closing_i
 
 @pytest.mark.parametrize("size", [10, 3 * 2**20])
 async def test_an_answer_that_comes_just_before_the_connection_breaks_is_kept(size):
-    def answer_and_hang_up(visit):
-        visit.stream(f'data: "{"x" * size}"\n\n', end=False)
-        visit.writer.close()
+    def answer_and_hang_up(exchange):
+        exchange.stream(f'data: "{"x" * size}"\n\n', end=False)
+        exchange.writer.close()
         return True
 
     async with Script(first=answer_and_hang_up) as site, client_of(site.url) as client:
@@ -196,19 +196,21 @@ async def test_an_answer_that_comes_just_before_the_connection_breaks_is_kept(si
 async def test_a_header_that_http_cannot_carry_is_never_sent():
     async with Script() as site, client_of(site.url) as client:
         assert isinstance(await fetch(client, headers={"mcp-session-id": "a\x01"}), NeverSent)
-        assert not site.visits
+        assert not site.exchanges
 
 
 async def test_the_servers_cookies_join_the_configured_one_up_to_a_limit():
     async with Script() as site, client_of(site.url, Cookie='mine="a b"') as client:
-        site.first = lambda visit: not visit.reply(202, set_cookie=f"c{len(site.visits)}=1; Secure; Path=/other")
+        site.first = lambda exchange: (
+            not exchange.reply(202, set_cookie=f"c{len(site.exchanges)}=1; Secure; Path=/other")
+        )
         for _ in range(60):
             await fetch(client)
-        assert site.visits[-1].headers["cookie"].split("; ") == ['mine="a b"', *(f"c{n}=1" for n in range(1, 51))]
+        assert site.exchanges[-1].headers["cookie"].split("; ") == ['mine="a b"', *(f"c{n}=1" for n in range(1, 51))]
 
 
 async def test_a_body_that_turns_malformed_ends_the_request_although_the_connection_stays_open():
-    async with Script(first=lambda visit: not visit.stream("data: 1\n\n", end=False)) as site:
+    async with Script(first=lambda exchange: not exchange.stream("data: 1\n\n", end=False)) as site:
         response = Response(EventParser(lambda message: site.writers[0].write(b"no chunk\r\n")))
         async with client_of(site.url) as client:
             assert await client.fetch("POST", "/", {}, b"{}", response) is None

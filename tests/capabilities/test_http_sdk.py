@@ -8,7 +8,7 @@ import pytest
 from onceward.policy.callers import Caller
 from onceward.policy.replies import NeverSent
 from support.sites import call, hosted, listener, reached, sdk_server
-from support.wire import PATIENCE, until
+from support.wire import LONGEST_WAIT, until
 
 KINDS = {
     "handshake": (lambda server: server.streamable_http_app(), "/mcp", "handshake"),
@@ -55,10 +55,10 @@ async def test_a_restarted_server_gets_a_new_session_and_no_write_twice():
     port = first.getsockname()[1]
     async with reached(f"http://127.0.0.1:{port}/mcp", up=False, era="handshake") as server:
         async with hosted(sdk_server(effects).streamable_http_app(), first):
-            assert await server.ready(PATIENCE)
+            assert await server.ready(LONGEST_WAIT)
         assert isinstance(await call(server, text="down"), NeverSent)
         async with hosted(sdk_server(effects).streamable_http_app(), listener(port)):
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(LONGEST_WAIT):
                 while isinstance(reply := await call(server, text="back"), NeverSent):
                     await asyncio.sleep(0.05)
             assert (reply.text, effects) == ("back", ["back"])

@@ -52,11 +52,11 @@ class Authority:
             return base64.urlsafe_b64encode(digest).decode().rstrip("=") == self.challenge
         return not self.refusing and (form.get("client_secret") == "s3cret" or form.get("refresh_token") == "r")
 
-    def guards(self, visit):
-        if "oauth-protected-resource" in visit.target:
-            visit.reply(body={"resource": self.site.url, "authorization_servers": [self.url]})
-        elif visit.headers.get("authorization", "").removeprefix("Bearer ") not in self.valid:
-            visit.reply(401, www_authenticate='Bearer error="invalid_token"')
+    def guards(self, exchange):
+        if "oauth-protected-resource" in exchange.target:
+            exchange.reply(body={"resource": self.site.url, "authorization_servers": [self.url]})
+        elif exchange.headers.get("authorization", "").removeprefix("Bearer ") not in self.valid:
+            exchange.reply(401, www_authenticate='Bearer error="invalid_token"')
         else:
             return False
         return True
@@ -84,7 +84,7 @@ async def test_a_lapsed_token_is_renewed_once_and_each_resend_is_an_attempt_in_t
     assert (await agent.call("add", A)).step["attempts"] == 1
     authority.valid.clear()
     answers = await asyncio.gather(*[agent.call("add", {"n": n}, key=str(n)) for n in range(8)])
-    sends = [visit for visit in authority.site.visits if visit.message.get("method") == "tools/call"]
+    sends = [exchange for exchange in authority.site.exchanges if exchange.message.get("method") == "tools/call"]
     assert {answer.code for answer in answers} == {"ok"} and len(authority.site.calls) == 9
     assert len(sends) == 1 + sum(answer.step["attempts"] for answer in answers) > 9
     assert authority.grants == ["client_credentials"] * 2

@@ -17,7 +17,7 @@ from onceward.policy.callers import Caller
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import Answered, NeverSent, Silent
 from support.puppet import Puppet
-from support.wire import HANDSHAKE, PATIENCE, STATELESS, until
+from support.wire import HANDSHAKE, LONGEST_WAIT, STATELESS, until
 
 ALICE, BOB = Caller("acme", "alice"), Caller("acme", "bob")
 YES = {"action": "accept", "content": {"word": "yes"}}
@@ -46,7 +46,7 @@ async def supervised(puppet, client_version=None, **config):
     if client_version:
         profile.introduce(client_version, {}, {}, Person().ask)
     async with ServerSet({"puppet": ServerConfig(**puppet.config, **config)}, {}, profile) as servers:
-        assert await servers.servers[0].ready(PATIENCE)
+        assert await servers.servers[0].ready(LONGEST_WAIT)
         yield servers.servers[0]
 
 
@@ -122,7 +122,7 @@ async def test_a_changed_listing_is_read_before_the_server_counts_as_ready(tmp_p
         heard = []
         server.listeners.append(lambda _, method, params: heard.append(method))
         await call(server, "turn announce:tools")
-        assert await server.ready(PATIENCE)
+        assert await server.ready(LONGEST_WAIT)
         assert server.tools[2]["annotations"] == {"destructiveHint": False}
         assert heard == [TOOLS_CHANGED]
 
@@ -136,7 +136,7 @@ async def test_a_change_that_is_not_announced_is_found_by_a_refresh(tmp_path, mo
     monkeypatch.setattr(tool_list, "_FRESH_FOR", 0)
     async with supervised(Puppet(tmp_path)) as server:
         await call(server, "turn")
-        await server.refresh(PATIENCE)
+        await server.refresh(LONGEST_WAIT)
         assert server.tools[2]["annotations"] == {"destructiveHint": False}
 
 

@@ -91,7 +91,7 @@ async def why_unreachable(site):
     async with reached(site.url + "?key=secret", up=False) as server:
         await until(lambda: server.failure)
         reply = await call(server)
-    assert isinstance(reply, NeverSent) and not site.visits
+    assert isinstance(reply, NeverSent) and not site.exchanges
     assert "secret" not in reply.reason and "pw" not in reply.reason
     return reply.reason
 
@@ -130,7 +130,7 @@ async def test_a_plain_request_goes_to_the_proxy_with_its_whole_url(remote, monk
         monkeypatch.setenv(variable, proxy_url)
         async with reached(site.url.replace("//", "//user:word@")) as server:
             assert (await call(server)).text == "done"
-    assert [visit.target for visit in site.calls] == [site.url]
+    assert [exchange.target for exchange in site.calls] == [site.url]
     assert heads and all(b"proxy-authorization: " + PROXY_CREDENTIAL in head for head in heads)
     assert site.calls[0].headers["authorization"] == "Basic dXNlcjp3b3Jk"
 
@@ -148,7 +148,7 @@ async def test_a_tunnel_shows_neither_side_the_others_credentials(remote, certif
     [head] = heads
     assert head.startswith(b"connect 127.0.0.1:%d " % site.port)
     assert PROXY_CREDENTIAL in head and b"secret" not in head
-    assert len(site.calls) == 3 and not any("proxy-authorization" in visit.headers for visit in site.visits)
+    assert len(site.calls) == 3 and not any("proxy-authorization" in exchange.headers for exchange in site.exchanges)
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ from urllib.parse import urljoin
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from support.wire import ONCEWARD, PATIENCE, HttpClient, Program, until
+from support.wire import LONGEST_WAIT, ONCEWARD, HttpClient, Program, until
 from support.world import BY_KEY, GATEWAY, KEYED, A, B
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'&amp;{{7*7}}"
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=LONGEST_WAIT * 1000)
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ async def page():
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium)
         page, complaints = await browser.new_page(), []
-        page.set_default_timeout(PATIENCE * 1000)
+        page.set_default_timeout(LONGEST_WAIT * 1000)
         page.on("pageerror", lambda error: complaints.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and complaints.append(line.text))
         yield page

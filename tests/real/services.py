@@ -20,7 +20,7 @@ from onceward.policy.replies import Answered, Silent
 from onceward.runtime.calls import Call, NoPeer
 from onceward.server.mcp.tools import ToolRouter
 from onceward.server.proxy import Proxy
-from support.wire import ONCEWARD, PATIENCE, Answer
+from support.wire import LONGEST_WAIT, ONCEWARD, Answer
 
 CACHE = Path(os.environ.get("ONCEWARD_REAL", ""))
 TIMED_OUT = Answered(error={"code": -32603, "message": "504 Gateway Timeout"})
@@ -97,7 +97,7 @@ def _free_port():
 def _running(command, url, folder, **options):
     with (folder / "log").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log, **options) as process:
         try:
-            deadline = time.monotonic() + PATIENCE
+            deadline = time.monotonic() + LONGEST_WAIT
             while True:
                 assert process.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
                 with contextlib.suppress(httpx2.TransportError):
@@ -131,7 +131,7 @@ def gitea(folder):
     with (
         _running([*program, "web"], f"{url}/api/healthz", folder, env=env),
         httpx2.Client(
-            base_url=f"{url}/api/v1", headers={"Authorization": f"token {token}"}, timeout=PATIENCE, trust_env=False
+            base_url=f"{url}/api/v1", headers={"Authorization": f"token {token}"}, timeout=LONGEST_WAIT, trust_env=False
         ) as api,
     ):
 

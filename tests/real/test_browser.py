@@ -11,7 +11,7 @@ import pytest
 from real.services import node
 from real.wrapped import Wrapped
 
-from support.wire import PATIENCE, until
+from support.wire import LONGEST_WAIT, until
 
 CHROMIUM_FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
@@ -52,7 +52,7 @@ def shop():
         def do_POST(self):
             posts.append(self.path)
             if self.path == "/pay":
-                bank_answers.wait(PATIENCE)
+                bank_answers.wait(LONGEST_WAIT)
             self.respond(str(posts.count(self.path)).encode())
 
         def respond(self, body):
@@ -78,7 +78,7 @@ async def browser(tmp_path, shop):
     launch = {"executablePath": chromium, "headless": True, "chromiumSandbox": False, "args": CHROMIUM_FLAGS}
     config = {
         "browser": {"browserName": "chromium", "isolated": True, "launchOptions": launch},
-        "timeouts": {"action": PATIENCE * 1000},
+        "timeouts": {"action": LONGEST_WAIT * 1000},
     }
     (tmp_path / "playwright.json").write_text(json.dumps(config))
     async with Wrapped(tmp_path, node("playwright-mcp"), "--config", tmp_path / "playwright.json") as client:

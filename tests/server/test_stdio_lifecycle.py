@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from support.puppet import Puppet
-from support.wire import HANDSHAKE, INFO, ONCEWARD, PATIENCE, Program, RpcError, StdioClient, until
+from support.wire import HANDSHAKE, INFO, LONGEST_WAIT, ONCEWARD, Program, RpcError, StdioClient, until
 
 LIMIT = 32 * 2**20
 HELLO = {"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": INFO}
@@ -97,7 +97,7 @@ async def test_no_descendant_outlives_a_killed_proxy(tmp_path, wrap):
     async with StdioClient(wrap(Puppet(tmp_path, "stubborn"))) as client:
         family = (await client.call("look", {"do": "spawn"})).value
         await client.kill()
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(LONGEST_WAIT):
         while alive(family["pid"]) or alive(family["child"]):
             await asyncio.sleep(0.5)
 

@@ -15,7 +15,7 @@ from onceward.store.store import open_store
 from onceward.store.tx import StoreError
 from support.notes import ask, bump, count, put
 from support.postgres import PASSWORD, Postgres, binaries, short_lease
-from support.wire import PATIENCE, Program, until
+from support.wire import LONGEST_WAIT, Program, until
 
 pytestmark = pytest.mark.drivers("postgres")
 
@@ -134,14 +134,14 @@ async def test_time_is_the_databases_however_wrong_this_machines_is(ledger, monk
 
 
 async def test_a_commit_wakes_the_waiters_and_workers_of_other_processes(store, other, monkeypatch):
-    monkeypatch.setattr(notify, "LONGEST_WAIT", 2 * PATIENCE)
+    monkeypatch.setattr(notify, "LONGEST_WAIT", 2 * LONGEST_WAIT)
     woken = []
     other.on_work.append(lambda: woken.append(True))
-    await asyncio.wait_for(other.changed(), PATIENCE)  # It has begun to listen.
+    await asyncio.wait_for(other.changed(), LONGEST_WAIT)  # It has begun to listen.
     await until(lambda: woken)
     woken.clear()
     await store.write(lambda tx: setattr(tx, "posted", True))
-    await asyncio.wait_for(other.changed(), PATIENCE)
+    await asyncio.wait_for(other.changed(), LONGEST_WAIT)
     await until(lambda: woken)
 
 

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from support.postgres import Postgres, short_lease
-from support.wire import PATIENCE, Answer, HttpClient, Program, SseClient, until
+from support.wire import LONGEST_WAIT, Answer, HttpClient, Program, SseClient, until
 from support.world import LOOKED_UP, YES, A, B
 
 pytestmark = pytest.mark.drivers("postgres")
@@ -198,7 +198,7 @@ async def test_a_commit_whose_wait_for_the_standby_is_cancelled_sends_nothing(wo
     await hold_commits(server)
     try:
         call = asyncio.ensure_future(agent.create())
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(LONGEST_WAIT):
             while not (await asyncio.wait([call], timeout=0.05))[0]:
                 server.sql(f"SELECT pg_cancel_backend(pid) {HELD}")
     finally:

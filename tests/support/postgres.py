@@ -15,7 +15,7 @@ from urllib.parse import quote
 import psycopg
 import pytest
 
-from support.wire import PATIENCE
+from support.wire import LONGEST_WAIT
 
 PASSWORD = "open-sesame"
 MEMORY = Path("/dev/shm")
@@ -71,7 +71,7 @@ class Postgres:
         command = [binaries() / "postgres", "-D", "data", *(f"--{name}={it}" for name, it in settings.items())]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, **self._run)
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + LONGEST_WAIT
         while True:
             try:
                 return self.sql("SELECT 1")
@@ -82,7 +82,7 @@ class Postgres:
     def crash(self):
         """Stop with no checkpoint. What has not reached the write-ahead log's files is lost."""
         self.process.send_signal(signal.SIGQUIT)
-        self.process.wait(PATIENCE)
+        self.process.wait(LONGEST_WAIT)
 
     def sql(self, statement, url=None):
         with psycopg.connect(url or self.url, autocommit=True) as connection:

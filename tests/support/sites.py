@@ -13,7 +13,7 @@ from mcp.server.mcpserver import Context
 from onceward.capabilities.client_profile import ClientProfile
 from onceward.capabilities.server_set import ServerSet
 from onceward.policy.config.servers import ServerConfig
-from support.wire import PATIENCE, until
+from support.wire import LONGEST_WAIT, until
 
 
 class _Quiet(uvicorn.Server):
@@ -55,7 +55,7 @@ def sdk_server(effects):
     async def slow(ctx: Context) -> str:
         await ctx.report_progress(1, 2)
         try:
-            await asyncio.sleep(PATIENCE * 2)
+            await asyncio.sleep(LONGEST_WAIT * 2)
         finally:
             effects.append("cancelled")
         return "late"
@@ -68,7 +68,7 @@ async def reached(url, *, profile=None, up=True, **config):
     async with ServerSet({"site": ServerConfig(url=url, **config)}, {}, profile or ClientProfile()) as servers:
         server = servers.servers[0]
         if up:
-            assert await server.ready(PATIENCE), server.problem
+            assert await server.ready(LONGEST_WAIT), server.problem
         yield server
 
 
@@ -78,7 +78,7 @@ def call(server, name="add", tenant="acme", peer=None, may_send=None, **argument
 
 
 @dataclass
-class Visit:
+class Exchange:
     """One request to a `Script`."""
 
     method: str
@@ -115,12 +115,12 @@ DONE = {"content": [{"type": "text", "text": "done"}]}
 class Script:
     """Greets like a server of either era. `first` may take any request, and `on_call` and `on_get` do the rest."""
 
-    on_call: object = lambda visit: visit.answer(DONE)
-    on_get: object = lambda visit: visit.reply(405)
-    first: object = lambda visit: False
+    on_call: object = lambda exchange: exchange.answer(DONE)
+    on_get: object = lambda exchange: exchange.reply(405)
+    first: object = lambda exchange: False
     schema: dict = field(default_factory=lambda: {"type": "object"})
     tls: object = None
-    visits: list = field(default_factory=list)
+    exchanges: list = field(default_factory=list)
     calls: list = field(default_factory=list)
     writers: list = field(default_factory=list)
     session: int = 0
@@ -146,25 +146,30 @@ class Script:
                 start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
                 headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
-                self.visits.append(visit := Visit(*start.split()[:2], headers, json.loads(body or "{}"), writer))
-                if not self.first(visit):
-                    self._handle(visit)
+                self.exchanges.append(
+                    exchange := Exchange(*start.split()[:2], headers, json.loads(body or "{}"), writer)
+                )
+                if not self.first(exchange):
+                    self._handle(exchange)
 
-    def _handle(self, visit):
-        method, about = visit.message.get("method"), {"capabilities": {"tools": {}}, "serverInfo": {"name": "script"}}
+    def _handle(self, exchange):
+        method, about = (
+            exchange.message.get("method"),
+            {"capabilities": {"tools": {}}, "serverInfo": {"name": "script"}},
+        )
         if method == "initialize":
             self.session += 1
-            visit.answer({"protocolVersion": "2025-11-25", **about}, mcp_session_id=self.session)
+            exchange.answer({"protocolVersion": "2025-11-25", **about}, mcp_session_id=self.session)
         elif method == "server/discover":
-            visit.answer({"supportedVersions": ["2026-07-28"], **about})
-        elif visit.headers.get("mcp-session-id") not in (None, str(self.session)):
-            visit.reply(404)
+            exchange.answer({"supportedVersions": ["2026-07-28"], **about})
+        elif exchange.headers.get("mcp-session-id") not in (None, str(self.session)):
+            exchange.reply(404)
         elif method == "tools/list":
-            visit.answer({"tools": [{"name": "add", "inputSchema": self.schema}]})
+            exchange.answer({"tools": [{"name": "add", "inputSchema": self.schema}]})
         elif method == "tools/call":
-            self.calls.append(visit)
-            self.on_call(visit)
-        elif visit.method == "GET":
-            self.on_get(visit)
+            self.calls.append(exchange)
+            self.on_call(exchange)
+        elif exchange.method == "GET":
+            self.on_get(exchange)
         else:
-            visit.reply(202)
+            exchange.reply(202)

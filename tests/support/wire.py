@@ -24,13 +24,13 @@ ONCEWARD = [sys.executable, "-m", "onceward"]
 HANDSHAKE, STATELESS = "2025-11-25", "2026-07-28"
 MCP = "io.modelcontextprotocol/"
 INFO = {"name": "wire", "version": "1"}
-PATIENCE = 60
+LONGEST_WAIT = 60
 TIMED_OUT = {"reason": "McpError: MCP error -32001: Request timed out"}
 
 
 async def until(condition):
     """Return the first true value of a function, plain or async."""
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(LONGEST_WAIT):
         while not (value := await _called(condition)):
             await asyncio.sleep(0.01)
     return value
@@ -192,7 +192,7 @@ class Program:
         with contextlib.suppress(ProcessLookupError):
             self.process.terminate()
         try:
-            await asyncio.wait_for(self.process.wait(), PATIENCE)
+            await asyncio.wait_for(self.process.wait(), LONGEST_WAIT)
         finally:
             await self.kill()
             sys.stderr.write(self.log)

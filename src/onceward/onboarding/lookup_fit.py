@@ -46,7 +46,8 @@ def is_presets(lookup: Lookup, write: Tool) -> bool:
     """Whether a lookup comes from the preset, which was written for what this very server returns."""
     preset = write.preset.contract_for(write.name) if write.preset else None
     handlings = [preset, *preset.cases] if preset else []
-    return any(lookup.model_dump() == it.model_dump() for handling in handlings for it in handling.reconcile.lookups)
+    preset_lookups = [each.model_dump() for handling in handlings for each in handling.reconcile.lookups]
+    return lookup.model_dump() in preset_lookups
 
 
 def arguments_to_try(lookup: Lookup, write: Tool, read: Tool) -> Json | None:

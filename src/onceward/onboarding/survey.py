@@ -65,7 +65,7 @@ async def survey_servers(config: Config, timeout: float, *, try_lookups: bool = 
 async def _try_lookups(catalog: Catalog, timeout: float) -> dict[LookupName, Answered]:
     answers = {}
     for write in catalog:
-        written = {LookupName.of(write, it): it for contract in write.writes for it in contract.reconcile.lookups}
+        written = {LookupName.of(write, each): each for contract in write.writes for each in contract.reconcile.lookups}
         for name, lookup in written.items():
             read = catalog.named(write.server.name, lookup.tool)
             if read is None or lookup_fit.is_presets(lookup, write):

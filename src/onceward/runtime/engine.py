@@ -25,9 +25,9 @@ from onceward.runtime.background.worker import Worker
 from onceward.runtime.breaker import Breaker
 from onceward.runtime.builtin_tools.steps import StepTools
 from onceward.runtime.calls import Call
+from onceward.runtime.event_hooks import EventHooks
 from onceward.runtime.limit_queue import LimitQueue
 from onceward.runtime.observe import ObservedCalls
-from onceward.runtime.observers import Observers
 from onceward.runtime.reads import ReadHandler
 from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.refusal_log import RefusalLog
@@ -89,7 +89,7 @@ class Engine:
         self._observed = ObservedCalls(services)
         self._outbox_worker = OutboxWorker(services, self._writes)
         self._worker = Worker(services, sender, reconciler, self._outbox_worker)
-        self._observers = Observers(services)
+        self._event_hooks = EventHooks(services)
         self._name = fingerprint(home, config.tenant, config.principal)
         self._pruner = Pruner(store)
         self.steps = StepTools(services, responder, self._writes)
@@ -184,7 +184,7 @@ class Engine:
         if isinstance(outcome, Answered):
             return outcome
         self.services.refusals.of_tool(tool, call, outcome)
-        self._observers.refused(tool, call, outcome)
+        self._event_hooks.refused(tool, call, outcome)
         if contract.mode == "read" and outcome.code == "unavailable":
             # The usual notice says that the call was not sent, which may be untrue of a read.
             return answers.refused(outcome, notices.unread(outcome.reason))

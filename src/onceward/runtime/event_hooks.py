@@ -1,4 +1,4 @@
-"""Running the hooks that only observe, `on_approval_pause` and `on_budget_exhausted`, after the fact."""
+"""Running the hooks that are only told of an event, `on_approval_pause` and `on_budget_exhausted`, after the fact."""
 
 from onceward.capabilities.tool import Tool
 from onceward.policy.hook_types import BudgetExhausted
@@ -11,7 +11,7 @@ from onceward.store.tables import payloads
 from onceward.store.tx import Tx
 
 
-class Observers:
+class EventHooks:
     """Watches this process's commits and refusals. The hooks run in the background, so they delay no call."""
 
     def __init__(self, services: Services) -> None:
