@@ -86,7 +86,7 @@ class Applied:
             base = overlaid(base, case)
         base = _without(base, self._unusable(base) | _overruled(base, user, alone))
 
-        needs_a_step = alone.approval is not None or alone.idempotency_key_required
+        needs_a_step = bool(alone.approval) or alone.idempotency_key_required
         if base.mode == "read" and alone.mode != "read" and needs_a_step:
             # The user asked for something that only a write gets. The preset still knows that a repeat is harmless.
             base = overlaid(base, Contract(mode="write", kind="read"))
