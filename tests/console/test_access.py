@@ -346,3 +346,14 @@ async def test_single_sign_on_takes_only_an_id_token_made_for_this_login_and_thi
     assert page.url.path == "/console/runs" and "olga" in page.text
     provider = provider._replace(client_id="another")
     assert not await browser.inside()
+
+
+async def test_an_observed_step_says_what_it_would_have_been_and_asks_for_no_decision(world, visitor):
+    await (await world.open({"approval": "required"}, observe=True)).create()
+    step = await world.step(state="confirmed")
+    ann = await visitor("ann")
+    assert "would have been sent for approval" in (await ann.get("/steps")).text
+    page = (await ann.get(f"/steps/{step.id}")).text
+    assert "It would have been sent for approval: its contract requires approval" in page
+    assert "Approve" not in page
+    assert "1 observed call: 1 sent for approval" in (await ann.get("/overview")).text

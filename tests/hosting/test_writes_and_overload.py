@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from onceward.store.tables import refusals
 from support.hosted import WAYS
 from support.wire import TIMED_OUT, until
 from support.world import LOOKED_UP, YES, A, B
@@ -53,6 +54,8 @@ async def test_a_flood_is_refused_with_a_retry_time_and_starves_no_other_tenant(
     world.desk.open("gate")
     assert [answer.code for answer in await asyncio.gather(*calls)].count("ok") == 3
     assert len(world.desk.effects) == 4
+    recorded = await (await world.store()).read(refusals.page, 0, "acme", 0, 10)
+    assert sum(row.times for row in recorded if row.call["code"] == "rate_limited") == 5
 
 
 async def test_a_call_that_leaves_the_queue_or_waits_too_long_is_never_run_and_frees_its_place(world, hosts):

@@ -127,3 +127,11 @@ async def test_the_prometheus_page_gives_a_tenants_figures(world):
     assert (own["onceward_confirmed_total"], own["onceward_unresolved"], own["onceward_server_up"]) == (1, 1, 1)
     assert 300 <= own["onceward_oldest_unresolved_seconds"] < 400
     assert other["onceward_confirmed_total"] == other["onceward_unresolved"] == 0
+
+
+async def test_an_observed_call_has_a_span_and_is_sent_without_its_context(world, collector):
+    client = await world.serve(observe=True, env=collector.env)
+    await client.call("create_ticket", A)
+    await client.call("create_ticket", B, meta=PARENT)
+    await until(lambda: len(collector.named("tools/call create_ticket")) == 2)
+    assert [write.get("_meta") for write in world.desk.writes] == [None, PARENT]

@@ -7,7 +7,10 @@ import sqlite3
 import pytest
 
 from onceward.policy.hook_types import Change, Refuse
+from onceward.runtime.background import eraser
 from onceward.store import retention
+from onceward.store.tables import payloads
+from support.hosted import Hosts
 from support.wire import ONCEWARD, RpcError, StdioClient, until
 from support.world import GATEWAY, LOOKED_UP, REWORDED, A, B
 
@@ -206,3 +209,23 @@ async def test_calls_go_through_while_the_ledger_is_locked(world):
         assert await would_have(world, 4) == [None, None, "replayed", "replayed"]
     finally:
         blocker.close()
+
+
+async def test_authentication_and_tenants_still_apply(world):
+    host = await Hosts(world).open(observe=True)
+    assert (await host.knock(None)).status_code == 401
+    for who in ("alice", "mallory", "alice"):
+        assert (await (await host.client(who)).call("create_ticket", A, key="job-1")).ok
+    assert await would_have(world, 3) == [None, None, "replayed"]
+    assert [step.tenant for step in await world.steps()] == ["acme", "rival", "acme"]
+
+
+async def test_the_secrets_of_an_observed_doubt_are_erased(world):
+    agent = await world.open(observe=True)
+    world.desk.next_write(GATEWAY)
+    await agent.create(A | {"password": "made-up-horse-7"})
+    step = await world.step(state="needs_reconciliation")
+    await world.skip(3600)
+    store = await world.store()
+    await eraser.erase(store)
+    assert (await store.read(payloads.intent, step)).arguments == A | {"password": "[redacted]"}
