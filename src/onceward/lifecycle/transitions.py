@@ -63,7 +63,9 @@ def confirm(change: StepChange, reason: ConfirmReason, event: str, /, **data: ob
     else:
         release_and_schedule(change)
 
-    if (had_failed or step.repeat_notice_given) and not change.contract.is_harmless:
+    # An act that its caller chose to run again, knowing of the doubt, is no duplicate.
+    let_repeats_run = had_failed or (step.repeat_notice_given and step.kind != "act")
+    if let_repeats_run and not change.contract.is_harmless:
         _handle_later_repeats(change)
     if step.on_purpose and change.contract.is_harmless:
         _close_earlier_doubts(tx, step)

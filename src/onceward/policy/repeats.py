@@ -266,11 +266,7 @@ def _can_share_approval(history: History, step: Step) -> bool:
 
 
 def _repeat_of_unfinished(call: NewCall, identical: Sequence[Step]) -> Decision | None:
-    unfinished = [
-        step
-        for step in identical
-        if not (step.final or _is_deliberate_batch(call, step) or _is_bygone_act(call, step, identical))
-    ]
+    unfinished = [step for step in identical if not step.final and not _is_deliberate_batch(call, step)]
     for step in unfinished:
         if call.is_elsewhere(step):
             return Decision("ask", "other_target", [step])
@@ -283,16 +279,6 @@ def _repeat_of_unfinished(call: NewCall, identical: Sequence[Step]) -> Decision 
     if unfinished and unfinished[0] is identical[0]:
         return Decision("run", "in_doubt")
     return None
-
-
-def _is_bygone_act(call: NewCall, step: Step, identical: Sequence[Step]) -> bool:
-    """Whether an act's doubt has been dismissed by a person, and the same act has succeeded since.
-
-    It is in nobody's queue, so it would otherwise hold back a command such as `make test` for ever.
-    """
-    if not (step.dismissed and step.kind == "act" and step.recovery == "agent" and call.contract.runs_once_heard):
-        return False
-    return any(later.seq > step.seq and later.effect == "applied" for later in identical)
 
 
 def _is_deliberate_batch(call: NewCall, step: Step) -> bool:

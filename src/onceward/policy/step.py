@@ -369,6 +369,9 @@ class Step:
         if self.reason == "partial":
             # Running an act again is a usual way of finishing it.
             return self.kind == "act" and self.decided_by == "agent"
+        if self.dismissed and self.state == "needs_reconciliation":
+            # It is in nobody's queue now, so it would hold back a command such as `make test` for ever.
+            return self.kind == "act" and self.recovery == "agent"
         being_looked_up = self.task is not None and not self.escalated
         return self.caller_may_settle_doubt and not being_looked_up and (self.doubt == "mild" or self.kind == "act")
 
