@@ -1,5 +1,6 @@
 """Opens a listening socket and runs a web server on it, for the proxy or for the console alone."""
 
+import asyncio
 import contextlib
 import socket
 import sys
@@ -14,6 +15,8 @@ from onceward.policy.config.types import is_loopback
 # This is longer than clients keep an idle connection, so that none sends a write just as we close it.
 _KEEP_ALIVE_SECONDS = 120
 _WANTED_OPEN_FILES = 65_536
+# This is long enough for a request that is already on its way to arrive.
+_HAND_OVER_SECONDS = 1
 
 
 def listen(host: str, port: int, *, authenticated: bool = False) -> socket.socket:
@@ -74,3 +77,18 @@ def server_for(app: ASGIApp, grace: float) -> uvicorn.Server:
             timeout_graceful_shutdown=int(grace),
         )
     )
+
+
+async def hand_over(server: uvicorn.Server) -> None:
+    """Make a load balancer turn to other replicas, and go on serving for a moment what it has already sent.
+
+    It can safely take a request elsewhere only if its connection is refused, since then nothing was sent.
+    """
+    if not server.started:
+        return
+    for listener in server.servers:
+        listener.close()
+    # Each open connection now ends with its next response. uvicorn copies the first list to the second every second.
+    for headers in (server.config.encoded_headers, server.server_state.default_headers):
+        headers.append((b"connection", b"close"))
+    await asyncio.sleep(_HAND_OVER_SECONDS)

@@ -36,6 +36,9 @@ class _QueuedWrite(NamedTuple):
 class Store(ABC):
     """One process's access to a ledger. Use it with `async with`."""
 
+    has_replicas = False
+    """Whether this is the kind of ledger that replicas behind a load balancer share."""
+
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.clock = clock
         """The ledger's time, as nearly as this process knows it outside a transaction."""

@@ -101,7 +101,7 @@ async def serve(
 
     limiter = TenantLimiter(current_config)
     dispatcher.limiter = limiter
-    sessions = Sessions(dispatcher, BodyReader(current_config))
+    sessions = Sessions(dispatcher, BodyReader(current_config), proxy.store)
     auth = HttpAuth(current_config, proxy.credentials, proxy.caller, host)
     operator_routes = OperatorRoutes(proxy, auth, origin)
     app = _build_app(sessions, auth, Probes(proxy, limiter), operator_routes)
@@ -110,15 +110,19 @@ async def serve(
     serving = asyncio.create_task(server.serve([listener]))
     serving.add_done_callback(lambda _: stop.set())
     watching = asyncio.create_task(auth.watch_for_revocations())
+    following = asyncio.create_task(sessions.follow_other_replicas())
     try:
         on_listening(f"{origin}/mcp")
         operator_routes.log_login_link()
         await stop.wait()
-        # New work is refused, but the socket stays open, since a running request may need an answer from its client.
+        if proxy.store.has_replicas:
+            await listening.hand_over(server)
+        # New work is refused. With no replica to receive a client's answers to running requests, the socket stays open.
         limiter.close()
         await asyncio.gather(*[session.drain(proxy.config.drain) for session in sessions.all()])
     finally:
         server.should_exit = True
         watching.cancel()
+        following.cancel()
         sessions.close()
         await serving

@@ -22,12 +22,12 @@ async def connect(sessions: Sessions, caller: Caller, request: Request, send: Se
         await session.stream.send_events(send, disconnect, f"event: endpoint\ndata: {endpoint}\n\n".encode())
     finally:
         disconnect.cancel()
-        sessions.end(session)
+        sessions.drop(session)
 
 
 async def post(sessions: Sessions, caller: Caller, request: Request, send: Send) -> None:
     message = await sessions.body_reader.read_message(request, caller.tenant)
-    session = sessions.find(caller, request.query_params.get("session_id"))
+    session = await sessions.find(caller, request.query_params.get("session_id"))
     for part in session.split_batch(message):
         session.receive(part, headers=request.headers)
     await Response(status_code=202)(request.scope, request.receive, send)

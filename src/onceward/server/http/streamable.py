@@ -21,7 +21,8 @@ from onceward.policy.callers import Caller
 from onceward.protocol import versions
 from onceward.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, failure, member
 from onceward.server.http.errors import HttpError
-from onceward.server.http.sessions import HttpSession, Sessions
+from onceward.server.http.session import HttpSession
+from onceward.server.http.sessions import Sessions
 from onceward.server.http.streams import Disconnect, Headers, Stream
 from onceward.server.mcp.errors import error_if_malformed
 from onceward.server.mcp.session import ClientRequest, Session
@@ -39,11 +40,11 @@ async def handle(sessions: Sessions, caller: Caller, http: Request, send: Send) 
         return
     if stateless or http.method not in ("GET", "DELETE"):
         raise HttpError(405, "This method is not allowed.", {"Allow": "POST" if stateless else "GET, POST, DELETE"})
-    session = sessions.find(caller, http.headers.get(_SESSION_HEADER))
+    session = await sessions.find(caller, http.headers.get(_SESSION_HEADER))
     if http.method == "GET":
         await _get(session, http, send)
     else:
-        sessions.end(session)
+        await sessions.end(session)
         await Response()(http.scope, http.receive, send)
 
 
@@ -54,7 +55,10 @@ async def _post(sessions: Sessions, caller: Caller, http: Request, send: Send, *
     if isinstance(message, list):
         if stateless or session_id is None:
             raise HttpError(400, cast(Json, error_if_malformed(message)))
-        await _answer_batch(sessions, sessions.find(caller, session_id), message, http, send)
+        session = await sessions.find(caller, session_id)
+        for part in session.split_batch(message):
+            await sessions.pass_on(session, part)
+        await _answer_batch(sessions, session, message, http, send)
         return
     is_initialize = message.get("method") == "initialize" and "id" in message
     if stateless or (not is_initialize and versions.is_stateless_request(member(message, "params"))):
@@ -62,7 +66,9 @@ async def _post(sessions: Sessions, caller: Caller, http: Request, send: Send, *
     elif is_initialize:
         await _answer_initialize(sessions, caller, message, http, send)
     else:
-        await _answer(sessions, sessions.find(caller, session_id), message, http, send)
+        session = await sessions.find(caller, session_id)
+        await sessions.pass_on(session, message)
+        await _answer(sessions, session, message, http, send)
 
 
 async def _answer_stateless(sessions: Sessions, caller: Caller, message: Json, http: Request, send: Send) -> None:
@@ -80,11 +86,12 @@ async def _answer_stateless(sessions: Sessions, caller: Caller, message: Json, h
 
 async def _answer_initialize(sessions: Sessions, caller: Caller, message: Json, http: Request, send: Send) -> None:
     session = sessions.open(caller)
+    session.is_shared = True
     try:
         await _answer(sessions, session, message, http, send, [(_SESSION_HEADER.encode(), session.id.encode())])
     finally:
         if session.version is None:  # The handshake was invalid.
-            sessions.end(session)
+            sessions.drop(session)
 
 
 async def _answer(

@@ -168,3 +168,14 @@ CREATE TABLE ow_tool_totals (
     seconds DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (tenant, server, tool, state, bucket)
 ) {clustered};
+
+-- The sessions of HTTP clients, and their messages on the way from one replica to another. See tables/sessions.py.
+CREATE TABLE ow_sessions (id TEXT PRIMARY KEY, owner TEXT NOT NULL, body TEXT NOT NULL, until DOUBLE PRECISION NOT NULL);
+CREATE INDEX ow_sessions_owner ON ow_sessions (owner, until);
+CREATE TABLE ow_session_messages (
+    session TEXT NOT NULL,
+    id TEXT NOT NULL,
+    body TEXT NOT NULL,
+    until DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (session, id)
+);

@@ -27,6 +27,8 @@ RENEWALS_PER_LEASE = 4
 
 
 class PostgresStore(Store):
+    has_replicas = True
+
     def __init__(self, url: str, *, create: bool = True, clock: Callable[[], float] | None = None) -> None:
         super().__init__(clock or (lambda: time.time() + self.write_session.clock_offset))
         self.address = Address(url)

@@ -27,7 +27,14 @@ _STEP_DETAILS = (
     "ow_erasures",
 )
 # The tables whose rows mean nothing after the time in their column `until`, each with its primary key.
-_EXPIRING = {"ow_budgets": "name", "ow_slots": "name, holder", "ow_logins": "id", "ow_clients": "name"}
+_EXPIRING = {
+    "ow_budgets": "name",
+    "ow_slots": "name, holder",
+    "ow_logins": "id",
+    "ow_sessions": "id",
+    "ow_session_messages": "session, id",
+    "ow_clients": "name",
+}
 # The `keep` that is assumed for dropping large payloads in a namespace whose own is not known.
 _USUAL_KEEP = 30 * 86400
 # The seconds for which a finished action keeps its large payloads, so that a person can still see what it did.
