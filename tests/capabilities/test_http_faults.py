@@ -77,10 +77,13 @@ async def test_whatever_a_server_does_with_a_write_it_is_sent_once_and_never_cal
         ((404, error(-32601, "Method not found")), "none"),
         # The Python SDK gives this status to the code whoever raised it.
         ((404, error(-32601, "Failed to attach the file")), "unknown"),
-        ((400,), "unknown"),
+        # With no JSON-RPC error, the status comes from the web server or a gateway, and not from the tool.
+        ((400,), "none"),
+        ((413,), "none"),
+        ((499,), "unknown"),
     ],
 )
-async def test_a_4xx_shows_that_a_write_did_not_run_only_in_the_protocols_own_words(world, response, effect):
+async def test_a_4xx_shows_that_a_write_did_not_run_only_if_it_refuses_the_request_itself(world, response, effect):
     site = await world.enter(Script(on_call=lambda exchange: exchange.reply(*response)))
     agent = await world.open(servers={"site": {"url": site.url, "era": "stateless"}})
     assert [(await agent.call("add")).step["effect"] for _ in range(2)] == [effect] * 2

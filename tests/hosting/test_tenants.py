@@ -125,10 +125,10 @@ async def test_each_tenant_has_its_own_connection_listing_and_credential_and_no_
         assert (await alice.call("add", key=way)).ok and (await mallory.call("add", key=way)).ok
     for site, credential in ((acme, "Bearer for-acme"), (rival, "Bearer for-rival")):
         assert len(site.calls) == 2
-        assert {(visit.headers["authorization"], visit.headers["x-app"]) for visit in site.visits} == {
+        assert {(visit.headers["authorization"], visit.headers["x-app"]) for visit in site.exchanges} == {
             (credential, "1")
         }
-        assert token("alice")[:8] not in str([(visit.headers, visit.message) for visit in site.visits])
+        assert token("alice")[:8] not in str([(visit.headers, visit.message) for visit in site.exchanges])
 
 
 async def test_a_tenant_without_credentials_for_a_server_cannot_use_it(world, hosts):
