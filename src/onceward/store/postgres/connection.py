@@ -1,5 +1,6 @@
 """Connecting to Postgres, and describing its failures without showing a password or a caller's arguments."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,16 @@ _DEFAULTS = {
     "tcp_user_timeout": 15_000,
 }
 _OUTAGES = (psycopg.OperationalError, psycopg.InternalError, errors.InsufficientPrivilege, errors.UndefinedTable)
+# The driver names its prepared statements itself, so these arise only if its connection is shared with other clients.
+_SHARED_CONNECTION_ERRORS = (errors.DuplicatePreparedStatement, errors.InvalidSqlStatementName)
+_SHARED_CONNECTION = (
+    "its connection is shared with other clients, as by a pooler in transaction mode; "
+    "connect directly, or set PgBouncer's pool_mode to session"
+)
+_OPTIONS_REFUSED = (
+    "a connection pooler refuses the URL's `options`; "
+    "take them out, and give the settings to the role with ALTER ROLE ... SET"
+)
 _BAD_URL = (
     "the store's URL is not of the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE?NAME=VALUE; "
     "percent-encode any of @ / ? % in its password"
@@ -32,11 +43,17 @@ _BAD_URL = (
 
 def is_outage(error: psycopg.Error) -> bool:
     """Whether an error means that the ledger is unavailable, rather than that one statement of ours was wrong."""
+    if isinstance(error, _SHARED_CONNECTION_ERRORS):
+        return True
     return isinstance(error, _OUTAGES) and not isinstance(error, errors.ProgramLimitExceeded)
 
 
 def cause(error: psycopg.Error) -> str:
     """The first line of an error. The later lines quote the statement, which may hold a caller's arguments."""
+    if isinstance(error, _SHARED_CONNECTION_ERRORS):
+        return _SHARED_CONNECTION
+    if re.search(r"unsupported startup parameter(?::| in) options", str(error)):
+        return _OPTIONS_REFUSED
     return error.diag.message_primary or str(error).partition("\n")[0]
 
 
