@@ -90,7 +90,8 @@ async def test_everything_that_the_first_release_wrote_carries_on(world, release
 
     old = {step.caller_key: step for step in await world.steps()}
     assert {name: step.state for name, step in old.items()} == {state: state for state in typing.get_args(State)}
-    assert json.loads(await world.cli("token", "list", "--json")) == json.loads(tokens)
+    listed_tokens = json.loads(await world.cli("token", "list", "--json"))
+    assert listed_tokens == [token | {"metrics": False} for token in json.loads(tokens)]
     new = await world.serve(CONTRACT, **top)
 
     def create(title):

@@ -169,12 +169,12 @@ async def test_a_damaged_http_response_ends_and_proves_no_more_than_its_status()
     ]
     async with Script() as site, contextlib.aclosing(HttpClient(httpx2.URL(site.url), {})) as client:
         for data in damaged(samples, 1000):
-            site.first = lambda visit, data=data: (visit.writer.write(data), visit.writer.close())
-            site.visits.clear()
+            site.first = lambda sent, data=data: (sent.writer.write(data), sent.writer.close())
+            site.exchanges.clear()
             with refusing(data):
                 response = Response(EventParser(lambda message: None))
                 unsent = await client.fetch("POST", "/", {}, b"{}", response)
-                assert (unsent, len(site.visits)) == (None, 1)
+                assert (unsent, len(site.exchanges)) == (None, 1)
                 outcome = statuses.classify(response, response.body.finish(), 1)
                 assert isinstance(outcome, statuses.Silent) or response.status // 100 == 4
 

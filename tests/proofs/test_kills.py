@@ -111,7 +111,8 @@ class Sweep:
             assert [step.state for step in steps if step.state != "failed"] == ["confirmed"], what
         else:
             assert len(effects) <= 1, what
-            assert [step.inbox for step in steps] == ["person"], what
+            # The doubt is in the queue, while the lookup that the proxy has found goes on or after it has given up.
+            assert [step.inbox for step in steps] in (["recovering"], ["person"]), what
         return lives
 
     async def _life(self, command, death, arguments):

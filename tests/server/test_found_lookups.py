@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from onceward.policy import lookups
 from support.notebook import Notebook
 from support.wire import ONCEWARD, StdioClient, until
 
@@ -126,13 +127,31 @@ async def test_a_listing_that_misses_writes_or_is_cut_short_proves_no_absence(no
     assert notebook.count(NOTE["title"]) == 1
 
 
-@pytest.mark.parametrize(("paging", "code"), [("size", "reconciled"), (None, "outcome_unknown")])
-async def test_a_listing_that_the_server_has_cached_proves_no_absence(notebook, paging, code):
-    notebook.set_up(cached=True, paging=paging)
+async def test_another_page_size_gets_past_a_cached_listing(notebook):
+    notebook.set_up(cached=True, paging="size")
     async with proxy(notebook) as client:
         assert [(await client.call("add_note", EARLIER)).code for _ in range(2)] == ["ok", "replayed"]
         notebook.fail_next(lands_after=0)
-        assert (await client.call("add_note", NOTE)).code == code
+        assert (await client.call("add_note", NOTE)).code == "reconciled"
+    assert notebook.count(NOTE["title"]) == 1
+
+
+async def test_with_no_settle_of_the_users_a_listing_that_may_be_cached_proves_no_absence(world, notebook, monkeypatch):
+    monkeypatch.setattr(lookups, "FOUND_SETTLE", 0.5)
+    notebook.set_up(cached=True)
+    agent = await world.open(servers={"book": {"command": notebook.command[0], "args": notebook.command[1:]}})
+    assert [(await agent.call("add_note", EARLIER)).code for _ in range(2)] == ["ok", "replayed"]
+    notebook.fail_next(lands_after=0)
+    assert (await agent.call("add_note", NOTE)).code == "outcome_unknown"
+    assert notebook.count(NOTE["title"]) == 1
+
+
+async def test_a_lost_request_is_finished_though_the_listing_is_as_an_earlier_lookup_saw_it(notebook):
+    async with proxy(notebook) as client:
+        notebook.fail_next(lands_after=0)
+        assert (await client.call("add_note", EARLIER)).code == "reconciled"
+        notebook.fail_next()
+        assert (await client.call("add_note", NOTE)).code == "ok"
     assert notebook.count(NOTE["title"]) == 1
 
 

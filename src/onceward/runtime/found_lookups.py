@@ -96,8 +96,13 @@ class FoundLookups:
         if not reading.error:
             query = fingerprint(step.tenant, reading.query)
             freshness.note(query, each.digest, each.ended)
-            if freshness.may_predate(query, each.sent, each.ended):
+            if freshness.may_predate(query, each.sent, each.ended) and not self._has_own_settle(step):
                 reading.complete = False
+
+    def _has_own_settle(self, step: Step) -> bool:
+        """Whether the user has said for how long a write can stay unseen, which covers any cache."""
+        tool = self._services.catalog.for_step(step, step.tool)
+        return tool is not None and tool.settings.reconcile.settle is not None
 
     async def _objection(self, read: Tool, arguments: Json, step: Step) -> str | None:
         """Nobody chose this read, so it is made only if the step's caller could have made it with no question asked."""

@@ -10,6 +10,7 @@ from onceward.capabilities.target import Target
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import NeverSent, Silent
 from onceward.runtime.background import webhooks
+from onceward.store.tables import outbox
 
 from . import server_faults, tools
 from .loop import CURRENT_PROCESS
@@ -144,7 +145,7 @@ class Receiver:
     def __init__(self, episode):
         self._episode = episode
 
-    async def post(self, webhook, message, event, now):
+    async def post(self, webhook, message, payload, now):
         episode = self._episode
         failure, received, seconds = None, True, 0.05
         if episode.happens("bad_receiver"):
@@ -157,7 +158,9 @@ class Receiver:
                     (webhooks.Failure("TimeoutError"), True, webhooks.TIMEOUT_SECONDS),
                 ]
             )
-        episode.record.posts.append(Post(message.id, event["data"]["id"], event["type"], received, failure is None))
+        episode.record.posts.append(
+            Post(message.id, message.step, outbox.body_of(message)["type"], received, failure is None)
+        )
         CURRENT_PROCESS.get().maybe_die_or_stall()
         await asyncio.sleep(seconds)
         return failure
