@@ -74,11 +74,13 @@ class Downstream(Protocol):
         params: Json,
         *,
         tenant: str,
+        caller: Caller | None = None,
         peer: Peer | None = None,
         may_send: Callable[[], bool] | None = None,
     ) -> Reply:
         """Send a request at most once and wait, with no time limit, for what becomes of it.
 
+        `caller` says for whom the request is made, if there is no `peer` to say so.
         `may_send` is called with nothing awaited between it and the last byte; False gives `NeverSent`. Until it has
         returned True, the server cannot have the whole request.
         The server's questions, in either era, go to `peer.ask`, and the request then continues.

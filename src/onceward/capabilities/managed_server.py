@@ -2,16 +2,20 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from onceward.capabilities.caller_connections import CallerConnections, headers_for
 from onceward.capabilities.client_profile import ClientProfile
+from onceward.capabilities.subscriptions import SUBSCRIPTION_METHODS
 from onceward.capabilities.supervisor import Supervisor
 from onceward.capabilities.target import describe_target
 from onceward.capabilities.transports.interface import Transport, TransportError
 from onceward.capabilities.transports.stdio import StdioTransport
 from onceward.common.values import InputError, Json, fingerprint
-from onceward.policy.config.servers import ServerConfig
-from onceward.policy.replies import Reply
+from onceward.policy.config.servers import CALLER_FIELD, ServerConfig
+from onceward.policy.replies import NeverSent, Reply
+from onceward.protocol import versions
 
 # Seconds without a request after which a retired server is stopped. A call may have chosen it and not have sent yet.
 _QUIET_PERIOD = 2
@@ -19,14 +23,15 @@ _QUIET_PERIOD = 2
 
 def _transport_factory(
     name: str, config: ServerConfig, tenant: str | None, in_process: Any, profile: ClientProfile
-) -> Callable[[], Transport]:
+) -> Callable[[dict[str, str]], Transport]:
+    """Return a function that makes a transport, given the headers that it is to send if it speaks HTTP."""
     # The in-process and HTTP transports are slow to import, so they are imported only if they are used.
     if in_process is not None:
         from onceward.capabilities.transports.inprocess import InProcessTransport
 
-        return lambda: InProcessTransport(in_process)
+        return lambda _: InProcessTransport(in_process)
     if config.command:
-        return lambda: StdioTransport(config)
+        return lambda _: StdioTransport(config)
     if url := config.url:
         from onceward.capabilities.transports.http.oauth import TokenSource
         from onceward.capabilities.transports.http.transport import HttpTransport
@@ -34,7 +39,7 @@ def _transport_factory(
         # Without `oauth` settings, a browser opens only where one person is at the other end of stdio.
         uses_oauth = config.oauth or (profile.sole and not config.has_credential)
         tokens = TokenSource(url, config.oauth, fingerprint(tenant, config.account)) if uses_oauth else None
-        return lambda: HttpTransport(url, config.headers, tokens)
+        return lambda headers: HttpTransport(url, headers, tokens)
     raise InputError(f"The server {name} needs a `command` or a `url`.")
 
 
@@ -49,7 +54,10 @@ class ManagedServer(Supervisor):
         self, name: str, config: ServerConfig, tenant: str | None, in_process: Any, profile: ClientProfile
     ) -> None:
         """`in_process` is the SDK server object, if the server runs in this process."""
-        new_transport = _transport_factory(name, config, tenant, in_process, profile)
+        self._transport_with = _transport_factory(name, config, tenant, in_process, profile)
+        new_transport = partial(self._transport_with, headers_for(config.headers, None))
+        self._names_callers = any(CALLER_FIELD.search(value) for value in config.headers.values())
+        self._caller_connections = CallerConnections(name, self._new_callers_supervisor)
         target = describe_target(config, tenant)
         super().__init__(name, config, target, new_transport, profile)
         self._requests_started = 0
@@ -86,9 +94,23 @@ class ManagedServer(Supervisor):
     async def request(self, method: str, params: Json, **options: Any) -> Reply:
         self._requests_started += 1
         try:
+            peer = options.get("peer")
+            caller = peer.caller if peer else options.get("caller")
+            # Subscribers share one subscription, so it stays on the connection that names nobody.
+            if self._names_callers and caller and method not in SUBSCRIPTION_METHODS:
+                if not self.info:  # Its era is not known yet.
+                    return NeverSent(self.problem or f"{self.name} is starting")
+                has_stateless_peer = self.stateless_peer is not None and self.stateless_peer.problem is None
+                stateless = self.stateless or (has_stateless_peer and versions.is_stateless_request(params))
+                headers = headers_for(self.config.headers, caller)
+                return await self._caller_connections.request(headers, method, params, stateless=stateless, **options)
             return await super().request(method, params, **options)
         finally:
             self._requests_ended += 1
+
+    def _new_callers_supervisor(self, headers: dict[str, str], stateless: bool) -> Supervisor:
+        config = self.config.model_copy(update={"era": "stateless" if stateless else "handshake"})
+        return Supervisor(self.name, config, self.target, partial(self._transport_with, headers), self._profile)
 
     async def _stop_when_retired(self) -> None:
         await self._retired.wait()
@@ -98,7 +120,7 @@ class ManagedServer(Supervisor):
             if started_before == self._requests_started == self._requests_ended:
                 break
         self._cancel_tasks()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*self._tasks, self._caller_connections.close(), return_exceptions=True)
         self.failure = TransportError("was stopped", permanent=True)
 
     def _cancel_tasks(self) -> None:

@@ -19,6 +19,7 @@ from onceward.capabilities.tool_list import LIST_WITHIN, ToolList
 from onceward.capabilities.transports.interface import Transport, TransportError
 from onceward.common.values import Json
 from onceward.common.waits import happens
+from onceward.policy.callers import Caller
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import Answered, NeverSent, Reply
 from onceward.protocol import versions
@@ -88,6 +89,9 @@ class Supervisor:
     def set_stateless_peer(self, peer: "Supervisor") -> None:
         self.stateless_peer = peer
         peer._primary = self
+
+    def stop_following_client(self) -> None:
+        self._profile.listeners.remove(self._on_client_message)
 
     def _offers(self, capability: str) -> bool:
         return capability in member(self.info, "capabilities")
@@ -276,6 +280,7 @@ class Supervisor:
         params: Json,
         *,
         tenant: str,
+        caller: Caller | None = None,
         peer: Peer | None = None,
         may_send: Callable[[], bool] | None = None,
     ) -> Reply:

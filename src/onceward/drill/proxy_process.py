@@ -68,6 +68,7 @@ class RelayedServer:
         params: Json,
         *,
         tenant: str,
+        caller: Caller | None = None,
         peer: Peer | None = None,
         may_send: Callable[[], bool] | None = None,
     ) -> Reply:

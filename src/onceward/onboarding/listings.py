@@ -9,6 +9,7 @@ from onceward.capabilities.interfaces import Downstream, Peer
 from onceward.capabilities.target import Target
 from onceward.common.system import read_bounded
 from onceward.common.values import InputError, Json
+from onceward.policy.callers import Caller
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import NeverSent, Reply
 from onceward.protocol.jsonrpc import member
@@ -39,6 +40,7 @@ class ListedServer:
         params: Json,
         *,
         tenant: str,
+        caller: Caller | None = None,
         peer: Peer | None = None,
         may_send: Callable[[], bool] | None = None,
     ) -> Reply:

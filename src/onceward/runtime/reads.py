@@ -146,7 +146,9 @@ class ReadHandler:
                 return True
             return current.contract_for(params["arguments"]).mode == "read"
 
-        send = partial(server.request, "tools/call", params, tenant=caller.tenant, peer=peer, may_send=still_a_read)
+        send = partial(
+            server.request, "tools/call", params, tenant=caller.tenant, caller=caller, peer=peer, may_send=still_a_read
+        )
         reply = await send()
         if isinstance(reply, NeverSent) and await server.ready(self._services.config.reply_within):
             reply = await send()

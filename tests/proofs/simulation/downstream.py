@@ -120,7 +120,7 @@ class Connection:
             await asyncio.sleep(min(timeout, self._server.down_until - self._episode.now + 0.001))
         return not self.problem
 
-    async def request(self, method, params, *, tenant, peer=None, may_send=None):
+    async def request(self, method, params, *, tenant, caller=None, peer=None, may_send=None):
         episode = self._episode
         if self.problem:
             return NeverSent(self.problem)

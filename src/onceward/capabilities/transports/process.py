@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 
 from onceward.capabilities.transports.interface import TransportError
+from onceward.capabilities.transports.secret_files import with_secrets
 from onceward.policy.config.servers import ServerConfig
 
 # The variables that a server inherits by default. This is the MCP SDK's list, repeated here so that servers can start
@@ -95,7 +96,7 @@ class ServerProcess:
 
     def __init__(self, config: ServerConfig) -> None:
         command = config.command or ""
-        env = environment(config)
+        env = environment(config) | with_secrets(config.env)
         if config.cwd and not Path(config.cwd).is_dir():
             raise TransportError(f"cannot start: its directory {config.cwd} does not exist", permanent=True)
         if sys.platform == "win32":

@@ -1,6 +1,7 @@
 """How a downstream server is configured."""
 
 import re
+from pathlib import PurePath
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -8,12 +9,22 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from onceward.policy.config.types import Model, Names, Url
 
+FILE_REFERENCE = re.compile(r"\$\{file:([^{}]*)\}")
+CALLER_FIELD = re.compile(r"\{\{([^{}]*)\}\}")
+_CALLER_FIELDS = ("tenant", "principal", "end_user")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # The transport sets these itself, and another value would break the protocol.
 _RESERVED_HEADERS = re.compile(
     r"accept|accept-encoding|connection|content-(?:length|type)|transfer-encoding|upgrade|expect|last-event-id"
     r"|mcp-(?:session-id|protocol-version|method|name|param-.*)"
 )
+
+
+def _checked_files(settings: dict[str, str]) -> dict[str, str]:
+    for name, value in settings.items():
+        if not all(PurePath(path).is_absolute() for path in FILE_REFERENCE.findall(value)):
+            raise ValueError(f"in {name}, `${{file:...}}` needs an absolute path")
+    return settings
 
 
 def _checked_headers(headers: dict[str, str]) -> dict[str, str]:
@@ -26,10 +37,13 @@ def _checked_headers(headers: dict[str, str]) -> dict[str, str]:
             raise ValueError(f"Onceward sets the header {name} itself")
         if not value.replace("\t", " ").isprintable():
             raise ValueError(f"the value of {name} holds a line break or another control character")
-    return trimmed
+        if any(field.strip() not in _CALLER_FIELDS for field in CALLER_FIELD.findall(value)):
+            raise ValueError(f"in {name}, a template may only name one of {', '.join(_CALLER_FIELDS)}")
+    return _checked_files(trimmed)
 
 
 Headers = Annotated[dict[str, str], AfterValidator(_checked_headers)]
+Variables = Annotated[dict[str, str], AfterValidator(_checked_files)]
 
 
 class OAuth(Model):
@@ -65,7 +79,7 @@ class Access(Model):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     args: list[str] | None = None
-    env: dict[str, str] = {}
+    env: Variables = {}
     url: Url | None = None
     headers: Headers = {}
     oauth: OAuth | None = None
@@ -77,7 +91,7 @@ class ServerConfig(Model):
 
     command: str | None = None
     args: list[str] = []
-    env: dict[str, str] = {}
+    env: Variables = {}
     """Variables for the command, which otherwise gets only a few such as `PATH` and `HOME`. `${VAR}` expands."""
     cwd: str | None = None
     """Relative to the configuration file, whose folder is the default."""

@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping
 
 import httpx2
 
-from onceward.capabilities.transports.http.client import HttpClient
+from onceward.capabilities.transports.http.client import HttpClient, Unreachable
 from onceward.capabilities.transports.http.oauth import NoToken, TokenSource
 from onceward.capabilities.transports.http.response import Response
 from onceward.capabilities.transports.http.sse import EventParser
+from onceward.capabilities.transports.interface import TransportError
+from onceward.capabilities.transports.secret_files import with_secrets
+from onceward.policy.config.servers import FILE_REFERENCE
 from onceward.policy.replies import NeverSent, Rejected
 
 _TOKEN_RENEWED = NeverSent("refused a token that had lapsed, and there is a new one now")
@@ -17,6 +20,7 @@ class Endpoint:
     def __init__(self, url: str, headers: Mapping[str, str], tokens: TokenSource | None) -> None:
         self._url = httpx2.URL(url)
         self._tokens = tokens
+        self._headers_from_files = {name.lower(): text for name, text in headers.items() if FILE_REFERENCE.search(text)}
         self._client = HttpClient(self._url, headers)
         self.path = self._url.raw_path.decode()
         """The path and query that requests go to. A redirect of the greeting changes it."""
@@ -50,10 +54,16 @@ class Endpoint:
         """
 
         async def send(authorization: str | None) -> Response | NeverSent:
+            try:
+                secrets = with_secrets(self._headers_from_files)
+            except TransportError as problem:
+                return Unreachable(str(problem))
             response = Response(events)
             if on_response:
                 on_response(response)
-            all_headers = {**headers, "authorization": authorization} if authorization else headers
+            all_headers = {**headers, **secrets}
+            if authorization:
+                all_headers["authorization"] = authorization
             unsent = await self._client.fetch(method, path or self.path, all_headers, body, response, may_send)
             return unsent or response
 
