@@ -15,7 +15,7 @@ from onceward.policy.redaction import Redactor
 from onceward.reports import event_text, search, step_detail
 from onceward.store.tables.steps import search as step_queries
 from support.wire import ONCEWARD
-from support.world import GATEWAY, LOOKED_UP, UNCLEAR, A, B
+from support.world import GATEWAY, LOOKED_UP, NO_LOOKUP, UNCLEAR, A, B
 
 both = pytest.mark.drivers("sqlite", "postgres")
 NASTY = "\x1b[2J\u202egnp.exe\r\nforged\x00"
@@ -93,7 +93,7 @@ async def test_a_step_is_named_by_a_prefix_or_either_key_and_an_unclear_name_is_
 
 
 async def test_the_queue_leads_with_what_needs_a_person_and_folds_ordinary_errors(world):
-    agent = await world.open({"recovery": "person"}, tools={"close_ticket": {"approval": "required"}})
+    agent = await world.open(NO_LOOKUP | {"recovery": "person"}, tools={"close_ticket": {"approval": "required"}})
     pending = await agent.call("close_ticket", {"id": 1})
     world.desk.next_write(UNCLEAR)
     ordinary = await agent.call("open_task", A)
@@ -107,7 +107,7 @@ async def test_the_queue_leads_with_what_needs_a_person_and_folds_ordinary_error
 
 
 async def test_a_crashed_write_shows_as_a_doubt_with_no_proxy_running(world):
-    client = await world.serve()
+    client = await world.serve(NO_LOOKUP)
     world.desk.next_write("apply")
     call = asyncio.ensure_future(client.call("create_ticket", A))
     await world.effects(1)
@@ -155,7 +155,7 @@ def test_an_event_reads_the_same_whether_it_numbers_or_names_its_repeat_rule(mat
 
 
 async def test_tool_data_cannot_drive_the_terminal_or_break_out_of_markdown(world):
-    agent = await world.open({"recovery": "person"})
+    agent = await world.open(NO_LOOKUP | {"recovery": "person"})
     world.desk.next_write(("error", f"`` ![x](y) {NASTY}"))
     step = (await agent.create({"title": f"```\n{NASTY}"})).step["id"]
     for words in (["steps"], ["queue"], ["show", step], ["export"], ["export", step, "--format", "markdown"]):
@@ -182,7 +182,7 @@ async def test_redacted_fields_show_only_to_the_approver_even_where_the_server_q
 
 @both
 async def test_stats_count_who_settled_each_doubt_and_what_is_left(world):
-    agent = await world.open(LOOKED_UP, tools={"close_ticket": {"recovery": "person"}})
+    agent = await world.open(LOOKED_UP, tools={"close_ticket": NO_LOOKUP | {"recovery": "person"}})
     assert json.loads(await world.cli("stats", "--json"))["recovered_share"] is None
     world.desk.next_write("apply", GATEWAY)
     await agent.create(A)

@@ -9,7 +9,7 @@ import pytest
 
 from onceward.store.tables import outbox
 from support.wire import ONCEWARD, StdioClient, until
-from support.world import GATEWAY, A, B
+from support.world import GATEWAY, NO_LOOKUP, A, B
 
 UNDO = {"strategy": "compensate", "tool": "close_ticket", "arguments": {"id": "{{ external_id }}"}}
 UNDOABLE = {"external_id": "result.id", "rollback": UNDO}
@@ -69,7 +69,7 @@ async def test_a_contract_can_leave_the_terminal_out(world):
     ],
 )
 async def test_resolving_shows_the_approval_and_the_evidence_and_empties_the_queue(world, words, state, writes):
-    agent = await world.open({"approval": "required"})
+    agent = await world.open(NO_LOOKUP | {"approval": "required"})
     world.desk.next_write(GATEWAY)
     await world.decide(await agent.create())
     step = await world.step(inbox="person")
@@ -81,7 +81,7 @@ async def test_resolving_shows_the_approval_and_the_evidence_and_empties_the_que
 
 
 async def test_a_resolution_that_does_not_fit_changes_nothing(world):
-    agent = await world.open()
+    agent = await world.open(NO_LOOKUP)
     done = (await agent.create(B)).step["id"]
     world.desk.next_write(GATEWAY)
     doubt = (await agent.create()).step["id"]

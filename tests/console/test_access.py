@@ -21,7 +21,7 @@ from onceward.server.console.app import Console
 from onceward.server.console.logins import LoginMethods
 from onceward.store.tables import outbox
 from support.sites import hosted
-from support.world import GATEWAY, A, B
+from support.world import GATEWAY, NO_LOOKUP, A, B
 
 URL = "https://tools.example/console"
 TOKENS = [
@@ -191,7 +191,7 @@ async def test_two_approvers_see_what_is_still_needed_and_each_approves_once(wor
 async def test_an_operator_sees_and_changes_nothing_of_another_tenant(world, visitor):
     undo = {"strategy": "compensate", "tool": "close_ticket", "arguments": {"id": "{{ result.id }}"}}
     agent = await world.open(
-        {"recovery": "person", "reconcile": {"lookups": []}, "rollback": undo}, runs={"max_calls": 9}, reply_within=0.05
+        NO_LOOKUP | {"recovery": "person", "rollback": undo}, runs={"max_calls": 9}, reply_within=0.05
     )
     run = (await agent.call("onceward_begin_run")).value["run"]
     done = (await agent.create(B, key="k", run=run)).step["id"]

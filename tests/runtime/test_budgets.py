@@ -7,7 +7,7 @@ import pytest
 
 from onceward.lifecycle import pauses
 from support.wire import until
-from support.world import GATEWAY, LOOKED_UP, PERSON, A, B
+from support.world import GATEWAY, LOOKED_UP, NO_LOOKUP, PERSON, A, B
 
 
 async def test_a_rate_limit_holds_across_processes_and_restarts_and_spares_replays(world):
@@ -93,7 +93,7 @@ async def test_a_write_waits_for_the_one_in_flight_in_another_process(world, con
 
 
 async def test_a_grave_doubt_holds_its_resource_until_settle_and_an_ordinary_error_does_not(world):
-    agent = await world.open({"resource": "args.customer"}, reply_within="100ms")
+    agent = await world.open(NO_LOOKUP | {"resource": "args.customer"}, reply_within="100ms")
     for customer, error in (("acme", GATEWAY), ("globex", ("error", "The project is archived"))):
         world.desk.next_write(error)
         await agent.create({"title": "x", "customer": customer}, key=customer)

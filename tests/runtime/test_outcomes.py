@@ -8,7 +8,7 @@ import pytest
 
 from onceward.policy.step import Refusal
 from support.wire import RpcError, until
-from support.world import GATEWAY, KEYED, LOOKED_UP, REWORDED, A, B
+from support.world import GATEWAY, KEYED, LOOKED_UP, NO_LOOKUP, REWORDED, A, B
 
 BUSY, FORBIDDEN = ("error", "429 Too Many Requests"), ("error", "403 Forbidden")
 RULES = {
@@ -231,10 +231,12 @@ async def test_a_late_reply_reopens_a_step_that_was_closed_as_absent_and_records
 
 
 async def test_a_late_reply_after_a_resend_records_the_duplicate(world):
-    agent = await world.open(LOOKED_UP | {"timeout": "300ms"})
+    agent = await world.open(LOOKED_UP | {"timeout": "300ms", "deadline": "1m"})
     world.desk.next_write(("wait", "gate"), "apply", "reply")
     answer = await agent.create()
     assert (answer.code, answer.step["attempts"]) == ("ok", 2)
+    # The lookups watch for a duplicate until the deadline. Once they have ended, only the reply can show it.
+    await world.skip(61)
     await world.step(task=None)
     world.desk.open("gate")
     await world.step(duplicates=1, inbox="duplicate")
@@ -268,7 +270,7 @@ async def test_a_definite_failure_after_a_persons_retry_leaves_the_first_doubt_s
 
 
 async def test_an_agent_that_checked_resolves_an_ordinary_error(world):
-    agent = await world.open()
+    agent = await world.open(NO_LOOKUP)
     for arguments, finding, code in ((A, "not_applied", "ok"), (B, "applied", "reconciled")):
         world.desk.next_write(("error", "The project is archived"))
         report = {"step": (await agent.create(arguments)).step["id"], "finding": finding}
@@ -281,7 +283,7 @@ async def test_an_agent_that_checked_resolves_an_ordinary_error(world):
 
 
 async def test_an_agent_cannot_release_a_write_that_may_still_land_for_a_minute(world):
-    agent = await world.open()
+    agent = await world.open(NO_LOOKUP)
     world.desk.next_write(GATEWAY)
     report = {"step": (await agent.create()).step["id"], "finding": "not_applied", "evidence": "none listed"}
     early = await agent.call("onceward_resolve", report)
@@ -304,7 +306,7 @@ async def test_an_agent_cannot_release_a_write_that_may_still_land_for_a_minute(
     ],
 )
 async def test_an_agent_cannot_resolve_what_a_contract_leaves_to_a_person(world, contract):
-    agent = await world.open(contract)
+    agent = await world.open(NO_LOOKUP | contract)
     world.desk.next_write(("error", "The project is archived"))
     answer = await agent.create(typed="k")
     assert "onceward_resolve" not in answer.text

@@ -6,6 +6,7 @@ import pytest
 
 from support.puppet import Puppet
 from support.wire import MCP, Answer, RpcError, StdioClient, until
+from support.world import NO_LOOKUP
 
 TASKS = {"extensions": {MCP + "tasks": {}}}
 
@@ -85,7 +86,7 @@ async def test_each_question_of_a_task_has_its_own_key_and_a_stale_answer_is_ign
 
 
 async def test_a_task_that_ended_in_doubt_stays_so_when_its_step_is_resolved(world):
-    client = await world.serve({"approval": "required"}, stateless=True)
+    client = await world.serve(NO_LOOKUP | {"approval": "required"}, stateless=True)
     client.capabilities = TASKS
     world.desk.next_write(("error", "No"))
     started = await client.call("create_ticket", {"title": "x"})

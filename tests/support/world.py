@@ -30,6 +30,8 @@ REWORDED = {"title": "The printer has caught fire"}
 BY_KEY = {"tool": "find_tickets", "arguments": {"reference": "{{ key }}"}, "matches": "result.tickets"}
 KEYED = {"send_key": {"argument": "reference"}}
 LOOKED_UP = KEYED | {"reconcile": {"settle": "300ms", "lookups": [BY_KEY]}, "retry": {"initial_delay": "10ms"}}
+# Without this, the proxy finds by itself that `find_tickets` can look up `create_ticket`.
+NO_LOOKUP = {"reconcile": {"lookups": []}}
 GATEWAY = ("error", "502 Bad Gateway")
 UNCLEAR = ("error", "Something went wrong")
 PERSON = Operator("pat", "cli")
