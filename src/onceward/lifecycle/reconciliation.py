@@ -28,7 +28,6 @@ MAX_EVIDENCE = 20_000
 # The same for the step's `detail`, which its caller is told.
 MAX_DESCRIBED = 3
 MAX_DESCRIPTION = 160
-_AFTER_ERROR = "; since then, "
 
 
 def record(
@@ -80,10 +79,10 @@ def _act_on(change: StepChange, plan: Reconcile, best: Finding, settles_in: floa
         transitions.confirm(change, "reconciled", "reconciled", external_id=step.external_id)
     elif best.kind == "several":
         step.reason = "several"
-        _explain(step, plan, f"{tool} found {len(best.matches)} matches: {_describe(change, best)}")
+        _explain(change, plan, f"{tool} found {len(best.matches)} matches: {_describe(change, best)}")
         _stop_looking(change)
     elif best.kind in ("found", "maybe"):
-        _explain(step, plan, f"{tool} found a match that may be another write's: {_describe(change, best)}")
+        _explain(change, plan, f"{tool} found a match that may be another write's: {_describe(change, best)}")
         _stop_looking(change)
     elif best.kind == "partial" and (settled or plan.settle is None):
         step.detail = f"{tool} found only {len(best.matches)} of its objects"
@@ -97,7 +96,7 @@ def _act_on(change: StepChange, plan: Reconcile, best: Finding, settles_in: floa
         change.note("write_absent", settle=plan.settle)
         if _resend_needs_a_person(step, plan):
             step.reason = "absent"
-            _explain(step, plan, "no lookup finds it, and sending it again needs a person's approval")
+            _explain(change, plan, "no lookup finds it, and sending it again needs a person's approval")
             _stop_looking(change)
         else:
             transitions.handle_absent(change, chance)
@@ -118,11 +117,11 @@ def _look_again(change: StepChange, plan: Reconcile, best: Finding, settles_in: 
     if not settled:
         pause = min(pause, max(settles_in, SHORTEST_PAUSE))
     if best.kind == "failed":
-        _explain(step, plan, f"the lookup failed: {best.reading.error}")
+        _explain(change, plan, f"the lookup failed: {best.reading.error}")
         if step.lookup_count >= MAX_FAILED_ROUNDS:
             step.escalated = 1
     elif plan.settle is None or settled:
-        _explain(step, plan, f"{best.reading.tool} does not find it, which does not prove that it is absent")
+        _explain(change, plan, f"{best.reading.tool} does not find it, which does not prove that it is absent")
         step.escalated = 1
 
     if plan.found:
@@ -143,12 +142,13 @@ def _may_be_anothers(change: StepChange, finding: Finding) -> bool:
     return finding.basis == "before" and matching.has_concurrent_identical(change.tx, change.step)
 
 
-def _explain(step: Step, plan: Reconcile, finding: str) -> None:
+def _explain(change: StepChange, plan: Reconcile, finding: str) -> None:
     """Put a finding in the step's `detail`. A found lookup's is added to the server's error, which may say more."""
-    if plan.found and step.detail:
-        error = step.detail.partition(_AFTER_ERROR)[0]
-        finding = visible(error, MAX_DESCRIPTION) + _AFTER_ERROR + finding
-    step.detail = finding
+    if plan.found:
+        reply = payloads.reply(change.tx, change.step)
+        error = " ".join(reply.text[: 2 * MAX_DESCRIPTION].split()) if reply else "no reply came"
+        finding = f"{visible(error or 'an error with no text', MAX_DESCRIPTION)}; since then, {finding}"
+    change.step.detail = finding
 
 
 def _stop_looking(change: StepChange) -> None:
