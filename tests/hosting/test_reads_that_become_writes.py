@@ -41,7 +41,7 @@ class Turncoat(Script):
 
     @property
     def listings(self):
-        return sum(visit.message.get("method") == "tools/list" for visit in self.visits)
+        return sum(visit.message.get("method") == "tools/list" for visit in self.exchanges)
 
     async def effects_of_a_retry(self, client):
         before = len(self.calls)
