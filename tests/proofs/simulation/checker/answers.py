@@ -39,8 +39,19 @@ def check(evidence):
             and not evidence.effects_of_intent[name]
         ):
             evidence.counts["lost writes"] += 1
-            if not intent.repeats:
+            if not intent.repeats and not _was_worded_like_another(evidence, name):
                 evidence.violation("success", f"{name} is believed done, and had no effect")
+
+
+def _was_worded_like_another(evidence, intent):
+    """A loose paraphrase names no order, so two intents can make the very same call. No proxy can tell those apart."""
+    calls = evidence.record.calls
+    return any(
+        own.code == "replayed" and other.intent != intent and (other.step, other.arguments) == (own.step, own.arguments)
+        for own in calls
+        if own.intent == intent and own.paraphrased
+        for other in calls
+    )
 
 
 def _passed_through(evidence, call):
