@@ -14,7 +14,7 @@ from onceward.runtime.background import eraser
 from onceward.store.tables import contracts
 from proofs.formats.released import Release
 from support.wire import StdioClient, until
-from support.world import GATEWAY, PERSON, A
+from support.world import GATEWAY, NO_LOOKUP, PERSON, A
 
 pytestmark = pytest.mark.drivers("sqlite", "postgres")
 
@@ -232,7 +232,7 @@ async def test_a_notice_quotes_an_earlier_call_and_its_answer_without_them(world
 
 
 async def test_a_notice_quotes_an_earlier_error_without_them(world):
-    agent = await world.open(LAX | {"recovery": "person"})
+    agent = await world.open(LAX | NO_LOOKUP | {"recovery": "person"})
     world.desk.next_write(("error", f"502 Bad Gateway for {PASSWORD}"))
     await agent.create(CALL)
     repeat = await agent.create(CALL)

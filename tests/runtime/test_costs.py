@@ -6,7 +6,7 @@ import pytest
 
 from onceward.policy.callers import Caller
 from support.wire import until
-from support.world import GATEWAY, LOOKED_UP, UNCLEAR, Agent
+from support.world import GATEWAY, LOOKED_UP, NO_LOOKUP, UNCLEAR, Agent
 
 FORBIDDEN = ("error", "403 Forbidden")
 RULES = [
@@ -105,7 +105,7 @@ async def test_an_error_that_passes_through_gives_the_cost_back_only_if_it_is_a_
 
 
 async def test_a_doubt_stays_spent_until_more_than_the_agents_word_settles_it(world):
-    agent = await world.open(CAPPED)
+    agent = await world.open(CAPPED | NO_LOOKUP)
     world.desk.next_write(GATEWAY)
     world.desk.next_write(GATEWAY)
     reported, resolved = await pay(agent, 50), await pay(agent, 50)

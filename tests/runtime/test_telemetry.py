@@ -129,7 +129,8 @@ async def test_the_prometheus_page_gives_a_tenants_figures(world):
     assert other["onceward_confirmed_total"] == other["onceward_unresolved"] == 0
 
 
-async def test_an_observed_call_has_a_span_and_is_sent_without_its_context(world, collector):
+async def test_an_observed_call_has_a_span_and_is_sent_without_its_context(collector, world):
+    """The collector comes first so that it outlives the proxy, which exports once more as it ends."""
     client = await world.serve(observe=True, env=collector.env)
     await client.call("create_ticket", A)
     await client.call("create_ticket", B, meta=PARENT)
