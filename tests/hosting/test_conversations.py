@@ -5,7 +5,7 @@ import json
 import pytest
 
 from onceward.policy.callers import ACTS_FOR_USERS, Operator
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from support.hosted import auth, token
 from support.wire import MCP, RpcError
 from support.world import GATEWAY, REWORDED, YES, A, B

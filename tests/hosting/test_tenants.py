@@ -6,7 +6,7 @@ import re
 import pytest
 
 from onceward.policy.callers import Operator
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from onceward.server.mcp.builtin_tools import BUILTINS
 from support.helpdesk import Desk
 from support.hosted import bearer, token

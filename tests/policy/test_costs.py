@@ -11,7 +11,7 @@ from onceward.policy.config.layering import layers_for, resolve
 from onceward.policy.config.root import Config
 from onceward.policy.costs import cost_of
 from onceward.policy.rate_window import Window
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 
 DAY = 86400
 

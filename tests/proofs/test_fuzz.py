@@ -24,8 +24,8 @@ from onceward.onboarding import client_files, convert
 from onceward.policy import expressions, lookups, outcomes
 from onceward.policy.config import layering, stored, yaml_loader
 from onceward.policy.config.root import Config
+from onceward.policy.intent import Intent
 from onceward.policy.replies import Answered
-from onceward.policy.step import Intent
 from onceward.protocol import jsonrpc
 from onceward.store.postgres.connection import Address
 from support.sites import Script

@@ -8,7 +8,7 @@ from onceward.lifecycle import waiters
 from onceward.policy.callers import Operator
 from onceward.policy.config.layering import layers_for, resolve, with_flags
 from onceward.policy.config.root import Config
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from support.wire import RpcError, StdioClient, until
 from support.world import KEYED, YES, A, B
 

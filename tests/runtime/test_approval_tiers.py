@@ -4,7 +4,7 @@ import pytest
 
 from onceward import RequireApproval
 from onceward.policy.callers import Caller, Operator
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from support.world import YES, A, Agent
 
 TIERS = [

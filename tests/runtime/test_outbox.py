@@ -15,7 +15,7 @@ import pytest
 
 import onceward
 from onceward.lifecycle import approvals, compensation, resolution
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from onceward.runtime.background import outbox_worker, webhooks
 from onceward.store.tables import outbox
 from support.wire import until

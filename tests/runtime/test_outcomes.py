@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from support.wire import RpcError, until
 from support.world import GATEWAY, KEYED, LOOKED_UP, NO_LOOKUP, REWORDED, A, B
 

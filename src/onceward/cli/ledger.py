@@ -15,7 +15,8 @@ from onceward.common.system import default_store, is_postgres, os_user
 from onceward.common.values import InputError, shown
 from onceward.lifecycle import takeover
 from onceward.policy.callers import Operator
-from onceward.policy.step import Refusal, Step
+from onceward.policy.refusals import Refusal
+from onceward.policy.step import Step
 from onceward.reports import operator_text, run_trees, search
 from onceward.store import suspension
 from onceward.store.store import Store, open_store

@@ -12,9 +12,10 @@ from onceward.lifecycle.waiters import StepReport
 from onceward.policy import conversations, repeats
 from onceward.policy.approval_needs import ApprovalRequest
 from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.refusals import Refusal, Stop
 from onceward.policy.repeats import Decision, KeyKind, NewCall, Presence, RepeatRule
 from onceward.policy.runs import Run
-from onceward.policy.step import FOREVER, Refusal, Step, Stop
+from onceward.policy.step import FOREVER, Step
 from onceward.store import redaction
 from onceward.store.tables import contracts, keys, outbox, steps, tallies
 from onceward.store.tx import Tx

@@ -13,7 +13,8 @@ from onceward.policy import approval_needs
 from onceward.policy.approval_needs import ApprovalRequest, Need, Signoff, counts_towards, same_person
 from onceward.policy.callers import Operator
 from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.step import Refusal, Step, Stop, no_such_step
+from onceward.policy.refusals import Refusal, Stop, no_such_step
+from onceward.policy.step import Step
 from onceward.store.tables import contracts, questions, steps
 from onceward.store.tx import Tx
 

@@ -9,8 +9,9 @@ from onceward.lifecycle import transitions
 from onceward.lifecycle.change import StepChange
 from onceward.policy import send_checks
 from onceward.policy.outcomes import AttemptOutcome
+from onceward.policy.refusals import Stop
 from onceward.policy.replies import Answered
-from onceward.policy.step import Step, Stop
+from onceward.policy.step import Step
 from onceward.store.tables import payloads, steps
 from onceward.store.tx import Tx
 

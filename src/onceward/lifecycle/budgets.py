@@ -9,7 +9,8 @@ from typing import NamedTuple
 from onceward.common.values import digest, visible
 from onceward.lifecycle import pauses, runs, spending
 from onceward.policy.config.resolved import Limit, ResolvedContract
-from onceward.policy.step import FOREVER, Refusal, Step
+from onceward.policy.refusals import Refusal
+from onceward.policy.step import FOREVER, Step
 from onceward.store.tables import runs as run_table
 from onceward.store.tables import slots, steps
 from onceward.store.tables.steps import limit_queue

@@ -5,8 +5,9 @@ from onceward.lifecycle.change import StepChange
 from onceward.policy import rollback
 from onceward.policy.callers import Operator
 from onceward.policy.config.resolved import Rollback
+from onceward.policy.refusals import Refusal, Stop
 from onceward.policy.rollback import PlannedCall
-from onceward.policy.step import Refusal, Step, Stop
+from onceward.policy.step import Step
 from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tx import Tx
 

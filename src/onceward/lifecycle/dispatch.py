@@ -10,8 +10,9 @@ from onceward.lifecycle.change import StepChange
 from onceward.policy import send_checks
 from onceward.policy.approval_needs import ApprovalRequest
 from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.refusals import Refusal, Stop
 from onceward.policy.send_checks import SendContext
-from onceward.policy.step import Refusal, Step, Stop
+from onceward.policy.step import Step
 from onceward.store.tables import contracts, payloads, steps
 from onceward.store.tx import Tx
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from onceward.common.values import Json
 from onceward.lifecycle.change import StepChange
 from onceward.policy import rollback
-from onceward.policy.step import Intent, Step
+from onceward.policy.intent import Intent
+from onceward.policy.step import Step
 from onceward.store import redaction
 from onceward.store.tables import contracts, erasures, events, payloads, steps
 from onceward.store.tx import Tx

@@ -10,8 +10,9 @@ from onceward.lifecycle import runs, transitions
 from onceward.lifecycle.change import StepChange
 from onceward.policy.callers import Caller, Operator
 from onceward.policy.config.resolved import NO_FANOUT_LIMITS, Fanout, ResolvedContract
+from onceward.policy.refusals import Refusal, Stop
 from onceward.policy.runs import Delegation, Run, over_budget, reserved, shared_resource
-from onceward.policy.step import Refusal, Step, Stop
+from onceward.policy.step import Step
 from onceward.store.tables import runs as run_table
 from onceward.store.tables import steps
 from onceward.store.tables.steps import writes

@@ -14,8 +14,9 @@ from onceward.lifecycle.change import StepChange
 from onceward.policy import would_have
 from onceward.policy.config.resolved import OBSERVED
 from onceward.policy.outcomes import AttemptOutcome
+from onceward.policy.refusals import Refusal
 from onceward.policy.replies import Answered
-from onceward.policy.step import Refusal, Step
+from onceward.policy.step import Step
 from onceward.policy.would_have import Intervention
 from onceward.store.tables import contracts, steps, tallies
 from onceward.store.tx import Tx

@@ -3,7 +3,8 @@
 from onceward.common.values import visible
 from onceward.policy.callers import Operator
 from onceward.policy.config.patterns import matches
-from onceward.policy.step import Refusal, Step
+from onceward.policy.refusals import Refusal
+from onceward.policy.step import Step
 from onceward.store.tables import pauses
 from onceward.store.tables.pauses import Pausable, Pause
 from onceward.store.tables.steps import limit_queue

@@ -11,9 +11,10 @@ from onceward.common.values import Json
 from onceward.lifecycle import approvals, attempts, dispatch, transitions, unreadable, waiters
 from onceward.lifecycle.change import StepChange
 from onceward.policy import send_checks
+from onceward.policy.intent import Intent
 from onceward.policy.outcomes import silence
 from onceward.policy.send_checks import SendContext
-from onceward.policy.step import Intent, Step, waiter_name
+from onceward.policy.step import Step, waiter_name
 from onceward.store.tables import outbox, payloads, processes, slots, steps, targets
 from onceward.store.tables.steps import limit_queue, schedule
 from onceward.store.tables.steps.schedule import Capacity

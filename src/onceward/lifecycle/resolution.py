@@ -7,7 +7,8 @@ from onceward.lifecycle import approvals, compensation, stranding, transitions, 
 from onceward.lifecycle.change import StepChange
 from onceward.policy.callers import Caller, Operator
 from onceward.policy.outcomes import MAX_ID_BYTES, as_id
-from onceward.policy.step import FOREVER, Refusal, Step, Stop, no_such_step
+from onceward.policy.refusals import Refusal, Stop, no_such_step
+from onceward.policy.step import FOREVER, Step
 from onceward.store.tables import outbox, payloads, steps
 from onceward.store.tables.steps import matching
 from onceward.store.tx import Tx

@@ -13,8 +13,9 @@ from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import NO_RUN_LIMITS, ResolvedContract, RunLimits
 from onceward.policy.config.stored import read_run_limits
 from onceward.policy.rate_window import exact_sum
+from onceward.policy.refusals import Refusal
 from onceward.policy.runs import Run, StopReason, covers, overspent, token_charge
-from onceward.policy.step import Inbox, Refusal, Step
+from onceward.policy.step import Inbox, Step
 from onceward.store import redaction
 from onceward.store.tables import runs, steps, windows
 from onceward.store.tx import Tx

@@ -12,8 +12,10 @@ from onceward.common.values import encode, visible
 from onceward.lifecycle import runs
 from onceward.policy import costs
 from onceward.policy.config.resolved import CostLimit, ResolvedContract
+from onceward.policy.intent import call_variables
 from onceward.policy.rate_window import exact_sum
-from onceward.policy.step import Refusal, Step, Stop, call_variables
+from onceward.policy.refusals import Refusal, Stop
+from onceward.policy.step import Step
 from onceward.store.tables import payloads
 from onceward.store.tables import runs as run_table
 from onceward.store.tables.steps import limit_queue

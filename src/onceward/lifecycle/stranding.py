@@ -9,7 +9,8 @@ from typing import NamedTuple
 from onceward.common.values import visible
 from onceward.lifecycle import transitions
 from onceward.lifecycle.change import StepChange
-from onceward.policy.step import Step, Stop
+from onceward.policy.refusals import Stop
+from onceward.policy.step import Step
 from onceward.store.tables import outbox, targets
 from onceward.store.tx import Tx
 

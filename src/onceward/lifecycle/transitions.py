@@ -11,9 +11,10 @@ from onceward.policy import rollback, send_checks
 from onceward.policy.expressions import ExpressionError, render
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.rate_window import backoff
+from onceward.policy.refusals import Stop
 from onceward.policy.send_checks import SendContext
 from onceward.policy.states import ConfirmReason, RetryReason
-from onceward.policy.step import FOLLOW_UP, FOREVER, Step, Stop, Task
+from onceward.policy.step import FOLLOW_UP, FOREVER, Step, Task
 from onceward.store.tables import clients, payloads, steps, tallies, tool_totals
 from onceward.store.tables.steps import matching, same_tool
 from onceward.store.tx import Tx

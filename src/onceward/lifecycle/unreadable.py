@@ -5,7 +5,8 @@ Such a step is never sent or looked up here. It keeps its task, so that a proces
 
 from onceward.lifecycle import runs, transitions
 from onceward.lifecycle.change import StepChange
-from onceward.policy.step import Intent, Step
+from onceward.policy.intent import Intent
+from onceward.policy.step import Step
 from onceward.store.tables import contracts, payloads
 from onceward.store.tables import runs as run_table
 from onceward.store.tx import Tx

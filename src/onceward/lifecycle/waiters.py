@@ -12,8 +12,9 @@ from onceward.lifecycle.change import StepChange
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.redaction import hide_secrets
+from onceward.policy.refusals import Stop
 from onceward.policy.replies import Answered
-from onceward.policy.step import Step, Stop, waiter_name
+from onceward.policy.step import Step, waiter_name
 from onceward.store import redaction
 from onceward.store.tables import clients, contracts, payloads, steps
 from onceward.store.tx import Tx

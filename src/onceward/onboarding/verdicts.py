@@ -25,7 +25,7 @@ from onceward.policy.config.patterns import is_glob
 from onceward.policy.config.root import Config, Name
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.config.types import Model, Names
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from onceward.policy.would_have import Intervention
 from onceward.runtime import observe
 from onceward.runtime.calls import Call, NoPeer

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onceward.common.values import Json, encode, fingerprint
 from onceward.policy import expressions
 from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 
 # A cost must be below this, so that sums of costs stay finite.
 _MAX_COST = 1e300

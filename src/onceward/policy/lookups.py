@@ -13,9 +13,9 @@ from onceward.common.values import Json, encode, fingerprint, visible
 from onceward.policy import expressions, outcomes
 from onceward.policy.config.resolved import Lookup, Reconcile, ResolvedContract
 from onceward.policy.expressions import ExpressionError
+from onceward.policy.intent import Intent
 from onceward.policy.repeats import Presence
 from onceward.policy.replies import Answered
-from onceward.policy.step import Intent
 
 Kind = Literal[
     "several",  # There are more matches than the write should have made.

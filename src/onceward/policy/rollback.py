@@ -5,8 +5,9 @@ from typing import NamedTuple
 from onceward.common.values import Json, encode
 from onceward.policy import expressions
 from onceward.policy.config.resolved import Rollback
+from onceward.policy.intent import Intent, call_variables
 from onceward.policy.redaction import HIDDEN
-from onceward.policy.step import Intent, Step, call_variables
+from onceward.policy.step import Step
 
 
 class PlannedCall(NamedTuple):

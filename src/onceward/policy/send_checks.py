@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.outcomes import AttemptOutcome
-from onceward.policy.step import Step, Stop
+from onceward.policy.refusals import Stop
+from onceward.policy.step import Step
 
 LONGEST_SEND_WINDOW = 5.0
 """Seconds from an attempt's commit to its last byte, unless its process asks for more.

@@ -1,15 +1,16 @@
 """A step, which is the ledger's record of one write, and what follows from its fields."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
-from onceward.common.values import Json, shown
+from onceward.common.values import Json
 from onceward.policy import approval_needs
 from onceward.policy.approval_needs import Need, Signoff
 from onceward.policy.callers import Caller
 from onceward.policy.kinds.kind import HARMLESS_KINDS, Kind
-from onceward.policy.states import FailureReason, Reason, State
+from onceward.policy.refusals import Code
+from onceward.policy.states import Reason, State
 
 Outcome = Literal[
     "success",
@@ -24,26 +25,6 @@ DOUBTS: tuple[Outcome, ...] = ("side_effect_unknown", "partial_side_effect")
 
 Effect = Literal["none", "applied", "partial", "unknown"]
 """What a step has done at the downstream, as far as the ledger knows."""
-
-Code = Literal[
-    "ok",
-    "replayed",
-    "reconciled",
-    "approval_pending",
-    "denied",
-    "in_progress",
-    "outcome_unknown",
-    "partial",
-    "possible_duplicate",
-    "key_conflict",
-    "key_required",
-    "invalid_arguments",
-    "rate_limited",
-    "budget_exhausted",
-    "failed",
-    "unavailable",
-]
-"""What an answer tells its caller. docs/answers.md explains each code."""
 
 Task = Literal["send", "time_out", "look", "verify", "expire", "release"]
 """What a worker does when a step falls due.
@@ -523,70 +504,3 @@ _FAILED_CODES: dict[Reason | None, Code] = {
     "retries_exhausted": "budget_exhausted",
     "budget": "budget_exhausted",
 }
-
-
-@dataclass(slots=True, kw_only=True)
-class Intent:
-    """The large part of a step. It never changes, except that its secrets are erased once it no longer needs them."""
-
-    arguments: Json
-    """Exactly what goes downstream."""
-    params: Json = field(default_factory=dict)
-    """The request's other parameters, such as `_meta`."""
-    target: str = ""
-    """The URL or command line of the server, in words for a person."""
-    account: str | None = None
-    """The configuration's name for the account that the server acts as."""
-    session: str | None = None
-    """The MCP session that the call came in."""
-    trace: str | None = None
-    """The call's `traceparent`."""
-    program_key: bool = False
-    """A program, and not a model, gave the call its key."""
-    erased: bool = False
-    """The step's secrets have been replaced with `[redacted]`, so nothing may be sent from these arguments."""
-    unreadable: str | None = None
-    """Set if this is not the whole intent, because that could not be read or has been shortened. It says why."""
-    fit_to_show: bool = False
-    """It is `unreadable` only because long values were replaced with notes, and none of those held a secret."""
-
-
-def call_variables(arguments: Json, key: str, who: Caller | Step) -> Json:
-    """What an expression sees of a call."""
-    caller = who.caller if isinstance(who, Step) else who
-    return {
-        "args": arguments,
-        "key": key,
-        "tenant": caller.tenant,
-        "principal": caller.principal,
-        "end_user": caller.end_user,
-        "roles": sorted(caller.roles),
-    }
-
-
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    """Why a call or a decision was turned away, with no change to any step."""
-
-    code: Code
-    reason: str
-    """The cause in words, as a clause that can follow "Not run: "."""
-    retry_after: float | None = None
-    """In how many seconds the same call may succeed."""
-    limit: str | None = None
-    """The name of the limit to queue for, where waiting can help."""
-    over_fanout: bool = False
-    """The call asks for more subagents than its budget allows, so a smaller one may succeed."""
-
-
-@dataclass(frozen=True, slots=True)
-class Stop:
-    """Why a step ends without being sent, or without being sent again."""
-
-    reason: FailureReason
-    detail: str
-
-
-def no_such_step(step_id: str) -> Refusal:
-    """Refuse an id that names no step. Someone else's step gets the same answer, so that ids cannot be probed."""
-    return Refusal("invalid_arguments", f"there is no step {shown(step_id, 80)}")

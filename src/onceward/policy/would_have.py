@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from onceward.policy.refusals import Code, Refusal
 from onceward.policy.repeats import Decision, RepeatRule
-from onceward.policy.step import Code, Refusal, WouldHave
+from onceward.policy.step import WouldHave
 
 _WHY_A_REPEAT: dict[RepeatRule, str] = {
     "known_key": "it has the key of step {}",

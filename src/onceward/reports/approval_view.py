@@ -9,8 +9,9 @@ from onceward.lifecycle.compensation import plan as plan_compensation
 from onceward.policy import rollback
 from onceward.policy.callers import Operator
 from onceward.policy.config.resolved import Rollback
+from onceward.policy.refusals import Refusal
 from onceward.policy.rollback import PlannedCall
-from onceward.policy.step import Refusal, Step
+from onceward.policy.step import Step
 from onceward.reports import differences, step_detail
 from onceward.reports.differences import Difference
 from onceward.reports.step_detail import StepDetail

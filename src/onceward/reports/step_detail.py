@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from onceward.common.values import Json, encode, visible
+from onceward.policy.intent import Intent
 from onceward.policy.redaction import HIDDEN, MAX_DEPTH, Redactor, hide_secrets
-from onceward.policy.step import Intent, Step
+from onceward.policy.step import Step
 from onceward.reports import event_text, operator_text
 from onceward.store import redaction
 from onceward.store.tables import events, payloads, steps, targets

@@ -13,9 +13,10 @@ from onceward.lifecycle.budgets import SHORTEST_RECHECK
 from onceward.lifecycle.waiters import StepReport
 from onceward.policy.config.root import Config
 from onceward.policy.outcomes import AttemptOutcome
+from onceward.policy.refusals import Refusal
 from onceward.policy.repeats import KeyKind
 from onceward.policy.replies import Answered
-from onceward.policy.step import FOREVER, Refusal, Step
+from onceward.policy.step import FOREVER, Step
 from onceward.policy.tool_schemas import KEY_ARGUMENT, NOTICE_FIELD
 from onceward.protocol.jsonrpc import member, without
 from onceward.runtime import notices

@@ -2,7 +2,7 @@
 
 from onceward.capabilities.tool import Tool
 from onceward.common.values import Json
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from onceward.policy.tool_schemas import RUN_ARGUMENT
 from onceward.runtime.calls import Call
 

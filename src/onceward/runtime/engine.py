@@ -14,8 +14,8 @@ from onceward.capabilities.tool import Tool
 from onceward.common.values import fingerprint
 from onceward.lifecycle import recovery
 from onceward.policy.config.root import Config
+from onceward.policy.refusals import Refusal
 from onceward.policy.replies import Answered
-from onceward.policy.step import Refusal
 from onceward.runtime import answers, checks, notices
 from onceward.runtime import hooks as user_hooks
 from onceward.runtime.background import eraser

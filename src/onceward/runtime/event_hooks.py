@@ -2,7 +2,8 @@
 
 from onceward.capabilities.tool import Tool
 from onceward.policy.hook_types import BudgetExhausted
-from onceward.policy.step import Refusal, Step
+from onceward.policy.refusals import Refusal
+from onceward.policy.step import Step
 from onceward.policy.tool_schemas import RUN_ARGUMENT
 from onceward.runtime.calls import Call
 from onceward.runtime.hooks import write_record

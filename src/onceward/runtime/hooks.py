@@ -12,7 +12,8 @@ import anyio.to_thread
 
 from onceward.common.values import InputError
 from onceward.policy.hook_types import Refuse, Write
-from onceward.policy.step import Intent, Step
+from onceward.policy.intent import Intent
+from onceward.policy.step import Step
 
 log = logging.getLogger(__name__)
 

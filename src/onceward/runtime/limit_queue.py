@@ -10,7 +10,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from onceward.lifecycle.pauses import PAUSE_LIMIT
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from onceward.runtime.tasks import Signal
 from onceward.store.store import Store
 from onceward.store.tx import Tx

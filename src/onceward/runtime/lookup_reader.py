@@ -7,8 +7,9 @@ from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, visible
 from onceward.policy.expressions import ExpressionError
 from onceward.policy.lookups import Reading
+from onceward.policy.refusals import Refusal
 from onceward.policy.replies import Answered
-from onceward.policy.step import Refusal, Step
+from onceward.policy.step import Step
 from onceward.runtime.reads import ReadHandler
 from onceward.runtime.services import Services
 

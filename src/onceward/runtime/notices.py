@@ -11,8 +11,9 @@ from typing import NamedTuple
 from onceward.common.values import Json, shown, visible
 from onceward.lifecycle.waiters import StepReport
 from onceward.policy.redaction import hide_secrets
+from onceward.policy.refusals import Code, Refusal
 from onceward.policy.repeats import RepeatRule
-from onceward.policy.step import FOREVER, Code, Refusal, Step
+from onceward.policy.step import FOREVER, Step
 
 PREFIX = "[onceward]"
 MAX_QUOTE = 400

@@ -10,9 +10,11 @@ from onceward.lifecycle import observation
 from onceward.lifecycle.admission import Draft
 from onceward.policy import outcomes
 from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.intent import call_variables
 from onceward.policy.outcomes import AttemptOutcome
+from onceward.policy.refusals import Refusal
 from onceward.policy.replies import Answered, NeverSent, Reply, Silent
-from onceward.policy.step import SLOW_ANSWER, Refusal, Step, call_variables
+from onceward.policy.step import SLOW_ANSWER, Step
 from onceward.policy.tool_schemas import RUN_ARGUMENT
 from onceward.protocol.jsonrpc import INTERNAL_ERROR, without
 from onceward.runtime import checks

@@ -12,8 +12,10 @@ from onceward.policy import costs
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.hook_types import ToolCall
+from onceward.policy.intent import call_variables
+from onceward.policy.refusals import Refusal
 from onceward.policy.replies import Answered, NeverSent
-from onceward.policy.step import Refusal, Step, call_variables, waiter_name
+from onceward.policy.step import Step, waiter_name
 from onceward.policy.tool_schemas import KEY_ARGUMENT, RUN_ARGUMENT
 from onceward.protocol.jsonrpc import without
 from onceward.runtime import call_fields, checks

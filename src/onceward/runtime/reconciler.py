@@ -11,10 +11,11 @@ from onceward.lifecycle.recovery import ClaimedStep
 from onceward.policy import expressions, lookups
 from onceward.policy.config.resolved import Lookup, Reconcile, ResolvedContract
 from onceward.policy.expressions import ExpressionError
+from onceward.policy.intent import Intent, call_variables
 from onceward.policy.lookups import Finding, Reading
 from onceward.policy.repeats import Presence
 from onceward.policy.replies import Answered
-from onceward.policy.step import Intent, Step, call_variables
+from onceward.policy.step import Step
 from onceward.runtime.found_lookups import FoundLookups
 from onceward.runtime.lookup_reader import LookupReader
 from onceward.runtime.reads import ReadHandler

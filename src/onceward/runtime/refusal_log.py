@@ -7,8 +7,8 @@ from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, encode, shown, visible
 from onceward.policy.callers import Caller
 from onceward.policy.redaction import Redactor
+from onceward.policy.refusals import Refusal
 from onceward.policy.secret_names import is_secrets_tool
-from onceward.policy.step import Refusal
 from onceward.policy.tool_schemas import RUN_ARGUMENT
 from onceward.runtime.best_effort import BestEffortWriter
 from onceward.runtime.call_fields import MAX_NAME_LENGTH

@@ -8,8 +8,9 @@ import anyio
 from onceward.lifecycle import compensation, takeover
 from onceward.policy.callers import Operator
 from onceward.policy.config.resolved import Rollback
+from onceward.policy.refusals import Refusal
 from onceward.policy.rollback import PlannedCall
-from onceward.policy.step import Refusal, Step
+from onceward.policy.step import Step
 from onceward.reports import approval_view, operator_text
 from onceward.store import redaction
 from onceward.store.store import Store

@@ -23,7 +23,7 @@ from onceward.lifecycle import approvals
 from onceward.policy.callers import Operator
 from onceward.policy.config.root import Config, Webhook
 from onceward.policy.config.types import Url
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from onceward.reports import slack_view
 from onceward.runtime.background import webhooks
 from onceward.server import small_requests

@@ -4,7 +4,7 @@ import asyncio
 
 from onceward.lifecycle import approvals, compensation, fanout, resolution
 from onceward.policy.callers import Operator
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from onceward.store.tables import steps
 
 from .ledger import SimulatedStore

@@ -6,7 +6,8 @@ import click
 
 from onceward.cli import ledger, options, terminal
 from onceward.common.values import InputError, shown, visible
-from onceward.policy.step import Refusal, Step
+from onceward.policy.refusals import Refusal
+from onceward.policy.step import Step
 from onceward.reports import run_trees
 from onceward.reports.operator_text import counted
 from onceward.store.store import Store

@@ -7,7 +7,7 @@ from collections import Counter
 from onceward.capabilities.interfaces import Downstream
 from onceward.lifecycle.admission import Blocked, Stopped
 from onceward.policy.callers import Caller
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 from onceward.reports import webhook_view
 from onceward.runtime import answers
 from onceward.runtime.background import webhooks

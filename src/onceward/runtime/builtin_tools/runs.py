@@ -3,9 +3,10 @@
 from onceward.common.values import Json, encode, shown
 from onceward.lifecycle import fanout
 from onceward.policy.config.layering import resolve
+from onceward.policy.refusals import Refusal
 from onceward.policy.replies import Answered
 from onceward.policy.runs import Run
-from onceward.policy.step import Refusal, Step
+from onceward.policy.step import Step
 from onceward.policy.tool_schemas import NOTICE_FIELD
 from onceward.runtime import answers, notices
 from onceward.runtime.call_fields import name_problem

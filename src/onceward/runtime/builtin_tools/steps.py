@@ -5,8 +5,9 @@ from onceward.capabilities.interfaces import Peer
 from onceward.common.values import Json
 from onceward.lifecycle import approvals, compensation, elicitations, messages, resolution, runs, waiters
 from onceward.policy.callers import Caller
+from onceward.policy.refusals import Refusal, no_such_step
 from onceward.policy.replies import Answered
-from onceward.policy.step import ID_LENGTH, Refusal, Step, no_such_step, waiter_name
+from onceward.policy.step import ID_LENGTH, Step, waiter_name
 from onceward.runtime import answers
 from onceward.runtime.call_fields import name_problem
 from onceward.runtime.calls import Call

@@ -9,9 +9,9 @@ from onceward.lifecycle import approvals
 from onceward.lifecycle.admission import Blocked, Created, Draft, Joined, LookUpFirst, Stopped, Verdict, WrongKey, admit
 from onceward.lifecycle.approvals import Resumed
 from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.refusals import Refusal
 from onceward.policy.repeats import Presence
 from onceward.policy.replies import Answered
-from onceward.policy.step import Refusal
 from onceward.protocol.jsonrpc import INVALID_PARAMS
 from onceward.runtime import answers, notices
 from onceward.runtime.call_fields import name_problem

@@ -10,9 +10,10 @@ from onceward.lifecycle import attempts, elicitations
 from onceward.policy import outcomes, send_checks
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
+from onceward.policy.intent import Intent, call_variables
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered, NeverSent, Reply, Silent
-from onceward.policy.step import Intent, Step, call_variables
+from onceward.policy.step import Step
 from onceward.runtime.services import Services
 from onceward.runtime.write.send_window import ClockReading, SendWindow
 from onceward.store.tx import StoreError

@@ -6,8 +6,8 @@ from onceward.common.values import Json, visible
 from onceward.lifecycle.fanout import Launch
 from onceward.policy import expressions
 from onceward.policy.config.resolved import Delegate, ResolvedContract
+from onceward.policy.refusals import Refusal
 from onceward.policy.runs import Branch, Delegation
-from onceward.policy.step import Refusal
 from onceward.policy.tool_schemas import REASON_ARGUMENT
 from onceward.runtime.services import Services
 

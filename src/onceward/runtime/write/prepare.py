@@ -12,8 +12,10 @@ from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import OBSERVED, ResolvedContract
 from onceward.policy.costs import Cost, cost_of
 from onceward.policy.hook_types import RequireApproval, ToolCall
+from onceward.policy.intent import Intent, call_variables
+from onceward.policy.refusals import Refusal
 from onceward.policy.repeats import KeyKind
-from onceward.policy.step import ID_LENGTH, Intent, Refusal, Step, call_variables, waiter_name
+from onceward.policy.step import ID_LENGTH, Step, waiter_name
 from onceward.policy.tool_schemas import KEY_ARGUMENT, REASON_ARGUMENT
 from onceward.protocol.jsonrpc import without
 from onceward.runtime import checks

@@ -5,7 +5,9 @@ from onceward.common.values import Json, visible
 from onceward.lifecycle import approvals, dispatch
 from onceward.policy.approval_needs import ApprovalRequest
 from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.step import Intent, Step, Stop, call_variables
+from onceward.policy.intent import Intent, call_variables
+from onceward.policy.refusals import Stop
+from onceward.policy.step import Step
 from onceward.runtime import checks
 from onceward.runtime.hooks import write_record
 from onceward.runtime.reconciler import Reconciler

@@ -8,7 +8,8 @@ from starlette.exceptions import HTTPException
 from onceward.common.values import Json
 from onceward.lifecycle import approvals, compensation, resolution
 from onceward.policy.callers import Operator
-from onceward.policy.step import Refusal, Step
+from onceward.policy.refusals import Refusal
+from onceward.policy.step import Step
 from onceward.reports import approval_view, inboxes, operator_text, search
 from onceward.reports.approval_view import Review
 from onceward.server.api import models

@@ -9,8 +9,9 @@ from starlette.responses import Response
 
 from onceward.common.values import shown
 from onceward.lifecycle import approvals, compensation, fanout, pauses, resolution
+from onceward.policy.refusals import Refusal
 from onceward.policy.states import Reason
-from onceward.policy.step import Refusal, Step
+from onceward.policy.step import Step
 from onceward.reports import operator_text, pause_view
 from onceward.server.console.request import OperatorRequest
 from onceward.store.tables import processes

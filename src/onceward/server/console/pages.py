@@ -7,7 +7,8 @@ from starlette.responses import JSONResponse, Response
 
 from onceward.common.values import Json, digest, encode
 from onceward.policy.callers import Operator
-from onceward.policy.step import Refusal, Step
+from onceward.policy.refusals import Refusal
+from onceward.policy.step import Step
 from onceward.reports import (
     approval_view,
     exports,

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from onceward.policy.config.root import Config
-from onceward.policy.step import Refusal
+from onceward.policy.refusals import Refusal
 
 # The default for `capacity.running_per_tenant`. Without `auth` there is one tenant, which may use the whole process.
 _DEFAULT_PER_TENANT = 256

@@ -9,8 +9,8 @@ from onceward.capabilities.tool import Tool
 from onceward.common.json_schema import Schema
 from onceward.common.values import Json, visible
 from onceward.policy.callers import Caller
+from onceward.policy.refusals import Refusal, no_such_step
 from onceward.policy.replies import Answered
-from onceward.policy.step import Refusal, no_such_step
 from onceward.policy.tool_schemas import RUN_ARGUMENT
 from onceward.protocol.jsonrpc import without
 from onceward.runtime import answers, notices

@@ -8,8 +8,9 @@ from collections.abc import Collection
 from typing import Literal
 
 from onceward.common.values import Json, dumps, encode, object_or_empty
+from onceward.policy.intent import Intent
 from onceward.policy.replies import Answered
-from onceward.policy.step import Intent, Step
+from onceward.policy.step import Step
 from onceward.store.tx import Tx
 
 Place = Literal["ow_intents", "ow_results", "ow_readings"]
