@@ -152,3 +152,22 @@ async def test_other_arguments_are_never_asked_about_on_a_read_or_a_set(world):
     for call in (READ, SET):
         await miss_the_answer(world, agent, call)
     assert await codes(agent, changed(READ, city="oslo"), changed(SET, mode="Heat")) == ["ok", "ok"]
+
+
+async def test_an_act_whose_error_was_missed_stops_its_rewording(world):
+    agent = await start(world)
+    await miss_the_answer(world, agent, changed(ACT, command="make deploy"), reply=("error", "exit status 2"))
+    verbose = changed(ACT, command="make deploy --verbose")
+    assert await codes(agent, verbose) == ["possible_duplicate"]
+    await world.effects(1)
+    assert await codes(agent, verbose) == ["ok"]
+
+
+async def test_an_act_that_has_run_before_can_still_be_the_retry_of_a_later_one(world):
+    agent = await start(world)
+    plain = changed(ACT, command="make deploy")
+    assert await codes(agent, plain) == ["ok"]
+    await miss_the_answer(world, agent, changed(ACT, command="make deploy --verbose"))
+    assert await codes(agent, plain) == ["possible_duplicate"]
+    await world.effects(2)
+    assert await codes(agent, plain) == ["ok"]

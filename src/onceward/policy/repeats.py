@@ -306,8 +306,11 @@ def _repeat_of_finished(call: NewCall, history: History, identical: Sequence[Ste
     if never_told:
         return _replay(call, history, step, "unheard")
     if contract.runs_once_heard:
+        if step.heard:
+            # It has run before, but it may also be the retry of a later call that was worded otherwise.
+            return _rewording(call, history) or Decision("run", "heard")
         # If the answer only may have been lost, a replay could be stale and a run could be a duplicate.
-        return Decision("run", "heard") if step.heard else Decision("ask", "unheard", [step])
+        return Decision("ask", "unheard", [step])
     if call.key and step.heard and (step.repeat_notice_given or step.on_purpose):
         return Decision("run", "on_purpose")
     if contract.repeat == "ask":

@@ -475,6 +475,8 @@ class Step:
             return True
         if self.doubt and self.reason == "unknown":
             return True  # Its caller has had an error, and it may have taken effect all the same.
+        if self.reason == "error" and self.effect == "unknown":
+            return not self.caller_answered  # An act may have done its work before the error that its caller missed.
         # A doubt that the proxy settled by itself still misleads a caller who has heard only of the doubt.
         settled_since = self.final and self.doubt_attempt > 0
         return outcome_unseen and (not self.caller_answered or settled_since)
