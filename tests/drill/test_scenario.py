@@ -7,14 +7,17 @@ from onceward.common.values import InputError
 from onceward.drill import scenario
 
 
-def test_the_built_in_scenarios_use_every_fault_phase_and_action_and_are_all_in_the_manual():
+def test_the_built_in_scenarios_use_every_fault_phase_and_action_and_the_manual_names_them():
     built_in = scenario.choose([])
     manual = (Path(__file__).parents[2] / "docs/guides/drill.md").read_text(encoding="utf-8")
 
     assert {fault for it in built_in for fault in it.faults} == set(get_args(scenario.Fault))
     assert {phase for it in built_in for phase in it.phases} == set(get_args(scenario.Phase))
     assert {move.do for it in built_in for move in it.script} == {None, *get_args(scenario.Action)}
-    assert all(f"| `{it.scenario_id}` | {it.description.rstrip('.')} |" in manual for it in built_in)
+    assert all(it.description for it in built_in)
+    labels = {label for it in built_in for label in it.labels} - {"control"}
+    names = [*labels, *get_args(scenario.Fault), *get_args(scenario.Phase), *get_args(scenario.Action)]
+    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 def test_the_control_comes_first_whatever_is_chosen():

@@ -3,32 +3,27 @@
 import re
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
 GUIDE = (ROOT / "docs/guides/frameworks.md").read_text(encoding="utf-8")
-SECTIONS = dict(section.split("\n", 1) for section in GUIDE.split("\n## ")[1:])
-# The guide's table gives each framework's heading and program.
-PROGRAMS = dict(re.findall(r"^\| \[(.*?)\]\(#.*?\) \| \[.*?\]\(\.\./\.\./(.*?)\)", GUIDE, re.M))
+# Each framework's heading links to its program.
+PROGRAMS = {name: ROOT / path for name, path in re.findall(r"^## \[(.*?)\]\(\.\./\.\./(.*?)\)", GUIDE, re.M)}
 
 
 def unindented(code):
     return "".join(f"\n{line.strip()}" for line in code.splitlines()) + "\n"
 
 
-def assert_quotes(heading, program):
-    excerpts = re.findall(r"^```\w+\n(.*?)^```", SECTIONS[heading], re.M | re.S)
-    assert excerpts
-    for excerpt in excerpts:
-        assert unindented(excerpt) in unindented((ROOT / program).read_text(encoding="utf-8"))
-
-
 def test_every_example_has_a_recipe():
-    assert {ROOT / program for program in PROGRAMS.values()} == set(ROOT.glob("examples/frameworks/*/agent.*"))
+    assert set(PROGRAMS.values()) == set(ROOT.glob("examples/frameworks/*/agent.*"))
 
 
-@pytest.mark.parametrize(("heading", "program"), PROGRAMS.items())
-def test_a_recipe_quotes_its_example(heading, program):
-    assert_quotes(heading, program)
-    if program.endswith(".py"):
-        assert_quotes("What every recipe does", program)
+def test_the_guide_quotes_its_example():
+    [excerpt] = re.findall(r"^```\w+\n(.*?)^```", GUIDE, re.M | re.S)
+    assert unindented(excerpt) in unindented(PROGRAMS["LangGraph"].read_text(encoding="utf-8"))
+
+
+def test_every_example_pauses_on_the_codes_that_the_guide_names():
+    codes = re.findall(r"`(\w+)`", re.search(r"It pauses on (.*?)\.", GUIDE, re.S)[1])
+    for program in PROGRAMS.values():
+        unsettled = re.search(r"UNSETTLED = (.*)", program.read_text(encoding="utf-8"))[1]
+        assert re.findall(r"\w+", unsettled) == codes
