@@ -1,14 +1,20 @@
 """Spans and metrics, as a real OTLP receiver gets them."""
 
+import gzip
 import os
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from opentelemetry.context import Context
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.trace import SpanKind
 from prometheus_client.parser import text_string_to_metric_families
 
+from onceward.runtime.telemetry.light_tracer import LightTracer
 from onceward.server.http import metrics
 from support.wire import until
 from support.world import GATEWAY, LOOKED_UP, A, B
@@ -16,6 +22,7 @@ from support.world import GATEWAY, LOOKED_UP, A, B
 pytestmark = pytest.mark.drivers("sqlite")
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 PARENT = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01", "baggage": "user=ada"}
+DECOMPRESS = {"gzip": gzip.decompress, "deflate": zlib.decompress, None: bytes}
 
 
 @pytest.fixture
@@ -23,8 +30,14 @@ def collector():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             server.bodies.append(body := self.rfile.read(int(self.headers["content-length"])))
-            if self.path == "/v1/traces":
+            body = DECOMPRESS[self.headers["content-encoding"]](body)
+            if self.path.endswith("/traces"):
+                server.requests.append((self.path, self.headers))
+                if server.refusals:
+                    self.send_error(server.refusals.pop())
+                    return
                 for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+                    server.origins.append((attributes(resource.resource), resource.scope_spans[0].scope.name))
                     server.spans += [span for scope in resource.scope_spans for span in scope.spans]
             else:
                 for resource in ExportMetricsServiceRequest.FromString(body).resource_metrics:
@@ -37,6 +50,7 @@ def collector():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.bodies, server.spans, server.metrics = [], [], {}
+        server.requests, server.origins, server.refusals = [], [], []
         endpoint = f"http://127.0.0.1:{server.server_port}"
         server.env = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_BSP_SCHEDULE_DELAY": "20"}
         server.named = lambda name: [span for span in server.spans if span.name == name]
@@ -109,6 +123,78 @@ async def test_a_plain_write_has_three_spans_and_all_of_its_events_are_counted(w
     await client.process.wait()
     assert sorted(span.name for span in collector.spans) == ["tool_execution", *["tools/call create_ticket"] * 2]
     assert [point.as_int for point in collector.metrics["onceward.events"].sum.data_points] == [1, 1, 1]
+
+
+async def spans_of_calls(world, collector, variables, *calls):
+    """Run a proxy for these calls, given as arguments and `_meta`, and return its spans in the order of their start."""
+    collector.spans = []
+    client = await world.serve(env=collector.env | variables)
+    for arguments, meta in calls:
+        await client.call("create_ticket", arguments, meta=meta)
+    client.process.stdin.close()
+    await client.process.wait()
+    return sorted(collector.spans, key=lambda span: span.start_time_unix_nano)
+
+
+async def test_the_light_tracer_exports_what_the_sdk_does(world, collector):
+    def comparable(spans):
+        own_ids = [span.span_id for span in spans]
+        for span in spans:
+            assert 0 < span.start_time_unix_nano <= span.end_time_unix_nano
+            parent = own_ids.index(span.parent_span_id) if span.parent_span_id in own_ids else span.parent_span_id
+            values = attributes(span)
+            assert values.pop("onceward.step.key").startswith(values.pop("onceward.step.id"))
+            typed_values = {name: (type(value), value) for name, value in values.items()}
+            place = (span.trace_id.hex() == TRACE, parent, span.trace_state, span.flags)
+            yield span.name, span.kind, span.status.code, place, typed_values
+
+    exports = []
+    # A limit, even one that changes nothing, selects the SDK.
+    for number, variables in enumerate([{}, {"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "128"}]):
+        world.desk.next_write(("rpc", -32602, "Input validation error"))
+        calls = [({"title": f"refused {number}"}, None), ((A, B)[number], PARENT | {"tracestate": "a=b,c=d"})]
+        spans = await spans_of_calls(world, collector, variables | {"OTEL_RESOURCE_ATTRIBUTES": "team=ops"}, *calls)
+        resource, scope = collector.origins[-1]
+        resource.pop("service.instance.id", None)
+        flags = [write["_meta"]["traceparent"][-2:] for write in world.desk.writes[-2:]]
+        exports.append((list(comparable(spans)), resource, scope, flags))
+    assert exports[0] == exports[1]
+    assert len(spans) >= 6
+    assert resource.items() >= {"team": "ops", "service.name": "onceward"}.items()
+
+
+@pytest.mark.parametrize("compression", ["gzip", "deflate"])
+async def test_the_exporters_variables_are_obeyed_and_a_busy_collector_is_tried_again(world, collector, compression):
+    collector.refusals.append(503)
+    variables = {
+        "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": collector.env["OTEL_EXPORTER_OTLP_ENDPOINT"] + "/own/traces",
+        "OTEL_EXPORTER_OTLP_HEADERS": "authorization=Bearer%20general",
+        "OTEL_EXPORTER_OTLP_TRACES_HEADERS": "authorization=Bearer%20traces",
+        "OTEL_EXPORTER_OTLP_COMPRESSION": compression,
+    }
+    assert len(await spans_of_calls(world, collector, variables, (A, None))) == 3
+    seen = {(path, headers["authorization"], headers["content-encoding"]) for path, headers in collector.requests}
+    assert seen == {("/own/traces", "Bearer traces", compression)}
+
+
+async def test_the_sampler_and_the_limits_are_obeyed(world, collector):
+    sampler = {"OTEL_TRACES_SAMPLER": "parentbased_always_off"}
+    spans = await spans_of_calls(world, collector, sampler, (A, None), (B, PARENT))
+    assert [span.trace_id.hex() for span in spans] == [TRACE] * 3
+    assert [int(write["_meta"]["traceparent"][-2:], 16) & 1 for write in world.desk.writes] == [0, 1]
+    spans = await spans_of_calls(world, collector, {"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "4"}, ({"title": "c"}, None))
+    assert attributes(spans[0])["gen_ai.tool.name"] == "crea"
+
+
+async def test_a_value_that_otlp_cannot_hold_costs_only_its_own_attribute(collector, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.env["OTEL_EXPORTER_OTLP_ENDPOINT"])
+    tracer = LightTracer(TracerProvider(shutdown_on_exit=False))
+    span = tracer.start_span("odd \ud800", Context(), SpanKind.SERVER)
+    span.set_attributes({"surrogate": "\ud800", "huge": 2**70, "flag": True, "count": 1, "share": 0.5})
+    span.end()
+    tracer.force_flush()
+    await until(lambda: collector.spans)
+    assert repr(attributes(collector.named("odd ?")[0])) == repr({"flag": True, "count": 1, "share": 0.5})
 
 
 async def test_with_no_exporter_the_callers_trace_passes_through_and_is_kept(world):

@@ -105,7 +105,7 @@ async def traced(store: Store) -> AsyncIterator[None]:
     finally:
         await background.finish(config.hook_timeout)
         if telemetry:
-            await exporters.flush()
+            await exporters.flush(telemetry)
 
 
 def operator() -> Operator:

@@ -149,7 +149,7 @@ class Engine:
             if services.telemetry:
                 # That last commit may have made spans, which users' hooks see before they are exported.
                 await services.background.finish(services.config.hook_timeout)
-                await exporters.flush()
+                await exporters.flush(services.telemetry)
 
     def _configure_pruner(self) -> None:
         config, catalog = self.services.config, self.services.catalog

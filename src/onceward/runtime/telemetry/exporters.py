@@ -4,36 +4,57 @@ import asyncio
 import importlib.util
 import logging
 import os
+import re
 import sys
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from onceward.runtime.hooks import Hooks
 from onceward.runtime.tasks import Background
 from onceward.store.store import Store
 
 if TYPE_CHECKING:
-    from onceward.runtime.telemetry.spans import Telemetry
+    from opentelemetry.sdk.trace import TracerProvider
+
+    from onceward.runtime.telemetry.spans import Telemetry, Tracer
 
 log = logging.getLogger(__name__)
 
 # How long a shutdown waits for each provider to export what it has left.
 FLUSH_MS = 3000
+# The variables that only the SDK's own tracer and exporter obey: limits on a span, and the SDK's extensions.
+_NEEDS_SDK = re.compile(r"OTEL_(\w*ATTRIBUTE\w*_LIMIT|PYTHON_\w+)")
 
 
 def start(store: Store, background: Background, hooks: Hooks) -> "Telemetry | None":
     """Use the providers that the host program has set up, or else make those that the `OTEL_*` variables describe."""
-    if not _has_provider() and not _set_up_from_environment():
+    has_provider = _has_provider()
+    if not has_provider and not _set_up_from_environment():
         return None
     from onceward.runtime.telemetry.spans import Telemetry
 
-    return Telemetry(store, background, hooks)
+    return Telemetry(store, background, hooks, _tracer(hooks, provider_is_ours=not has_provider))
 
 
-async def flush() -> None:
+def _tracer(hooks: Hooks, *, provider_is_ours: bool) -> "Tracer":
+    """Choose the light tracer wherever it exports the same as the provider's would."""
+    from opentelemetry import trace
+
+    from onceward.runtime.telemetry.spans import SCOPE
+
+    # A hook may give a span attributes of any type.
+    needs_sdk = hooks["on_trace_export"] or any(map(_NEEDS_SDK.fullmatch, os.environ))
+    if needs_sdk or not (provider_is_ours and wanted("TRACES")):
+        return trace.get_tracer(SCOPE)
+    from onceward.runtime.telemetry.light_tracer import LightTracer
+
+    return LightTracer(cast("TracerProvider", trace.get_tracer_provider()))
+
+
+async def flush(telemetry: "Telemetry") -> None:
     from opentelemetry import metrics, trace
 
-    providers = (trace.get_tracer_provider(), metrics.get_meter_provider())
+    providers = (telemetry.tracer, trace.get_tracer_provider(), metrics.get_meter_provider())
     # The SDK ignores its timeout while a collector is down, so its threads must not keep the process alive.
     threads = [
         threading.Thread(target=provider.force_flush, args=(FLUSH_MS,), daemon=True)

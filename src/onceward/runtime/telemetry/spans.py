@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import filterfalse
+from typing import NamedTuple, Protocol
 
 from opentelemetry import metrics, propagate, trace
 from opentelemetry.context import Context
@@ -28,7 +29,10 @@ from onceward.store.tx import Event, StoreError, Tx
 
 Attributes = dict[str, str | int | float | bool]
 
+SCOPE = "onceward"
 GAUGE_INTERVAL_SECONDS = 15.0
+# How many ended attempts keep their trace context in memory until their outcome is committed.
+_MAX_REMEMBERED = 4096
 _DURATION_BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 # The keys of `_meta` that carry a trace's context.
 _CONTEXT_KEYS = ("traceparent", "tracestate", "baggage")
@@ -38,10 +42,19 @@ _EVENT_FIELDS = ("decision", "reason", "finding", "count", "attempt", "outcome",
 _METRIC_ATTRIBUTES = ("error.type", "onceward.server", "onceward.step.code")
 
 
+class Tracer(Protocol):
+    """The part of OpenTelemetry's `Tracer` that is used here."""
+
+    def start_span(
+        self, name: str, context: Context, kind: trace.SpanKind, *, start_time: int | None = None
+    ) -> trace.Span: ...
+
+
 class OpenSpan(NamedTuple):
     """A span that has begun. Its attributes are set only when it ends, so that a hook can redact them first."""
 
     span: trace.Span
+    parent: Context
     name: str
     attributes: Attributes
     began: float
@@ -50,12 +63,14 @@ class OpenSpan(NamedTuple):
 class Telemetry:
     """Makes a span for each call, each attempt and a step's events, and keeps the metrics."""
 
-    def __init__(self, store: Store, background: Background, hooks: Hooks) -> None:
+    def __init__(self, store: Store, background: Background, hooks: Hooks, tracer: Tracer) -> None:
         self._store = store
         self._background = background
         self._hooks = hooks
-        self._tracer = trace.get_tracer("onceward")
-        meter = metrics.get_meter("onceward")
+        self.tracer = tracer
+        self._parents: OrderedDict[str, Context] = OrderedDict()
+        """The trace context of each step whose attempt has just ended, which saves reading it from the ledger."""
+        meter = metrics.get_meter(SCOPE)
         self._call_durations = _duration_histogram(meter, "mcp.server.operation.duration")
         self._attempt_durations = _duration_histogram(meter, "mcp.client.operation.duration")
         self._event_count = meter.create_counter("onceward.events", "{event}", "Changes to steps, by event.")
@@ -90,13 +105,16 @@ class Telemetry:
         if result.outcome != "success":
             attributes["error.type"] = result.outcome
         self._end(opened, attributes, self._attempt_durations)
+        self._parents[step.id] = opened.parent
+        if len(self._parents) > _MAX_REMEMBERED:
+            self._parents.popitem(last=False)
 
     def _begin(self, tool: str, kind: trace.SpanKind, params: Json, step: Step | None) -> OpenSpan:
         """Start a span as a child of the context in `params`, and replace that context with the new span's."""
         name = f"tools/call {tool}"
         meta = dict(params.get("_meta") or {})
         parent = _parent_context(meta, step)
-        span = self._tracer.start_span(name, parent, kind)
+        span = self.tracer.start_span(name, parent, kind)
         propagate.inject(meta, trace.set_span_in_context(span, parent))
         if meta:
             params["_meta"] = meta
@@ -105,44 +123,58 @@ class Telemetry:
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": tool,
         }
-        return OpenSpan(span, name, attributes, time.monotonic())
+        return OpenSpan(span, parent, name, attributes, time.monotonic())
 
     def _end(self, opened: OpenSpan, attributes: Attributes, durations: metrics.Histogram) -> None:
         grouped_by = {name: attributes[name] for name in _METRIC_ATTRIBUTES if name in attributes}
         durations.record(time.monotonic() - opened.began, opened.attributes | grouped_by)
-        self._export(opened.span, hook_types.Span(opened.name, opened.attributes | attributes), time.time_ns())
+        self._export(opened.span, opened.name, opened.attributes | attributes, time.time_ns())
 
     def _on_commit(self, tx: Tx) -> None:
         # Each call to the SDK is costly, so the events of a commit are counted together.
         for (name, tool), count in Counter((event.name, event.step.tool) for event in tx.events).items():
             self._event_count.add(count, {"onceward.event": name, "gen_ai.tool.name": tool})
-        if events := [event for event in tx.events if not _is_routine(event)]:
-            self._background.spawn(self._trace_events(events, time.time_ns()))
+        at = time.time_ns()
+        need_ledger = []
+        for event in filterfalse(_is_routine, tx.events):
+            parent = self._parents.pop(event.step.id, None)
+            if parent is None or event.step.caller_key is not None:
+                need_ledger.append(event)
+            else:
+                self._trace_event(event, parent, None, at)
+        if need_ledger:
+            self._background.spawn(self._trace_events(need_ledger, at))
 
     async def _trace_events(self, events: list[Event], at: int) -> None:
         """Make a span of each event. The ledger holds each step's trace context, so a trace survives restarts."""
         distinct_steps = {event.step.id: event.step for event in events}.values()
         traces_and_keys = await self._store.read(_traces_and_keys, distinct_steps)
-        for step, _, name, state, data in events:
-            traceparent, caller_key = traces_and_keys[step.id]
-            span = self._tracer.start_span(name, _parent_context({"traceparent": traceparent}, step), start_time=at)
-            if not span.is_recording():
-                continue
-            attributes = _attributes_of(step)
-            attributes["onceward.step.state"] = state
-            attributes |= {f"onceward.event.{field}": data[field] for field in _EVENT_FIELDS if field in data}
-            if caller_key is not None:
-                attributes["onceward.step.caller_key"] = caller_key
-            if name == "recovery_decision":
-                attributes["onceward.recovery.decision"] = data["decision"]
-            self._export(span, hook_types.Span(name, attributes), at)
+        for event in events:
+            traceparent, caller_key = traces_and_keys[event.step.id]
+            self._trace_event(event, _parent_context({"traceparent": traceparent}, event.step), caller_key, at)
 
-    def _export(self, span: trace.Span, record: hook_types.Span, at: int) -> None:
+    def _trace_event(self, event: Event, parent: Context, caller_key: str | None, at: int) -> None:
+        step, _, name, state, data = event
+        span = self.tracer.start_span(name, parent, trace.SpanKind.INTERNAL, start_time=at)
+        if not span.is_recording():
+            return
+        attributes = _attributes_of(step)
+        attributes["onceward.step.state"] = state
+        for field in _EVENT_FIELDS:
+            if data.get(field) is not None:
+                attributes[f"onceward.event.{field}"] = data[field]
+        if caller_key is not None:
+            attributes["onceward.step.caller_key"] = caller_key
+        if name == "recovery_decision":
+            attributes["onceward.recovery.decision"] = data["decision"]
+        self._export(span, name, attributes, at)
+
+    def _export(self, span: trace.Span, name: str, attributes: Attributes, at: int) -> None:
         """End a span at the time `at`, in nanoseconds, once the `on_trace_export` hooks have seen it."""
-        if span.is_recording() and self._hooks["on_trace_export"]:
-            self._background.spawn(self._export_redacted(span, record, at))
+        if self._hooks["on_trace_export"] and span.is_recording():
+            self._background.spawn(self._export_redacted(span, hook_types.Span(name, attributes), at))
         else:
-            _finish(span, record, at)
+            _finish(span, attributes, at)
 
     async def _export_redacted(self, span: trace.Span, record: hook_types.Span, at: int) -> None:
         for hook in self._hooks["on_trace_export"]:
@@ -150,7 +182,8 @@ class Telemetry:
             if answer is not None:
                 # If the hook failed, the span goes out empty, since the hook may have been meant to remove something.
                 record = answer if isinstance(answer, hook_types.Span) else hook_types.Span("redacted", {})
-        _finish(span, record, at)
+        span.update_name(record.name)
+        _finish(span, record.attributes, at)
 
     async def _update_gauges(self) -> None:
         while True:
@@ -172,10 +205,9 @@ def _duration_histogram(meter: metrics.Meter, name: str) -> metrics.Histogram:
     return meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=_DURATION_BUCKETS)
 
 
-def _finish(span: trace.Span, record: hook_types.Span, at: int) -> None:
-    span.update_name(record.name)
-    span.set_attributes(record.attributes)
-    if "error.type" in record.attributes:
+def _finish(span: trace.Span, attributes: Attributes, at: int) -> None:
+    span.set_attributes(attributes)
+    if "error.type" in attributes:
         span.set_status(trace.StatusCode.ERROR)
     span.end(at)
 
@@ -195,7 +227,7 @@ def _parent_context(meta: Json, step: Step | None) -> Context:
     carrier = {name: meta[name] for name in _CONTEXT_KEYS if isinstance(meta.get(name), str)}
     if step and "traceparent" not in carrier:
         carrier["traceparent"] = f"00-{digest(step.id)}-{digest(step.id)[:16]}-01"
-    return propagate.extract(carrier, Context())
+    return propagate.extract(carrier, Context()) if carrier else Context()
 
 
 def _prefixed(fields: Json) -> Attributes:
