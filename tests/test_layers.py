@@ -2,8 +2,9 @@
 
 import ast
 import re
-from dataclasses import fields
 from pathlib import Path
+
+from msgspec.structs import fields
 
 import onceward
 from onceward.policy.step import Step

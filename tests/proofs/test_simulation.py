@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
+from msgspec import structs
 
 from onceward.lifecycle import (
     attempts,
@@ -102,7 +103,7 @@ def new_key_each_time(step):
 
 
 def undo_whatever_its_effect(step, *others, real=rollback.compensation):
-    return real(replace(step, state="confirmed", reason="answered"), *others)
+    return real(structs.replace(step, state="confirmed", reason="answered"), *others)
 
 
 def give_up_on_a_webhook(tx, message_id, error, retry_after):

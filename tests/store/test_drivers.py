@@ -3,9 +3,9 @@
 import asyncio
 import random
 import time
-from dataclasses import MISSING, fields
 
 import pytest
+from msgspec.structs import fields
 
 from onceward.policy.runs import Run
 from onceward.policy.step import Step
@@ -187,7 +187,7 @@ async def test_a_held_step_stands_for_its_row_only_while_that_is_unchanged(store
 )
 async def test_the_defaults_of_a_dataclass_are_those_of_its_table(store, table, kind):
     never_default = ("id", "key", "contract_version", "call_hash", "args_hash")
-    given = [field for field in fields(kind) if field.default is MISSING or field.name in never_default]
+    given = [field for field in fields(kind) if field.required or field.name in never_default]
     item = kind(**{field.name: 1.0 if field.type is float else "x" for field in given})
     await store.write(lambda tx: tx.execute(*table.insertion(item)).rowcount)
     if hasattr(item, "seq"):

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
 
+from msgspec import structs
+
 from onceward.common.values import Json
 from onceward.lifecycle.change import StepChange
 from onceward.policy import rollback
@@ -112,7 +114,7 @@ def _examine(tx: Tx, step: Step) -> Finding:
         return Finding(step)
     if step.effect == "applied" and contract.rollback.strategy == "compensate":
         reply = erasure.reply or payloads.reply_variables(tx, step)
-        variables = rollback.effect_variables(replace(step, **erasure.fields), erasure.intent, reply)
+        variables = rollback.effect_variables(structs.replace(step, **erasure.fields), erasure.intent, reply)
         if rollback.needs_erased_value(contract.rollback, variables):
             if contract.rollback.window is None:
                 return Finding(step)
@@ -130,7 +132,7 @@ def _examine(tx: Tx, step: Step) -> Finding:
 def _result_may_be_asked_for(tx: Tx, step: Step, intent: Intent) -> bool:
     # A model's key replays a result only within the repeat window. The first release did not record whose a key was.
     key_may_be_a_programs = intent.program_key or contracts.is_from_first_release(tx, step)
-    return (step if key_may_be_a_programs else replace(step, caller_key=None)).result_may_be_asked_for
+    return (step if key_may_be_a_programs else structs.replace(step, caller_key=None)).result_may_be_asked_for
 
 
 def plan(tx: Tx, step: Step) -> Erasure | None:

@@ -11,6 +11,8 @@ observed step by them.
 import math
 from dataclasses import replace
 
+from msgspec import structs
+
 from onceward.lifecycle import admission, attempts, budgets, dispatch, transitions
 from onceward.lifecycle.admission import Draft
 from onceward.lifecycle.change import StepChange
@@ -76,14 +78,14 @@ def _judge(tx: Tx, draft: Draft, step: Step, reply_within: float) -> tuple[Step,
             return step, as_repeat
 
     # A tool's budgets are named after the step's namespace, and all others after the contract's realm.
-    spender = replace(step, namespace=step.namespace + OBSERVED)
+    spender = structs.replace(step, namespace=step.namespace + OBSERVED)
     if contract.mode == "read":
         refusal = budgets.take_for_read(tx, spender, contract, draft.listed_name, counted=False, lookup=False)
         # That function works on a copy. Any slots that it took are freed when the step ends.
         spender.holds_slots = int(bool(contract.all_limits))
     else:
         refusal = budgets.take(tx, spender, contract)
-    step = replace(spender, namespace=step.namespace)
+    step = structs.replace(spender, namespace=step.namespace)
     if refusal:
         return step, would_have.for_refusal(refusal, math.inf if contract.delivery == "queued" else reply_within)
     if draft.approval:

@@ -5,9 +5,9 @@ A run is one job of an agent. It can delegate parts of that job to branches, whi
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from msgspec import Struct
 from pydantic import Field
 
 from onceward.common.values import Json
@@ -23,8 +23,7 @@ StopReason = Literal[
 _ROUNDING = 1e-9
 
 
-@dataclass(slots=True)
-class Run:
+class Run(Struct):
     """A run or a branch, as one row of `ow_runs`. What it has spent includes what the branches below it have."""
 
     id: str

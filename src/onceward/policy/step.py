@@ -1,8 +1,9 @@
 """A step, which is the ledger's record of one write, and what follows from its fields."""
 
 import json
-from dataclasses import dataclass
 from typing import Literal, cast
+
+from msgspec import Struct
 
 from onceward.common.values import Json
 from onceward.policy import approval_needs
@@ -83,8 +84,7 @@ def marked(some_hash: str, mark: str) -> str:
     return f"{some_hash}-{mark}"
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct):
     """One row of `ow_steps_v2`. Flags are 0 or 1, and times are seconds on the ledger's clock.
 
     The arguments and the result can be large, so they are in other tables. Only `lifecycle/` assigns to these fields.

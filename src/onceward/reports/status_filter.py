@@ -6,9 +6,10 @@ each kind of step, and the examples that have the wanted words show which rows a
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple, get_args
+
+from msgspec.structs import replace
 
 from onceward.policy.states import ConfirmReason, DoubtReason, FailureReason, Reason, RetryReason, State
 from onceward.policy.step import Step, WouldHave
@@ -75,7 +76,7 @@ def _each_kind_of_step() -> Iterator[Step]:
                 yield replace(plain, decided_by=decided_by)
                 yield replace(plain, decided_by=decided_by, attempts=2, doubt_attempt=1)
             for flag in _FLAGS:
-                yield replace(plain, **{flag: 1})  # type: ignore[arg-type]
+                yield replace(plain, **{flag: 1})
             for would_have in get_args(WouldHave):
                 yield replace(plain, observed=1, would_have=would_have)
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from onceward.common.values import Json, encode, visible
 from onceward.policy.intent import Intent
 from onceward.policy.redaction import HIDDEN, MAX_DEPTH, Redactor, hide_secrets
@@ -157,7 +159,7 @@ def read(tx: Tx, step_id: str, *, whole: bool = False) -> StepDetail | None:
     rows = events.both_ends(tx, step, MAX_EVENTS // 2) if omitted else events.history(tx, step)
     shown_step = redaction.hidden(step, redact)
     if intent.unreadable and not intent.fit_to_show:
-        shown_step = replace(shown_step, detail=intent.unreadable)
+        shown_step = structs.replace(shown_step, detail=intent.unreadable)
     return StepDetail(
         step=shown_step,
         intent=redacted_intent(intent, redact),

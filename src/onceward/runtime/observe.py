@@ -4,6 +4,8 @@ import asyncio
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, fingerprint
 from onceward.lifecycle import observation
@@ -46,7 +48,7 @@ async def draft_of(
 
     # The record has what is really sent, without a hook's changes or a key of the proxy's.
     arguments = _arguments_to_send(tool, call)
-    step = replace(
+    step = structs.replace(
         draft.step,
         observed=1,
         contract_version=contract.as_observed.version,

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from onceward.common.values import Json
 from onceward.policy.config.stored_form import Unreadable

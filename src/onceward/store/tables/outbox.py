@@ -7,8 +7,9 @@ delivers it at least once.
 import json
 import secrets
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from onceward.common.values import Json, encode, visible
 from onceward.policy.step import Step
@@ -23,8 +24,7 @@ CLAIM_SECONDS = 60
 _OLD_ARGUMENTS = "outbox_has_arguments_up_to"
 
 
-@dataclass(slots=True)
-class OutboxMessage:
+class OutboxMessage(Struct):
     """One row of `ow_outbox`."""
 
     id: str

@@ -1,15 +1,16 @@
-"""Reading and writing dataclasses as the rows of a table."""
+"""Reading and writing structs as the rows of a table."""
 
-from collections.abc import Sized
-from dataclasses import MISSING, fields
+from collections.abc import Callable, Sized
 from functools import cache
 from itertools import compress
-from operator import attrgetter, is_not
+from operator import is_not
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct, structs
 
 from onceward.store.tx import Tx
 
-R = TypeVar("R")
+R = TypeVar("R", bound=Struct)
 Row = tuple[Any, ...]
 
 # Stands for the default of a field that has none. It equals no value, so that column is always inserted.
@@ -21,22 +22,25 @@ class StaleRow(Exception):
 
 
 class Table(Generic[R]):
-    """A table whose columns are the fields of a dataclass, in any order, with the same defaults.
+    """A table whose columns are the fields of a struct, in any order, with the same defaults.
 
     An insert names only the columns that differ from their defaults, and an update only those that have changed. The
     database then has no work to do for the indexes on the others.
+
+    The items are msgspec's structs because a step has ninety fields, and copying a dataclass is ten times slower.
     """
 
+    row: Callable[[R], Row] = staticmethod(structs.astuple)
+    """Returns an item's values as a tuple. Take one before changing an item, to pass to `update`."""
+
     def __init__(self, name: str, kind: type[R]) -> None:
-        columns = fields(kind)  # type: ignore[arg-type]
         self.name = name
         self._kind = kind
-        self._names = tuple(column.name for column in columns)
-        self._defaults = tuple(_NO_DEFAULT if column.default is MISSING else column.default for column in columns)
+        self._names = kind.__struct_fields__
+        required = len(self._names) - len(kind.__struct_defaults__)
+        self._defaults = (_NO_DEFAULT,) * required + kind.__struct_defaults__
         self._positions = {name: position for position, name in enumerate(self._names)}
         self._select = f"SELECT {', '.join(self._names)} FROM {name} "
-        self.row = attrgetter(*self._names)
-        """Returns an item's values as a tuple. Take one before changing an item, to pass to `update`."""
 
     def select(self, tx: Tx, clause: str, *parameters: object) -> list[R]:
         """`clause` is the part of the query that follows the table's name."""
@@ -45,9 +49,6 @@ class Table(Generic[R]):
     def first(self, tx: Tx, clause: str, *parameters: object) -> R | None:
         found = self.select(tx, clause + " LIMIT 1", *parameters)
         return found[0] if found else None
-
-    def copy(self, item: R) -> R:
-        return self._kind(*self.row(item))
 
     def insertion(self, item: R) -> tuple[str, Row]:
         """The statement that inserts an item, and its parameters."""

@@ -1,7 +1,8 @@
 """The table `ow_tokens`: the bearer tokens that `onceward token` makes. Only their hashes are kept."""
 
 import json
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from onceward.common.values import Json, encode
 from onceward.policy.callers import Caller
@@ -13,8 +14,7 @@ from onceward.store.tx import Tx
 PREFIX = "owt_"
 
 
-@dataclass(slots=True)
-class StoredToken:
+class StoredToken(Struct):
     id: str
     """A name for the token that is safe to show."""
     hash: str

@@ -6,6 +6,8 @@ work due, `limit_queue` those that wait for a limit, and `writes` saves them.
 
 from collections.abc import Mapping
 
+from msgspec import structs
+
 from onceward.policy.callers import Caller
 from onceward.policy.conversations import audience
 from onceward.policy.step import Step, waiter_name
@@ -46,7 +48,7 @@ def owned(tx: Tx, caller: Caller, step_id: str) -> Step | None:
 
 
 def copy(step: Step) -> Step:
-    return STEPS.copy(step)
+    return structs.replace(step)
 
 
 def latest(tx: Tx, known: Step) -> Step | None:

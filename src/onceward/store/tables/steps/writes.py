@@ -8,8 +8,7 @@ from onceward.store.tx import Tx
 
 def snapshot(step: Step) -> Row:
     """Return the step's values, so that `update` can later tell which of them changed."""
-    row: Row = STEPS.row(step)
-    return row
+    return STEPS.row(step)
 
 
 def insert(tx: Tx, step: Step) -> int:
