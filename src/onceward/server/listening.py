@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 
 from onceward.common.values import InputError
 from onceward.policy.config.types import is_loopback
+from onceward.server.web_connection import WebConnection
 
 # This is longer than clients keep an idle connection, so that none sends a write just as we close it.
 _KEEP_ALIVE_SECONDS = 120
@@ -66,7 +67,7 @@ def server_for(app: ASGIApp, grace: float) -> uvicorn.Server:
     return _Server(
         uvicorn.Config(
             app,
-            http="httptools",
+            http=WebConnection,
             ws="none",
             lifespan="off",
             log_config=None,

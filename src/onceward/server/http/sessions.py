@@ -51,7 +51,7 @@ class Sessions:
         self._backlogs: WeakValueDictionary[Caller, Backlog] = WeakValueDictionary()
 
     def backlog_of(self, caller: Caller) -> Backlog:
-        return self._backlogs.setdefault(caller, Backlog())
+        return self._backlogs.get(caller) or self._backlogs.setdefault(caller, Backlog())
 
     def open(self, caller: Caller, session_id: str | None = None) -> HttpSession:
         own = self._by_caller.setdefault(caller, {})

@@ -16,7 +16,7 @@ MESSAGES_PATH = "/messages"
 async def connect(sessions: Sessions, caller: Caller, request: Request, send: Send) -> None:
     """Open a session that lasts as long as this response. Its first event tells the client where to POST."""
     session = sessions.open(caller)
-    disconnect = session.stream.attach(request.receive)
+    disconnect = session.stream.attach(request.scope)
     endpoint = f"{request.scope.get('root_path', '')}{MESSAGES_PATH}?session_id={session.id}"
     try:
         await session.stream.send_events(send, disconnect, f"event: endpoint\ndata: {endpoint}\n\n".encode())

@@ -22,10 +22,11 @@ from onceward.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERR
 from onceward.server.http.errors import HttpError
 from onceward.server.http.session import HttpSession
 from onceward.server.http.sessions import Sessions
-from onceward.server.http.streams import Disconnect, Headers, Stream
+from onceward.server.http.streams import Headers, Stream
 from onceward.server.mcp.errors import error_if_malformed
 from onceward.server.mcp.session import ClientRequest, Session
 from onceward.server.mcp.stateless import http_status, repeated_header
+from onceward.server.web_connection import Disconnect
 
 _SESSION_HEADER = "mcp-session-id"
 # How many seconds a client has to come back for a stream that it has lost.
@@ -120,7 +121,7 @@ async def _answer(
     # Only the latest version with a handshake lets a server give a client an id to resume from at the start.
     resumable = can_stream and session.version == versions.HANDSHAKE_VERSION
     request.pause_stream = stream.pause if resumable else None
-    disconnect = stream.attach(http.receive)
+    disconnect = stream.attach(http.scope)
     try:
         # The first message decides the form of the response. A client that cannot stream waits for the last.
         await stream.wait()
@@ -157,7 +158,7 @@ async def _answer_batch(sessions: Sessions, session: Session, batch: list[Any], 
         return
     all_done = asyncio.gather(*[running.task for running in started], return_exceptions=True)
     all_done.add_done_callback(lambda _: stream.end())
-    disconnect = stream.attach(http.receive)
+    disconnect = stream.attach(http.scope)
     try:
         await stream.send_events(send, disconnect)
     finally:
@@ -193,7 +194,7 @@ async def _get(session: HttpSession, http: Request, send: Send) -> None:
         if stream_id not in session.resumable or not is_event_number:
             raise HttpError(400, "The stream that Last-Event-ID names has ended.")
         _, stream = session.resumable[stream_id]
-    disconnect = stream.attach(http.receive)
+    disconnect = stream.attach(http.scope)
     try:
         if stream_id:
             await _send_resumable(session, stream_id, send, disconnect, stream.events_after(int(last_seen)))

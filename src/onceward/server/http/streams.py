@@ -5,16 +5,15 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from starlette.types import Receive, Send
+from starlette.types import Scope, Send
 
 from onceward.common.values import Json
 from onceward.protocol.jsonrpc import member
 from onceward.server import backlog
 from onceward.server.backlog import Backlog
+from onceward.server.web_connection import Disconnect, watch_for_disconnect
 
 Headers = Sequence[tuple[bytes, bytes]]
-Disconnect = asyncio.Future[None]
-"""Completes when a response's client disconnects. It is cancelled if another response takes its stream over."""
 
 # Clients and reverse proxies give up on a response that stays silent for about a minute.
 _PING_INTERVAL_SECONDS = 15
@@ -102,22 +101,20 @@ class Stream:
         self._pause_requested = True
         self._wake()
 
-    def _wake(self) -> None:
+    def _wake(self, _: object = None) -> None:
         if self._wakeup and not self._wakeup.done():
             self._wakeup.set_result(None)
 
-    def attach(self, receive: Receive) -> Disconnect:
-        """Attach an HTTP response in place of any earlier one. The caller cancels the returned future when it ends."""
+    def attach(self, scope: Scope) -> Disconnect:
+        """Attach an HTTP response in place of any earlier one.
+
+        The caller cancels the returned future when the response ends. So does another response that takes over.
+        """
         if self._disconnect:
             self._disconnect.cancel()
             self._wake()
-
-        async def wait_for_disconnect() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-
-        self._disconnect = asyncio.create_task(wait_for_disconnect())
-        self._disconnect.add_done_callback(lambda _: self._wake())
+        self._disconnect = watch_for_disconnect(scope)
+        self._disconnect.add_done_callback(self._wake)
         return self._disconnect
 
     async def wait(self) -> None:
