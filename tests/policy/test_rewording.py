@@ -1,12 +1,18 @@
 """Which calls could be an earlier call in other words."""
 
 import itertools
+from typing import get_args
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onceward.policy.rewording import compare
+from onceward.policy import rewording
+from onceward.policy.rewording import Arguments, Earlier, Resemblance, Screen
+
+
+def compare(earlier, later):
+    return rewording.compare(Arguments(earlier), Arguments(later))
 
 
 def under(name, *pairs, **same):
@@ -203,3 +209,34 @@ def test_another_order_is_different_whatever_else_is_sent(arguments, order, step
 @given(ARGUMENTS, VALUES)
 def test_an_added_argument_never_makes_a_call_different(arguments, value):
     assert compare(arguments, {**arguments, "optional": value}) != "different"
+
+
+def assert_screening_agrees(earlier_calls, later_calls):
+    earlier = [Arguments(call) for call in earlier_calls]
+    for needed in get_args(Resemblance):
+        screen = Screen(Earlier(number, call, needed) for number, call in enumerate(earlier))
+        for call in later_calls:
+            later = Arguments(call)
+            resembled = [number for number, it in enumerate(earlier) if rewording.resembles(it, later, needed)]
+            assert screen.resembled_by(later) == resembled, (call, needed)
+
+
+def test_screening_finds_what_comparing_with_each_call_finds():
+    twelve = [{f"note{number}": text for number in range(12)} for text in ("red wine", "Red wine!")]
+    tricky = [
+        *({"amount": amount} for amount in (10, 10.0, "+10", "#10", "1\u0660")),
+        *({"start": time} for time in ("2031-02-03T09:00Z", "2031-02-03T10:00+01:00")),
+        *({"title": title} for title in ("12ab 34cd", "12 ab 34 cd")),
+        {**twelve[0], "id": 1},
+        {"id": 2, **twelve[1]},
+        {"title": "cold tea", "mode": ["a", "b"]},
+        {"title": "warm beer", "mode": ["b", "a"]},
+    ]
+    calls = [*tricky, *(call for pairs in PAIRS.values() for pair in pairs for call in pair)]
+    assert_screening_agrees(calls, calls)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(ARGUMENTS, max_size=6))
+def test_screening_agrees_on_any_arguments(calls):
+    assert_screening_agrees(calls, calls)

@@ -1,9 +1,16 @@
 """Calls with other arguments that may be an earlier call in other words."""
 
 import asyncio
+from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
+from onceward.lifecycle.change import StepChange
+from onceward.lifecycle.history import LedgerHistory
+from onceward.policy.repeats import NewCall
+from onceward.policy.rewording import calls
+from onceward.store.tables import contracts, payloads
 from support.kinds import (
     ACT,
     CREATE,
@@ -171,3 +178,45 @@ async def test_an_act_that_has_run_before_can_still_be_the_retry_of_a_later_one(
     assert await codes(agent, plain) == ["possible_duplicate"]
     await world.effects(2)
     assert await codes(agent, plain) == ["ok"]
+
+
+@pytest.mark.parametrize("age", [0, 20 * WINDOW])
+async def test_a_plainly_different_write_neither_reads_the_open_doubts_again_nor_is_compared_with_them(
+    world, monkeypatch, age
+):
+    agent = await start(world)
+    for number in range(5):
+        await leave_a_doubt(world, agent, changed(CREATE, to=f"buyer{number}@example.com"))
+    await world.skip(age)
+    doubts = {step.seq for step in await world.steps()}
+    assert await codes(agent, TO_SOMEONE_ELSE) == ["ok"]
+
+    monkeypatch.setattr(payloads, "intent", read := Mock(wraps=payloads.intent))
+    monkeypatch.setattr(calls, "compare", compare := Mock(wraps=calls.compare))
+    answers = await asyncio.gather(*(agent.call(*changed(CREATE, to=f"new{n}@example.com")) for n in range(8)))
+    assert [answer.code for answer in answers] == ["ok"] * 8
+    assert not doubts & {call.args[1].seq for call in read.call_args_list}
+    assert not compare.called
+    assert await codes(agent, changed(NEARLY_IDENTICAL, to="buyer3@example.com")) == ["possible_duplicate"]
+
+
+async def test_a_call_sees_what_its_own_transaction_has_done_to_the_doubts(world):
+    agent = await start(world)
+    await leave_a_doubt(world, agent, CREATE)
+    await leave_a_doubt(world, agent, TO_SOMEONE_ELSE)
+    doubt = min(await world.steps(), key=lambda step: step.seq)
+
+    def suspects(tx):
+        retry = replace(doubt, seq=0, id="retry", call_hash="other words", outline=None)
+        call = NewCall(retry, contracts.of(tx, doubt), tx.now, None, False, None, False, {})
+        return [step.id for step in LedgerHistory(tx, call, (), IN_OTHER_WORDS[1], "idempotency_key").similar()]
+
+    def change_the_doubt(tx):
+        found = [suspects(tx)]
+        for state in (None, "grave"):
+            with StepChange(tx, doubt):
+                doubt.doubt = state
+            found.append(suspects(tx))
+        return found
+
+    assert await (await world.store()).write(change_the_doubt) == [[doubt.id], [], [doubt.id]]

@@ -1,12 +1,14 @@
 """The earlier steps that bear on one call, read from the ledger as the repeat rules ask for them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from onceward.common.values import Json
+from onceward.lifecycle.misleading_steps import MisleadingSteps
 from onceward.policy import rewording, send_key
 from onceward.policy.conversations import same_conversation
 from onceward.policy.repeats import UNHEARD_CREATE_WINDOW, KeyKind, NewCall
-from onceward.policy.rewording import Likeness
+from onceward.policy.rewording import Arguments, Resemblance
 from onceward.policy.step import Step
 from onceward.store import redaction
 from onceward.store.tables import payloads
@@ -16,8 +18,6 @@ from onceward.store.tx import Tx
 
 class LedgerHistory:
     """Implements `repeats.History`. Most calls repeat nothing, and one small query is enough to show that."""
-
-    __slots__ = ("_arguments", "_call", "_existing", "_identical", "_key_argument", "_keys", "_since", "_tx")
 
     def __init__(
         self, tx: Tx, call: NewCall, keys: Sequence[tuple[KeyKind, str]], arguments: Json, key_argument: str
@@ -57,22 +57,21 @@ class LedgerHistory:
         tx, step, existing = self._tx, self._call.step, self._what_exists()
         found = []
         if existing.misleading:
-            found += matching.misleading(tx, step, self._misleading_since)
+            search = matching.search_for_misleading(step, self._misleading_since, existing)
+            found += tx.buffer(MisleadingSteps).resembled_by(self._call, self._comparable, search, self._key_argument)
         if existing.same_outline:
             found += matching.same_outline(tx, step, self._since)
         # Observed calls are compared only with one another. Their hashes see to that in the other searches.
         return [earlier for earlier in _newest_first(found) if earlier.observed == step.observed]
 
-    def likeness(self, step: Step) -> Likeness:
-        earlier = payloads.intent(self._tx, step)
-        arguments = self._arguments
-        if earlier.erased:
+    def resembles(self, step: Step, needed: Resemblance) -> bool:
+        intent = payloads.intent(self._tx, step)
+        earlier = Arguments(send_key.removed(intent.arguments, step.key, self._key_argument))
+        later = self._comparable
+        if intent.erased:
             # An erased secret must not count as a difference, so the call's own are hidden in the same way.
-            arguments = redaction.redactor(self._tx, step, found=[arguments])(arguments)
-        return rewording.compare(send_key.removed(earlier.arguments, step.key, self._key_argument), arguments)
-
-    def only_rewords_text(self, step: Step) -> bool:
-        return rewording.only_rewords_text(self.arguments_of(step), self._arguments)
+            later = Arguments(redaction.redactor(self._tx, step, found=[self._arguments])(self._arguments))
+        return rewording.resembles(earlier, later, needed)
 
     def arguments_of(self, step: Step) -> Json:
         """Return an earlier step's arguments without its keys, which differ even between identical calls."""
@@ -83,6 +82,10 @@ class LedgerHistory:
 
     def altered_since(self, step: Step) -> bool:
         return matching.has_later_alteration(self._tx, step)
+
+    @cached_property
+    def _comparable(self) -> Arguments:
+        return Arguments(self._arguments)
 
     @property
     def _misleading_since(self) -> float:

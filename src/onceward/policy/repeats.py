@@ -18,7 +18,9 @@ from typing import Literal, NamedTuple, Protocol
 
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.conversations import same_conversation
-from onceward.policy.rewording import Likeness
+from onceward.policy.kinds.kind import Kind
+from onceward.policy.rewording import Resemblance
+from onceward.policy.states import State
 from onceward.policy.step import SLOW_ANSWER, Step
 
 UNHEARD_CREATE_WINDOW = 86400
@@ -66,6 +68,23 @@ class Decision(NamedTuple):
     """The earlier steps that the decision rests on."""
 
 
+@dataclass(slots=True)
+class StepBrief:
+    """The few fields of a `Step` that show whether a call could be a rewording of it. They cost far less to read."""
+
+    seq: int
+    key: str
+    call_hash: str
+    version: int
+    kind: Kind
+    state: State
+    doubt: str | None
+    may_mislead_since: float | None
+    caller_answered: int
+    outcome_seen_at: float | None
+    rewording_cleared: int
+
+
 class History(Protocol):
     """The ledger's earlier steps, as they relate to one call. Each method costs a query, so ask only when needed."""
 
@@ -81,9 +100,8 @@ class History(Protocol):
     def similar(self) -> Sequence[Step]:
         """The caller's steps on this tool with other arguments, which the call could be a rewording of."""
 
-    def likeness(self, step: Step) -> Likeness: ...
-
-    def only_rewords_text(self, step: Step) -> bool: ...
+    def resembles(self, step: Step, needed: Resemblance) -> bool:
+        """Whether the call's arguments are at least this close to the step's."""
 
     def written_since(self, step: Step, *, same_tool: bool = False) -> bool:
         """Whether the caller has made any later write to the step's server, or to its tool."""
@@ -197,7 +215,7 @@ def _key_is_free(call: NewCall, history: History, step: Step) -> bool:
     if not ((step.final and step.heard) or has_heard_error):
         return False
     both_create = step.kind == call.step.kind == "create"
-    return not both_create or history.likeness(step) == "different"
+    return not both_create or not history.resembles(step, "possible_rewording")
 
 
 def _by_identity(call: NewCall, history: History) -> Decision | None:
@@ -354,7 +372,7 @@ def _replay(call: NewCall, history: History, step: Step, rule: RepeatRule) -> De
 
 def _rewording(call: NewCall, history: History) -> Decision | None:
     """Ask once about a call that may be an earlier one in other words. It runs when it is sent again."""
-    suspects = [step for step in history.similar() if _may_reword(call, history, step)]
+    suspects = [step for step in history.similar() if history.resembles(step, resemblance_needed(call, step))]
     if not suspects:
         return None
     asked_about = [step for step in suspects if step.has_stopped(call.step.call_hash)]
@@ -363,19 +381,19 @@ def _rewording(call: NewCall, history: History) -> Decision | None:
     return Decision("ask", "reworded", suspects)
 
 
-def _may_reword(call: NewCall, history: History, step: Step) -> bool:
-    likeness = history.likeness(step)
-    if likeness != "possible_rewording":
-        return likeness == "nearly_identical"
-    since = step.may_mislead_since
-    if since is None:
-        return False
-    if call.now - since > call.contract.repeat_window:
+def resemblance_needed(call: NewCall, step: Step | StepBrief) -> Resemblance:
+    """How closely a call must resemble this step to be asked about. Only the call's time and contract matter."""
+    if step.may_mislead_since is None:
+        return "nearly_identical"
+    if call.now - step.may_mislead_since > call.contract.repeat_window:
         # A conversation may be taken up again hours after it broke off, with no idea that this was made.
-        knows_of_it = step.outcome_seen_at is not None or (step.caller_answered and not step.final)
-        return step.kind == "create" and not knows_of_it and not step.rewording_cleared
-    if step.doubt == "mild" and step.caller_answered and not history.only_rewords_text(step):
-        return False  # The caller has had an error, and has changed something that may have caused it.
+        is_final = step.state in ("confirmed", "failed")
+        knows_of_it = step.outcome_seen_at is not None or (step.caller_answered and not is_final)
+        may_make_it_again = step.kind == "create" and not knows_of_it and not step.rewording_cleared
+        return "possible_rewording" if may_make_it_again else "nearly_identical"
     # A call that only looked like a rewording must not use up the question about something that may have been made.
     may_have_been_made = step.kind == "create" and step.doubt == "grave"
-    return may_have_been_made or not step.rewording_cleared
+    if step.rewording_cleared and not may_have_been_made:
+        return "nearly_identical"
+    # After an error, a caller that changes more than the text may be correcting what caused it.
+    return "reworded_text" if step.doubt == "mild" and step.caller_answered else "possible_rewording"

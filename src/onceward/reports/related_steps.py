@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onceward.common.values import Json
 from onceward.policy import rewording
 from onceward.policy.kinds.words import word_set
-from onceward.policy.rewording.fields import Role, role_of
+from onceward.policy.rewording.roles import Role, role_of
 from onceward.policy.step import Step
 from onceward.reports import differences, edits, operator_text
 from onceward.reports.value_view import Labelled
@@ -100,8 +100,8 @@ def _share_most_lines(theirs: object, ours: object) -> bool:
     return line_count >= _MANY_LINES and len(their_lines & our_lines) >= _MOST_LINES * line_count
 
 
-def _only(names: list[str], arguments: Json) -> Json:
-    return {name: arguments[name] for name in names}
+def _only(names: list[str], arguments: Json) -> rewording.Arguments:
+    return rewording.Arguments({name: arguments[name] for name in names})
 
 
 def _what_it_is_about(arguments: Json, key: str) -> Json:

@@ -6,7 +6,9 @@ weighs what the fields show. Work is bounded, so only a part of very large argum
 nearly identical.
 """
 
-from onceward.policy.rewording.calls import Likeness, compare, only_rewords_text
+from onceward.policy.rewording.calls import Resemblance, compare, only_rewords_text, resembles
+from onceward.policy.rewording.fields import Arguments
+from onceward.policy.rewording.screening import Earlier, Screen
 from onceward.policy.rewording.words import outline
 
-__all__ = ["Likeness", "compare", "only_rewords_text", "outline"]
+__all__ = ["Arguments", "Earlier", "Resemblance", "Screen", "compare", "only_rewords_text", "outline", "resembles"]

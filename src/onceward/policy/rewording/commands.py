@@ -1,11 +1,13 @@
 """Compare shell commands and SQL statements."""
 
 import re
+from functools import cached_property
+from typing import NamedTuple
 
 from onceward.policy.kinds.words import word_set
 from onceward.policy.rewording.change import Change
-from onceward.policy.rewording.texts import compare_texts, name_other_things
-from onceward.policy.rewording.words import MAX_SAMPLE, MAX_TEXT, TERM
+from onceward.policy.rewording.texts import Text, compare_texts, name_other_things
+from onceward.policy.rewording.words import MAX_TEXT, TERM
 
 SQL = re.compile(r"\s*(?:insert into|update \S+ set|delete from|create table|alter table|drop table) ", re.IGNORECASE)
 _QUOTATION = re.compile(r""""[^"]*"|'[^']*'""")
@@ -21,39 +23,67 @@ _HARMLESS_REDIRECTION = re.compile(r"\d?>&\d|\d?> ?/dev/null")
 _INSPECTING_PROGRAMS = word_set("cat cd diff file grep head jobs less ls lsof pgrep ps rg sleep stat tail wc which")
 
 
-def compare_commands(one: str, other: str) -> Change:
+class _Parts(NamedTuple):
+    words: set[str]
+    """The command's own words."""
+    quoted: Text
+    """The free text that it quotes, such as a commit's message."""
+
+
+class Command:
+    """A command, and what has been worked out about it."""
+
+    def __init__(self, command: str) -> None:
+        self.text = Text(command)
+        self.spelling = tuple(command.rstrip("; \n").split()) if len(command) <= MAX_TEXT else None
+        """What two commands have in common if they differ only in spacing. It is None if the command is too long."""
+        self.is_script = self.text.sample.count("\n") > 2 and not SQL.match(self.text.sample)
+        self.changes_directory = bool(_CHANGE_OF_DIRECTORY.match(self.text.sample))
+
+    @cached_property
+    def only_inspects(self) -> bool:
+        command = _HARMLESS_REDIRECTION.sub("", _QUOTATION.sub("", self.text.sample))
+        programs = {part.split()[0] for part in _SEPARATOR.split(command) if part.strip()}
+        return ">" not in command and programs <= _INSPECTING_PROGRAMS
+
+    @cached_property
+    def parts(self) -> _Parts:
+        return _parts(self.text.sample)
+
+    @cached_property
+    def parts_without_directory(self) -> _Parts:
+        return _parts(_CHANGE_OF_DIRECTORY.sub("", self.text.sample))
+
+
+def compare_commands(one: Command, other: Command) -> Change:
     """Case and punctuation matter in a command, and any word that is replaced makes it another command."""
-    if max(len(one), len(other)) <= MAX_TEXT and one.rstrip("; \n").split() == other.rstrip("; \n").split():
+    if one.spelling is not None and one.spelling == other.spelling:
         return Change.COSMETIC
-    one, other = one[:MAX_SAMPLE], other[:MAX_SAMPLE]
-    if one.count("\n") > 2 and not SQL.match(one):
+    if one.is_script:
         # A script can be rewritten as freely as a text.
-        return compare_texts(one, other)
-    if _only_inspects(one) != _only_inspects(other):
+        return compare_texts(one.text, other.text)
+    if one.only_inspects != other.only_inspects:
         return Change.CONFLICT
-    if not (_CHANGE_OF_DIRECTORY.match(one) and _CHANGE_OF_DIRECTORY.match(other)):
-        # A retry may spell out the directory that the first call took for granted.
-        one, other = _CHANGE_OF_DIRECTORY.sub("", one), _CHANGE_OF_DIRECTORY.sub("", other)
-    first_words, first_text = _command_parts(one)
-    second_words, second_text = _command_parts(other)
-    if first_words - second_words and second_words - first_words:
+    if one.changes_directory and other.changes_directory:
+        return _compare_parts(one.parts, other.parts)
+    # A retry may spell out the directory that the first call took for granted.
+    return _compare_parts(one.parts_without_directory, other.parts_without_directory)
+
+
+def _compare_parts(first: _Parts, second: _Parts) -> Change:
+    if not (first.words <= second.words or second.words <= first.words):
         return Change.CONFLICT
-    shared = first_words & second_words
+    shared = first.words & second.words
     # "python" and "python setup.py" share only the program. A script's name, such as "deploy.sh", says more than that.
     shares_only_program = len(shared) == 1 and "." not in min(shared)
-    if shares_only_program and (first_words != second_words or bool(first_text) != bool(second_text)):
+    only_one_quotes = bool(first.quoted.sample) != bool(second.quoted.sample)
+    if shares_only_program and (first.words != second.words or only_one_quotes):
         return Change.CONFLICT
-    return Change.CONFLICT if name_other_things(first_text, second_text) else Change.RELATED
+    return Change.CONFLICT if name_other_things(first.quoted, second.quoted) else Change.RELATED
 
 
-def _only_inspects(command: str) -> bool:
-    command = _HARMLESS_REDIRECTION.sub("", _QUOTATION.sub("", command))
-    programs = {part.split()[0] for part in _SEPARATOR.split(command) if part.strip()}
-    return ">" not in command and programs <= _INSPECTING_PROGRAMS
-
-
-def _command_parts(command: str) -> tuple[set[str], str]:
-    """Return the command's own words, and the free text that it quotes, such as a commit's message."""
+def _parts(command: str) -> _Parts:
     phrases = [quotation for quotation in _QUOTATION.findall(command) if " " in quotation]
     rest = _QUOTATION.sub(lambda quotation: "" if " " in quotation[0] else quotation[0], command)
-    return set(TERM.findall(_COMMAND_EXTRAS.sub(" ", rest.casefold()).replace("/", " "))), " ".join(phrases)
+    words = TERM.findall(_COMMAND_EXTRAS.sub(" ", rest.casefold()).replace("/", " "))
+    return _Parts(set(words), Text(" ".join(phrases)))

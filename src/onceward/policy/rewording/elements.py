@@ -2,7 +2,7 @@
 
 from onceward.policy.kinds.words import name_words, word_set
 from onceward.policy.rewording.change import Change
-from onceward.policy.rewording.texts import name_other_things
+from onceward.policy.rewording.texts import Text, name_other_things
 from onceward.policy.rewording.words import stems
 
 # These say what sort of element it is, or belong to a selector's syntax, so unrelated elements share them.
@@ -14,11 +14,11 @@ _GENERIC_WORDS = word_set(
 _MIN_WORD = 3
 
 
-def compare_elements(one: str, other: str) -> Change:
+def compare_elements(one: Text, other: Text) -> Change:
     """Two of them are related if they share a telling word, as "Pay button" and "Submit payment" do."""
     if name_other_things(one, other):
         return Change.UNRELATED
-    first, second = _telling_stems(one), _telling_stems(other)
+    first, second = _telling_stems(one.sample), _telling_stems(other.sample)
     for stem in first:
         if any(stem.startswith(candidate) or candidate.startswith(stem) for candidate in second):
             return Change.RELATED

@@ -1,61 +1,98 @@
-"""Flatten a call's arguments into fields, and find the role of each."""
+"""Flatten a call's arguments into fields, each of which keeps what has been worked out about it."""
 
 import json
-import re
-from enum import Enum, auto
-from functools import lru_cache
+from collections.abc import Hashable
+from functools import cached_property
 from itertools import islice
 
 from onceward.common.values import Json
-from onceward.policy.kinds.words import word_set
-from onceward.policy.rewording.commands import SQL
-from onceward.policy.rewording.words import MAX_SAMPLE, UNSPACED_RUN
+from onceward.policy.rewording.commands import Command
+from onceward.policy.rewording.identifiers import identifying_tokens
+from onceward.policy.rewording.roles import IDENTIFYING_ROLES, Role, role_by_name, role_of
+from onceward.policy.rewording.texts import Text
+from onceward.policy.rewording.words import MAX_SAMPLE, MAX_TEXT, essential_tokens
 
-# The values under one path of names, as text. The items of a list share their list's path.
-Fields = dict[tuple[str, ...], list[str]]
+Path = tuple[str, ...]
+"""The names that lead to a field. The items of a list share their list's path."""
+MAX_CHANGED_FIELDS = 12
+"""Only this many of the fields in which two calls differ are compared, in the order of the earlier call."""
 _MAX_VALUES = 400
 
 
-class Role(Enum):
-    IDENTIFIER = auto()  # Says which thing, who, when or how much.
-    CONTAINER = auto()  # Identifies a place that many unrelated writes share, such as a project.
-    TEXT = auto()
-    COMMAND = auto()
-    ELEMENT = auto()  # Describes an element of a web page in words.
-    LOCATOR = auto()  # Points into a web page, and can change while the element stays the same.
-    SETTING = auto()  # May well be chosen otherwise on a retry.
-    WORD = auto()  # A plain word under an unknown name, which could be any of these.
+class Field:
+    """The values under one path, as text."""
+
+    def __init__(self, name: str, values: list[str]) -> None:
+        self.name = name
+        self.values = values
+        self.role = role_of(name, values)
+        self.is_weak = self.role in (Role.CONTAINER, Role.SETTING, Role.WORD)
+        """Unrelated writes often agree on such a field."""
+        self.is_one_setting = self.role is Role.SETTING and len(values) == 1
+        # A bar counts as a word, so the items of a list stay apart.
+        self.text = Text(self._joined(" | "))
+
+    @cached_property
+    def wording(self) -> tuple[str, ...]:
+        """What two values have in common if they differ only in form. It is empty if that cannot be told."""
+        return essential_tokens(self.text.whole)
+
+    @cached_property
+    def subject(self) -> set[str]:
+        """The stems of a single free text. It is empty for any other field, and if the text says too little."""
+        is_one_text = self.role is Role.TEXT and len(self.values) == 1
+        return self.text.stems if is_one_text and len(self.text.stems) > 1 else set()
+
+    @cached_property
+    def identifying_tokens(self) -> frozenset[str]:
+        """They are empty unless the field is a single identifier."""
+        is_one_identifier = self.role in IDENTIFYING_ROLES and len(self.values) == 1
+        return identifying_tokens(self.values[0]) if is_one_identifier else frozenset()
+
+    @cached_property
+    def command(self) -> Command:
+        return Command(self._joined(" "))
+
+    @property
+    def form(self) -> Hashable:
+        """A change that is only cosmetic leaves this as it is."""
+        # Where the name does not give the role, the other call's value has a say in it.
+        role = role_by_name(self.name)
+        if role is Role.TEXT:
+            return self.wording
+        return self.command.spelling if role is Role.COMMAND else None
+
+    def _joined(self, separator: str) -> str:
+        return separator.join([value[: MAX_TEXT + 1] for value in self.values])
 
 
-_NAMES_BY_ROLE = {
-    Role.SETTING: """timeout wait delay retry retries limit priority severity urgency format encoding mode style theme
-        color colour font size width height type category label tag level scheme template layout visibility verbose
-        force timezone locale language nonce timestamp token temperature seed emoji icon importance confidence""",
-    Role.CONTAINER: """project repo repository owner org organization workspace team board channel folder directory dir
-        cwd database db schema table collection bucket namespace calendar list space site tenant region environment env
-        parent session from sender author currency""",
-    Role.TEXT: """title subject body text message content description summary comment note reason memo prompt topic
-        caption detail markdown html question answer instruction explanation observation heading""",
-    Role.COMMAND: "command cmd sql statement argv",
-    Role.ELEMENT: "element",
-    Role.LOCATOR: "ref selector target xpath locator",
-    Role.IDENTIFIER: """id uid uuid key number sku email to cc bcc recipient phone user username customer account order
-        invoice path file filename filepath url uri branch amount price total quantity date time start end due address
-        symbol ticker assignee attendee payee payer beneficiary receiver destination iban wallet contact member employee
-        vendor supplier merchant company client patient student guest product""",
-}
-_ROLE_BY_NAME = {name: role for role, names in _NAMES_BY_ROLE.items() for name in names.split()}
-# These endings leave the role to the word before them, as in `project_id` and `timeout_ms`.
-_NAME_ENDINGS = word_set("id key name slug ms seconds sec secs")
-_PER_REQUEST_NAMES = word_set("request trace correlation idempotency call")
-_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_IDENTIFIER_SHAPE = re.compile(r"(?=[!-~]*[\d@/_])[!-~]+|[\w-]+(?:\.\w+)+", re.ASCII)
+class Arguments:
+    """A call's arguments, ready to be compared with those of any number of other calls."""
+
+    def __init__(self, arguments: Json) -> None:
+        values, self.is_whole = _flatten(arguments)
+        self.fields = {path: Field(path[-1], texts) for path, texts in values.items()}
+
+    @cached_property
+    def form(self) -> Hashable:
+        """Calls that are nearly identical have the same form."""
+        return frozenset([(path, field.form) for path, field in self.fields.items()])
+
+    @cached_property
+    def identifiers(self) -> dict[Path, frozenset[str]]:
+        """The identifying tokens of those fields that are sure to be compared with a later call's."""
+        return {path: field.identifying_tokens for path, field in islice(self.fields.items(), MAX_CHANGED_FIELDS)}
+
+    @property
+    def size(self) -> int:
+        """How many characters it holds."""
+        return sum(len(text) for path, field in self.fields.items() for text in (*path, *field.values))
 
 
-def flatten(arguments: Json) -> tuple[Fields, bool]:
+def _flatten(arguments: Json) -> tuple[dict[Path, list[str]], bool]:
     """Flatten the arguments, leaving out what is null or empty. Also say whether all of them were read."""
-    fields: Fields = {}
-    queue: list[tuple[tuple[str, ...], object]] = [((), arguments)]
+    values: dict[Path, list[str]] = {}
+    queue: list[tuple[Path, object]] = [((), arguments)]
     for path, raw in queue:
         value = _decoded(raw) if len(path) == 1 else raw
         room = _MAX_VALUES + 1 - len(queue)
@@ -65,8 +102,8 @@ def flatten(arguments: Json) -> tuple[Fields, bool]:
             # An empty cell keeps its place in a row.
             queue += [(path, "~" if item in (None, "") else item) for item in value[:room]]
         elif value is not None and value != "":
-            fields.setdefault(path, []).append(str(value))
-    return fields, len(queue) <= _MAX_VALUES
+            values.setdefault(path, []).append(str(value))
+    return values, len(queue) <= _MAX_VALUES
 
 
 def _decoded(value: object) -> object:
@@ -77,36 +114,3 @@ def _decoded(value: object) -> object:
         except (ValueError, RecursionError):
             return value
     return value
-
-
-def role_of(name: str, values: list[str]) -> Role:
-    if role := _role_by_name(name[:60]):
-        return role
-    samples = [value[:200] for value in values]
-    if all(sample.lower() in ("true", "false") for sample in samples):
-        return Role.SETTING
-    if all(SQL.match(sample) for sample in samples):
-        return Role.COMMAND
-    if any(" " in sample.strip() or UNSPACED_RUN.search(sample) for sample in samples):
-        return Role.TEXT
-    if name == "name" or all(_IDENTIFIER_SHAPE.fullmatch(sample) for sample in samples):
-        return Role.IDENTIFIER
-    return Role.WORD
-
-
-@lru_cache(maxsize=1024)
-def _role_by_name(name: str) -> Role | None:
-    """The last word of a name says the most: `order_note` is a note, and `note_id` is an identifier."""
-    *qualifiers, last = [word.lower() for word in _NAME_WORD.findall(name)] or [""]
-    if qualifiers[:1] in (["max"], ["min"]):
-        return Role.SETTING
-    if qualifiers and last in _NAME_ENDINGS:
-        if qualifiers[-1] in _PER_REQUEST_NAMES and len(qualifiers) == 1:
-            return Role.SETTING
-        role = _ROLE_BY_NAME.get(qualifiers[-1])
-        if role is Role.CONTAINER or (role is Role.SETTING and last != "id"):
-            return role
-        # The name of a task or an event is a title, so its shape decides.
-        is_title = last == "name" and role is not Role.IDENTIFIER and qualifiers[-1] not in ("first", "last", "full")
-        return None if is_title else Role.IDENTIFIER
-    return _ROLE_BY_NAME.get(last) or _ROLE_BY_NAME.get(last.removesuffix("s"))

@@ -5,8 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from onceward.policy.rewording.change import Change
-from onceward.policy.rewording.texts import DIGITS
-from onceward.policy.rewording.words import MAX_SAMPLE, TOKEN
+from onceward.policy.rewording.words import DIGITS, MAX_SAMPLE, TOKEN
 
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9]\d{0,40})(?:\.\d{1,40})?")
 
@@ -23,6 +22,20 @@ def compare_identifier_lists(first: list[str], second: list[str]) -> Change:
         if Change.CONFLICT in changes:
             return Change.CONFLICT
     return changes.pop() if len(first) == 1 else Change.RELATED
+
+
+def identifying_tokens(value: str) -> frozenset[str]:
+    """Two identifiers conflict unless the tokens of one include those of the other.
+
+    A time, or a number with a sign or a fraction, can be written with other tokens, so none are returned for it.
+    """
+    if len(value) > MAX_SAMPLE:
+        return frozenset()
+    value = value.strip()
+    is_plain_integer = value.isascii() and value.isdigit()
+    if _as_time(value) or (not is_plain_integer and _NUMBER.fullmatch(value)):
+        return frozenset()
+    return frozenset(TOKEN.findall(value.casefold()))
 
 
 def _sort_key(value: str) -> str:
@@ -52,13 +65,20 @@ def _compare_identifiers(one: str, other: str) -> Change:
 
 
 def _compare_times(one: str, other: str) -> Change | None:
-    if one[4:5] != "-" or other[4:5] != "-":
-        return None
-    try:
-        first, second = datetime.fromisoformat(one), datetime.fromisoformat(other)
-    except ValueError:
+    first, second = _as_time(one), _as_time(other)
+    if first is None or second is None:
         return None
     if first == second:
         return Change.COSMETIC
     same_clock_time = first.replace(tzinfo=None) == second.replace(tzinfo=None)
     return Change.RELATED if same_clock_time or one.startswith(other) or other.startswith(one) else Change.CONFLICT
+
+
+def _as_time(value: str) -> datetime | None:
+    # Without its hyphens, a date cannot be told from a number.
+    if value[4:5] != "-":
+        return None
+    try:
+        return datetime.fromisoformat(value)
+    except ValueError:
+        return None

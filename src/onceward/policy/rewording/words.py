@@ -28,7 +28,8 @@ TOKEN = re.compile(rf"(?:(?<!\w)-)?\.?\d+(?:[.,:]\d+)*|{_WORD.pattern}|!=|[^\s{_
 # In free text: an address, a path, a file's name, a word or a number, or one character of a script without spaces.
 TERM = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:(?:[.@/-]|[,:](?=\d))[^\W{_UNSPACED}]+)*")
 # The letter in "Plan A", which is spelled out so that it is not dropped like the article.
-_LETTER_A = re.compile(r"(?<=\w )A\b|\b[Aa]\b(?! \w)")
+_LETTER_A = re.compile(r"[Aa](?<!\w.)\b(?:(?<=\w A)|(?! \w))")
+DIGITS = re.compile(r"\d+")
 _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s)$")
 
 
@@ -40,22 +41,18 @@ def outline(arguments: Json) -> int:
     return zlib.crc32(" ".join(essential).encode(errors="replace"))
 
 
-def differ_only_in_form(one: str, other: str) -> bool:
-    if max(len(one), len(other)) > MAX_TEXT:
-        return False
-    tokens = _essential_tokens(one)
-    return bool(tokens) and tokens == _essential_tokens(other)
-
-
-def _essential_tokens(text: str) -> list[str]:
+def essential_tokens(text: str) -> tuple[str, ...]:
+    """Return the words and symbols of a text without its case, punctuation and fillers, or none if it is too long."""
+    if len(text) > MAX_TEXT:
+        return ()
     tokens = TOKEN.findall(_LETTER_A.sub("Ay", text).casefold())
-    return [token for token in tokens if token not in _FILLERS]
+    return tuple([token for token in tokens if token not in _FILLERS])
 
 
 def stems(text: str) -> set[str]:
     """The beginnings of the words that carry meaning, and each pair of characters in scripts without spaces."""
     text = text.casefold()
-    stems = {_ENDING.sub("", word[:8])[:5] for word in set(_WORD.findall(text)) - COMMON_WORDS}
+    found = {_ENDING.sub("", word[:8])[:5] for word in set(_WORD.findall(text)) - COMMON_WORDS}
     for run in UNSPACED_RUN.findall(text):
-        stems.update(run[start : start + 2] for start in range(max(1, len(run) - 1)))
-    return stems
+        found.update(run[start : start + 2] for start in range(max(1, len(run) - 1)))
+    return found

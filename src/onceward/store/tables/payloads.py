@@ -9,6 +9,7 @@ from typing import Literal
 
 from onceward.common.values import Json, dumps, encode, object_or_empty
 from onceward.policy.intent import Intent
+from onceward.policy.repeats import StepBrief
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step
 from onceward.store.tables.table import marks
@@ -39,7 +40,7 @@ def replace_intent(tx: Tx, step: Step, new: Intent) -> None:
     tx.execute("UPDATE ow_intents SET body = ? WHERE step = ?", (encode_intent(new), step.seq))
 
 
-def intent(tx: Tx, step: Step) -> Intent:
+def intent(tx: Tx, step: Step | StepBrief) -> Intent:
     """Return the step's intent, or an empty or shortened one that is marked `unreadable`."""
     body = _load(tx, "ow_intents", step)
     if not isinstance(body.get("arguments"), dict) or not body.keys() <= set(Intent.__slots__):
@@ -164,7 +165,7 @@ def _save(tx: Tx, table: Place, step: Step, body: Json) -> None:
     _note_if_large(tx, table, step, encoded)
 
 
-def _load(tx: Tx, table: Place, step: Step) -> Json:
+def _load(tx: Tx, table: Place, step: Step | StepBrief) -> Json:
     """A damaged value counts as missing. A step can do without its result or its readings, as after a lost reply."""
     row = tx.execute(f"SELECT body FROM {table} WHERE step = ?", (step.seq,)).fetchone()
     return object_or_empty(row[0]) if row else {}

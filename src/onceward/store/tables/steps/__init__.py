@@ -4,7 +4,7 @@ This module finds steps by what names them. `matching` finds those that a call m
 work due, `limit_queue` those that wait for a limit, and `writes` saves them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
@@ -35,6 +35,10 @@ def get(tx: Tx, step_id: str) -> Step | None:
 
 def by_seq(tx: Tx, seq: int) -> Step | None:
     return STEPS.first(tx, "WHERE seq = ?", seq)
+
+
+def by_seqs(tx: Tx, seqs: Sequence[int]) -> list[Step]:
+    return STEPS.select(tx, f"WHERE seq IN ({marks(seqs)})", *seqs) if seqs else []
 
 
 def all_in_order(tx: Tx) -> list[Step]:

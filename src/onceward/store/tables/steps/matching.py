@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from onceward.policy.repeats import StepBrief
 from onceward.policy.step import Step
 from onceward.store.tables.steps import MAY_HAVE_EFFECT, SAME_CALLER, STEPS, same_caller
+from onceward.store.tables.table import Table
 from onceward.store.tx import Tx
 
 # More open identical steps than this cannot change a verdict. Of similar steps, only the latest are compared.
@@ -13,10 +15,14 @@ LATEST_STEPS = 64
 # No index finds another conversation's identical call, so only this many of the principal's earlier steps are read.
 _NEARBY_STEPS = 1000
 
+Search = tuple[object, ...]
+"""The parameters of `misleading`."""
+
+_BRIEFS = Table(STEPS.name, StepBrief)
 _APPLIED = "state = 'confirmed' AND reason != 'undone'"
 # This is `conversations.same_conversation` in SQL. Its parameters are those of `_conversation`.
 _SAME_CONVERSATION = f"{SAME_CALLER} AND ? IN (COALESCE(submission, ?), '')"
-_SAME_TOOL = f"{_SAME_CONVERSATION} AND tool = ? AND namespace = ? AND server = ? AND call_hash != ?"
+_SAME_TOOL = f"{_SAME_CONVERSATION} AND tool = ? AND namespace = ? AND server = ?"
 _DOUBTS_WITH_OUTLINE = "SELECT seq FROM ow_steps_v2 WHERE outline = ? AND doubt IS NOT NULL"
 _WHICH_EXIST = "SELECT 'identical' WHERE EXISTS (SELECT 1 FROM ow_steps_v2 WHERE call_hash = ?)"
 # This follows the index `ow_steps_may_mislead`. Its parameters are those of `_misleading_since`.
@@ -104,10 +110,16 @@ def identical_for_submission(tx: Tx, call: Step) -> list[Step]:
     return own + STEPS.select(tx, f"WHERE seq IN ({latest}) AND submission IS NULL", call.call_hash)
 
 
-def misleading(tx: Tx, call: Step, since: float) -> list[Step]:
+def search_for_misleading(call: Step, since: float, existing: Existing) -> Search:
+    """Calls that have no identical step to leave out get equal searches, and so can share the result."""
+    call_hash = call.call_hash if existing.identical else ""
+    return *_misleading_since(call, since), *_same_tool(call), call_hash
+
+
+def misleading(tx: Tx, search: Search) -> list[StepBrief]:
     """Return the caller's other steps on this tool whose outcome it may have missed, and may retry in other words."""
-    clause = f"WHERE {_MISLEADING} AND {_SAME_TOOL} ORDER BY may_mislead_since DESC LIMIT {MAX_MATCHES}"
-    return STEPS.select(tx, clause, *_misleading_since(call, since), *_same_tool(call))
+    clause = f"WHERE {_MISLEADING} AND {_SAME_TOOL} AND call_hash != ? ORDER BY may_mislead_since DESC"
+    return _BRIEFS.select(tx, f"{clause} LIMIT {MAX_MATCHES}", *search)
 
 
 def same_outline(tx: Tx, call: Step, since: float) -> list[Step]:
@@ -116,13 +128,13 @@ def same_outline(tx: Tx, call: Step, since: float) -> list[Step]:
     clause = (
         f"WHERE seq IN ({_latest_with_outline(callers_steps)} UNION ALL {_DOUBTS_WITH_OUTLINE}) AND {_SAME_TOOL} "
         f"AND (doubt IS NOT NULL OR (kind = 'create' AND (state = 'dispatched' OR ({_APPLIED} AND changed >= ?)))) "
-        f"LIMIT {MAX_MATCHES}"
+        f"AND call_hash != ? LIMIT {MAX_MATCHES}"
     )
-    return STEPS.select(tx, clause, name, call.outline, call.outline, *_same_tool(call), since)
+    return STEPS.select(tx, clause, name, call.outline, call.outline, *_same_tool(call), since, call.call_hash)
 
 
 def _same_tool(call: Step) -> tuple[object, ...]:
-    return *_conversation(call), call.tool, call.namespace, call.server, call.call_hash
+    return *_conversation(call), call.tool, call.namespace, call.server
 
 
 def has_later_write(tx: Tx, step: Step, *, same_tool: bool) -> bool:
