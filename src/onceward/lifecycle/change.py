@@ -33,7 +33,7 @@ class StepChange:
         self._before = writes.snapshot(step) if new_intent is None else ()
         self._old_state = step.state
         self._was = step.inbox, step.waiting_for_limit
-        self._events: list[tuple[str, str, Json]] = []
+        self._events: list[Event] = []
         self._announcements: list[Announcement] = []
 
     @property
@@ -54,7 +54,8 @@ class StepChange:
 
     def _add_event(self, event: str, data: Json) -> None:
         given = {name: value for name, value in data.items() if value is not None}
-        self._events.append((event, self.step.state, given))
+        number = self.step.version + len(self._events) + 1
+        self._events.append(Event(self.step, number, event, self.step.state, given))
 
     def announce(self, what: Announcement) -> None:
         """Post to the webhooks that subscribe to this, when the step is saved."""
@@ -104,7 +105,6 @@ class StepChange:
 
     def _write_row_and_events(self) -> None:
         tx, step = self.tx, self.step
-        first_event_number = step.version + 1
         step.version += len(self._events) or 1
         if self._new_intent is None:
             # The indexer expects a dispatched step to change, so an ordinary write is spared this mark.
@@ -115,5 +115,4 @@ class StepChange:
             step.seq = writes.insert(tx, step)
             payloads.save_intent(tx, step, self._new_intent)
         tx.changed.append(step)
-        numbered = enumerate(self._events, first_event_number)
-        events.add(tx, [Event(step, number, *event) for number, event in numbered])
+        events.add(tx, self._events)

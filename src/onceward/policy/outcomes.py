@@ -8,6 +8,8 @@ through to the caller, and stands in no later call's way.
 import re
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from onceward.common.values import Json, visible
 from onceward.policy import expressions
 from onceward.policy.config.resolved import ResolvedContract, Rule
@@ -56,7 +58,7 @@ class AttemptOutcome(NamedTuple):
         return self.outcome in DOUBTS and not self.passes_through
 
 
-class Sent(NamedTuple):
+class Sent(Struct, frozen=True):
     """What else is known about the request that a reply answers."""
 
     tool: str

@@ -1,20 +1,19 @@
 """What became of one request to a downstream server."""
 
 import json
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from onceward.common.values import Json
 
 
-@dataclass(frozen=True, slots=True)
-class NeverSent:
+class NeverSent(Struct, frozen=True):
     """Provably, no complete request left this process."""
 
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Rejected:
+class Rejected(Struct, frozen=True):
     """The MCP endpoint turned the request away before any tool saw it, as its HTTP status shows."""
 
     reason: str
@@ -22,15 +21,13 @@ class Rejected:
     retry_after: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Silent:
+class Silent(Struct, frozen=True):
     """The request may have arrived, and no answer will come."""
 
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Answered:
+class Answered(Struct, frozen=True):
     """A JSON-RPC response as it came: a result, or else an error."""
 
     result: Json | None = None

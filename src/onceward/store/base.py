@@ -10,9 +10,10 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import anyio
+from msgspec import Struct
 
 from onceward.store.sql import Condition
 from onceward.store.tx import Function, StoreError, Tx
@@ -28,7 +29,7 @@ MAX_BATCH = 256
 LOCK_TIMEOUT = 10
 
 
-class _QueuedWrite(NamedTuple):
+class _QueuedWrite(Struct, frozen=True):
     function: Function
     durable: bool
     future: "asyncio.Future[Any]"

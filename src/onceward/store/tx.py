@@ -11,7 +11,9 @@ follows these rules:
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 from onceward.common.values import InputError, Json
 from onceward.policy.step import Step
@@ -36,7 +38,7 @@ class DiskFull(StoreUnavailable):
     pass
 
 
-class Event(NamedTuple):
+class Event(Struct, frozen=True):
     step: Step
     number: int
     """Its position in the step's history."""

@@ -154,12 +154,12 @@ class Telemetry:
             self._trace_event(event, _parent_context({"traceparent": traceparent}, event.step), caller_key, at)
 
     def _trace_event(self, event: Event, parent: Context, caller_key: str | None, at: int) -> None:
-        step, _, name, state, data = event
+        step, name, data = event.step, event.name, event.data
         span = self.tracer.start_span(name, parent, trace.SpanKind.INTERNAL, start_time=at)
         if not span.is_recording():
             return
         attributes = _attributes_of(step)
-        attributes["onceward.step.state"] = state
+        attributes["onceward.step.state"] = event.state
         for field in _EVENT_FIELDS:
             if data.get(field) is not None:
                 attributes[f"onceward.event.{field}"] = data[field]

@@ -52,15 +52,19 @@ class Attempt:
         self._step = step
         self.caller = step.caller
         self._intent = intent
-        self._window = SendWindow(services, step, allowed_at, send_checks.send_window(contract))
+        window_seconds = send_checks.send_window(contract)
+        self._window = SendWindow(services, step, allowed_at, window_seconds)
+        self._half_window = window_seconds / 2
         self._may_have_left = False
         """The transport has been allowed to write the request's last bytes."""
         self._postponed = False
         """The request was held back because its time had passed, or because its server's process had been replaced."""
         self._loop = asyncio.get_running_loop()
-        self._last_activity = self._loop.time()
+        self._began = self._loop.time()
+        self._last_activity = self._began
         """The timeout counts from here, so the request's departure, progress and questions restart it."""
-        self._timer = self._loop.call_later(contract.timeout, self._check_timeout)
+        self._timer: asyncio.TimerHandle | None = None
+        """It calls `_at_half_window`, and after that `_check_timeout`."""
         self._question_lock: asyncio.Lock | None = None
         """A step holds one question at a time. Few attempts have any, so the lock is made for the first."""
         self._cancel_reason: str | None = None
@@ -148,7 +152,8 @@ class Attempt:
             reply = Silent(f"the proxy failed during the send ({type(error).__name__})")
         finally:
             self._request_ended = True
-            self._timer.cancel()
+            if self._timer:
+                self._timer.cancel()
         # A shutdown waits for the outcome to be recorded, even if it had stopped waiting for the reply.
         self._services.background.awaited_at_shutdown.add(self.task)
         variables = call_variables(intent.arguments, step.key, self.caller)
@@ -164,25 +169,25 @@ class Attempt:
 
     async def _request(self, params: Json) -> Reply:
         """Send the request. If half of its send window passes before it has left, ask for more time."""
-        half_window = send_checks.send_window(self.contract) / 2
-        time_to_spare = self._window.seconds_left() - half_window
-        reminder = None
+        time_to_spare = self._window.seconds_left() - self._half_window
         if time_to_spare > 0:
-            reminder = self._loop.call_later(time_to_spare, self._extend_window_if_waiting)
+            self._timer = self._loop.call_later(time_to_spare, self._at_half_window)
         else:
             # The commit itself was slow, as it is behind thousands of others.
+            self._start_timeout()
             await self._window.extend()
-        try:
-            return await self._tool.server.request(
-                "tools/call", params, tenant=self._step.tenant, peer=self, may_send=self._may_send
-            )
-        finally:
-            if reminder:
-                reminder.cancel()
+        return await self._tool.server.request(
+            "tools/call", params, tenant=self._step.tenant, peer=self, may_send=self._may_send
+        )
 
-    def _extend_window_if_waiting(self) -> None:
+    def _at_half_window(self) -> None:
+        self._start_timeout()
         if not self._may_have_left:
             self._services.background.spawn(self._window.extend())
+
+    def _start_timeout(self) -> None:
+        seconds_left = self._began + self.contract.timeout - self._loop.time()
+        self._timer = self._loop.call_later(seconds_left, self._check_timeout)
 
     def _may_send(self) -> bool:
         """Whether the request may still leave. The transport asks this just before its last bytes."""

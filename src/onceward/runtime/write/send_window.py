@@ -6,7 +6,8 @@ process that is only kept waiting, by a busy server or by its own queues, asks t
 
 import asyncio
 import contextlib
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from onceward.lifecycle import attempts
 from onceward.policy.step import Step
@@ -14,7 +15,7 @@ from onceward.runtime.services import Services
 from onceward.store.tx import StoreError
 
 
-class ClockReading(NamedTuple):
+class ClockReading(Struct, frozen=True):
     """A moment on two clocks, because the wall clock can jump and the monotonic one stops while a laptop sleeps."""
 
     wall: float

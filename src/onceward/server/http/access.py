@@ -5,9 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
+from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -34,7 +35,7 @@ def _hostname(host_and_port: str) -> str | None:
     return match[1].strip("[]") if match else None
 
 
-class Authenticated(NamedTuple):
+class Authenticated(Struct, frozen=True):
     token: str | None
     """None if the proxy had no `auth` when the request came."""
     caller: Caller

@@ -3,8 +3,8 @@
 import asyncio
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from starlette.types import Scope, Send
 
 from onceward.common.values import Json
@@ -34,7 +34,7 @@ _EVENT_HEADERS = [
 ]
 
 
-class Queued(NamedTuple):
+class Queued(Struct, frozen=True):
     data: bytes
     is_response: bool
     error_code: object

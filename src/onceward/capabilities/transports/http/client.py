@@ -45,7 +45,7 @@ _CLOSED_EARLY = NeverSent("closed the connection before it had the whole request
 _BAD_HEADER = NeverSent("needs a header whose value HTTP cannot carry")
 
 
-class Unreachable(NeverSent):
+class Unreachable(NeverSent, frozen=True):
     """No connection could be made."""
 
 
