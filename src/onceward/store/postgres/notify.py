@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import psycopg
 
+from onceward.policy.step import Step, waiter_name
 from onceward.store.postgres.batching import Pipeline
 from onceward.store.postgres.connection import Address, Connection
 from onceward.store.tx import NOTIFY_CHANNEL, NOTIFY_WORK, Tx
@@ -21,10 +22,20 @@ LONGEST_WAIT = 0.5
 
 
 def announce(pipeline: Pipeline, tx: Tx) -> None:
-    """Have the transaction notify other processes when it commits, if it did anything that they may be waiting for."""
-    if tx.changed or tx.posted:
+    """Have the transaction notify other processes when it commits, if it did anything that they may be waiting for.
+
+    An ordinary write notifies nobody. Each notification wakes every replica, and makes it read the ledger.
+    """
+    if tx.left_work or any(_is_followed_elsewhere(step, tx.process) for step in tx.changed):
         payload = f"{tx.process} {NOTIFY_WORK if tx.left_work else ''}"
         pipeline.execute("SELECT pg_notify(?, ?)", (NOTIFY_CHANNEL, payload))
+
+
+def _is_followed_elsewhere(step: Step, process: str) -> bool:
+    """A process follows the steps that it owns, and those that its calls wait for."""
+    if step.owner not in (None, process):
+        return True
+    return not all(waiter_id.startswith(waiter_name(process)) for waiter_id in step.waiters.split())
 
 
 class Listener:
