@@ -10,12 +10,15 @@ import psycopg
 import pytest
 
 from onceward.lifecycle import recovery
+from onceward.policy.step import Step
 from onceward.store.postgres import batching, notify, session, settings
 from onceward.store.store import open_store
-from onceward.store.tx import StoreError
+from onceward.store.tables.steps import STEPS
+from onceward.store.tx import NOTIFY_CHANNEL, StoreError
 from support.notes import ask, bump, count, put
 from support.postgres import PASSWORD, Postgres, binaries, short_lease
 from support.wire import LONGEST_WAIT, Program, until
+from support.world import B
 
 pytestmark = pytest.mark.drivers("postgres")
 
@@ -287,3 +290,50 @@ async def test_a_ledger_that_is_made_while_a_process_connects_is_found(ledger):
             connecting.execute("SELECT 1 FROM pg_am")
             assert connecting.execute("SELECT to_regclass('ow_meta')").fetchone() == ("ow_meta",)
             assert connecting.execute(settings.SERVER_FACTS).fetchone()[0] == before
+
+
+async def test_a_lone_write_takes_eight_round_trips_and_notifies_nobody(world, round_trips):
+    agent = await world.open({"rate_limit": {"per_minute": 1000}})
+    await agent.create()
+    commits = []
+    agent.proxy.store.listeners.append(commits.append)
+    with psycopg.connect(world.ledger, autocommit=True) as listener:
+        listener.execute(f"LISTEN {NOTIFY_CHANNEL}")
+        sent = await round_trips(agent.proxy.store)
+        commits.clear()
+        assert (await agent.create(B)).code == "ok"
+        assert len(sent) <= 4 * len(commits)
+        listener.execute(f"NOTIFY {NOTIFY_CHANNEL}, 'the end'")
+        assert [notice.payload for notice in listener.notifies(stop_after=1)] == ["the end"]
+
+
+@pytest.mark.parametrize(
+    "follower", [{"owner": "another"}, {"waiters": "another:1"}, {"waiters": "{this}:1 another:1", "owner": "{this}"}]
+)
+async def test_a_change_to_a_step_that_another_process_follows_is_announced(store, other, follower, monkeypatch):
+    monkeypatch.setattr(notify, "LONGEST_WAIT", 2 * LONGEST_WAIT)
+    await asyncio.wait_for(other.changed(), LONGEST_WAIT)  # It has begun to listen.
+    step = Step(**{name: value.format(this=store.process) for name, value in follower.items()})
+    await store.write(lambda tx: tx.changed.append(step))
+    await asyncio.wait_for(other.changed(), LONGEST_WAIT)
+
+
+async def test_a_step_that_does_not_get_the_expected_seq_is_not_committed(store):
+    def insert(tx):
+        ask(tx, "SELECT nextval('ow_steps_seq_seq')")
+        return tx.insert(*STEPS.insertion(Step(id="a", key="a", contract_version="c", call_hash="t", args_hash="h")))
+
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        await store.write(insert)
+    assert await store.read(STEPS.select, "") == []
+
+
+async def test_a_process_that_was_taken_for_dead_while_cut_off_enlists_with_its_next_write(
+    store, other, postgres, monkeypatch
+):
+    monkeypatch.setattr(session, "FRESH_LEASE", 1)
+    await store.enlist()
+    ((backend,),) = await store.write(ask, "SELECT pg_backend_pid()")
+    postgres.sql(f"SELECT pg_terminate_backend({backend}, 60000)")
+    await other.write(recovery.recover_dead_processes, other.dead)
+    assert await store.write_unsynced(ask, "SELECT id FROM ow_processes") == [(store.process,)]

@@ -10,12 +10,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from psycopg import errors
 from psycopg.adapt import Buffer, Loader, Transformer
+from psycopg.pq.abc import PGresult
 
 from onceward.store.postgres.connection import Connection
 
 # When a connection has this many prepared statements, all are dropped, so that they cannot fill the server's memory.
 MAX_PREPARED = 1000
+NEXT_STEP_SEQ = "SELECT last_value + is_called::int FROM ow_steps_seq_seq"
 _PREPARABLE = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|WITH)\b", re.IGNORECASE)
 # String literals are matched too, so that a question mark inside one is not taken for a parameter.
 _STRING_OR_PARAMETER = re.compile(r"'[^']*'|\?")
@@ -41,33 +44,35 @@ class _NumericLoader(Loader):
 class Result:
     """The cursor of a queued statement. Reading from it sends the queue."""
 
-    __slots__ = ("_count", "_pipeline", "_rows")
+    __slots__ = ("_pipeline", "_rows", "reply")
 
     def __init__(self, pipeline: "Pipeline") -> None:
         self._pipeline = pipeline
-        self._rows: Iterator[Any] = iter(())
-        self._count: int | None = None
-
-    def fill(self, count: int, rows: list[Any]) -> None:
-        self._count = count
-        self._rows = iter(rows)
+        self._rows: Iterator[Any] | None = None
+        self.reply: PGresult | None = None
+        """What the server answered. Most are never looked at, so the rows are loaded only when they are asked for."""
 
     @property
     def rowcount(self) -> int:
-        self._send_if_queued()
-        return self._count or 0
+        return self._wait_for_reply().command_tuples or 0
 
     def fetchone(self) -> Any:
-        self._send_if_queued()
-        return next(self._rows, None)
+        return next(self._unread_rows(), None)
 
     def fetchall(self) -> list[Any]:
-        self._send_if_queued()
-        return list(self._rows)
+        return list(self._unread_rows())
 
-    def _send_if_queued(self) -> None:
-        if self._count is None:
+    def _unread_rows(self) -> Iterator[Any]:
+        if self._rows is None:
+            self._rows = iter(self._pipeline.load_rows(self._wait_for_reply()))
+        return self._rows
+
+    def _wait_for_reply(self) -> PGresult:
+        if self.reply is None:
             self._pipeline.send()
+        if self.reply is None:
+            raise errors.InFailedSqlTransaction("a statement that was sent with this one failed")
+        return self.reply
 
 
 class Pipeline:
@@ -80,6 +85,7 @@ class Pipeline:
         self._prepared: dict[tuple[object, ...], bytes] = {}
         """The `EXECUTE` command for each signature, which is a statement's text and its parameters' types."""
         self._queued: list[tuple[bytes, Result | None]] = []
+        self._next_seq: Result | None = None
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Result:
         signature = (sql, *map(type, parameters))
@@ -93,8 +99,16 @@ class Pipeline:
         self._queued.append((statement, result))
         return result
 
+    def read_next_seq_ahead(self) -> None:
+        """Queue the query that this transaction's first `insert` needs, to go with whatever is sent before that."""
+        self._next_seq = self.execute(NEXT_STEP_SEQ)
+
     def insert(self, sql: str, parameters: Sequence[Any], /) -> int:
-        seq: int = self.execute(sql + " RETURNING seq", parameters).fetchone()[0]
+        """Queue the insert. Under the write lock, the step's `seq` is known to be the next value of its sequence."""
+        seq: int = (self._next_seq or self.execute(NEXT_STEP_SEQ)).fetchone()[0]
+        self._next_seq = None
+        # Should it get another all the same, this divides by zero, and so nothing is committed.
+        self.execute(sql + " RETURNING 1 / (seq = ?)::int", (*parameters, seq))
         return seq
 
     def send(self) -> None:
@@ -102,12 +116,19 @@ class Pipeline:
         queued, self._queued = self._queued, []
         if not queued:
             return
-        cursor = self.connection.execute(b"\n;".join([statement for statement, _ in queued]))
-        for _, result in queued:
+        replies = self.connection.run(b"\n;".join([statement for statement, _ in queued]))
+        for (_, result), reply in zip(queued, replies, strict=True):
             if result:
-                has_rows = cursor.pgresult and cursor.pgresult.nfields
-                result.fill(cursor.rowcount, cursor.fetchall() if has_rows else [])
-            cursor.nextset()
+                result.reply = reply
+
+    def load_rows(self, reply: PGresult) -> list[Any]:
+        if not reply.ntuples:
+            return []
+        self._transformer.set_pgresult(reply)
+        rows = self._transformer.load_rows(0, reply.ntuples, tuple)
+        # The transformer would otherwise keep a large reply in memory.
+        self._transformer.set_pgresult(None)
+        return rows
 
     def rollback(self) -> None:
         """This also drops every prepared statement, since it is not known which were prepared before a failure."""

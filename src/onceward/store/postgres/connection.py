@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 import psycopg
-from psycopg import errors
+from psycopg import errors, generators
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGresult
 
 from onceward.common.secret_files import FILE_REFERENCE, SecretFileError, with_secrets
 from onceward.common.system import POSTGRES_SCHEMES
@@ -77,6 +79,15 @@ class Connection(psycopg.Connection[Any]):
 
     silence_timeout: float
     """How many seconds the server may neither send nor accept a byte. Another thread may lower it during a wait."""
+
+    def run(self, statements: bytes) -> list[PGresult]:
+        """Send statements as one message, and return the reply to each. A cursor would take twice the CPU time."""
+        self.pgconn.send_query(statements)
+        replies: list[PGresult] = self.wait(generators.execute(self.pgconn))
+        for reply in replies:
+            if reply.status == ExecStatus.FATAL_ERROR:
+                raise errors.error_from_result(reply)
+        return replies
 
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         """psycopg does all of its waiting in this method, both for statements and for `COPY`."""

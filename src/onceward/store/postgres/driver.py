@@ -17,7 +17,7 @@ from onceward.store.postgres.session import Session
 from onceward.store.postgres.session_thread import SessionThread
 from onceward.store.postgres.speculation import Speculation, SpeculationFailed
 from onceward.store.sql import Condition, Connection
-from onceward.store.tables import processes
+from onceward.store.tables import pauses, processes
 from onceward.store.tx import Function, StoreError, Tx
 
 T = TypeVar("T")
@@ -108,7 +108,11 @@ class PostgresStore(Store):
             return tx, results
 
         def plainly(pipeline: Pipeline, now: float) -> tuple[Tx, list[Any]]:
-            tx, results = self._new_tx(pipeline, now).run(functions)
+            tx = self._new_tx(pipeline, now)
+            # Each new write needs these two. They go with its first query, which saves two round trips under the lock.
+            pauses.read_ahead(tx)
+            pipeline.read_next_seq_ahead()
+            _, results = tx.run(functions)
             announce(pipeline, tx)
             return tx, results
 
@@ -149,7 +153,7 @@ class PostgresStore(Store):
 
 
 def _renew_lease(tx: Tx) -> None:
-    """There is nothing to do here, because the session renews the lease in every write transaction."""
+    """There is nothing to do here, because the session renews the lease in any write transaction."""
 
 
 def _to_dialect(statement: str) -> str:

@@ -36,6 +36,8 @@ SLOW_FACTOR = 24
 # Cached plans are discarded after this many seconds. A plan that was made while a table was nearly empty may scan all
 # of it, and the server would keep that plan until the table is next analysed.
 PLAN_LIFETIME = 1.0
+# A transaction does not renew a lease of which less than this share has passed.
+FRESH_LEASE = 0.05
 
 
 class Session:
@@ -49,11 +51,13 @@ class Session:
         self._holds_liveness_lock = False
         self._commit_missed_standby = False
         self._plans_discarded_at = 0.0
+        self._lease_renewed_at = 0.0
+        """When this connection last committed a renewal of the lease, or a little earlier."""
         self.lease = settings.DEFAULT_LEASE
         self.is_open = False
         """Whether the ledger has been opened. From then on, each transaction checks its format."""
         self.process: str | None = None
-        """The id of this process once it has enlisted. From then on, each transaction renews its lease."""
+        """The id of this process once it has enlisted. From then on, its transactions renew its lease."""
         self.clock_offset = 0.0
         """How many seconds the database's clock is ahead of this machine's."""
 
@@ -78,14 +82,18 @@ class Session:
                 pipeline.execute("DISCARD PLANS")
             if self.process or not durable:
                 pipeline.execute("SET LOCAL synchronous_commit = off")
-            if self.process:
+            # While the lease is fresh and the connection has kept its liveness lock, nobody takes the process for dead.
+            lease_is_fresh = 0 <= now - self._lease_renewed_at < FRESH_LEASE * self.lease
+            if self.process and not lease_is_fresh:
                 processes.renew_lease(pipeline, self.process, self.lease)
-            elif durable and self._writes and self.is_open:
+            if not self.process and durable and self._writes and self.is_open:
                 # A command may find its work done by a commit that is not durable yet, and so write nothing itself.
                 # Postgres would then not wait, and a crash could undo what the command has reported.
                 meta.touch(pipeline)
             result = work(pipeline, now)
             self._commit(pipeline, durable=durable)
+            if self.process and not lease_is_fresh:
+                self._lease_renewed_at = now
         except errors.ReadOnlySqlTransaction:
             # After a failover, a new connection may reach the new primary.
             self.close()
@@ -115,6 +123,7 @@ class Session:
             self._pipeline.connection.close()
         self._pipeline = None
         self._holds_liveness_lock = False
+        self._lease_renewed_at = 0.0
 
     def _begin(self) -> tuple[Pipeline, float]:
         """Begin a transaction, reconnecting and waiting for the write lock as needed. Returns the database's time."""

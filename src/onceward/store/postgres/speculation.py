@@ -18,7 +18,7 @@ from typing import Any
 
 import psycopg
 
-from onceward.store.postgres.batching import Pipeline
+from onceward.store.postgres.batching import NEXT_STEP_SEQ, Pipeline
 from onceward.store.postgres.connection import is_outage
 from onceward.store.sql import Connection
 from onceward.store.tx import Function, Tx
@@ -35,7 +35,7 @@ MAX_ROUNDS = 5
 MAX_STATEMENTS = 100
 # The most batches in a row that are run plainly after speculation has failed.
 MAX_BACKOFF = 64
-_NEXT_STEP_SEQ: Statement = ("SELECT last_value + is_called::int FROM ow_steps_seq_seq", ())
+_NEXT_STEP_SEQ: Statement = (NEXT_STEP_SEQ, ())
 
 
 class SpeculationFailed(Exception):

@@ -3,11 +3,13 @@
 from typing import Literal, NamedTuple
 
 from onceward.policy.config.patterns import matches
+from onceward.store.sql import Cursor
 from onceward.store.tx import Tx
 
 Pausable = Literal["tool", "server", "tenant"]
 PAUSE_LIMIT = "pause"
 """A paused step queues under this name, as if for a limit."""
+_ALL = "SELECT kind, name, tenant, operator, note, at FROM ow_pauses"
 
 
 class Pause(NamedTuple):
@@ -32,9 +34,14 @@ def current(tx: Tx) -> list[Pause]:
     """Return every pause. Each write asks, so the table is read once for a whole batch of transactions."""
     cache = tx.buffer(_Cache)
     if cache.pauses is None:
-        rows = tx.execute("SELECT kind, name, tenant, operator, note, at FROM ow_pauses").fetchall()
+        rows = (cache.cursor or tx.execute(_ALL)).fetchall()
         cache.pauses = [Pause(*row) for row in rows]
     return cache.pauses
+
+
+def read_ahead(tx: Tx) -> None:
+    """Start the query of `current`, for a driver that sends several queries at once."""
+    tx.buffer(_Cache).cursor = tx.execute(_ALL)
 
 
 def add(tx: Tx, pause: Pause) -> None:
@@ -44,19 +51,23 @@ def add(tx: Tx, pause: Pause) -> None:
         "DO UPDATE SET operator = excluded.operator, note = excluded.note WHERE excluded.note IS NOT NULL"
     )
     tx.execute(query, pause)
-    tx.buffer(_Cache).pauses = None
+    tx.buffer(_Cache).clear()
 
 
 def remove(tx: Tx, kind: Pausable, name: str, tenant: str) -> bool:
     """Remove exactly one pause, and return whether there was one."""
     query = "DELETE FROM ow_pauses WHERE kind = ? AND name = ? AND tenant = ?"
-    tx.buffer(_Cache).pauses = None
+    tx.buffer(_Cache).clear()
     return tx.execute(query, (kind, name, tenant)).rowcount > 0
 
 
 class _Cache:
     def __init__(self, tx: Tx) -> None:
         self.pauses: list[Pause] | None = None
+        self.cursor: Cursor | None = None
+
+    def clear(self) -> None:
+        self.pauses = self.cursor = None
 
     def flush(self) -> None:
         pass
