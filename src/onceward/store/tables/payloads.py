@@ -5,15 +5,17 @@
 """
 
 from collections.abc import Collection
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from onceward.common.values import Json, dumps, encode, object_or_empty
 from onceward.policy.intent import Intent
-from onceward.policy.repeats import StepBrief
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step
 from onceward.store.tables.table import marks
 from onceward.store.tx import Tx
+
+if TYPE_CHECKING:
+    from onceward.policy.repeats import StepBrief
 
 Place = Literal["ow_intents", "ow_results", "ow_readings"]
 
@@ -40,7 +42,7 @@ def replace_intent(tx: Tx, step: Step, new: Intent) -> None:
     tx.execute("UPDATE ow_intents SET body = ? WHERE step = ?", (encode_intent(new), step.seq))
 
 
-def intent(tx: Tx, step: Step | StepBrief) -> Intent:
+def intent(tx: Tx, step: "Step | StepBrief") -> Intent:
     """Return the step's intent, or an empty or shortened one that is marked `unreadable`."""
     body = _load(tx, "ow_intents", step)
     if not isinstance(body.get("arguments"), dict) or not body.keys() <= set(Intent.__slots__):
@@ -165,7 +167,7 @@ def _save(tx: Tx, table: Place, step: Step, body: Json) -> None:
     _note_if_large(tx, table, step, encoded)
 
 
-def _load(tx: Tx, table: Place, step: Step | StepBrief) -> Json:
+def _load(tx: Tx, table: Place, step: "Step | StepBrief") -> Json:
     """A damaged value counts as missing. A step can do without its result or its readings, as after a lost reply."""
     row = tx.execute(f"SELECT body FROM {table} WHERE step = ?", (step.seq,)).fetchone()
     return object_or_empty(row[0]) if row else {}
