@@ -16,6 +16,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from onceward.policy.config.resolved import ResolvedContract
 from onceward.policy.conversations import same_conversation
 from onceward.policy.kinds.kind import Kind
@@ -68,8 +70,7 @@ class Decision(NamedTuple):
     """The earlier steps that the decision rests on."""
 
 
-@dataclass(slots=True)
-class StepBrief:
+class StepBrief(Struct):
     """The few fields of a `Step` that show whether a call could be a rewording of it. They cost far less to read."""
 
     seq: int
