@@ -63,18 +63,18 @@ async def test_a_ledger_in_the_first_releases_place_is_carried_over_while_a_prox
     assert len(world.desk.effects) == 1
 
 
-def test_claude_desktops_private_ledger_is_preferred_and_the_other_is_named(tmp_path, caplog):
+def test_claude_desktops_private_ledger_is_preferred_and_the_other_is_to_be_merged(tmp_path):
     original = ledger_in(tmp_path / "state/onceward")
     private = ledger_in(tmp_path / "state/Packages/Claude_abc/LocalCache/Local/onceward")
     assert system.default_store() == private
-    assert original in caplog.text
+    assert system.unmerged_ledgers() == [Path(original)]
 
 
-def test_the_ledger_that_every_process_can_find_is_preferred(tmp_path, home, caplog):
+def test_the_ledger_that_every_process_can_find_is_preferred(tmp_path, home):
     other = ledger_in(tmp_path / "state/onceward")
     standard = ledger_in(home / STANDARD)
     assert system.default_store() == standard
-    assert other in caplog.text
+    assert system.unmerged_ledgers() == [Path(other)]
 
 
 def test_an_earlier_ledger_is_used_though_the_home_folder_cannot_be_written(tmp_path, home, caplog):
@@ -87,7 +87,7 @@ def test_an_earlier_ledger_is_used_though_the_home_folder_cannot_be_written(tmp_
 def test_a_person_can_write_the_location(tmp_path, home):
     (home / STANDARD).mkdir(parents=True)
     pointer = home / STANDARD / "location"
-    pointer.write_bytes(f"{tmp_path / 'größer'}\r\n".encode())
+    pointer.write_bytes(f"{tmp_path / 'größer'}\r\n".encode("utf-8-sig"))
     assert Path(system.default_store()) == tmp_path / "größer/ledger.db"
     pointer.write_text("relative")
     with pytest.raises(InputError, match="must hold the full path"):

@@ -91,7 +91,7 @@ def test_a_script_needs_its_interpreter_and_an_unknown_installation_is_not_vouch
     assert "was not checked" in diagnosed(run, settings)["notes"][0]
 
 
-def test_a_ledger_of_the_first_release_that_is_no_longer_used_is_a_fault(run, monkeypatch):
+def test_a_ledger_of_the_first_release_that_is_not_yet_merged_is_a_fault(run, monkeypatch):
     save_servers(a=proxy("wrap", "a", *SERVER))
     save(default_ledger(), "")
     save("state/onceward/ledger.db", "")
@@ -100,7 +100,7 @@ def test_a_ledger_of_the_first_release_that_is_no_longer_used_is_a_fault(run, mo
     result = run("doctor", "--json")
     (fault,) = json.loads(result.stdout)["faults"]
     assert result.exit_code == 1
-    assert f"write {Path('state/onceward').absolute()} in {state_folder() / 'location'}" in fault
+    assert f"{Path('state/onceward/ledger.db').absolute()} is not yet merged" in fault
 
 
 def test_what_only_the_client_knows_is_no_fault(run):

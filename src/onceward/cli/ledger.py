@@ -19,7 +19,7 @@ from onceward.policy.refusals import Refusal
 from onceward.policy.step import Step
 from onceward.reports import operator_text, run_trees, search
 from onceward.store import suspension
-from onceward.store.store import Store, open_store
+from onceward.store.store import Store, merge_earlier_defaults, open_store
 from onceward.store.tx import StoreError
 
 T = TypeVar("T")
@@ -31,7 +31,9 @@ def on_ledger(function: Callable[..., Awaitable[None]], *, create: bool = False)
     The ledger must exist already, unless `create` is set.
     """
 
-    async def run(location: str, arguments: dict[str, Any]) -> None:
+    async def run(location: str, arguments: dict[str, Any], *, is_default: bool) -> None:
+        if is_default:
+            await merge_earlier_defaults()
         async with open_store(location, create=create) as store:
             # If a proxy died and no other is running, its steps would otherwise still appear to be on their way.
             await takeover.recover_if_needed(store)
@@ -50,7 +52,7 @@ def on_ledger(function: Callable[..., Awaitable[None]], *, create: bool = False)
             _mention_default_ledger(instead_of=location)
         try:
             with suspension.only_between_transactions():
-                asyncio.run(run(location, arguments))
+                asyncio.run(run(location, arguments, is_default=not store))
         except StoreError as error:
             file_is_missing = not is_postgres(location) and not os.path.lexists(location)
             if create or not file_is_missing:

@@ -30,23 +30,39 @@ _STANDARD_FOLDERS = {
 
 def default_store() -> str:
     """Return the location of the ledger to use when neither the command nor the configuration names one."""
-    if chosen := os.environ.get("ONCEWARD_STORE"):
-        return chosen
-    for warning in unused_ledger_warnings():
-        log.warning("%s", warning)
-    return str(default_ledger())
+    return os.environ.get("ONCEWARD_STORE") or str(default_ledger())
 
 
-def unused_ledger_warnings() -> list[str]:
-    """Describe each ledger that was once a default, and that proxies no longer look in."""
-    ledger = default_ledger()
-    return [
-        f"the default ledger is {ledger}, so a repeat of a write in {folder / LEDGER_FILE} is not recognised. "
-        f"To use that one instead, stop your proxies and write {folder} in {_standard_folder() / _POINTER_FILE}. "
-        "Settle what waits in the unused one, with --store, and then move it away"
-        for folder in _folders_with_a_ledger()
-        if folder.resolve() != ledger.parent.resolve()
-    ]
+def unmerged_ledgers() -> list[Path]:
+    """Return the other default ledgers that the first release has left, unless `ONCEWARD_STORE` chooses the ledger."""
+    if os.environ.get("ONCEWARD_STORE"):
+        return []
+    in_use = merged_into(default_ledger()) or default_ledger()
+    found = [folder / LEDGER_FILE for folder in _folders_with_a_ledger()]
+    # One file can have two paths, through a link or through Windows' redirection for a packaged program.
+    others = [ledger for ledger in found if not (in_use.exists() and ledger.samefile(in_use))]
+    return [ledger for ledger in others if not merged_into(ledger)]
+
+
+def describe_unmerged(ledger: Path) -> str:
+    return (
+        f"the ledger {ledger} is not yet merged into {default_ledger()}, so a repeat of a write in it is not "
+        "recognised. `onceward steps` merges it. If it is of no use, move it away"
+    )
+
+
+def merged_into(ledger: Path) -> Path | None:
+    """Return the ledger that has taken over this one's steps, if there is one."""
+    note = _merge_note(ledger)
+    return _read_pointer(note) if os.path.exists(note) else None  # noqa: PTH110
+
+
+def note_merge(ledger: Path, target: Path) -> None:
+    _write_pointer(_merge_note(ledger), target)
+
+
+def _merge_note(ledger: Path) -> Path:
+    return Path(f"{os.path.realpath(os.path.expanduser(ledger))}.merged")  # noqa: PTH111 - pathlib raises on `~.name`
 
 
 def default_ledger() -> Path:
@@ -60,7 +76,7 @@ def state_folder() -> Path:
     A ledger that the first release made in another folder stays there, since an older proxy may have it open. The
     first process that finds it leaves a pointer for those whose environment would not lead them to it.
     """
-    standard = _standard_folder()
+    standard = standard_folder()
     pointer = standard / _POINTER_FILE
     if os.path.exists(pointer):  # noqa: PTH110 - pathlib raises if the folder cannot be read
         return _read_pointer(pointer)
@@ -73,7 +89,8 @@ def state_folder() -> Path:
     return folder
 
 
-def _standard_folder() -> Path:
+def standard_folder() -> Path:
+    """Return the folder that holds the state, or the pointer to it. Unlike `state_folder`, it never changes."""
     try:
         home = Path.home()
     except RuntimeError:
@@ -86,22 +103,22 @@ def _folders_with_a_ledger() -> list[Path]:
     first_release = user_state_path("onceward", appauthor=False)
     # A packaged program that has a private copy cannot see the original, so only the copy can serve every process.
     private_copies = sorted(first_release.parent.glob("Packages/Claude_*/LocalCache/Local/onceward"))
-    folders = dict.fromkeys([_standard_folder(), *private_copies, first_release])
+    folders = dict.fromkeys([standard_folder(), *private_copies, first_release])
     return [folder for folder in folders if os.path.exists(folder / LEDGER_FILE)]  # noqa: PTH110
 
 
 def _read_pointer(pointer: Path) -> Path:
-    folder = Path(os.fsdecode(read_bounded(pointer, 2**16)).rstrip("\r\n"))
-    if not folder.is_absolute():
-        raise InputError(f"{pointer} must hold the full path of the ledger's folder; correct it or remove it")
-    return folder
+    place = Path(os.fsdecode(read_bounded(pointer, 2**16)).removeprefix("\ufeff").rstrip("\r\n"))
+    if not place.is_absolute():
+        raise InputError(f"{pointer} must hold the full path of the ledger's new place; correct it or remove it")
+    return place
 
 
-def _write_pointer(pointer: Path, folder: Path) -> None:
+def _write_pointer(pointer: Path, place: Path) -> None:
     """The file is renamed into place, so that nobody reads a part of it."""
     pointer.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=pointer.parent, delete=False) as draft:
-        draft.write(os.fsencode(folder) + b"\n")
+        draft.write(os.fsencode(place) + b"\n")
         draft.flush()
         os.fsync(draft.fileno())
     Path(draft.name).replace(pointer)

@@ -116,8 +116,10 @@ class Proxy:
         from onceward.runtime.engine import Engine
         from onceward.server.auth.credentials import Credentials
         from onceward.server.readiness import Readiness
-        from onceward.store.store import open_store
+        from onceward.store.store import merge_earlier_defaults, open_store
 
+        if self._uses_default_store:
+            await merge_earlier_defaults()
         async with open_store(self._store_location, open_later=True) as self.store:
             self.catalog = self._build_catalog(self.config, servers)
             self.credentials = Credentials(self.config.auth, self.store, self.config.tenant, servers.user_tokens)

@@ -49,8 +49,8 @@ def enqueue(
         connection.execute("PRAGMA wal_autocheckpoint = 0")
         connection.execute(sql, values)
         # This comes after the insert, which took the write lock, so the ledger cannot be moved before the commit.
-        if meta.moved_to(connection):
-            raise StoreError("this ledger has been moved to Postgres, so no proxy would make the call")
+        if place := meta.moved_to(connection):
+            raise StoreError(f"this ledger has been moved to {place}, so no proxy would make the call")
     else:
         connection.execute(sql.replace("?", "%s"), values)
         connection.execute(f"NOTIFY {NOTIFY_CHANNEL}, '{NOTIFY_WORK}'")

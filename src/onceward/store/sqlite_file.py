@@ -142,7 +142,13 @@ def _to_dialect(statement: str) -> str:
         clustered="WITHOUT ROWID",
         create_words_table=sqlite_search.CREATE_TABLE,
         create_words_index="",
-        # SQLite quotes a JSON path that it cannot parse. RAISE would not do: it works only in a trigger, and the first
-        # release takes its error for a bug and does not show the message.
-        fail_with_restart_message=f"json_extract('[]', '{migrate.RESTART_MESSAGE}')",
+        fail_with_restart_message=failing_expression(migrate.RESTART_MESSAGE),
     )
+
+
+def failing_expression(message: str) -> str:
+    """Return SQL that fails with an error that quotes this message, as SQLite does for a JSON path that is not valid.
+
+    RAISE would not do: it works only in a trigger, and a proxy takes its error for a bug and does not show the message.
+    """
+    return f"json_extract('[]', '{message}')"

@@ -4,12 +4,13 @@ import importlib.util
 import re
 import time
 from collections.abc import Callable
+from pathlib import Path
 
-from onceward.common.system import is_postgres
+from onceward.common.system import is_postgres, merged_into, unmerged_ledgers
 from onceward.store.base import Store
 from onceward.store.tx import StoreError
 
-__all__ = ["Store", "open_store"]
+__all__ = ["Store", "merge_earlier_defaults", "open_store"]
 
 # A URL of another kind, a mistyped Postgres URL, or libpq's `name=value` form. Taken as a path, any of them would
 # become the name of a new file, password and all.
@@ -35,4 +36,15 @@ def open_store(
         raise StoreError("a store is a SQLite path, or a URL that begins with postgresql://")
     from onceward.store.sqlite import SqliteStore
 
+    # A configuration that names a ledger goes on working after that ledger has been merged into the default one.
+    if target := merged_into(Path(location)):
+        location, create = str(target), False
     return SqliteStore(location, create=create, clock=clock or time.time, open_later=open_later)
+
+
+async def merge_earlier_defaults() -> None:
+    """Call this before opening the ledger of `default_store`, so that it has the steps of all earlier default ones."""
+    if others := unmerged_ledgers():
+        from onceward.store.merge import merge_into_default
+
+        await merge_into_default(others)

@@ -1,4 +1,3 @@
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -6,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from onceward.cli import client_changes, options, terminal
-from onceward.common.system import default_ledger, unused_ledger_warnings
+from onceward.common.system import default_store, describe_unmerged, unmerged_ledgers
 from onceward.common.values import InputError, Json, visible
 from onceward.policy import secret_shapes
 
@@ -32,10 +31,8 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
     """
     from onceward.onboarding import client_files
     from onceward.onboarding.install import diagnosis, plans
-    from onceward.onboarding.install.wrapping import STORE_VARIABLE
 
-    chosen = os.environ.get(STORE_VARIABLE)
-    ledger = chosen or str(default_ledger())
+    ledger = default_store()
     files: list[tuple[ClientFile, list[Diagnosis]]] = []
     faults = []
     for path in plans.files_to_visit(paths):
@@ -47,8 +44,7 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
     diagnoses = [item for _, items in files for item in items]
     if not diagnoses and not faults:
         faults.append(client_changes.NO_SERVERS)
-    if not chosen:
-        faults += map(visible, unused_ledger_warnings())
+    faults += [visible(describe_unmerged(other)) for other in unmerged_ledgers()]
     fault_count = len(faults) + sum(finding.is_fault for item in diagnoses for finding in item.findings)
 
     ledger = secret_shapes.hide(ledger)

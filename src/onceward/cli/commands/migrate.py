@@ -7,7 +7,7 @@ import click
 from onceward.common.system import default_store, is_postgres
 from onceward.common.values import InputError, shown
 from onceward.reports import operator_text
-from onceward.store.store import open_store
+from onceward.store.store import merge_earlier_defaults, open_store
 
 
 @click.command("migrate", short_help="Move a ledger from SQLite to Postgres.")
@@ -20,6 +20,8 @@ def command(url: str, store: str | None) -> None:
     """
     if not is_postgres(url) or "://" in (store or "") or is_postgres(store or ""):
         raise InputError("a ledger moves from a SQLite path, given with --store, to a postgresql:// URL")
+    if not store:
+        asyncio.run(merge_earlier_defaults())
     asyncio.run(_move(store or default_store(), url))
 
 

@@ -1,6 +1,6 @@
 """Replacing a client's file safely, and remembering what it held before.
 
-Each file has a folder under `backups` in the state folder. That has a copy from before each change, and a record of
+Each file has a folder under `backups` in the standard folder. That has a copy from before each change, and a record of
 what `install` has done since the file was last given back. Only the user can read them, since they may hold secrets.
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from onceward.common.system import read_bounded, state_folder
+from onceward.common.system import read_bounded, standard_folder
 from onceward.common.values import InputError, Json, object_or_empty
 from onceward.onboarding.client_files import MAX_BYTES, ClientFile
 from onceward.onboarding.clients import Keys
@@ -107,7 +107,7 @@ def is_readable_by_others(path: Path) -> bool:
 
 
 def _backups_folder() -> Path:
-    return state_folder() / "backups"
+    return standard_folder() / "backups"
 
 
 def _folder_of(path: Path) -> Path:
@@ -135,7 +135,7 @@ def _write_record(record: Record) -> None:
 
 def _back_up(file: ClientFile) -> Path:
     folder = _folder_of(file.path)
-    for level in (state_folder(), _backups_folder(), folder):
+    for level in (standard_folder(), _backups_folder(), folder):
         level.mkdir(mode=0o700, parents=True, exist_ok=True)
     now = time.strftime("%Y%m%d-%H%M%S-", time.gmtime())
     return _write_new_file(folder, file.document.content, prefix=now, suffix=file.path.suffix)

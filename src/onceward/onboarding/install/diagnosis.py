@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from onceward.common.system import default_ledger, is_postgres, read_bounded
+from onceward.common.system import default_ledger, is_postgres, merged_into, read_bounded
 from onceward.common.values import InputError
 from onceward.onboarding import client_timeouts
 from onceward.onboarding.client_files import ClientFile
@@ -163,6 +163,8 @@ def _check_ledger(diagnosis: Diagnosis, chosen: str | None, commands_ledger: str
     if ledger is None:
         diagnosis.note("only the client can tell where its ledger is; give the ledger a full path")
         return
+    if not is_postgres(ledger):
+        ledger = str(merged_into(Path(ledger)) or ledger)
     diagnosis.ledger = secret_shapes.hide(ledger)
     diagnosis.commands_use_ledger = _is_same_ledger(ledger, commands_ledger)
     if not diagnosis.commands_use_ledger:

@@ -46,6 +46,10 @@ def move_bookmark(tx: Tx, step: Step) -> None:
     meta.put(tx, _BOOKMARK, step.id)
 
 
+def examine_all_again(tx: Tx) -> None:
+    meta.put(tx, _BOOKMARK, "")
+
+
 def due(tx: Tx, limit: int) -> list[Step]:
     return STEPS.select(tx, "WHERE seq IN (SELECT step FROM ow_erasures WHERE due <= ? LIMIT ?)", tx.now, limit)
 

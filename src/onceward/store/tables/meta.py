@@ -18,7 +18,7 @@ def set_format_number(tx: Executor, number: int) -> None:
 
 
 def moved_to(tx: Executor) -> str | None:
-    """The Postgres ledger that `onceward migrate` has moved this one to, if it has."""
+    """The ledger that this one has been moved to by `onceward migrate`, or merged into, if there is one."""
     return get(tx, "moved") or None
 
 

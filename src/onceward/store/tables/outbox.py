@@ -148,6 +148,11 @@ def may_have_old_arguments(tx: Tx) -> bool:
     return int(meta.get(tx, _OLD_ARGUMENTS) or 0) > 0
 
 
+def look_for_old_arguments(tx: Tx) -> None:
+    """Have `drop_old_arguments` go through all the messages that there are now."""
+    meta.put(tx, _OLD_ARGUMENTS, str(tx.execute("SELECT MAX(seq) FROM ow_outbox").fetchone()[0] or 0))
+
+
 def drop_old_arguments(tx: Tx) -> int:
     """Drop the arguments of the next batch of those messages, and return the size of the batch."""
     up_to = int(meta.get(tx, _OLD_ARGUMENTS) or 0)

@@ -15,7 +15,7 @@ BATCH = 200
 # The most rows that one read examines while it looks for a batch.
 WINDOW = 5000
 # The tables whose rows belong to a step, through its `seq` in their column `step`. They are removed with it.
-_STEP_DETAILS = (
+STEP_DETAILS = (
     "ow_intents",
     "ow_results",
     "ow_readings",
@@ -118,7 +118,7 @@ def _latest_cutoff(tx: Tx, rules: Rules) -> float:
 def old_steps(tx: Tx, rules: Rules) -> OldRows:
     unused = _unused_for(rules.keep_of("ow_steps_v2.namespace"), rules.now)
     old = all_of(Condition(f"{_FINISHED} AND {_AT_REST} AND {unused}", ()), rules.steps_in_scope())
-    return OldRows("ow_steps_v2", _latest_cutoff(tx, rules), old.sql, old.parameters, _STEP_DETAILS)
+    return OldRows("ow_steps_v2", _latest_cutoff(tx, rules), old.sql, old.parameters, STEP_DETAILS)
 
 
 def old_messages(tx: Tx, rules: Rules) -> OldRows:
