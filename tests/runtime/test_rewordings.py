@@ -1,10 +1,10 @@
 """Calls with other arguments that may be an earlier call in other words."""
 
 import asyncio
-from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 
 from onceward.lifecycle.change import StepChange
 from onceward.lifecycle.history import LedgerHistory
