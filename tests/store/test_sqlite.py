@@ -72,7 +72,7 @@ async def test_two_names_for_one_file_share_its_locks(store, ledger, tmp_path):
         assert await store.read(store.dead) == []
 
 
-@pytest.mark.parametrize(("mode", "cause"), [("000", "unable to open"), ("400", "readonly")])
+@pytest.mark.parametrize(("mode", "cause"), [("000", "may not read it"), ("400", "readonly")])
 @pytest.mark.windows_lacks("file modes")
 def test_a_file_that_may_not_be_read_or_written_is_named_with_the_cause(mode, cause):
     with tempfile.TemporaryDirectory() as folder:

@@ -54,6 +54,9 @@ def find_or_create(path: Path, *, create: bool) -> None:
     if path.is_dir():
         raise StoreError(f"cannot open the ledger {path}: it is a directory")
     if path.exists():
+        # SQLite would say only "unable to open database file".
+        if not os.access(path, os.R_OK):
+            raise StoreError(f"cannot open the ledger {path}: this user may not read it; check its owner and mode")
         return
     if not create:
         raise StoreError(f"there is no ledger at {path}")
