@@ -1,10 +1,11 @@
 """Properties of windows, backoff and fingerprints."""
 
+import hashlib
 import itertools
 import json
 import unicodedata
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from onceward.common.values import encode, fingerprint, visible
@@ -75,6 +76,20 @@ def test_fingerprints_agree_exactly_when_json_values_do(first, second):
 
     assert (fingerprint(first) == fingerprint(second)) == (exact(first) == exact(second))
     assert fingerprint({"a": first, "b": second}) == fingerprint({"b": second, "a": first})
+
+
+@settings(quick, max_examples=1000)
+@given(values | st.lists(st.floats() | st.text(st.characters(max_codepoint=0x80)) | st.integers(), max_size=3))
+@example([1e-4, 2**52 - 0.5, 562949953421312.25, 1e22, -0.0])
+@example([9.999e-5])
+@example({"b": "\x00\x1f\b\f/", "a": ""})
+@example("\x7f")
+def test_the_fingerprint_hashes_what_pythons_own_encoder_writes(value):
+    def number(text):
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    written = json.dumps(json.loads(json.dumps([value]), parse_float=number), separators=(",", ":"), sort_keys=True)
+    assert fingerprint(value) == hashlib.sha256(written.encode()).hexdigest()[:32]
 
 
 def test_the_fingerprint_is_part_of_the_ledgers_format():

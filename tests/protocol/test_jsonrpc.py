@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from onceward.common.values import dump
+from onceward.common.values import dump, dumps, object_or_empty
+from onceward.policy.expressions import evaluate
 from onceward.protocol.jsonrpc import MAX_BYTES, TOO_DEEP, TOO_LARGE, Collector, Unreadable, parse
 
 
@@ -38,6 +39,13 @@ def test_what_cannot_be_passed_on_exactly_is_refused_from_a_caller_and_taken_fro
     data = b'{"id":"a","params":{"x":%s}}' % value
     assert parse(data, strict=True).id == "a"
     assert parse(data)["id"] == "a"
+
+
+def test_a_servers_nan_and_infinity_are_passed_on_and_stored_as_they_came():
+    data = b'{"id":1,"result":{"x":[NaN,-Infinity,0.5,null]}}'
+    assert dump(parse(data)) == dump(object_or_empty(dumps(parse(data)))) == data
+    assert evaluate("result.x[1] < 0.0 && result.x[0] != 0.5", parse(data)) is True
+    assert dump(evaluate("[1.0 / 0.0]", {})) == b"[Infinity]"
 
 
 def test_a_byte_order_mark_and_a_carriage_return_are_ignored():

@@ -6,11 +6,12 @@ messages, arguments and results, which may be large. `shown` is for people and m
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import PydanticSerializationError, to_json
+import msgspec
 
 if TYPE_CHECKING:
     import regex
@@ -20,6 +21,12 @@ Json = dict[str, Any]
 # These escape all but ASCII, because JSON may contain NUL and lone surrogates, which neither database stores as text.
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _encode_sorted = json.JSONEncoder(separators=(",", ":"), check_circular=False, sort_keys=True).encode
+_dump = msgspec.json.Encoder().encode
+_dump_sorted = msgspec.json.Encoder(order="sorted").encode
+
+# Python writes a float with an exponent if it is nearer to zero than this.
+_LEAST_WITHOUT_EXPONENT = 1e-4
+_TYPES_WITHOUT_FLOATS = frozenset((str, int, bool, type(None)))
 
 _ASCII_CONTROLS = re.compile(r"[\x00-\x1f\x7f]+")
 # Unicode's marks around a text whose direction is that of its own first letter.
@@ -31,9 +38,24 @@ class InputError(Exception):
     """Something that the user gave or set up is wrong. Its message is shown as it is, with no traceback."""
 
 
-def digest(text: str) -> str:
+class UnusualFloat(float):
+    """A float that msgspec would write differently from Python, such as NaN, which it turns into null.
+
+    msgspec refuses subclasses, so a value that holds one of these is left to Python's own encoder.
+    """
+
+    __slots__ = ()
+
+
+def exact_float(number: str | float) -> float:
+    """Return the number as a float that `dump` keeps, even if it is NaN or infinite."""
+    value = float(number)
+    return value if math.isfinite(value) else UnusualFloat(value)
+
+
+def digest(text: str | bytes) -> str:
     """Return the first 128 bits of the text's SHA-256, in hexadecimal."""
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(text.encode() if isinstance(text, str) else text).hexdigest()[:32]
 
 
 def fingerprint(*values: object) -> str:
@@ -41,16 +63,31 @@ def fingerprint(*values: object) -> str:
 
     Ledgers hold these hashes, so changing this function changes the ledger's format.
     """
-    return digest(_encode_sorted(_normalize_numbers(values)))
+    normalized = _normalize_numbers(values)
+    try:
+        encoded = _dump_sorted(normalized)
+    except (TypeError, ValueError):
+        return digest(_encode_sorted(normalized))
+    # The hash is of what Python's encoder writes. The faster one agrees, except that Python escapes DEL and beyond.
+    is_same = encoded.isascii() and b"\x7f" not in encoded
+    return digest(encoded if is_same else _encode_sorted(normalized))
 
 
 def _normalize_numbers(value: object) -> object:
-    """Turn floats such as 1.0 into integers, at any depth. Strings are common, so they skip the recursive call."""
+    """Turn floats such as 1.0 into integers, at any depth, and mark each `UnusualFloat`."""
+    if isinstance(value, float):
+        if value.is_integer():
+            return int(value)
+        return value if _LEAST_WITHOUT_EXPONENT <= abs(value) < math.inf else UnusualFloat(value)
     if isinstance(value, dict):
-        return {name: item if type(item) is str else _normalize_numbers(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [item if type(item) is str else _normalize_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+        fields = dict(value)
+        for name, item in value.items():
+            if type(item) not in _TYPES_WITHOUT_FLOATS:
+                fields[name] = _normalize_numbers(item)
+        return fields
+    if isinstance(value, (list, tuple)) and not _TYPES_WITHOUT_FLOATS.issuperset(map(type, value)):
+        return list(map(_normalize_numbers, value))
+    return value
 
 
 class Displayed(str):
@@ -111,8 +148,8 @@ def shown(value: object, limit: int | None = None, *, indent: int | None = None)
 def dump(value: object) -> bytes:
     """Encode a value quickly as UTF-8 JSON."""
     try:
-        return to_json(value)
-    except PydanticSerializationError:  # The value has a lone surrogate, which only the slower encoder can escape.
+        return _dump(value)
+    except (TypeError, ValueError):  # Only the slower encoder takes a lone surrogate, or a subclass of float or str.
         return encode(value).encode()
 
 
@@ -121,10 +158,18 @@ def dumps(value: object) -> str:
     return dump(value).decode()
 
 
+def load(text: str) -> Any:
+    """Parse JSON quickly, to the same value or error as `json.loads`."""
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:  # Only the slower decoder takes a lone surrogate, NaN or infinity.
+        return json.loads(text, parse_float=exact_float, parse_constant=exact_float)
+
+
 def object_or_empty(text: str) -> Json:
     """Parse a stored JSON object. A damaged one reads as empty, so that one bad row does not stop a whole listing."""
     try:
-        body = json.loads(text)
+        body = load(text)
     except ValueError:
         return {}
     return body if isinstance(body, dict) else {}

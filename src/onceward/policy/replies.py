@@ -1,10 +1,8 @@
 """What became of one request to a downstream server."""
 
-import json
-
 from msgspec import Struct
 
-from onceward.common.values import Json
+from onceward.common.values import Json, load
 
 
 class NeverSent(Struct, frozen=True):
@@ -51,7 +49,7 @@ class Answered(Struct, frozen=True):
         value = (self.result or {}).get("structuredContent")
         if value is None:
             try:
-                value = json.loads(text)
+                value = load(text)
             except (ValueError, RecursionError):
                 value = None
         return {"text": text, "result": value, "is_error": self.is_error, "error": self.error}

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import from_json
+import msgspec
 
-from onceward.common.values import Json
+from onceward.common.values import Json, exact_float
 
 MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 200
@@ -63,41 +63,46 @@ def parse(data: bytes, *, strict: bool = False) -> Any:
     if len(data) > MAX_BYTES:
         return _unreadable(TOO_LARGE, data, past_limit=True)
     try:
-        value = _decode(data, "strict" if strict else "replace")
+        value = _decode(data, strict)
     except RecursionError:
         return _unreadable(TOO_DEEP, data, past_limit=True)
     except ValueError as error:
         return _unreadable(f"is not valid JSON ({error})", data, past_limit=False)
     # Each level of nesting takes two bytes, so a short message cannot be too deep.
-    if strict or len(data) > 2 * MAX_DEPTH:
-        return _check_values(value, data, strict) or value
+    if len(data) > 2 * MAX_DEPTH and _is_too_deep(value):
+        return _unreadable(TOO_DEEP, data, past_limit=True)
     return value
 
 
-def _decode(data: bytes, utf8_errors: str) -> Any:
+def _decode(data: bytes, strict: bool) -> Any:
     try:
-        return from_json(data)
+        return msgspec.json.decode(data)
     except ValueError:  # The cause may be a lone surrogate, which is legal JSON that only the slower decoder accepts.
-        return json.loads(data.decode("utf-8-sig", utf8_errors))
+        text = data.decode("utf-8-sig", "strict" if strict else "replace")
+        number = _finite_float if strict else exact_float
+        return json.loads(text, parse_float=number, parse_constant=number)
 
 
-def _check_values(value: Any, data: bytes, strict: bool) -> Unreadable | None:
-    """Go through a message one level at a time. Refuse it if it is too deep or, if `strict`, has NaN or infinity."""
+def _finite_float(text: str) -> float:
+    value = float(text)
+    if not math.isfinite(value):
+        raise ValueError("it holds NaN or a number that is too large")
+    return value
+
+
+def _is_too_deep(value: Any) -> bool:
+    """Go through the objects and lists of a message, one level at a time."""
     containers: list[Any] = [[value]]
     for _ in range(MAX_DEPTH + 1):
-        next_level = []
-        for container in containers:
-            items = container.values() if type(container) is dict else container
-            for item in items:
-                kind = type(item)
-                if kind is dict or kind is list:
-                    next_level.append(item)
-                elif kind is float and strict and not math.isfinite(item):
-                    return _unreadable("holds NaN or a number that is too large", data, past_limit=False)
-        if not next_level:
-            return None
-        containers = next_level
-    return _unreadable(TOO_DEEP, data, past_limit=True)
+        containers = [
+            item
+            for container in containers
+            for item in (container.values() if type(container) is dict else container)
+            if type(item) is dict or type(item) is list
+        ]
+        if not containers:
+            return False
+    return True
 
 
 def _unreadable(problem: str, data: bytes, *, past_limit: bool, failed: bool = False) -> Unreadable:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from onceward.common.values import exact_float
 from onceward.policy.expressions import work_limits
 from onceward.policy.expressions.cel.tokens import SURROGATE
 from onceward.policy.expressions.cel.values import MAX_UINT, MIN_INT, from_key, kind_of
@@ -37,8 +38,10 @@ def to_json(value: Any) -> Any:
     if kind == "string":
         work_limits.count_characters(len(value))
         return value
-    if kind in ("int", "double", "bool", "null"):
+    if kind in ("int", "bool", "null"):
         return value
+    if kind == "double":
+        return exact_float(value)
     if kind == "uint":
         return int(value)
     if kind not in ("list", "map"):
