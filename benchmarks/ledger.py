@@ -5,6 +5,7 @@ a hundred is in doubt, all of them on the tool and principal that are measured. 
 """
 
 import asyncio
+import math
 import os
 import sqlite3
 import statistics
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -27,11 +28,15 @@ from onceward.policy.config.layering import resolve
 from onceward.policy.config.resolved import NO_RUN_LIMITS
 from onceward.policy.config.root import Config
 from onceward.policy.step import Step
+from onceward.runtime.background import eraser
 from onceward.server.console.app import Console
 from onceward.server.console.logins import LoginMethods
-from onceward.store import retention
+from onceward.store import indexing, retention
 from onceward.store.store import Store, open_store
+from onceward.store.tables import erasures
+from onceward.store.tables.steps import by_seq
 from onceward.store.tables.steps import words as word_index
+from onceward.store.tx import Tx
 from support.postgres import Postgres, binaries
 
 # The most seconds for a page or a command, and for a command together with the start of its process.
@@ -45,7 +50,9 @@ IDLE_TARGET = 0.01
 ROUNDS = 11
 PAIRS = 9
 SECONDS = 1.5
-IDLE_SECONDS = 20
+# This is long enough for each background task to have a round, including pruning, which otherwise runs once an hour.
+IDLE_SECONDS = 70
+CATCH_UP_SECONDS = 10
 STEPS = 1_000_000
 # The steps are spread over this many days, which is just short of the age at which they are pruned.
 DAYS = 29
@@ -222,35 +229,64 @@ def commands(location: str, step: str, run: str) -> list[bool]:
 async def writes(location: str, empty: Callable[[], str | None]) -> list[bool]:
     """The empty and the large ledger take turns, since the machine's own speed drifts by more than they differ."""
 
-    async def run(store: str | None, measured: Callable[[Stdio], Awaitable[float]]) -> float:
+    async def rate(store: str | None) -> float:
         with tempfile.TemporaryDirectory() as folder:
             async with Stdio(proxy(folder, store=store, principal="agent1")) as client:
                 await load([client], "create", IN_FLIGHT, 0.2)
-                return await measured(client)
+                return (await load([client], "create", IN_FLIGHT, SECONDS))[0]
 
-    async def rate(client: Stdio) -> float:
-        return (await load([client], "create", IN_FLIGHT, SECONDS))[0]
-
-    async def idling(client: Stdio) -> float:
-        before = cpu_seconds(client)
-        await asyncio.sleep(IDLE_SECONDS)
-        return (cpu_seconds(client) - before) / IDLE_SECONDS
-
-    pairs = [(await run(empty(), rate), await run(location, rate)) for _ in range(PAIRS)]
+    pairs = [(await rate(empty()), await rate(location)) for _ in range(PAIRS)]
     when_empty = statistics.median(small for small, _ in pairs)
     when_large = statistics.median(large for _, large in pairs)
     share = statistics.median(large / small for small, large in pairs)
-    idle = await run(location, idling)
     print(f"writes/s: {when_empty:,.0f} when empty and {when_large:,.0f} when large")
     print(f"the median ratio of {PAIRS} pairs: {share:.0%}")
-    print(f"an idle proxy: {idle:.2%} of a core")
-    return [share >= RATE_TARGET, idle < IDLE_TARGET]
+    return [share >= RATE_TARGET]
+
+
+async def share_of_a_core(client: Stdio, seconds: float) -> float:
+    before = cpu_seconds(client)
+    await asyncio.sleep(seconds)
+    return (cpu_seconds(client) - before) / seconds
+
+
+async def idling(location: str) -> list[bool]:
+    """Measure a proxy that has no calls, first with old steps to examine for secrets, and then with none.
+
+    Proxies examine each step a minute after it is made. So only a ledger that has just been upgraded has the backlog.
+    """
+
+    def examined_up_to(tx: Tx) -> int:
+        return erasures.never_examined(tx, 1)[0].seq
+
+    def mark_examined_up_to(tx: Tx, seq: int) -> None:
+        erasures.move_bookmark(tx, by_seq(tx, seq))
+
+    with tempfile.TemporaryDirectory() as folder:
+        async with open_store(location) as store:
+            newest = await store.read(word_index.newest_seq)
+            await indexing.catch_up(store, newest + 1, math.inf)
+
+            await store.write(mark_examined_up_to, 1)
+            async with Stdio(proxy(folder, store=location)) as client:
+                await asyncio.sleep(eraser.FIRST_ROUND + 1)
+                start = await store.read(examined_up_to)
+                busy = await share_of_a_core(client, CATCH_UP_SECONDS)
+                rate = (await store.read(examined_up_to) - start) / CATCH_UP_SECONDS
+            print(f"a proxy that catches up on old steps: {busy:.1%} of a core, for {rate:,.0f} steps a second")
+
+            await store.write(mark_examined_up_to, newest)
+            async with Stdio(proxy(folder, store=location)) as client:
+                await client.tools()
+                idle = await share_of_a_core(client, IDLE_SECONDS)
+            print(f"an idle proxy that has caught up: {idle:.2%} of a core{'' if idle < IDLE_TARGET else '  OVER'}")
+    return [idle < IDLE_TARGET]
 
 
 def measure(name: str, location: str, empty: Callable[[], str | None], step: str, run: str) -> list[bool]:
     print(f"\n{name}, {STEPS:,} steps; times are medians of {ROUNDS}")
     reading = asyncio.run(pages(location, step, run)) + commands(location, step, run)
-    return reading + asyncio.run(writes(location, empty))
+    return reading + asyncio.run(idling(location)) + asyncio.run(writes(location, empty))
 
 
 def main() -> None:
