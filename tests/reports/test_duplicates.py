@@ -2,7 +2,7 @@
 
 import pytest
 
-from onceward.reports import approval_view, related_steps
+from onceward.reports import approval_view, inboxes
 from onceward.runtime import decisions
 from onceward.store.tables.steps import neighbours
 from support.world import KEYED, PERSON, A, B
@@ -15,7 +15,7 @@ async def flagged(world, *answers):
     """Return the ids that each step is flagged with. A list and the step's own page must agree."""
     store = await world.store()
     steps = [await world.step(answer) for answer in answers]
-    in_list = await store.read(related_steps.identical, steps)
+    in_list = await store.read(inboxes.identical, steps)
     for step in steps:
         assert (await store.read(approval_view.review, step.id, PERSON)).identical_steps == in_list[step.id]
     return [[other.id for other in in_list[step.id]] for step in steps]

@@ -1,7 +1,9 @@
 """For the commands that work on a ledger: opening it, and finding the step or run that the user named."""
 
 import asyncio
+import atexit
 import functools
+import gc
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -47,6 +49,8 @@ def on_ledger(function: Callable[..., Awaitable[None]], *, create: bool = False)
             from onceward.runtime.load_config import load_config
 
             store = load_config(config, servers=False).store
+        # Python would otherwise search all of its objects for garbage as it exits, for a sixth of a listing's time.
+        atexit.register(gc.freeze)
         location = store or default_store()
         if not store and os.environ.get("ONCEWARD_STORE"):
             _mention_default_ledger(instead_of=location)

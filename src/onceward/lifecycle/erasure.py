@@ -66,10 +66,11 @@ def examine(tx: Tx) -> Batch:
     distinct = {step.id: step for step in (*erasures.due(tx, BATCH), *new)}
     deadline = time.thread_time() + BATCH_SECONDS
     findings: dict[str, Finding] = {}
-    for step in distinct.values():
-        findings[step.id] = _examine(tx, step)
-        if time.thread_time() >= deadline:
-            break
+    with payloads.preloaded(tx, distinct.values()):
+        for step in distinct.values():
+            findings[step.id] = _examine(tx, step)
+            if time.thread_time() >= deadline:
+                break
     examined_new = list(takewhile(lambda step: step.id in findings, new))
     return Batch(list(findings.values()), examined_new[-1] if examined_new else None)
 

@@ -1,12 +1,12 @@
 """The steps that wait for someone. Users see all the inboxes together as "the queue"."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from onceward.common.values import visible
 from onceward.policy.step import Inbox, Step
 from onceward.reports.search import redacted
-from onceward.store.tables.steps import backlog, counts
+from onceward.store.tables.steps import backlog, counts, neighbours
 from onceward.store.tx import Tx
 
 # The inboxes whose steps stay there until a person acts.
@@ -34,6 +34,14 @@ def oldest_unredacted(
     found = [step for inbox in wanted for step in backlog.oldest(tx, inbox, values, tenant, limit, after)]
     found.sort(key=lambda step: step.seq)
     return found[:limit]
+
+
+def identical(tx: Tx, steps: Iterable[Step]) -> dict[str, list[Step]]:
+    """Return the steps that make the very same write, by the id of each of these that awaits approval.
+
+    This reads no arguments, so it suits a long list.
+    """
+    return neighbours.same_writes(tx, [step for step in steps if step.state == "planned"])
 
 
 def sizes(tx: Tx, tenant: str | None) -> Counter[str]:

@@ -1,6 +1,5 @@
 """The other steps that an approver should know of: the same write again, and other versions of it."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from onceward.common.values import Json
@@ -40,14 +39,6 @@ class Related(NamedTuple):
     identical: list[Step]
     """The steps that make the very same write, and have had an effect or still may."""
     versions: list[Version]
-
-
-def identical(tx: Tx, steps: Iterable[Step]) -> dict[str, list[Step]]:
-    """Return the steps that make the very same write, by the id of each of these that awaits approval.
-
-    This reads no arguments, so it suits a long list.
-    """
-    return neighbours.same_writes(tx, [step for step in steps if step.state == "planned"])
 
 
 def find(tx: Tx, step: Step, arguments: Json) -> Related:

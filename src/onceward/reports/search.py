@@ -1,7 +1,7 @@
 """Finding steps for an operator. The steps that are returned are redacted copies, fit only for showing."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, get_args
 
 from onceward.common.values import InputError, shown, visible
@@ -12,7 +12,7 @@ from onceward.reports import status_filter, times
 from onceward.reports.status_filter import Status
 from onceward.store import indexing, redaction
 from onceward.store.store import Store
-from onceward.store.tables import run_search
+from onceward.store.tables import payloads, run_search
 from onceward.store.tables.steps import search as queries
 from onceward.store.tables.steps.search import Criteria, Page
 from onceward.store.tx import StoreUnavailable, Tx
@@ -154,8 +154,9 @@ def steps_named(tx: Tx, name: str, tenant: str | None) -> list[Step]:
     return _distinct(by_key + by_id)
 
 
-def redacted(tx: Tx, steps: Iterable[Step]) -> list[Step]:
-    return [redaction.for_showing(tx, step) for step in steps]
+def redacted(tx: Tx, steps: Collection[Step]) -> list[Step]:
+    with payloads.preloaded(tx, steps):
+        return [redaction.for_showing(tx, step) for step in steps]
 
 
 def _distinct(steps: Iterable[Step]) -> list[Step]:

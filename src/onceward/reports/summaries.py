@@ -1,6 +1,6 @@
 """A write's most telling arguments on one line, for lists of steps."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -52,8 +52,9 @@ def summarize(tx: Tx, step: Step) -> str:
     return Displayed(_SEPARATOR.join(chosen))
 
 
-def by_id(tx: Tx, steps: Iterable[Step]) -> dict[str, str]:
-    return {step.id: summarize(tx, step) for step in steps}
+def by_id(tx: Tx, steps: Collection[Step]) -> dict[str, str]:
+    with payloads.preloaded(tx, steps):
+        return {step.id: summarize(tx, step) for step in steps}
 
 
 def _abridged(value: object) -> object:

@@ -68,10 +68,8 @@ async def command(
 
 def _flagged_summaries(tx: Tx, steps: Sequence[Step]) -> dict[str, str]:
     """Summarise each step's arguments, and say first if a write that awaits approval is a duplicate."""
-    from onceward.reports import related_steps
-
     lines = summaries.by_id(tx, steps)
-    for step_id, identical in related_steps.identical(tx, steps).items():
+    for step_id, identical in inboxes.identical(tx, steps).items():
         if identical:
             lines[step_id] = f"{terminal.in_tone(f'Duplicate of {identical[0].id}', 'bad')}: {lines[step_id]}"
     return lines

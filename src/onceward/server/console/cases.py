@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onceward.common.values import visible
 from onceward.policy.callers import Operator
 from onceward.policy.step import Step
-from onceward.reports import approval_view, progress, related_steps
+from onceward.reports import approval_view, inboxes, progress
 from onceward.reports.approval_view import Review
 from onceward.reports.progress import Progress
 from onceward.store.tables import steps
@@ -43,7 +43,7 @@ def named(tx: Tx, step_ids: Iterable[str], operator: Operator) -> list[Step]:
 
 def signatures(tx: Tx, listed: Sequence[Step]) -> list[object]:
     """Return values that change whenever one of these steps would be shown differently. This reads no arguments."""
-    identical = related_steps.identical(tx, listed)
+    identical = inboxes.identical(tx, listed)
     values: list[object] = []
     for step in listed:
         obstacle = None if step.final else progress.why_not_sent(tx, step)

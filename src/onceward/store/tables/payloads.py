@@ -4,7 +4,8 @@
 `ow_large_payloads` lists the long ones, which pruning may drop before their step goes.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 from onceward.common.values import Json, dumps, encode, object_or_empty
@@ -61,6 +62,30 @@ def traces(tx: Tx, wanted: Collection[Step]) -> dict[int, str | None]:
         ).fetchall():
             found[seq] = object_or_empty(body).get("trace")
     return found
+
+
+@contextmanager
+def preloaded(tx: Tx, wanted: Collection[Step]) -> Iterator[None]:
+    """Read the intents and results of many steps in a few queries, for a block that changes none of them.
+
+    Steps with a large payload are left out, so that only one of those is in memory at a time.
+    """
+    bodies = tx.buffer(_Preloaded).bodies
+    seqs = [step.seq for step in wanted]
+    for start in range(0, len(seqs), _STEPS_PER_QUERY):
+        chunk = seqs[start : start + _STEPS_PER_QUERY]
+        query = (
+            "SELECT step, body, (SELECT body FROM ow_results WHERE step = ow_intents.step) FROM ow_intents "
+            f"WHERE step IN ({marks(chunk)}) "
+            "AND (SELECT place FROM ow_large_payloads WHERE step = ow_intents.step LIMIT 1) IS NULL"
+        )
+        for seq, intent_body, result_body in tx.execute(query, chunk).fetchall():
+            bodies["ow_intents", seq] = intent_body
+            bodies["ow_results", seq] = result_body
+    try:
+        yield
+    finally:
+        bodies.clear()
 
 
 def save_reply(tx: Tx, step: Step, reply: Answered) -> None:
@@ -169,5 +194,17 @@ def _save(tx: Tx, table: Place, step: Step, body: Json) -> None:
 
 def _load(tx: Tx, table: Place, step: "Step | StepBrief") -> Json:
     """A damaged value counts as missing. A step can do without its result or its readings, as after a lost reply."""
+    bodies = tx.buffer(_Preloaded).bodies
+    if (table, step.seq) in bodies:
+        return object_or_empty(bodies[table, step.seq] or "{}")
     row = tx.execute(f"SELECT body FROM {table} WHERE step = ?", (step.seq,)).fetchone()
     return object_or_empty(row[0]) if row else {}
+
+
+class _Preloaded:
+    def __init__(self, tx: Tx) -> None:
+        self.bodies: dict[tuple[Place, int], str | None] = {}
+        """By table and `seq`. None says that there is no row."""
+
+    def flush(self) -> None:
+        pass

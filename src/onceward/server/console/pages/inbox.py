@@ -13,7 +13,7 @@ from starlette.responses import Response
 from onceward.common.values import Json, digest, encode
 from onceward.policy.callers import Operator
 from onceward.policy.step import Step
-from onceward.reports import inboxes, outbox_view, pause_view, progress, related_steps, step_detail, summaries
+from onceward.reports import inboxes, outbox_view, pause_view, progress, step_detail, summaries
 from onceward.reports.progress import Progress
 from onceward.server.console import cases
 from onceward.server.console.cases import Case
@@ -110,7 +110,7 @@ def _values(tx: Tx, query: _Query) -> Json:
     tenant = query.operator.tenant
     listed, newer = _listed_steps(tx, query)
     counts = inboxes.filter_counts(tx, inboxes.FOR_A_PERSON, tenant, query.filters)
-    identical = related_steps.identical(tx, listed)
+    identical = inboxes.identical(tx, listed)
     recovering = inboxes.oldest(tx, ["recovering"], tenant, _MAX_OTHER_STEPS)
     ordinary = inboxes.oldest(tx, ["agent"], tenant, _MAX_OTHER_STEPS)
     return _warnings(tx, tenant) | {
