@@ -13,6 +13,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+# It is found before the threads start, since the first use of `sysconfig` is not safe among threads.
+UV = find_uv_bin()
 PYPROJECT = Path(__file__).resolve().parent.parent / "pyproject.toml"
 CLASSIFIERS = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]["classifiers"]
 PYTHONS = [line.split()[-1] for line in CLASSIFIERS if line.startswith("Programming Language :: Python :: 3.")]
@@ -23,7 +25,7 @@ TARGETS = [(python, f"{cpu}-{system}") for python in PYTHONS for system in SYSTE
 
 
 def resolve(python, platform, *options):
-    command = [find_uv_bin(), "pip", "compile", PYPROJECT, "--extra=postgres", "--extra=otel", *options]
+    command = [UV, "pip", "compile", PYPROJECT, "--extra=postgres", "--extra=otel", *options]
     command += ["--python", sys.executable, "--python-version", python, "--python-platform", platform]
     command += ["--quiet", "--no-header", "--no-annotate"]
     result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
