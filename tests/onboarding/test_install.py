@@ -281,6 +281,16 @@ def test_it_says_why_it_leaves_an_entry_alone(run, settings, reason):
     assert entry(CURSOR, "b").runs_onceward
 
 
+def test_a_server_of_a_zed_extension_is_named_as_such(run):
+    save(".zed/settings.json", {"context_servers": {"github": {"settings": {}}}})
+    assert "an extension starts it" in run("install", "--yes").output
+
+
+def test_uninstall_shows_the_approval_rule_that_goes_with_the_proxy(run):
+    save_servers(a={"command": "onceward", "args": ["wrap", "a", "--approve", "create_*", "--", "x"]})
+    assert "--approve create_*" in run("uninstall", "--all", "--yes").output
+
+
 def test_a_server_with_a_login_is_wrapped_when_asked_and_one_on_this_machine_always(run):
     save_servers(a={"url": URL}, b={"url": URL}, c={"url": "http://127.0.0.1:3845/mcp"})
     run("install", "--yes")

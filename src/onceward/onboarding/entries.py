@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from onceward.common.values import InputError, Json
-from onceward.onboarding.clients import OPENCODE, Client, Keys
+from onceward.onboarding.clients import OPENCODE, ZED, Client, Keys
 from onceward.policy.expressions import as_text
 
 URL_KEYS = ("httpUrl", "url", "serverUrl")
@@ -99,6 +99,8 @@ class Entry:
         ):
             return "only its client can reach it"
         if not (settings.get("command") or self.url):
+            if self.client is ZED and "settings" in settings:
+                return "an extension starts it; to guard it, give it a `command` of its own"
             return "it has neither `command` nor `url`"
         return None
 

@@ -162,7 +162,7 @@ def _record_of_entry(entry: Entry, recorded: list[WrappedEntry]) -> WrappedEntry
 
 def _require_writable(file: ClientFile) -> None:
     if not backups.is_writable(file.path):
-        raise InputError(f"{file.path} is read-only")
+        raise InputError(f"{file.path} is read-only; make it and its folder writable first")
 
 
 def _require_private_for_password(file: ClientFile, entry: Entry, settings: Json) -> None:

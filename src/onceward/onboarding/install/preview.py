@@ -15,7 +15,10 @@ _HIDDEN = "…"
 _MAX_LINE_LENGTH = 600
 # The values of these settings and options are names of variables, or other words that are never secret.
 _PLAIN_KEYS = (*TYPE_KEYS, "env_vars", "env_http_headers", "bearer_token_env_var")
-_PLAIN_OPTIONS = ("--url-env", "--header-env", "--bearer-env", "--timeout", "--reply-within")
+_PLAIN_OPTIONS = (
+    *("--url-env", "--header-env", "--bearer-env", "--timeout", "--reply-within"),
+    *("--approve", "--read", "--repeatable", "--preset"),
+)
 
 
 def lines(change: Change) -> list[str]:
