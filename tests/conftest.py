@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from support.postgres import PORT_VARIABLE, Postgres, RunningPostgres, binaries
+from support import host
+from support.postgres import Postgres, is_installed
 from support.wire import WINDOWS
 from support.world import World
 
@@ -48,10 +49,7 @@ def anyio_backend():
 
 @pytest.fixture(scope="session")
 def postgres():
-    if port := os.environ.get(PORT_VARIABLE):
-        yield RunningPostgres(int(port))
-        return
-    if not binaries():
+    if not host.call(is_installed):
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop("Postgres is not installed: there is no initdb in /usr/lib/postgresql/*/bin or on PATH")
     with Postgres() as server:

@@ -9,7 +9,7 @@ import pytest
 from onceward.capabilities.transports.http import connector
 from onceward.policy.replies import Answered, NeverSent, Rejected, Silent
 from support.sites import DONE, Script, call, reached
-from support.wire import until
+from support.wire import WINDOWS, until
 from support.world import A
 
 eras = pytest.mark.parametrize("era", ["handshake", "stateless"])
@@ -216,8 +216,10 @@ async def test_credentials_do_not_follow_a_server_to_another_origin(way):
 
 
 async def test_a_thousand_calls_are_in_flight_at_once_and_each_gets_its_own_answer():
-    resource = pytest.importorskip("resource")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    if not WINDOWS:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     async with Script(on_call=lambda exchange: None) as site, reached(site.url) as server:
         replies = asyncio.gather(*[call(server, n=n) for n in range(1000)])
         await until(lambda: len(site.calls) == 1000)

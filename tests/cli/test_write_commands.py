@@ -64,7 +64,7 @@ async def test_an_unrelated_proxy_is_not_taken_for_one_that_can_send(world):
     assert "no running proxy has the server" in await world.cli("undo", done, "--yes", check=False)
 
 
-@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
+@pytest.mark.windows_lacks("pty")
 async def test_at_a_terminal_only_a_yes_approves(world):
     step = (await (await world.open({"approval": "required"})).create()).step["id"]
     for typed, approved in ((b"\n", False), (b"y\n", True)):

@@ -3,52 +3,27 @@
 import asyncio
 import contextlib
 import os
-import re
-import shutil
-import subprocess
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
 from onceward.server.console import local
+from support import host
 from support.browser import DESKTOP, PHONE
+from support.chromium import Chromium, program
 from support.wire import LONGEST_WAIT
 
 expect.set_options(timeout=LONGEST_WAIT * 1000)
 
-_CHROMIUM_FLAGS = [
-    "--headless",
-    "--no-sandbox",
-    "--no-first-run",
-    "--no-startup-window",
-    "--hide-scrollbars",
-    "--disable-gpu",
-    "--disable-dev-shm-usage",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-extensions",
-    "--disable-sync",
-    "--log-level=3",
-    "--remote-debugging-port=0",
-]
-
 
 @pytest.fixture(scope="session")
-def chromium(tmp_path_factory):
+def chromium():
     """The address of a running Chromium. It is started directly, because each test has an event loop of its own."""
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not program:
+    if not host.call(program):
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop("Chromium is not installed: it is not on PATH, and CHROMIUM is not set")
-    command = [program, *_CHROMIUM_FLAGS, f"--user-data-dir={tmp_path_factory.mktemp('chromium')}"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            announcement = next(line for line in process.stderr if "DevTools listening" in line)
-            # Nobody reads the rest, and a full pipe would stop the browser.
-            process.stderr.close()
-            yield re.search(r"ws://\S+", announcement).group()
-        finally:
-            process.terminate()
+    with contextlib.closing(host.make(Chromium)) as running:
+        yield running.wait_for_address()
 
 
 @pytest.fixture

@@ -375,7 +375,7 @@ def test_an_entry_that_moves_the_home_folder_still_uses_the_commands_ledger(run,
     assert f"To mend: the commands open another ledger, since its `env` sets {variable}" in run("doctor").output
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no file modes")
+@pytest.mark.windows_lacks("file modes")
 def test_the_ledgers_password_goes_only_into_a_private_file(run, monkeypatch):
     before = save_servers(a={"command": "x"})
     monkeypatch.setenv("ONCEWARD_STORE", f"postgresql://me:{SECRET}@db/ledger")

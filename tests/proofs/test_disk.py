@@ -10,13 +10,17 @@ from pathlib import Path
 
 import pytest
 
-from support.wire import Program, StdioClient, until
+from support.wire import WINDOWS, Program, StdioClient, until
 from support.world import LOOKED_UP, YES, A, B
 
 NO_SYNC = "from onceward.store.store import Store; Store.write = Store.write_unsynced; import onceward.__main__"
 TITLES = [f"ticket-{number}-of-the-trace" for number in range(3)]
-needs_strace = pytest.mark.skipif(
-    not shutil.which("strace") and os.environ.get("CI") != "true", reason="strace is not installed"
+needs_strace = (
+    pytest.mark.windows_lacks("strace")
+    if WINDOWS
+    else pytest.mark.skipif(
+        not shutil.which("strace") and os.environ.get("CI") != "true", reason="strace is not installed"
+    )
 )
 
 

@@ -11,6 +11,8 @@ import pytest
 from support.wire import ONCEWARD, Program, StdioClient
 from support.world import A, B
 
+pytestmark = pytest.mark.windows_lacks("mount namespaces")
+
 PRIVATE_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,20 +14,20 @@ from onceward.server.mcp.session import MAX_IN_FLIGHT
 from support.wire import RpcError, until
 from support.world import A
 
-resource = pytest.importorskip("resource", reason="Windows has no prlimit")
-pytestmark = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can cap another process")
-
 MIB = 2**20
 ROOM = 256 * MIB
 
 
 async def capped(world, contract=None):
-    """A proxy that may take only `ROOM` more than it has after its first write."""
+    """A proxy that may take only `ROOM` more than it has after its first write. Only Linux can cap another process."""
     client = await world.serve(contract)
     assert (await client.call("open_task", A)).ok
-    pages = int(Path(f"/proc/{client.process.pid}/statm").read_text().split()[5])
-    cap = pages * os.sysconf("SC_PAGE_SIZE") + ROOM
-    resource.prlimit(client.process.pid, resource.RLIMIT_DATA, (cap, cap))
+    if sys.platform == "linux":
+        import resource
+
+        pages = int(Path(f"/proc/{client.process.pid}/statm").read_text().split()[5])
+        cap = pages * os.sysconf("SC_PAGE_SIZE") + ROOM
+        resource.prlimit(client.process.pid, resource.RLIMIT_DATA, (cap, cap))
     return client
 
 

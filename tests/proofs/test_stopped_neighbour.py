@@ -18,10 +18,9 @@ from onceward.policy.config.root import Config
 from onceward.server.proxy import Proxy
 from onceward.store.file_locks import Lock
 from onceward.store.postgres import locks
+from support.freezing import freeze
 from support.wire import HttpClient, Program, until
 from support.world import A, Agent, B
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="a process cannot be suspended with a signal here")
 
 # It stays in a transaction until the file that is named by its second argument exists.
 IN_A_TRANSACTION = """
@@ -45,7 +44,7 @@ with suspension.only_between_transactions():
 async def stopped_neighbour(world):
     async with Program([sys.executable, "-c", IN_A_TRANSACTION, world.ledger, world.folder / "never"]) as neighbour:
         assert await neighbour.process.stdout.readline()
-        neighbour.process.send_signal(signal.SIGSTOP)
+        freeze(neighbour.process.pid)
         try:
             yield neighbour.process.pid
         finally:
@@ -91,6 +90,7 @@ async def test_on_postgres_a_proxy_starts_reads_and_names_the_connection(world, 
     await world.effects(1)
 
 
+@pytest.mark.windows_lacks("Ctrl-Z")
 async def test_ctrl_z_takes_effect_only_once_the_transaction_has_ended(world):
     store = await world.store()
     gate = world.folder / "gate"
@@ -108,6 +108,7 @@ async def test_ctrl_z_takes_effect_only_once_the_transaction_has_ended(world):
             neighbour.kill()
 
 
+@pytest.mark.windows_lacks("Ctrl-Z")
 async def test_a_busy_proxy_never_keeps_the_lock_when_it_gets_ctrl_z(world):
     command = [*map(str, world.command()), "--http", "127.0.0.1:0"]
     log = world.folder / "log"

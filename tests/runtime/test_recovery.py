@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import signal
 
 import pytest
 from mcp import Client, StdioServerParameters
 
 from onceward.runtime.background import worker
+from support.freezing import freeze, thaw
 from support.wire import until
 from support.world import BY_KEY, GATEWAY, LOOKED_UP, REWORDED, A, B
 
@@ -49,19 +49,18 @@ async def test_a_killed_proxys_backoff_is_taken_over(world):
     await world.step(state="confirmed", attempts=2)
 
 
-@pytest.mark.windows_lacks("SIGSTOP")
 async def test_a_stalled_proxys_attempt_is_timed_out_by_another_and_its_late_reply_still_counts(world):
     client, agent = await world.serve(), await world.open()
     world.desk.next_write("apply", ("wait", "gate"), "reply")
     call = client.spawn(client.call("create_ticket", A))
     await world.effects(1)
-    client.process.send_signal(signal.SIGSTOP)
+    freeze(client.process.pid)
     try:
         await world.skip(700)
         assert (await agent.create()).code == "outcome_unknown"
         world.desk.open("gate")
     finally:
-        client.process.send_signal(signal.SIGCONT)
+        thaw(client.process.pid)
     await call
     await world.step(state="confirmed", reason="answered", attempts=1)
 

@@ -1,12 +1,11 @@
 """No byte of a write leaves after its send-by time, and waiting inside the proxy costs a write nothing."""
 
 import asyncio
-import os
-import signal
 
 import pytest
 
 from onceward.policy import send_checks
+from support.freezing import freeze, thaw
 from support.recorder import Recorder
 from support.wire import until
 
@@ -60,7 +59,6 @@ async def test_writes_that_queue_for_longer_than_their_timeout_use_up_no_attempt
     assert sorted(call["n"] for call in server.calls) == list(range(WRITES))
 
 
-@pytest.mark.windows_lacks("SIGSTOP")
 async def test_a_proxy_that_is_frozen_in_the_middle_of_a_request_does_not_finish_it(world, server):
     client = await world.serve({"timeout": "2s"}, servers={"desk": server.config()})
     await client.tools()
@@ -68,13 +66,13 @@ async def test_a_proxy_that_is_frozen_in_the_middle_of_a_request_does_not_finish
     call = client.spawn(client.call("create_ticket", {"n": 1, "text": LONG * 50}, key="k"))
     await world.step(state="dispatched")
     await asyncio.sleep(0.3)
-    os.kill(client.process.pid, signal.SIGSTOP)
+    freeze(client.process.pid)
     try:
         server.busy.unlink()
         await asyncio.sleep(3.5)
         assert (await world.step()).send_by < (await world.store()).clock()
     finally:
-        os.kill(client.process.pid, signal.SIGCONT)
+        thaw(client.process.pid)
 
     assert (await call).ok
     step = await world.step()

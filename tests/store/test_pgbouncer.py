@@ -1,39 +1,31 @@
 """A ledger behind a real PgBouncer."""
 
+import contextlib
 import os
-import shutil
 
 import pytest
 
 from onceward.store.store import open_store
 from onceward.store.tables import meta
 from onceward.store.tx import StoreError
+from support import host
+from support.pgbouncer import PgBouncer, program
 from support.postgres import PASSWORD
-from support.sites import listener
-from support.wire import Program, until
+from support.wire import until
 
-PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 pytestmark = pytest.mark.drivers("postgres")
 
 
 async def pooled(world, postgres, mode):
     """The URL, through PgBouncer, of a new role, with the schema and the lease chosen as the manual says."""
-    if not PGBOUNCER:
+    if not host.call(program):
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop("PgBouncer is not installed")
     role = f"pooled_by_{mode}"
     postgres.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'; CREATE SCHEMA {role}_ledger AUTHORIZATION {role}")
-    with listener() as probe:
-        port = probe.getsockname()[1]
-    settings = postgres.folder / f"{role}.ini"
-    settings.write_text(
-        f"[databases]\npostgres = host=127.0.0.1 port={postgres.port} user={role} password={PASSWORD}\n"
-        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-        f"auth_type = any\npool_mode = {mode}\n"
-    )
-    not_as_root = ["-u", "nobody"] if os.geteuid() == 0 else []
-    program = await world.enter(Program([PGBOUNCER, *not_as_root, settings]))
-    await until(lambda: "process up" in program.log)
+    stack = await world.enter(contextlib.AsyncExitStack())
+    pooler = stack.enter_context(contextlib.closing(host.make(PgBouncer, postgres.port, role, mode)))
+    port = await until(pooler.port_if_up)
     options = f"-csearch_path%3D{role}_ledger%20-conceward.lease%3D30"
     return f"postgresql://{role}@127.0.0.1:{port}/postgres?options={options}"
 

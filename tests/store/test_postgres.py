@@ -1,7 +1,6 @@
 """What is particular to a ledger on Postgres."""
 
 import asyncio
-import signal
 import subprocess
 import sys
 import time
@@ -15,15 +14,16 @@ from onceward.store.postgres import batching, notify, session, settings
 from onceward.store.store import open_store
 from onceward.store.tables.steps import STEPS
 from onceward.store.tx import NOTIFY_CHANNEL, StoreError
+from support.freezing import FREEZE_ITSELF, freeze, thaw
 from support.notes import ask, bump, count, put
-from support.postgres import PASSWORD, Postgres, binaries, short_lease
+from support.postgres import PASSWORD, Postgres, short_lease
 from support.wire import LONGEST_WAIT, Program, until
 from support.world import B
 
 pytestmark = pytest.mark.drivers("postgres")
 
-STALL = """
-import asyncio, signal, sys
+STALL = f"""
+import asyncio, sys
 from onceward.store.store import open_store
 def stall(tx):
     tx.execute("UPDATE notes SET amount = 100").rowcount
@@ -31,7 +31,7 @@ def stall(tx):
         # More than the sockets hold, so that the server is left in mid-answer.
         tx.execute.__self__.connection.pgconn.send_query(b"SELECT repeat('x', 1000000) FROM generate_series(1, 50)")
     print("holding", flush=True)
-    signal.raise_signal(signal.SIGSTOP)
+    {FREEZE_ITSELF}
 async def main():
     async with open_store(sys.argv[1]) as store:
         await asyncio.gather(store.write(stall), return_exceptions=True)
@@ -129,29 +129,27 @@ async def test_a_crash_of_the_server_loses_no_commit_and_a_server_that_never_syn
 
 @short_lease
 @pytest.mark.parametrize("how", ["idle", "reading"])
-@pytest.mark.windows_lacks("SIGSTOP")
 async def test_a_process_that_is_frozen_in_a_transaction_does_not_hold_up_the_others(store, ledger, how):
     async with Program([sys.executable, "-c", STALL, ledger, how]) as frozen:
-        assert await frozen.process.stdout.readline() == b"holding\n"
+        assert (await frozen.process.stdout.readline()).strip() == b"holding"
         try:
             assert await store.write(bump) == 1
         finally:
-            frozen.process.send_signal(signal.SIGCONT)
+            thaw(frozen.process.pid)
         await frozen.process.wait()
     assert await store.read(count) == 1
 
 
 @short_lease
-@pytest.mark.windows_lacks("SIGSTOP")
 async def test_a_frozen_process_loses_its_lease_and_enlists_again_when_it_wakes(store, enlisted):
     program, name = await enlisted()
-    program.process.send_signal(signal.SIGSTOP)
+    freeze(program.process.pid)
     try:
         assert await until(lambda: store.read(store.dead)) == [name]
         await store.write(recovery.recover_dead_processes, store.dead)
         assert await store.read(ask, "SELECT id FROM ow_processes") == []
     finally:
-        program.process.send_signal(signal.SIGCONT)
+        thaw(program.process.pid)
     assert await until(lambda: store.read(ask, "SELECT id FROM ow_processes")) == [(name,)]
     assert await store.read(store.dead) == []
 
@@ -196,15 +194,14 @@ async def test_a_function_that_swallows_an_error_does_not_seem_to_commit(store):
     assert await store.write(bump) == 1
 
 
-@pytest.mark.skipif(not binaries(), reason="pg_dump is not installed")
 async def test_a_dump_of_its_tables_is_a_whole_ledger(world, postgres):
     for name in ("original", "restored"):
         postgres.sql(f"CREATE DATABASE {name}")
     original, restored = (postgres.url.removesuffix("postgres") + name for name in ("original", "restored"))
     world.ledger = original
     await (await world.open()).create(key="k")
-    dump = subprocess.check_output([binaries() / "pg_dump", "--table", "ow_*", original])
-    subprocess.run([binaries() / "psql", "-qX", "-v", "ON_ERROR_STOP=1", restored], input=dump, check=True)
+    dump = postgres.run("pg_dump", "--table", "ow_*", original)
+    postgres.run("psql", "-qX", "-v", "ON_ERROR_STOP=1", restored, input=dump)
     world.ledger = restored
     agent = await world.open()
     assert [(await agent.create(key=key)).code for key in ("k", "new")] == ["replayed", "ok"]

@@ -1,7 +1,6 @@
 """Three `onceward serve --http` processes on one Postgres, in front of a helpdesk that counts effects."""
 
 import asyncio
-import signal
 import time
 from collections import Counter
 from contextlib import closing, contextmanager
@@ -9,6 +8,7 @@ from contextlib import closing, contextmanager
 import psycopg
 import pytest
 
+from support.freezing import FREEZE_ITSELF, freeze, thaw
 from support.postgres import Postgres, short_lease
 from support.wire import LONGEST_WAIT, Answer, HttpClient, Program, SseClient, until
 from support.world import LOOKED_UP, YES, A, B
@@ -53,11 +53,11 @@ def replicas(world):
 
 @contextmanager
 def frozen(client):
-    client.program.process.send_signal(signal.SIGSTOP)
+    freeze(client.program.process.pid)
     try:
         yield
     finally:
-        client.program.process.send_signal(signal.SIGCONT)
+        thaw(client.program.process.pid)
 
 
 def create(client, arguments=A, **options):
@@ -132,7 +132,6 @@ async def test_the_writes_of_a_killed_replica_are_settled_by_the_others(world, r
 
 
 @short_lease
-@pytest.mark.windows_lacks("SIGSTOP")
 async def test_a_replica_that_is_frozen_past_its_lease_causes_no_duplicate_and_carries_on(world, replicas):
     slow, second, _ = await replicas()
     world.desk.next_write(("wait", "gate"), "apply", "reply")
@@ -154,15 +153,14 @@ async def test_a_replica_that_is_frozen_past_its_lease_causes_no_duplicate_and_c
 
 
 @short_lease
-@pytest.mark.windows_lacks("SIGSTOP")
 async def test_a_replica_that_is_frozen_before_its_send_is_fenced_off(world, replicas, monkeypatch):
     (world.folder / "freezing.py").write_text(
-        "import pathlib, signal\n"
+        "import pathlib\n"
         "class Once:\n"
         "    async def before_side_effect_commit(self, write):\n"
         "        if not (mark := pathlib.Path(__file__).with_name('froze')).exists():\n"
         "            mark.touch()\n"
-        "            signal.raise_signal(signal.SIGSTOP)\n"
+        f"            {FREEZE_ITSELF}\n"
         "hook = Once()\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(world.folder))

@@ -177,7 +177,7 @@ os._exit(0)
 """
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.windows_lacks("fork")
 def test_a_forked_child_does_not_keep_the_lock_of_a_process_that_has_died(tmp_path):
     command = [sys.executable, "-c", FORKING, tmp_path / "lock"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:

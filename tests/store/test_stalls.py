@@ -1,8 +1,6 @@
 """A Postgres that keeps its connections open and stops answering."""
 
 import asyncio
-import os
-import signal
 from contextlib import suppress
 
 import psycopg
@@ -13,6 +11,8 @@ from onceward.store.postgres.transfer import transfer
 from onceward.store.sqlite import SqliteStore
 from onceward.store.store import open_store
 from onceward.store.tx import StoreError
+from support import host
+from support.freezing import freeze, thaw
 from support.notes import ask, bump, count
 from support.wire import until
 
@@ -79,17 +79,16 @@ async def recovered(attempt):
 
 
 @pytest.mark.parametrize(("verb", "function", "amount"), [("read", count, 0), ("write", bump, 1)])
-@pytest.mark.windows_lacks("SIGSTOP")
 async def test_a_frozen_backend_is_given_up_and_another_takes_its_place(store, verb, function, amount):
     run = getattr(store, verb)
     ((backend,),) = await run(ask, "SELECT pg_backend_pid()")
-    os.kill(backend, signal.SIGSTOP)
+    host.call(freeze, backend)
     try:
         with pytest.raises(StoreError, match=f"cannot {verb} {SILENT}"):
             await run(function)
         assert await recovered(lambda: run(function)) == amount
     finally:
-        os.kill(backend, signal.SIGCONT)
+        host.call(thaw, backend)
 
 
 @pytest.mark.parametrize("moment", [b"current_setting", b"set_config", b"BEGIN", b"CREATE TABLE", b"COMMIT"])

@@ -14,27 +14,26 @@ from urllib.parse import quote
 import psycopg
 import pytest
 
-from support.wire import LONGEST_WAIT, WINDOWS
+from support import host
+from support.wire import LONGEST_WAIT
 
 PASSWORD = "open-sesame"
-# Under wine, this has the port of a server that runs outside it.
-PORT_VARIABLE = "TEST_POSTGRES_PORT"
 MEMORY = Path("/dev/shm")
 short_lease = pytest.mark.parametrize("lease", [3], ids=["short lease"])
 
 
 def binaries():
     """The folder that holds `initdb`, or None."""
-    if WINDOWS:
-        return None  # Under wine, the search below would find Linux's programs.
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
     found = debian[-1] if debian else shutil.which("initdb")
     return found and Path(found).resolve().parent
 
 
-class RunningPostgres:
-    """A server that something else has started."""
+def is_installed():
+    return bool(binaries())
 
+
+class _Client:
     def __init__(self, port):
         self.port = port
         self.url = f"postgresql://onceward:{PASSWORD}@127.0.0.1:{port}/postgres"
@@ -52,12 +51,23 @@ class RunningPostgres:
         return f"{self.url}?options={quote(options)}"
 
 
-class Postgres(RunningPostgres):
+class Postgres(_Client):
     """On a free port of the loopback address. Its defaults are unhelpful on purpose: the driver must overrule them."""
 
     def __init__(self, *, on_disk=False):
-        if WINDOWS:
-            pytest.skip("Windows has no SIGQUIT, with which a test ends a Postgres of its own")
+        self._server = host.make(_Server, on_disk)
+        self.start, self.crash, self.run = self._server.start, self._server.crash, self._server.run
+
+    def __enter__(self):
+        super().__init__(self._server.create())
+        return self
+
+    def __exit__(self, *_):
+        self._server.close()
+
+
+class _Server(_Client):
+    def __init__(self, on_disk):
         # Making a ledger syncs each of its indexes, which on a disk takes longer than most tests do.
         roomy = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 4 << 30
         self.folder = Path(tempfile.mkdtemp(prefix="onceward-postgres-", dir=MEMORY if roomy and not on_disk else None))
@@ -72,17 +82,23 @@ class Postgres(RunningPostgres):
             super().__init__(probe.getsockname()[1])
         self.process = None
 
-    def __enter__(self):
+    def create(self):
+        """Make the database, start it, and return its port."""
         (self.folder / "password").write_text(PASSWORD)
         (self.folder / "password").chmod(0o644)
         options = "-D data -U onceward --pwfile password -A password -E UTF8 --locale C --no-sync"
-        subprocess.run([binaries() / "initdb", *options.split()], check=True, capture_output=True, **self._run)
+        self.run("initdb", *options.split())
         self.start()
-        return self
+        return self.port
 
-    def __exit__(self, *_):
-        self.crash()
-        shutil.rmtree(self.folder)
+    def close(self):
+        if self.process:
+            self.crash()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def run(self, program, *arguments, **options):
+        """Run one of Postgres's programs, and return its output."""
+        return subprocess.check_output([binaries() / program, *arguments], **self._run, **options)
 
     def start(self, **settings):
         settings = {

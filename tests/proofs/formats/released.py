@@ -10,13 +10,19 @@ from pathlib import Path
 
 import pytest
 
+from support import host
+
 COMMIT = "955ac42"
+
+
+def _archive():
+    command = ["git", "archive", "--format=zip", COMMIT, "src"]
+    return subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True)
 
 
 class Release:
     def __init__(self, folder):
-        root = Path(__file__).parents[3]
-        archive = subprocess.run(["git", "archive", "--format=zip", COMMIT, "src"], cwd=root, capture_output=True)
+        archive = host.call(_archive)
         if archive.returncode:
             stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
             stop(f"the first release, commit {COMMIT}, is not in this copy's history: {archive.stderr.decode()}")
