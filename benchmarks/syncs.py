@@ -1,4 +1,8 @@
-"""Writes on a disk that syncs slowly: a lone one on SQLite, and replicas side by side on Postgres. It needs `cc`."""
+"""Writes whose commits are slow: a lone one on SQLite, and replicas side by side on Postgres. It needs `cc`.
+
+Postgres is slowed in two ways. It makes one sync at a time, so on a slow disk a commit that arrives during a sync waits
+for two. Waits for a distant standby overlap freely.
+"""
 
 import contextlib
 import os
@@ -8,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 from load import IN_FLIGHT, Http, Stdio, free_port, load, onceward, table
+from standby import distant_standby
 
 from support.postgres import Postgres, binaries
 
@@ -48,6 +53,14 @@ async def on_replicas(url, count, seconds):
         }
 
 
+async def compare_replicas(postgres, slowed_by, rounds, seconds):
+    names = {f"One replica, {slowed_by}": 1, f"Four replicas, {slowed_by}": 4}
+    results = []
+    for _ in range(rounds):
+        results.append({name: await on_replicas(postgres.ledger(), count, seconds) for name, count in names.items()})
+    table(results)
+
+
 async def main(rounds, seconds):
     with slowing_library() as library:
         results = []
@@ -60,8 +73,6 @@ async def main(rounds, seconds):
             postgres.crash()
             with mock.patch.dict(os.environ, LD_PRELOAD=library, SLOW_SYNC_MS=str(POSTGRES_DELAY_MS)):
                 postgres.start()
-            results = []
-            for _ in range(rounds):
-                names = {"One replica": 1, "Four replicas": 4}
-                results.append({name: await on_replicas(postgres.ledger(), n, seconds) for name, n in names.items()})
-            table(results)
+            await compare_replicas(postgres, "slow disk", rounds, seconds)
+        with Postgres(on_disk=True) as postgres, distant_standby(postgres, POSTGRES_DELAY_MS / 1000):
+            await compare_replicas(postgres, "distant standby", rounds, seconds)
