@@ -16,7 +16,7 @@ from onceward.onboarding import clients, launcher
 from support import sites
 from support.client_files import CODEX, CURSOR, SETTINGS, edit, entry, save, save_servers
 from support.puppet import Puppet
-from support.wire import StdioClient
+from support.wire import WINDOWS, StdioClient
 
 ONCEWARD = launcher.full_command()
 SERVER = ["npx", "-y", "pkg"]
@@ -395,6 +395,21 @@ def test_a_file_in_a_repository_is_changed_only_when_asked_and_gets_no_path(run,
     monkeypatch.setenv("ONCEWARD_STORE", "mine.db")
     run("install", "--yes", "--shared")
     assert entry(".mcp.json").written == {"command": "onceward", "args": ["wrap", "a", "--", *SERVER]}
+
+
+def test_a_program_named_git_in_the_project_is_not_run(run, monkeypatch):
+    Path(".git").mkdir()
+    save(".mcp.json", USUAL)
+    # This one would succeed, which says that the file is ignored.
+    if WINDOWS:
+        from pip._vendor.distlib.scripts import ScriptMaker
+
+        ScriptMaker(None, ".").make("git = gc:enable")
+    else:
+        save("git", "#!/bin/sh\n")
+        Path("git").chmod(0o755)
+        monkeypatch.setenv("PATH", ".", prepend=os.pathsep)
+    assert "shared through git" in run("install", "--yes").output
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
