@@ -253,7 +253,9 @@ async def test_the_file_gives_its_space_back(world, tmp_path, first_release):
 
 async def test_the_command_removes_nothing_unless_it_is_told_how_long_to_keep(world):
     for namespace in ("one", "two"):
-        await (await world.open(namespace=namespace)).create()
+        agent = await world.open(namespace=namespace)
+        await agent.create()
+        await agent.close()  # A running proxy could prune the step before the command does.
     await world.skip(40 * DAY)
     assert "2 finished steps" in await world.cli("prune", "--dry-run")
     assert "--keep or --config" in await world.cli("prune", "--yes", check=False)
