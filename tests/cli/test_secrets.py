@@ -11,7 +11,8 @@ from onceward.lifecycle import attempts, compensation, erasure
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered
 from onceward.runtime.background import eraser
-from onceward.store.tables import contracts
+from onceward.store import redaction
+from onceward.store.tables import contracts, payloads
 from proofs.formats.released import Release
 from support.wire import StdioClient, until
 from support.world import GATEWAY, NO_LOOKUP, PERSON, A
@@ -301,3 +302,21 @@ async def test_an_erased_value_does_not_make_a_rewording_look_like_another_write
     reworded = await agent.create(call | {"title": call["title"] + "!"}, typed="printer")
     assert reworded.code == "key_conflict"
     await world.effects(1)
+
+
+@pytest.mark.parametrize("padding", ["", "x" * 10_000])
+async def test_a_reply_that_is_replaced_within_a_transaction_has_its_own_secrets_hidden(world, padding):
+    agent = await world.open()
+    await agent.create({"title": f"Printer {padding}"})
+    step = await world.step()
+
+    def quotations(tx):
+        seen = []
+        for secret in ("first-hunter2", "later-hunter2"):
+            body = json.dumps({"password": secret, "more": padding})
+            payloads.save_reply(tx, step, Answered({"content": [{"type": "text", "text": body}]}))
+            seen += [redaction.redactor(tx, step)("first-hunter2 later-hunter2") for _ in range(2)]
+        return seen
+
+    seen = await agent.proxy.engine.services.store.write(quotations)
+    assert seen == ["[redacted] later-hunter2"] * 2 + ["first-hunter2 [redacted]"] * 2

@@ -255,3 +255,16 @@ def test_what_was_found_in_a_long_text_is_not_taken_for_another_that_is_like_it(
         assert hide_secrets(f"{padding}passport={SECRET} {padding}") == f"{padding}passport={SECRET} {padding}"
         assert hide_secrets(f"{SECRET} {padding}password={SECRET}") == f"{HIDDEN} {padding}password={HIDDEN}"
         assert hide_secrets(f"{padding}password={SECRET} {padding}") == f"{padding}password={HIDDEN} {padding}"
+
+
+def test_a_long_list_is_searched_unless_it_is_exactly_one_that_has_been():
+    rows = [{"id": number} for number in range(1500)]
+    other = [*rows[:-1], {"password": "hunter2-of-ada"}]
+    redact = Redactor((), [rows, json.dumps(other), other, rows])
+    assert redact("wrong: hunter2-of-ada") == f"wrong: {HIDDEN}"
+    assert redact([other, other]) == [[*rows[:-1], {"password": HIDDEN}]] * 2
+
+
+def test_a_secrets_name_is_noticed_where_two_pieces_of_a_long_text_meet():
+    for offset in range(65_536 - 12, 65_536 + 2):
+        assert secret_shapes.may_have_a_name("." * offset + "PASSWORD" + "." * 5000)

@@ -166,6 +166,21 @@ def load(text: str) -> Any:
         return json.loads(text, parse_float=exact_float, parse_constant=exact_float)
 
 
+def is_nested_deeper(value: object, levels: int) -> bool:
+    """Whether a parsed value has more than this many levels of objects and lists."""
+    containers: list[Any] = [[value]]
+    for _ in range(levels + 1):
+        containers = [
+            item
+            for container in containers
+            for item in (container.values() if type(container) is dict else container)
+            if type(item) is dict or type(item) is list
+        ]
+        if not containers:
+            return False
+    return True
+
+
 def object_or_empty(text: str) -> Json:
     """Parse a stored JSON object. A damaged one reads as empty, so that one bad row does not stop a whole listing."""
     try:

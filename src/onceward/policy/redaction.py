@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from onceward.common.values import Json, encode, visible
+from onceward.common.values import Json, digest, dump, encode, load, visible
 from onceward.policy import secret_names, secret_shapes
 from onceward.policy.secret_shapes import HIDDEN, Span
 
@@ -25,6 +25,9 @@ MAX_DEPTH = 100
 # Values are collected from deeper than anything is shown, because a shallow text may quote a deep field. Arguments can
 # be twice as deep as `MAX_DEPTH`, and JSON inside a string can add to that.
 _MAX_SEARCH_DEPTH = 3 * MAX_DEPTH
+# A list with this many items, and no deeper than this, is searched only once however often it is repeated.
+_LONG_LIST = 1000
+_MAX_TABLE_DEPTH = 6
 # The ledger truncates some texts, and ends them with this mark. No text that has been truncated is longer than this.
 _TRUNCATION_MARK = "…"
 MAX_TRUNCATED_LENGTH = 4000
@@ -54,6 +57,7 @@ class Redactor:
         self._found: dict[str, tuple[Span, ...]] = {}
         self._redacted: dict[str, str] = {}
         self._shown_names: dict[str, str] = {}
+        self._searched_lists: set[str] = set()
         # The names that hide no field, whatever its value and the fields beside it. A table repeats a few many times.
         self._ordinary_names: set[str] = set()
 
@@ -68,6 +72,13 @@ class Redactor:
             if len(spellings) > MAX_SPELLINGS:
                 break
         return spellings
+
+    def is_for(self, names: Collection[str], sources: object) -> bool:
+        """Whether it was made from these, and so hides what a new one would."""
+        try:
+            return names == self._names and sources == self._sources
+        except RecursionError:
+            return False
 
     def __call__(self, value: Any) -> Any:
         return self._redact(value, 0)
@@ -92,12 +103,13 @@ class Redactor:
         if depth > MAX_DEPTH:
             return HIDDEN
         if isinstance(value, str):
-            return self._redact_text(value, depth)
+            return self._redacted.get(value) or self._redact_text(value, depth)
         if isinstance(value, dict):
             redacted = {}
             for name, item in value.items():
                 shown_name = self._shown_names.get(name) or self._redact_name(name)
-                redacted[shown_name] = HIDDEN if self.hides_field(value, name) else self._redact(item, depth + 1)
+                hidden = name not in self._ordinary_names and self.hides_field(value, name)
+                redacted[shown_name] = HIDDEN if hidden else self._redact(item, depth + 1)
             return redacted
         if isinstance(value, list):
             return [
@@ -120,8 +132,7 @@ class Redactor:
             return text if redacted == parsed else json.dumps(redacted, ensure_ascii=False)
         if _JSON_START.match(text) and self._has_named_field(text):
             return HIDDEN  # It is broken JSON, so there is no telling where the field ends.
-        if text not in self._redacted:
-            self._redacted[text] = self._redact_plain_text(text)
+        self._redacted[text] = self._redact_plain_text(text)
         return self._redacted[text]
 
     def _redact_plain_text(self, text: str) -> str:
@@ -167,19 +178,38 @@ class Redactor:
             return
         if isinstance(value, dict):
             for name, item in value.items():
-                hidden = in_hidden_field or self.hides_field(value, name)
+                hidden = in_hidden_field or (name not in self._ordinary_names and self.hides_field(value, name))
                 self._collect(item, depth + 1, values, in_hidden_field=hidden)
         elif isinstance(value, list):
+            if (
+                len(value) >= _LONG_LIST
+                and depth <= _MAX_TABLE_DEPTH
+                and not in_hidden_field
+                and self._is_repeat(value)
+            ):
+                return
             for index, item in enumerate(value):
                 hidden = in_hidden_field or _follows_secret_option(value, index)
                 self._collect(item, depth + 1, values, in_hidden_field=hidden)
         elif in_hidden_field and type(value) in (str, int, float) and value != HIDDEN:
             values += (str(value), secret_shapes.without_scheme(str(value)))
-        elif isinstance(value, str) and (parsed := self._json_inside(value)) is not None:
+        elif not isinstance(value, str) or self._found.get(value) == ():
+            return
+        elif (parsed := self._json_inside(value)) is not None:
             self._collect(parsed, depth + 1, values, in_hidden_field=False)
-        elif isinstance(value, str):
+        else:
             for start, end in self._found_by_context(value):
                 values.append(value[start:end])
+
+    def _is_repeat(self, items: list[object]) -> bool:
+        """Whether a long list has been searched already. A result often comes both as JSON and as text."""
+        try:
+            contents = digest(dump(items))
+        except RecursionError:
+            return False
+        is_repeat = contents in self._searched_lists
+        self._searched_lists.add(contents)
+        return is_repeat
 
 
 def hide_secrets(value: Any) -> Any:
@@ -189,7 +219,7 @@ def hide_secrets(value: Any) -> Any:
 
 def _json_or_none(text: str) -> object:
     try:
-        return json.loads(text)
+        return load(text)
     except (ValueError, RecursionError):
         return None
 

@@ -175,7 +175,8 @@ def _inserted_secrets(text: str) -> Iterator[Span]:
 
 def may_have_a_name(text: str) -> bool:
     """A quick test that is false only if no secret's name is in the text."""
-    return _search(_NAME_WORD, text.lower(), 0) is not None
+    pieces = (text[start : start + _PIECE + _MAX_DECIDING_LENGTH] for start in range(0, len(text), _PIECE))
+    return any(_NAME_WORD.search(piece.lower()) for piece in pieces)
 
 
 def stands_for_a_secret(value: str) -> bool:

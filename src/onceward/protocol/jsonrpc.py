@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from onceward.common.values import Json, exact_float
+from onceward.common.values import Json, exact_float, is_nested_deeper
 
 MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 200
@@ -69,7 +69,7 @@ def parse(data: bytes, *, strict: bool = False) -> Any:
     except ValueError as error:
         return _unreadable(f"is not valid JSON ({error})", data, past_limit=False)
     # Each level of nesting takes two bytes, so a short message cannot be too deep.
-    if len(data) > 2 * MAX_DEPTH and _is_too_deep(value):
+    if len(data) > 2 * MAX_DEPTH and is_nested_deeper(value, MAX_DEPTH):
         return _unreadable(TOO_DEEP, data, past_limit=True)
     return value
 
@@ -88,21 +88,6 @@ def _finite_float(text: str) -> float:
     if not math.isfinite(value):
         raise ValueError("it holds NaN or a number that is too large")
     return value
-
-
-def _is_too_deep(value: Any) -> bool:
-    """Go through the objects and lists of a message, one level at a time."""
-    containers: list[Any] = [[value]]
-    for _ in range(MAX_DEPTH + 1):
-        containers = [
-            item
-            for container in containers
-            for item in (container.values() if type(container) is dict else container)
-            if type(item) is dict or type(item) is list
-        ]
-        if not containers:
-            return False
-    return True
 
 
 def _unreadable(problem: str, data: bytes, *, past_limit: bool, failed: bool = False) -> Unreadable:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from onceward.common.values import Json, encode, visible
+from onceward.common.values import Json, dumps, is_nested_deeper, visible
 from onceward.policy.intent import Intent
 from onceward.policy.redaction import HIDDEN, MAX_DEPTH, Redactor, hide_secrets
 from onceward.policy.step import Step
@@ -213,7 +213,7 @@ def intent_record(step: Step, intent: Intent) -> Json:
 
 def _arguments_hash(step: Step, shown_intent: Intent) -> str:
     """With the other arguments on show, the hash would let anyone test guesses at a hidden one. So it is hidden too."""
-    has_hidden_argument = shown_intent.erased or HIDDEN in encode(shown_intent.arguments)
+    has_hidden_argument = shown_intent.erased or HIDDEN in dumps(shown_intent.arguments)
     return HIDDEN if has_hidden_argument else step.args_hash
 
 
@@ -241,17 +241,9 @@ def _result(tx: Tx, step: Step) -> object:
     if value is None and reply["text"] == "null":
         return None
     # JSON that was parsed out of a reply's text can be nested too deeply to redact or to print.
-    if value is not None and _within_depth(value, MAX_DEPTH):
+    if value is not None and not is_nested_deeper(value, MAX_DEPTH - 1):
         return value
     return reply["text"] or None
-
-
-def _within_depth(value: object, depth: int) -> bool:
-    if depth <= 0:
-        return False
-    if isinstance(value, dict):
-        value = list(value.values())
-    return not isinstance(value, list) or all(_within_depth(item, depth - 1) for item in value)
 
 
 def _resend_so_far(step: Step) -> str | None:

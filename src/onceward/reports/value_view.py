@@ -228,9 +228,8 @@ def _label_for_rest(following: Line | Unchanged, rows: list[Line | Fold]) -> str
 
 
 def _has_escapes(text: str) -> bool:
-    # Most lines are plain ASCII, which `spelled_out` passes at once.
     lines = text.replace("\r\n", "\n").replace("\t", " ").split("\n")
-    return any(spelled_out(line) != line for line in lines)
+    return any(spelled_out(line) != line for line in lines if not (line.isascii() and line.isprintable()))
 
 
 def _short(value: object) -> Short | None:

@@ -41,6 +41,24 @@ class HideEverything(Redactor):
         return None if value is None else HIDDEN
 
 
+class _LastRedactor:
+    """A page asks for its step's redactor several times, and finding the secrets of a large step takes long."""
+
+    def __init__(self, _: Tx) -> None:
+        self._seqs: list[int] = []
+        self._redactor: Redactor | None = None
+
+    def for_sources(self, shown: Sequence[Step], names: list[str], values: list[object]) -> Redactor:
+        seqs = [step.seq for step in shown]
+        if self._redactor is None or seqs != self._seqs or not self._redactor.is_for(names, values):
+            self._seqs = seqs
+            self._redactor = Redactor(names, values)
+        return self._redactor
+
+    def flush(self) -> None:
+        pass
+
+
 def redactor(tx: Tx, *shown: Step, found: Sequence[object] = ()) -> Redactor:
     """Return a redactor for anything that is shown about these steps.
 
@@ -67,7 +85,7 @@ def redactor(tx: Tx, *shown: Step, found: Sequence[object] = ()) -> Redactor:
             # The values to hide are lost, so they cannot be recognised where a reply quotes them.
             return HideEverything(intent.unreadable)
         values += [intent.arguments, intent.params, *_results(tx, step)]
-    return Redactor(names, values)
+    return Redactor(names, values) if found else tx.buffer(_LastRedactor).for_sources(shown, names, values)
 
 
 def hidden(step: Step, hide: Redactor) -> Step:

@@ -1,9 +1,9 @@
 """Chooses the text by which a step can be found. Whatever is hidden when a step is shown is left out."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 
+from onceward.common.values import load
 from onceward.policy.redaction import HIDDEN, Redactor
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step
@@ -46,7 +46,7 @@ def _links(answered: Answered | None) -> list[object]:
 
 def _parsed_if_json(text: str) -> object:
     with suppress(ValueError, RecursionError):
-        return json.loads(text)
+        return load(text)
     return text
 
 

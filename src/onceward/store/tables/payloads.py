@@ -121,7 +121,7 @@ def match(tx: Tx, step: Step) -> Json:
 def reply_variables(tx: Tx, step: Step) -> Json:
     """What an expression sees of a step's result. A lookup's finding stands in for a lost reply."""
     if answered := reply(tx, step):
-        return answered.variables()
+        return tx.buffer(_LastParsed).variables(answered)
     body = _load(tx, "ow_results", step)
     if "erased" in body:
         return dict(body["erased"])
@@ -193,12 +193,38 @@ def _save(tx: Tx, table: Place, step: Step, body: Json) -> None:
 
 
 def _load(tx: Tx, table: Place, step: "Step | StepBrief") -> Json:
-    """A damaged value counts as missing. A step can do without its result or its readings, as after a lost reply."""
+    """A damaged value counts as missing. A step can do without its result or its readings, as after a lost reply.
+
+    What is inside the returned object may be shared with other callers, and must not be changed.
+    """
     bodies = tx.buffer(_Preloaded).bodies
     if (table, step.seq) in bodies:
         return object_or_empty(bodies[table, step.seq] or "{}")
     row = tx.execute(f"SELECT body FROM {table} WHERE step = ?", (step.seq,)).fetchone()
-    return object_or_empty(row[0]) if row else {}
+    if row is None:
+        return {}
+    return tx.buffer(_LastParsed).body(table, row[0]) if len(row[0]) > LARGE else object_or_empty(row[0])
+
+
+class _LastParsed:
+    """The latest large value that was read from each table. One page reads those of its step a dozen times."""
+
+    def __init__(self, _: Tx) -> None:
+        self._by_table: dict[Place, tuple[str, Json]] = {}
+        self._reply: tuple[Answered, Json] | None = None
+
+    def body(self, table: Place, text: str) -> Json:
+        if table not in self._by_table or self._by_table[table][0] != text:
+            self._by_table[table] = text, object_or_empty(text)
+        return dict(self._by_table[table][1])
+
+    def variables(self, answered: Answered) -> Json:
+        if self._reply is None or self._reply[0].result is not answered.result or answered.result is None:
+            self._reply = answered, answered.variables()
+        return dict(self._reply[1])
+
+    def flush(self) -> None:
+        pass
 
 
 class _Preloaded:
