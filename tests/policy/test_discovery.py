@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 import pytest
 
 from onceward.policy.discovery import arguments, candidates, times
+from onceward.policy.discovery.baseline import Baseline
 from onceward.policy.discovery.freshness import LONGEST_CACHE, Freshness
 from onceward.policy.discovery.paging import Pager
 from onceward.policy.discovery.search import Search
 from onceward.policy.discovery.times import Asked
-from onceward.policy.discovery.verdict import Evidence, Write
+from onceward.policy.discovery.verdict import Evidence, History, Write
 from onceward.policy.replies import Answered
 from onceward.policy.step import Step
 
@@ -27,13 +28,23 @@ def tool(name, *required, **optional):
     return {"name": name, "inputSchema": {"properties": properties, "required": list(required)}}
 
 
-def verdict(listing, write=CARD, *, made_by="create_card", read=None, others=()):
+def verdict(listing, write=CARD, *, made_by="create_card", read=None, others=(), before=None, max_age=0):
+    """`before` is the listing just before the send."""
+    search = searched(listing, write, made_by, read)
+    history = None
+    if before is not None:
+        baseline = Baseline.of(searched(before, write, made_by, read), SENT - 0.1)
+        history = History(False, baseline.unchanged(search), baseline.added(search, max_age))
+    return Evidence(search, Step(seq=9, created=SENT - 0.2, first_sent=SENT), others, history).finding().kind
+
+
+def searched(listing, write=CARD, made_by="create_card", read=None):
     source = tool(made_by, *write)
     (candidate,) = candidates.for_write(source, [source, read or tool("list_cards")])
     search = Search.of(candidate, write, SENT)
     text = listing if isinstance(listing, str) else json.dumps(listing)
     search.add_page(Answered({"content": [{"type": "text", "text": text}]}), ASKED)
-    return Evidence(search, Step(seq=9, first_sent=SENT), others).finding().kind
+    return search
 
 
 def earlier(write, result, state="confirmed"):
@@ -96,6 +107,10 @@ def test_a_time_stands_for_a_span_as_long_as_its_precision(text, span):
     moment = times.of_field(text, ASKED)
     assert moment.earliest - 0.001 <= SENT <= moment.latest
     assert moment.latest - moment.earliest == pytest.approx(span, abs=0.001)
+
+
+def test_an_age_may_have_been_rounded_up_from_a_time_in_whole_seconds():
+    assert times.of_field("16 seconds ago", ASKED).latest == pytest.approx(ASKED.ended - 14.5, abs=0.001)
 
 
 @pytest.mark.parametrize("text", ["0001-01-01T00:00:00Z", "2030-13-45", "soon", 42, ""])
@@ -447,3 +462,104 @@ def test_one_change_of_an_answer_does_not_show_how_long_a_cache_lasts():
     assert freshness.max_age == LONGEST_CACHE
     freshness.note("query", "third", 4, 5)
     assert freshness.max_age == 5
+
+
+def test_readings_that_overlap_do_not_show_how_long_a_cache_lasts():
+    freshness = Freshness()
+    for digest, began, ended in [("old", 0, 1), ("new", 3, 4), ("old", 2, 5), ("new", 6, 7)]:
+        freshness.note("query", digest, began, ended)
+    assert freshness.max_age == LONGEST_CACHE
+
+
+FENCE = {"title": "Paint the fence"}
+FENCES = [FENCE | {"id": number} for number in range(10, 20)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind"),
+    [
+        ([FENCE], [FENCE, CARD], "found"),
+        ([], [CARD], "found"),
+        ([CARD], [CARD, CARD], "found"),
+        ([CARD | {"id": 1}], [CARD | {"id": 1}, CARD | {"id": 2}], "found"),
+        ([FENCE], [FENCE, CARD, CARD], "several"),
+        ([CARD], [CARD], "none"),
+        pytest.param([CARD | {"views": 1}, FENCE], [CARD | {"views": 2}, FENCE], "maybe", id="changed"),
+        pytest.param([FENCE, CARD | {"id": 1}], [FENCE, CARD | {"id": 2}], "maybe", id="renumbered"),
+        pytest.param([FENCE, FENCE | {"id": 1}], [FENCE, CARD | {"id": 1}], "maybe", id="renamed"),
+        pytest.param({"cards": [FENCE], "has_more": True}, [FENCE, CARD], "maybe", id="cut short"),
+        pytest.param(FENCES, [*FENCES[1:], CARD], "maybe", id="perhaps cut at ten"),
+        pytest.param(FENCES, [*FENCES, CARD], "found", id="not cut at ten"),
+        pytest.param("Come back in a moment", [CARD], "maybe", id="not a listing"),
+        pytest.param("Busy, request id: 7f", [CARD], "maybe", id="not a listing, with an id"),
+        pytest.param([], [FENCE, CARD], "maybe", id="wrongly empty"),
+        pytest.param([FENCE], [FENCE, CARD | {"created_at": LAST_YEAR}], "maybe", id="added with an old time"),
+    ],
+)
+def test_a_reading_before_the_send_tells_a_new_object_from_an_old_one(before, after, kind):
+    assert verdict(after, before=before) == kind
+
+
+def test_a_reading_before_the_send_that_may_be_out_of_date_shows_nothing_to_be_new():
+    assert verdict([FENCE, CARD], before=[FENCE], max_age=60) == "maybe"
+    assert verdict([FENCE, CARD], before=[FENCE], max_age=60, read=tool("list_cards", limit={})) == "found"
+    assert verdict([FENCE, CARD], before=[FENCE], read=tool("search_cards", "query")) == "maybe"
+
+
+@pytest.mark.parametrize(
+    ("state", "ended", "kind"),
+    [("confirmed", SENT - 5, "found"), ("confirmed", SENT + 0.5, "maybe"), ("dispatched", SENT - 5, "maybe")],
+)
+def test_an_added_object_may_be_that_of_an_identical_step_which_was_still_running(state, ended, kind):
+    other = Write(Step(seq=1, state=state, reason="answered", first_sent=SENT - 6, changed=ended), CARD, "Done")
+    assert verdict([CARD, CARD], before=[CARD], others=[other]) == kind
+
+
+def test_a_round_count_is_a_whole_listing_once_the_tool_has_given_a_longer_page():
+    search = searched(FENCES)
+    search.allow_for_page_of(10)
+    assert not search.reading.complete
+    search.allow_for_page_of(11)
+    assert search.reading.complete
+    cut_short = searched({"cards": FENCES, "has_more": True})
+    cut_short.allow_for_page_of(11)
+    assert not cut_short.reading.complete
+
+
+HINGE = {"id": "h", "title": "Oil the hinge", "created_at": "2030-03-04T15:04:27Z"}
+
+
+@pytest.mark.parametrize(
+    ("seconds", "kind"), [((20, 10), "none"), ((26, 25), "inconclusive"), ((10, 20), "inconclusive")]
+)
+def test_a_listing_that_is_newest_first_need_only_reach_well_past_an_earlier_write(seconds, kind):
+    older = [FENCE | {"id": f"f{second}", "created_at": f"2030-03-04T15:04:{second}Z"} for second in seconds]
+    others = [earlier({"title": "Oil the hinge"}, {"id": "h"})]
+    assert verdict({"cards": [HINGE, *older], "has_more": True}, others=others) == kind
+
+
+@pytest.mark.parametrize(("made", "kind"), [("15:04:00", "none"), ("15:04:25", "maybe"), ("15:05:00", "maybe")])
+def test_an_earlier_write_in_another_place_shows_that_a_recent_match_is_older(made, kind):
+    read, hinge = tool("list_cards", "board"), {"title": "Oil the hinge", "board": "shed"}
+    search = searched([CARD | {"created_at": f"2030-03-04T{made}Z"}], CARD | {"board": "garden"}, read=read)
+    evidence = Evidence(search, Step(seq=9, first_sent=SENT), [earlier(hinge, {"id": "h"})])
+    assert evidence.finding().kind == "maybe"
+    write, _ = evidence.witness()
+    evidence.add_witness(write, searched([HINGE], hinge, read=read))
+    assert evidence.finding().kind == kind
+
+
+@pytest.mark.parametrize(
+    ("listed", "kind"),
+    [
+        ({"customer": "c1", "due_date": "2030-04-03T15:06:07Z"}, "found"),
+        ({"customer": "c1", "due_date": "2030-04-03"}, "found"),
+        ({"customer": "c1", "due_date": "2030-04-03T16:06:07Z"}, "maybe"),
+        ({"customer": "c1", "period_end": "2030-04-03T15:06:07Z"}, "maybe"),
+        ({"customer": "c2", "due_date": "2030-04-03T15:06:07Z"}, "maybe"),
+        ({"due_date": "2030-04-03T15:06:07Z"}, "maybe"),
+    ],
+)
+def test_a_number_of_days_is_recognised_in_a_deadline_of_an_object_that_shows_whose_it_is(listed, kind):
+    options = {"made_by": "create_invoice", "read": tool("list_invoices", customer={})}
+    assert verdict([listed | {"created": NOW}], {"customer": "c1", "days_until_due": 30}, **options) == kind

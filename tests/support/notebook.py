@@ -43,6 +43,10 @@ class Notebook:
         """The next note gets this error, and lands after so many seconds or never."""
         (self.folder / "fault.json").write_text(json.dumps({"lands_after": lands_after, "error": error}))
 
+    def break_listing(self, how):
+        """From now on a listing gets an "error", or else "silence"."""
+        (self.folder / "style.json").write_text(json.dumps(self.style | {"broken": how}))
+
     def add(self, note, *, age=0):
         note = {"id": len(self.notes) + 1, **note, "at": time.time() - age}
         self._append("notes", note)
@@ -72,8 +76,8 @@ class Notebook:
     def serve(self):
         for line in sys.stdin:
             request = json.loads(line)
-            if "id" in request:
-                print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **self._answer(request)}), flush=True)
+            if "id" in request and (answer := self._answer(request)):
+                print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
 
     def _answer(self, request):
         method, params = request["method"], request.get("params", {})
@@ -85,6 +89,8 @@ class Notebook:
         if method != "tools/call":
             return {"error": {"code": -32601, "message": "Method not found"}}
         self._append("calls", params)
+        if params["name"] == "list_notes" and (how := self.style.get("broken")):
+            return {"error": {"code": -32603, "message": "Internal error"}} if how == "error" else None
         handlers = {"list_notes": self._list, "get_note": self._get}
         text, is_error = handlers.get(params["name"], self._add)(params["arguments"])
         if self.style["cached"] and params["name"] == "list_notes":

@@ -128,6 +128,9 @@ def _look_again(change: StepChange, plan: Reconcile, best: Finding, settles_in: 
         # These are guesses, so they end with `settle`. That holds after a long stop too, when `deadline` has passed.
         may_recover = best.kind == "failed" and not step.escalated
         gives_up = settled and not may_recover
+        if gives_up and best.kind == "inconclusive" and best.reading.stale_for:
+            # A person is shown the doubt now, but the write may still appear when the server's cache runs out.
+            gives_up, pause = False, max(best.reading.stale_for, SHORTEST_PAUSE)
     else:
         gives_up = now > (step.settle_from or now) + (plan.settle or 0) + change.contract.deadline
     if gives_up:

@@ -1,19 +1,22 @@
 """Running the lookups that were found in a server's listing. `policy.discovery` has their rules."""
 
-from collections import OrderedDict, defaultdict
+import logging
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import NamedTuple
 
 from onceward.capabilities.tool import Tool
 from onceward.common.values import Json, fingerprint
 from onceward.policy import lookups
-from onceward.policy.discovery import ages, candidates, details, verdict
+from onceward.policy.discovery import ages, baseline, candidates, details, verdict
+from onceward.policy.discovery.baseline import Baseline
 from onceward.policy.discovery.freshness import Freshness
 from onceward.policy.discovery.items import Item
 from onceward.policy.discovery.search import MAX_PAGES, Search
 from onceward.policy.discovery.times import Asked
-from onceward.policy.discovery.verdict import Evidence, Write
+from onceward.policy.discovery.verdict import Evidence, History, Write
 from onceward.policy.hook_types import ToolCall
 from onceward.policy.lookups import Finding, Reading
 from onceward.policy.repeats import Presence
@@ -26,6 +29,10 @@ from onceward.store.tables import payloads
 from onceward.store.tables.steps import same_tool
 from onceward.store.tx import Tx
 
+log = logging.getLogger(__name__)
+
+# The seconds for which a reading before a send may delay it.
+BASELINE_SECONDS = 2
 # Forgetting an absence only means that an undated object which appears later is not known to be new.
 MAX_ABSENCES = 10_000
 
@@ -48,11 +55,13 @@ class FoundLookups:
         self._reader = reader
         self._freshness: defaultdict[tuple[str, str], Freshness] = defaultdict(Freshness)
         """By route and read tool."""
+        self._longest_pages: Counter[tuple[str, str]] = Counter()
+        """The most objects that a page has had, by route and read tool."""
         self._absences: OrderedDict[_Absence, None] = OrderedDict()
         """A set, with its oldest member first."""
 
     async def look_up(
-        self, step: Step, arguments: Json, reads: Sequence[str], *, settled: bool, timeout: float
+        self, step: Step, arguments: Json, reads: Sequence[str], baselines: Json, *, settled: bool, timeout: float
     ) -> list[Finding]:
         """Try these read tools in order until one decides. There is no finding if none can be asked about this call."""
         await self._reader.wait_for_server(step, timeout / 3)
@@ -60,15 +69,44 @@ class FoundLookups:
             return [Finding("failed", Reading(reads[0], error=f"{step.server} does not list {step.tool} now"))]
         sent = await self._services.store.read(same_tool.first_doubted_send, step)
         searches = self._searches(step, arguments, reads, sent or step.first_sent or 0)
+        if sent and sent < (step.first_sent or 0):
+            baselines = {}  # They were read after an earlier step had sent this write, and may include its object.
         findings: list[Finding] = []
         for search in searches:
+            kept = baselines.get(baseline.name_of(search))
+            before = Baseline(**kept) if kept else None
             # A third of the time is for the server to come up, a third for the readings and a third for their proof.
-            finding = await self._find(search, step, arguments, settled, timeout / 3 / len(searches))
+            finding = await self._find(search, step, arguments, before, settled, timeout / 3 / len(searches))
             if finding.kind in ("found", "several", "none"):
                 # A lookup that is proved outweighs a guess that has shown nothing.
                 return [*(earlier for earlier in findings if earlier.matches), finding]
             findings.append(finding)
         return findings
+
+    async def read_before(self, step: Step, arguments: Json) -> Json:
+        """If a recent doubt has shown that the step's tool needs a baseline, read one and return it under its name."""
+        undated_tools, began = self._services.undated_tools, self._services.store.clock()
+        read = undated_tools.take(step, began)
+        if read is None or self._spends_a_budget(step, read):
+            return {}
+        try:
+            for search in self._searches(step, arguments, [read], began):
+                await self._read(search, step, BASELINE_SECONDS)
+                if not search.reading.error:
+                    return {baseline.name_of(search): asdict(Baseline.of(search, began))}
+                undated_tools.remove(step)
+        except Exception:
+            # Nobody asked for this reading, so not even a fault in it may keep the write from being sent.
+            log.exception("the reading before step %s failed", step.id)
+            undated_tools.remove(step)
+        return {}
+
+    def _spends_a_budget(self, step: Step, read: str) -> bool:
+        """A reading that counts against a limit could wait for it, or leave a later call without its share."""
+        tool = self._services.catalog.for_step(step, read)
+        if tool is None:
+            return True
+        return bool(tool.contract.all_limits or tool.contract.cost_limits or (tool.contract.runs and step.run))
 
     async def presence(self, step: Step, reads: Sequence[str], timeout: float) -> Presence | None:
         """Say whether a confirmed step's object has gone from its listing, or return None if nothing shows that."""
@@ -93,25 +131,35 @@ class FoundLookups:
         )
         return list(filter(None, searches))
 
-    async def _find(self, search: Search, step: Step, arguments: Json, settled: bool, timeout: float) -> Finding:
+    async def _find(
+        self, search: Search, step: Step, arguments: Json, before: Baseline | None, settled: bool, timeout: float
+    ) -> Finding:
+        began = self._services.store.clock()
         await self._read(search, step, timeout)
-        search.reading.stale_for = self._stale_for(search, step)
+        search.reading.stale_for = self._stale_for(search, step, before)
         # The other steps are read after the listing, so that whichever of them made a listed object is among them.
         others, has_all = await self._services.store.read(_other_writes, step)
         search.reading.unsure = not has_all
         discreet = self._hides_values(step, step.tool) or self._hides_values(step, search.reading.tool)
         absence = _Absence(step.call_hash, step.key, search.reading.tool, search.sent)
-        evidence = Evidence(search, step, others, was_absent=absence in self._absences)
+        history = History(was_absent=absence in self._absences)
+        if before:
+            max_age = self._freshness[step.route, search.reading.tool].max_age
+            history = History(history.was_absent, before.unchanged(search), before.added(search, max_age))
+        evidence = Evidence(search, step, others, history)
         finding = evidence.finding(discreet=discreet)
         if finding.kind == "maybe" and (undated := evidence.undated_matches()):
             await self._read_times(undated, search, step, arguments, timeout)
-            return Evidence(search, step, others, was_absent=absence in self._absences).finding(discreet=discreet)
-        if settled and finding.kind == "inconclusive" and (witness := evidence.witness()):
+            evidence = Evidence(search, step, others, history)
+            finding = evidence.finding(discreet=discreet)
+        elif _may_gain_by_witness(finding, evidence, settled) and (witness := evidence.witness()):
             write, elsewhere = witness
             await self._read(elsewhere, step, timeout)
-            is_proved = Evidence(elsewhere, step, [write]).shows(write)
-            finding = evidence.finding(proved_elsewhere=is_proved, discreet=discreet)
+            evidence.add_witness(write, elsewhere)
+            finding = evidence.finding(discreet=discreet)
 
+        if step.task == "look" and search.ended - began < BASELINE_SECONDS and evidence.needs_baseline():
+            self._services.undated_tools.add(step, search.reading.tool, search.ended)
         is_final = settled and not search.reading.stale_for
         is_from_after_send = search.ended - self._max_age(search, step) >= search.sent - ages.PRECISE
         if finding.kind == "none" and (is_final or is_from_after_send) and not evidence.lists_a_match():
@@ -150,6 +198,8 @@ class FoundLookups:
         if not reading.error:
             freshness = self._freshness[step.route, reading.tool]
             freshness.note(_query(step, reading.query), search.digest, began, search.ended)
+            search.allow_for_page_of(self._longest_pages[step.route, reading.tool])
+            self._longest_pages[step.route, reading.tool] = search.longest_page
 
     def _may_be_cached(self, step: Step, read: str, arguments: Json) -> bool:
         return self._freshness[step.route, read].may_be_cached(_query(step, arguments), self._services.store.clock())
@@ -163,7 +213,7 @@ class FoundLookups:
         freshness = self._freshness[step.route, search.reading.tool]
         return freshness.was_answered_alike_before(_query(step, search.reading.query), sent)
 
-    def _stale_for(self, search: Search, step: Step) -> float:
+    def _stale_for(self, search: Search, step: Step, before: Baseline | None) -> float:
         """The seconds until a cache can no longer hide a write that landed within `settle`."""
         max_age = self._max_age(search, step)
         if not max_age:
@@ -171,7 +221,7 @@ class FoundLookups:
         last_sent = (step.first_sent if step.attempts == 1 else step.settle_from) or search.sent
         if not self._has_own_settle(step):
             visible_from = (step.settle_from or last_sent) + lookups.FOUND_SETTLE
-        elif self._repeats_older_answer(search, step, last_sent):
+        elif self._repeats_older_answer(search, step, last_sent) or (before and before.digest == search.digest):
             visible_from = last_sent
         else:
             return 0
@@ -201,6 +251,13 @@ class FoundLookups:
         """A listing may give a hidden value under another name or in prose, where it could not be picked out."""
         tool = self._services.catalog.for_step(step, tool_name)
         return tool is None or bool(tool.contract.redact)
+
+
+def _may_gain_by_witness(finding: Finding, evidence: Evidence, settled: bool) -> bool:
+    """An earlier write's object in another place shows that the lookup works, and how the server's clock stood."""
+    if finding.kind == "maybe":
+        return evidence.has_match_from_before()
+    return settled and finding.kind == "inconclusive"
 
 
 def _query(step: Step, arguments: Json) -> str:

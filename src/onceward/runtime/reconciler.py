@@ -57,7 +57,7 @@ class Reconciler:
         if plan.found:
             timeout = BRIEF_LOOKUP_SECONDS if step.doubt == "mild" and step.caller_may_settle_doubt else LOOKUP_SECONDS
             findings = await self._found.look_up(
-                step, intent.arguments, plan.found, settled=settles_in == 0, timeout=timeout
+                step, intent.arguments, plan.found, readings_before_send, settled=settles_in == 0, timeout=timeout
             )
             settles_in = max([settles_in, *(each.reading.stale_for for each in findings if each.kind == "none")])
         else:
@@ -125,10 +125,14 @@ class Reconciler:
         return findings
 
     async def read_before(self, step: Step, intent: Intent, contract: ResolvedContract) -> Json:
-        """Run the lookups that have `before` set, ahead of a send, and return what to keep of each by its name.
+        """Run the lookups that need a reading ahead of a send, and return what to keep of each by its name.
 
         A lookup that fails does not hold up the write. It only means that a later doubt may need a person.
         """
+        if contract.reconcile.found:
+            return await self._found.read_before(step, intent.arguments)
+        if not contract.reads_first:
+            return {}
         wanted = [lookup for lookup in contract.reconcile.lookups if lookup.before]
         variables = call_variables(intent.arguments, step.key, step)
         readings = {}

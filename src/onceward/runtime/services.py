@@ -1,7 +1,7 @@
 """What the parts of the runtime share."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from onceward.runtime.breaker import Breaker
 from onceward.runtime.hooks import Hooks
 from onceward.runtime.refusal_log import RefusalLog
 from onceward.runtime.tasks import Background
+from onceward.runtime.undated_tools import UndatedTools
 from onceward.runtime.waiters import WaiterRegistry
 from onceward.store.store import Store
 
@@ -43,6 +44,7 @@ class Services:
     breaker: Breaker
     refusals: RefusalLog
     telemetry: "Telemetry | None" = None
+    undated_tools: UndatedTools = field(default_factory=UndatedTools)
     _keys_made: int = 0
     _key_prefix: str = ""
 

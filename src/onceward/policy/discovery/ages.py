@@ -98,14 +98,26 @@ def dated_before(items: Sequence[Item], earlier: Sequence[Item]) -> set[Item]:
     return {item for item in items if latest is not None and item.made and item.made.latest < latest}
 
 
+def created_well_before(items: Sequence[Item], earlier: Item) -> set[Item]:
+    """Like `dated_before`, but sure enough to stand alone: only times of creation count, and only with a margin."""
+    if earlier.made is None or not earlier.says_made or not earlier.made.has_zone:
+        return set()
+    limit = earlier.made.earliest - 2 * PRECISE
+    return {item for item in items if item.made and item.says_made and item.made.latest < limit}
+
+
 def reaches_back(items: Sequence[Item], sent: float) -> float | None:
     """If a listing is newest first and has got to objects from well before the send, return the time of its last."""
-    moments = [item.made for item in items if item.made and item.says_made]
-    starts = [moment.earliest for moment in moments]
-    if len(moments) < len(items) or len(set(starts)) < MIN_ORDERED or starts != sorted(starts, reverse=True):
+    last = items[-1].made if is_newest_first(items) else None
+    if last is None:
         return None
-    margin = MAX_SKEW if moments[-1].has_zone else MAX_ZONE_OFFSET
-    return moments[-1].latest if moments[-1].latest < sent - margin else None
+    margin = MAX_SKEW if last.has_zone else MAX_ZONE_OFFSET
+    return last.latest if last.latest < sent - margin else None
+
+
+def is_newest_first(items: Sequence[Item]) -> bool:
+    starts = [item.made.earliest for item in items if item.made and item.says_made]
+    return len(starts) == len(items) and len(set(starts)) >= MIN_ORDERED and starts == sorted(starts, reverse=True)
 
 
 def _number(item: Item) -> int | None:

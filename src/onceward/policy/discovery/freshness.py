@@ -13,6 +13,7 @@ class _Answer:
     digest: str
     first_seen: float
     last_asked: float
+    last_seen: float
     fetched_after: float | None
     """When the query was last asked and had another answer."""
 
@@ -32,12 +33,13 @@ class Freshness:
 
     def note(self, query: str, digest: str, began: float, ended: float) -> None:
         earlier = self._latest.pop(query, None)
-        if earlier is None:
-            answer = _Answer(digest, ended, began, None)
-        elif earlier.digest == digest:
-            answer = _Answer(digest, earlier.first_seen, began, earlier.fetched_after)
+        if earlier and earlier.digest == digest:
+            answer = _Answer(digest, earlier.first_seen, began, ended, earlier.fetched_after)
+        elif earlier is None or began < earlier.last_seen:
+            # Of two readings that overlap, either may have had the older answer.
+            answer = _Answer(digest, ended, began, ended, None)
         else:
-            answer = _Answer(digest, ended, began, earlier.last_asked)
+            answer = _Answer(digest, ended, began, ended, earlier.last_asked)
             # One change may be an old cache entry that ran out. Only an answer that both came and went shows a limit.
             if earlier.fetched_after is not None and ended > earlier.fetched_after:
                 self._lifetime = min(self.max_age, ended - earlier.fetched_after)

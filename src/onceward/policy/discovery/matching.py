@@ -37,6 +37,8 @@ def likeness(item: Item, written: Written) -> Likeness:
     carries_main = bool(written.main) and all(_carries(item, value) for value in written.main)
     if not carries_main or any(_contradicts(item, value) for value in written.values):
         return "similar"
+    if any(_is_unlisted_term(item, value) for value in written.main) and not _shows_everything(item, written):
+        return "similar"
     is_elsewhere = any(_is_elsewhere(item, place) for place in written.passed)
     return "similar" if is_elsewhere or _has_failed(item, written) else "same"
 
@@ -85,6 +87,8 @@ def _has_failed(item: Item, written: Written) -> bool:
 
 
 def _mentions(item: Item, value: Value) -> bool:
+    if _is_unlisted_term(item, value):
+        return True  # A server may round a deadline, so another one does not show that this is another object.
     if not isinstance(value.value, str):
         return _carries(item, value) or f" {value.loose} " in item.words
     if len(value.loose) > BEGINNING:
@@ -96,13 +100,32 @@ def _mentions(item: Item, value: Value) -> bool:
 def _carries(item: Item, value: Value) -> bool:
     if not isinstance(value.value, str):
         own = item.fields.get(value.name)
-        return own is not None and _number(own) == value.value
+        return _has_term(item, value) if own is None else _number(own) == value.value
     if item.is_prose:
         entry = str(item.source)
         return _stands_alone(value, entry) or _stands_alone(value, _COLUMN_GAP.sub(" | ", entry))
     if own := item.fields.get(value.name):
         return own.tidy == value.tidy or any(other == value for other in item.values)
     return any(other.tidy == value.tidy and _is_about_the_object(other) for other in item.values)
+
+
+def _is_unlisted_term(item: Item, value: Value) -> bool:
+    return value.term is not None and value.name not in item.fields
+
+
+def _shows_everything(item: Item, written: Written) -> bool:
+    """Many objects have the same term, so one must also show whose it is, and all else that the write says."""
+    return bool(written.passed) and all(_carries(item, value) for value in (*written.passed, *written.values))
+
+
+def _has_term(item: Item, value: Value) -> bool:
+    """A write may give as a number of days what its object shows as a date, counted from its creation."""
+    made, term = item.made, value.term
+    if made is None or term is None or not item.says_made:
+        return False
+    asked = times.Asked(made.earliest, made.latest)
+    deadlines = (times.of_field(own.value, asked) for own in item.fields.values() if own.names_a_deadline)
+    return any(each and each.earliest - made.latest <= term <= each.latest - made.earliest for each in deadlines)
 
 
 def _is_about_the_object(value: Value) -> bool:

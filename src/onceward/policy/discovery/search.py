@@ -47,6 +47,8 @@ class Search:
         """When its last page came."""
         self.digest = ""
         """A hash of all that the tool has answered."""
+        self.longest_page = 0
+        """The most objects that the tool is known to give on one page."""
         self._seen: Counter[str] = Counter()
 
     @classmethod
@@ -56,6 +58,17 @@ class Search:
         """Return None if this write lacks an argument that the read requires."""
         filled = arguments.fill(candidate.source, write_arguments)
         return cls(candidate, filled, write_arguments, sent, may_be_cached) if filled else None
+
+    @property
+    def round_count(self) -> int | None:
+        """The length of the last page, if only that round number suggests that the listing was cut short."""
+        return self._pager.round_count
+
+    def allow_for_page_of(self, length: int) -> None:
+        """The tool has given a page this long, so it does not cut its listings at any smaller size."""
+        self.longest_page = max(self.longest_page, length)
+        if self.round_count is not None and self.round_count < self.longest_page:
+            self.reading.complete = True
 
     def add_page(self, reply: Answered, asked: Asked) -> Json:
         """Take in one page, and return the arguments to change for the next, which are none after the last."""
@@ -70,6 +83,7 @@ class Search:
         page = documents.read_page(reply, candidate.thing, asked, inside_parent=candidate.reads_parent)
         new_items = self._unseen(page.items[:MAX_ITEMS])
         self.items += new_items
+        self.longest_page = max(self.longest_page, len(page.items))
         self.other_text += page.other_text
         if len(self.items) >= MAX_ITEMS:
             reading.complete = False

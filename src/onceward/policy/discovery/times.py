@@ -139,5 +139,5 @@ def _relative(found: re.Match[str], asked: Asked) -> Moment:
     count = int(found[1]) if found[1].isdigit() else 1
     unit = _UNITS.get(found[2].casefold(), 1)
     # The count may have been rounded either way, from a time that was itself cut to whole seconds.
-    youngest = max((count - 0.5) * unit - 0.5, 0)
+    youngest = max((count - 0.5) * unit - 1, 0)
     return Moment(asked.began - (count + 1) * unit, asked.ended - youngest)

@@ -31,6 +31,8 @@ _PLACES = _IDENTIFIERS | word_set(
     state status team thread to ts type user visibility workspace"""
 )
 _PEOPLE = word_set("user user_id member_id account_id")
+_SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 7 * 86400}
+_DEADLINES = word_set("due expire expires expiry expiration ttl valid")
 _TAG = re.compile(r"</?[a-zA-Z][^<>]{0,200}>")
 _WORD = re.compile(r"[^\W_]+")
 
@@ -81,6 +83,19 @@ class Value:
     def names_a_place(self) -> bool:
         """Whether its name has a word for a place or a state. `folder_id` has one, and `customer_id` has none."""
         return any(word in _PLACES and word not in _IDENTIFIERS for name in self.path for word in name.split("_"))
+
+    @cached_property
+    def term(self) -> float | None:
+        """For a number such as `expires_in_days`, the seconds from an object's creation to its deadline."""
+        words = self.name.split("_")
+        units = [_SECONDS_IN[word] for word in words if word in _SECONDS_IN]
+        if isinstance(self.value, str | bool) or len(units) != 1 or not self.names_a_deadline:
+            return None
+        return self.value * units[0]
+
+    @property
+    def names_a_deadline(self) -> bool:
+        return not _DEADLINES.isdisjoint(self.name.split("_"))
 
     @cached_property
     def tidy(self) -> str:

@@ -4,7 +4,7 @@ A wrong "it took effect" loses a write, and a wrong "it is absent" duplicates on
 evidence that is asked for here leaves the write in doubt.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -41,13 +41,24 @@ class Write:
         return documents.ids_in(self.result) | set(filter(None, [self.step.external_id]))
 
 
+@dataclass(frozen=True)
+class History:
+    """What other readings of the same tool have shown about a search's objects."""
+
+    was_absent: bool = False
+    """At some time since the send, nothing matched."""
+    unchanged: Set[Item] = frozenset()
+    """These look-alikes were there before the send."""
+    added: Set[Item] = frozenset()
+    """These were not."""
+
+
 class Evidence:
     """A search's objects, sorted into those that other steps made and those that may be this write's."""
 
-    def __init__(self, search: Search, step: Step, others: Sequence[Write], *, was_absent: bool = False) -> None:
-        """`was_absent` says that the same read has shown, at some time since the send, that nothing matched."""
+    def __init__(self, search: Search, step: Step, others: Sequence[Write], history: History | None = None) -> None:
         self._search = search
-        self._was_absent = was_absent
+        self._history = history or History()
         self._step = step
         self._owners: dict[Item, Write] = {}
         self._contested: set[Item] = set()
@@ -71,9 +82,20 @@ class Evidence:
         earlier = [item for item, owner in self._owners.items() if owner.step.changed <= search.sent]
         self._numbered_before = ages.numbered_before(search.items, earlier)
         self._dated_before = ages.dated_before(search.items, earlier)
+        self._created_before: set[Item] = set()
+        """The objects that are well older than that of a step which had ended by the send."""
+        self._is_proved_elsewhere = False
+        for item, owner in self._owners.items():
+            self._compare_times_with(item, owner.step)
 
-    def finding(self, *, proved_elsewhere: bool = False, discreet: bool = False) -> Finding:
-        """`proved_elsewhere`: the `witness` was found. `discreet`: show only the ids and the times of matches."""
+    def add_witness(self, write: Write, listing: Search) -> None:
+        """Take in the reading that `witness` asked for."""
+        for item in Evidence(listing, self._step, [write])._owners:
+            self._is_proved_elsewhere = True
+            self._compare_times_with(item, write.step)
+
+    def finding(self, *, discreet: bool = False) -> Finding:
+        """`discreet`: show only the ids and the times of matches."""
         search = self._search
         if search.reading.error:
             return Finding("failed", search.reading)
@@ -81,7 +103,8 @@ class Evidence:
         alike = {item: like for item in unowned if (like := likeness(item, search.written)) != "different"}
         made_since = [item for item, like in alike.items() if like == "same" and self._is_new(item)]
         if made_since and self._contested.isdisjoint(made_since) and not search.reading.unsure:
-            return self._with_matches("found" if len(made_since) == 1 else "several", made_since, "time", discreet)
+            basis: Basis = "before" if any(map(self._is_new_only_by_baseline, made_since)) else "time"
+            return self._with_matches("found" if len(made_since) == 1 else "several", made_since, basis, discreet)
         # The write may have changed an object that was there, although its tool's name says that it makes one.
         changed = [item for item in search.items if item.edited and item.edited.latest >= search.sent]
         rest = [item for item in (*changed, *search.other_text) if item not in alike]
@@ -93,7 +116,8 @@ class Evidence:
         if not self._could_show_absence() or any(item.edited for item in fresh):
             return Finding("inconclusive", search.reading)
         # Until the lookup has found a write, nothing shows that the server keeps the write's values as they were sent.
-        is_proved = proved_elsewhere or self._finds_an_earlier_write() or (self._lists_such_objects() and not fresh)
+        has_found_a_write = self._is_proved_elsewhere or self._finds_an_earlier_write()
+        is_proved = has_found_a_write or (self._lists_such_objects() and not fresh)
         return Finding("none" if is_proved else "inconclusive", search.reading)
 
     def lists_a_match(self) -> bool:
@@ -104,6 +128,26 @@ class Evidence:
         """The objects that have the write's values, belong to no other step, and are listed with no time."""
         undated = [item for item in self._search.items if item.made is None and item not in self._owners]
         return [item for item in undated if likeness(item, self._search.written) == "same"]
+
+    def has_match_from_before(self) -> bool:
+        """Whether an object like the write is dated before the send, which a `witness` might show to be true."""
+        search = self._search
+        dated = [item for item in search.items if item.made and item.says_made and item.made.latest < search.sent]
+        unowned = [item for item in dated if item not in self._owners]
+        return any(likeness(item, search.written) != "different" for item in unowned)
+
+    def needs_baseline(self) -> bool:
+        """Whether the listing shows such objects, but with no times, or with times that do not tell a match's age."""
+        search = self._search
+        if search.reading.error or search.filled.searches:
+            return False
+        matches = [item for item in search.items if likeness(item, search.written) == "same"]
+        match_ages = {self._age(item) for item in matches if item not in self._owners}
+        if "unknown" in match_ages and "new" not in match_ages:
+            return True
+        # Of a bare id, not even a baseline could show that it is the write's.
+        shows_more_than_ids = any(str(value.value) != item.id for item in search.items for value in item.values)
+        return shows_more_than_ids and not any(item.made for item in search.items)
 
     def witness(self) -> tuple[Write, Search] | None:
         """An earlier write to another place, such as another project, whose finding would prove the lookup."""
@@ -148,7 +192,7 @@ class Evidence:
         own = [item for item in alike if item.id in other.ids]
         if not own and step.state == "confirmed":
             # With no id to go by, it is the one like it, unless that could as well be the write's in doubt.
-            theirs = [item for item in alike if self._cannot_be_ours(item) and _was_made_during(item, step)]
+            theirs = [item for item in alike if self._cannot_be_ours(item, step) and _was_made_during(item, step)]
             own = theirs if len(theirs) == 1 else []
         if own:
             self._owners[own[0]] = other
@@ -171,22 +215,36 @@ class Evidence:
             if is_theirs and likeness(item, self._search.written) != "same":
                 self._owners.setdefault(item, other)
 
-    def _cannot_be_ours(self, item: Item) -> bool:
+    def _cannot_be_ours(self, item: Item, other: Step) -> bool:
+        """Whether an object that is like another step's can only be that step's."""
         was_there_before = item.made is not None and item.made.latest < self._search.sent
-        return was_there_before or likeness(item, self._search.written) != "same"
+        # If the other step was still running, its own object may be one that came after the baseline.
+        was_in_baseline = item in self._history.unchanged and other.changed <= self._step.created
+        return was_there_before or was_in_baseline or likeness(item, self._search.written) != "same"
+
+    def _compare_times_with(self, item: Item, owner: Step) -> None:
+        if owner.changed <= self._search.sent and _was_made_during(item, owner):
+            self._created_before |= ages.created_well_before(self._search.items, item)
 
     def _age(self, item: Item) -> Age:
-        return "old" if item in self._numbered_before else self._clock.age(item, self._search.sent)
+        if item in self._numbered_before or item in self._history.unchanged:
+            return "old"
+        age = self._clock.age(item, self._search.sent)
+        return "old" if age == "unknown" and item in self._created_before else age
 
     def _is_new(self, item: Item) -> bool:
         age = self._age(item)
-        return age == "new" or (age == "unknown" and self._was_absent)
+        return age == "new" or (age == "unknown" and (self._history.was_absent or item in self._history.added))
+
+    def _is_new_only_by_baseline(self, item: Item) -> bool:
+        return self._age(item) != "new" and item in self._history.added
 
     def _is_too_old(self, item: Item) -> bool:
         """Whether the object cannot be this write's. For an exact match, allow that either clock may have been set."""
-        if self._age(item) != "old":
+        if self._age(item) != "old" or item in self._history.added:
             return False
-        if item in self._numbered_before or item in self._dated_before:
+        known_to_be_older = (self._numbered_before, self._dated_before, self._created_before, self._history.unchanged)
+        if any(item in objects for objects in known_to_be_older):
             return True
         is_exact_match = likeness(item, self._search.written) == "same"
         return not is_exact_match or self._clock.age(item, self._search.sent - ages.MAX_CLOCK_STEP) == "old"
@@ -197,8 +255,14 @@ class Evidence:
     def _could_show_absence(self) -> bool:
         search = self._search
         may_be_out_of_period = search.filled.filters_by_time and search.written.has_times
-        is_whole = search.reading.complete and not search.filled.searches and not may_be_out_of_period
+        has_all_new = search.reading.complete or self._reaches_past_an_earlier_write()
+        is_whole = has_all_new and not search.filled.searches and not may_be_out_of_period
         return is_whole and bool(search.written.main) and (search.candidate.makes_new or self._would_have_made_one())
+
+    def _reaches_past_an_earlier_write(self) -> bool:
+        """What is cut off the end of a listing that is newest first is older still, and cannot be this write's."""
+        items = self._search.items
+        return ages.is_newest_first(items) and items[-1] in self._created_before
 
     def _would_have_made_one(self) -> bool:
         """A tool that saves or appends has been seen to make an object, and none is there for this write to change."""

@@ -167,7 +167,8 @@ class PreparedWrite:
 
         may_be_resent = contract.send_key and contract.send_key.honoured
         self.outlives_call = bool(result.approval or step.outlives_caller or may_be_resent)
-        work_before_send = self._services.hooks["before_side_effect_commit"] or contract.reads_first
+        reads_first = contract.reads_first or (contract.reconcile.found and self._services.undated_tools.has(step))
+        work_before_send = reads_first or self._services.hooks["before_side_effect_commit"]
         draft = Draft(
             step=step,
             intent=encoded_intent,

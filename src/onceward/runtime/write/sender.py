@@ -56,7 +56,7 @@ class Sender:
         stop = await self._run_user_hooks(step, intent)
         readings: Json = {}
         # Once a step has been in doubt its first readings stand, since new ones might include its own earlier write.
-        if contract.reads_first and not stop and not step.doubt_attempt:
+        if not stop and not step.doubt_attempt:
             readings = await self._reconciler.read_before(step, intent, contract)
         allowed_at = read_clocks(services)
         try:

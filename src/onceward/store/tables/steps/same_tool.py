@@ -12,9 +12,14 @@ _SAME_TOOL = f"route = ? AND tool = ? AND attempts > unsent_attempts AND {MAY_HA
 
 
 def earlier(tx: Tx, step: Step) -> list[Step]:
-    """Return the latest steps before this one that may have had an effect, newest first."""
-    clause = f"WHERE seq < ? AND seq > ? AND {_SAME_TOOL} ORDER BY seq DESC LIMIT {MAX_EARLIER}"
-    return STEPS.select(tx, clause, step.seq, step.seq - _ROWS_SEARCHED, step.route, step.tool)
+    """Return the latest steps before this one that may have had an effect, and any that overlap it, newest first."""
+    clause = f"WHERE seq < ? AND seq > ? AND {_SAME_TOOL}"
+    rest = (step.seq - _ROWS_SEARCHED, step.route, step.tool)
+    latest = STEPS.select(tx, f"{clause} ORDER BY seq DESC LIMIT {MAX_EARLIER}", step.seq, *rest)
+    if len(latest) < MAX_EARLIER:
+        return latest
+    overlapping = f"{clause} AND (state != 'confirmed' OR changed >= ?) ORDER BY seq DESC LIMIT {MAX_LATER}"
+    return latest + STEPS.select(tx, overlapping, latest[-1].seq, *rest, step.created)
 
 
 def later(tx: Tx, step: Step) -> list[Step]:
