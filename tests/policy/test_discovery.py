@@ -34,7 +34,7 @@ def verdict(listing, write=CARD, *, made_by="create_card", read=None, others=(),
     history = None
     if before is not None:
         baseline = Baseline.of(searched(before, write, made_by, read), SENT - 0.1)
-        history = History(False, baseline.unchanged(search), baseline.added(search, max_age))
+        history = History(False, baseline.unchanged(search, max_age), baseline.added(search, max_age))
     return Evidence(search, Step(seq=9, created=SENT - 0.2, first_sent=SENT), others, history).finding().kind
 
 
@@ -487,6 +487,7 @@ FENCES = [FENCE | {"id": number} for number in range(10, 20)]
         pytest.param([CARD | {"views": 1}, FENCE], [CARD | {"views": 2}, FENCE], "maybe", id="changed"),
         pytest.param([FENCE, CARD | {"id": 1}], [FENCE, CARD | {"id": 2}], "maybe", id="renumbered"),
         pytest.param([FENCE, FENCE | {"id": 1}], [FENCE, CARD | {"id": 1}], "maybe", id="renamed"),
+        pytest.param([CARD, FENCE], [FENCE, CARD], "maybe", id="pushed out by its copy"),
         pytest.param({"cards": [FENCE], "has_more": True}, [FENCE, CARD], "maybe", id="cut short"),
         pytest.param(FENCES, [*FENCES[1:], CARD], "maybe", id="perhaps cut at ten"),
         pytest.param(FENCES, [*FENCES, CARD], "found", id="not cut at ten"),
@@ -500,7 +501,8 @@ def test_a_reading_before_the_send_tells_a_new_object_from_an_old_one(before, af
     assert verdict(after, before=before) == kind
 
 
-def test_a_reading_before_the_send_that_may_be_out_of_date_shows_nothing_to_be_new():
+def test_a_reading_before_the_send_that_may_be_out_of_date_decides_nothing():
+    assert verdict([FENCE, CARD], before=[FENCE, CARD], max_age=60) == "maybe"
     assert verdict([FENCE, CARD], before=[FENCE], max_age=60) == "maybe"
     assert verdict([FENCE, CARD], before=[FENCE], max_age=60, read=tool("list_cards", limit={})) == "found"
     assert verdict([FENCE, CARD], before=[FENCE], read=tool("search_cards", "query")) == "maybe"
@@ -521,9 +523,9 @@ def test_a_round_count_is_a_whole_listing_once_the_tool_has_given_a_longer_page(
     assert not search.reading.complete
     search.allow_for_page_of(11)
     assert search.reading.complete
-    cut_short = searched({"cards": FENCES, "has_more": True})
-    cut_short.allow_for_page_of(11)
-    assert not cut_short.reading.complete
+    for other in searched({"cards": FENCES, "has_more": True}), searched(FENCES, read=tool("list_cards", limit={})):
+        other.allow_for_page_of(11)
+        assert not other.reading.complete
 
 
 HINGE = {"id": "h", "title": "Oil the hinge", "created_at": "2030-03-04T15:04:27Z"}

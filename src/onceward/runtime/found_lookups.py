@@ -145,7 +145,7 @@ class FoundLookups:
         history = History(was_absent=absence in self._absences)
         if before:
             max_age = self._freshness[step.route, search.reading.tool].max_age
-            history = History(history.was_absent, before.unchanged(search), before.added(search, max_age))
+            history = History(history.was_absent, before.unchanged(search, max_age), before.added(search, max_age))
         evidence = Evidence(search, step, others, history)
         finding = evidence.finding(discreet=discreet)
         if finding.kind == "maybe" and (undated := evidence.undated_matches()):

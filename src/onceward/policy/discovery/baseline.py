@@ -23,7 +23,7 @@ class Baseline:
     """The objects and the other texts that resembled the write, each by all that was shown of it."""
     is_whole: bool
     round_count: int | None
-    """As in `Search`."""
+    """As in `Pager`."""
     began: float
     avoids_cache: bool
     digest: str
@@ -42,29 +42,41 @@ class Baseline:
             digest=search.digest,
         )
 
-    def unchanged(self, search: Search) -> set[Item]:
-        """Return the look-alikes in a later reading that were there before. A second copy of one is not among them."""
+    def unchanged(self, search: Search, max_age: float) -> set[Item]:
+        """Return the look-alikes in a later reading that were there before. A second copy of one is not among them.
+
+        `max_age` is the number of seconds by which the tool's answers may be out of date.
+        """
+        # With no id, a new object looks like an old one that has since been deleted or pushed out of the listing.
+        none_has_gone = self._is_fresh(search, max_age) and self._is_kept_in_order(search)
         unclaimed = Counter(self.lookalikes)
         found = set()
         for item in _lookalikes(search):
-            if unclaimed[_content(item)]:
+            if unclaimed[_content(item)] and (item.id or none_has_gone):
                 unclaimed[_content(item)] -= 1
                 found.add(item)
         return found
 
     def added(self, search: Search, max_age: float) -> set[Item]:
-        """Return the look-alikes in a later reading that are surely new. `max_age` is that of the tool's answers."""
-        shows_time = self.began if self.avoids_cache else self.began - max_age
+        """Return the look-alikes in a later reading that are surely new."""
         was_whole = self.is_whole or (self.round_count is not None and self.round_count < search.longest_page)
-        if not was_whole or shows_time < search.sent - ages.PRECISE:
+        if not was_whole or not self._is_fresh(search, max_age):
             return set()
-        unchanged = self.unchanged(search)
+        unchanged = self.unchanged(search, max_age)
         if len(unchanged) < len(self.lookalikes):
             return set()  # An old look-alike that has been changed or renumbered would pass for a new one.
         names = set(self.names)
         others = [item for item in _lookalikes(search) if item not in unchanged]
         added = {item for item in others if item.id is None or _name(item) not in names}
         return added if self._is_continued_by(search, added) else set()
+
+    def _is_fresh(self, search: Search, max_age: float) -> bool:
+        shows_time = self.began if self.avoids_cache else self.began - max_age
+        return shows_time >= search.sent - ages.PRECISE
+
+    def _is_kept_in_order(self, search: Search) -> bool:
+        remaining = map(_name, search.items)
+        return all(name in remaining for name in self.names)
 
     def _is_continued_by(self, search: Search, added: set[Item]) -> bool:
         """If the two readings have nothing in common, the first may have failed without saying so."""

@@ -88,13 +88,10 @@ class Pager:
         if "offset" in by_role and has_new_items:
             return {by_role["offset"].name: self._listed}
         says_end = page.has_more is False or page.total == self._listed
-        count = len(page.items)
-        if says_more or (self._is_full(count) and not says_end):
-            return {}
-        if says_end or not self._may_be_capped(count):
-            self.reached_end = True
-        else:
-            self.round_count = count
+        self.reached_end = not says_more and (says_end or not self._may_be_capped(len(page.items)))
+        # Where a size can be asked for, the server's own limit may depend on it, so other readings do not show that.
+        if not self.reached_end and not says_more and "size" not in by_role:
+            self.round_count = len(page.items)
         return {}
 
     def _first_number(self) -> int:
@@ -107,15 +104,15 @@ class Pager:
     def _may_have_repeated_first_page(self) -> bool:
         return self._pages == 2 and self._first_number() == 0
 
-    def _is_full(self, count: int) -> bool:
-        size = self._arguments.get("size")
-        return size is not None and (count >= self._size or count == _default_size(size))
-
     def _may_be_capped(self, count: int) -> bool:
         """A server may cut a listing at a size of its own without saying so, and such a size is a round number."""
         size = self._arguments.get("size")
+        if size is None:
+            return count % 5 == 0
+        default = _default_size(size)
+        is_full = count >= self._size or count == default
         # No server's own limit is below the size that it gives by default.
-        return count % 5 == 0 and (size is None or count > _default_size(size))
+        return is_full or (count % 5 == 0 and count > default)
 
     def _choose_size(self, read: Json) -> int:
         argument = self._arguments.get("size")

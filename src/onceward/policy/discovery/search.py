@@ -61,7 +61,7 @@ class Search:
 
     @property
     def round_count(self) -> int | None:
-        """The length of the last page, if only that round number suggests that the listing was cut short."""
+        """As in `Pager`."""
         return self._pager.round_count
 
     def allow_for_page_of(self, length: int) -> None:
