@@ -104,13 +104,13 @@ async def test_all_of_a_released_ledger_goes_on_though_a_clients_proxy_made_a_ne
         assert kept.execute("SELECT COUNT(*) FROM ow_steps_v2").fetchone() == (6,)
 
 
-async def test_a_write_in_flight_in_an_older_proxy_is_not_sent_again(world, places, first_release):
+async def test_a_write_in_flight_in_an_older_proxy_is_not_sent_again_while_that_lives(world, places, first_release):
     await places.fill(places.standard)
     contract = LOOKED_UP | {"timeout": "10m", "delivery": "queued"}
     world.ledger = places.earlier
     old = await world.serve(contract, env=first_release.env, namespace="shop")
     world.ledger = places.standard
-    world.desk.next_write(("wait", "merged"), "apply", "reply")
+    world.desk.next_write(("wait", "never"), "apply", "reply")
     old.spawn(old.call("create_ticket", A, key="long"))
     await until(lambda: world.desk.writes)
 
@@ -120,6 +120,12 @@ async def test_a_write_in_flight_in_an_older_proxy_is_not_sent_again(world, plac
     assert "older release" in (await world.step(lookup_count=4, inbox="person")).detail
     assert not (await new.call("create_ticket", B, key="long")).ok
     assert len(world.desk.writes) == 1
+
+    # Once that proxy has gone, the write can be judged absent.
+    await old.kill()
+    await world.skip(100)
+    await world.step(state="confirmed")
+    assert (len(world.desk.writes), len(world.desk.effects)) == (2, 1)
 
 
 async def test_a_proxy_that_names_the_merged_ledger_stops_writing_and_follows_it_when_restarted(world, places):
