@@ -51,6 +51,43 @@ def test_metering_changes_no_answer(source, value):
     assert expressions.evaluate(source, {"args": {"s": "a" * 4_000_000, "t": "needle"}}) == value
 
 
+@pytest.mark.parametrize("function", ["matches", "findAll"])
+@pytest.mark.parametrize(
+    "pattern",
+    ["a{1000}" * 200, "(?:" + "ab?" * 100 + "){1000}", "(" * 18 + "a" + ")+" * 18, "a" * 20_001],
+    ids=lambda pattern: pattern[:12],
+)
+def test_a_pattern_that_would_be_huge_is_not_compiled(function, pattern):
+    with pytest.raises(expressions.Unfit, match="a pattern has more than"):
+        expressions.evaluate(f"{function}('a', args.p)", {"args": {"p": pattern}})
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("a{200000}", "(a{500}){500}", "(a{500}[)]\\)){500}", "(a{500})(?i){500}", "(a{500})(?#(){500}"),
+        *("(?x)(a{500}) #(\n {5 0#1\n0}", "(a{500}[[:alpha:](]){500}", "(?fi)[ -\uffff]{900}"),
+    ],
+)
+def test_no_syntax_hides_the_size_of_a_pattern(pattern):
+    with pytest.raises(expressions.Unfit, match="repetitions are written out"):
+        expressions.evaluate("findAll('a', args.p)", {"args": {"p": pattern}})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        (r"(?:\w+,)+" * 30, "ab," * 30),
+        (r"\(?0\d{1,100000}\)?", "(0123)"),
+        ("(?x) [0-9a-f]{40} # a hash\n (?: \\s+ \\w+ )+ # and words", "a" * 40 + " fix it"),
+        ("(?i)" + "9" * 2500 + "x", "9" * 2500 + "X"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_pattern_with_many_repetitions_of_an_ordinary_size_is_used(pattern, text):
+    assert expressions.evaluate("findAll(args.t, args.p)", {"args": {"t": text, "p": pattern}}) == [text]
+
+
 def test_a_long_pattern_that_repeats_itself_is_matched_within_the_time_limit():
     # The loop checks the time after the matches. `regex` by itself would need seconds to prepare each.
     source = "args.s.matches(args.s) && !('8' + args.s).matches('^' + args.s) && [1].all(x, true)"

@@ -12,6 +12,8 @@ MAX_TURNS = 10_000
 MAX_VALUES = 1_000_000
 MAX_CHARACTERS = 100_000_000
 MAX_PATTERN_LENGTH = 20_000
+# The characters of a pattern with its repetitions written out. Each takes a few hundred bytes once it is compiled.
+MAX_PATTERN_SIZE = 100_000
 # These functions cannot be interrupted, and at worst cost the length of their target times the length of an argument.
 # This is the highest product that each is allowed. It is lower for those that build a new text or run a pattern.
 MAX_PRODUCTS = {
@@ -80,3 +82,8 @@ def check_pattern(pattern: str) -> None:
     """Compiling a pattern cannot be interrupted."""
     if len(pattern) > MAX_PATTERN_LENGTH:
         raise Overrun(f"a pattern has more than {MAX_PATTERN_LENGTH:,} characters")
+
+
+def check_pattern_size(size: int) -> None:
+    if size > MAX_PATTERN_SIZE:
+        raise Overrun(f"a pattern has more than {MAX_PATTERN_SIZE:,} characters once its repetitions are written out")

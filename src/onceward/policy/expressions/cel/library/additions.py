@@ -8,6 +8,7 @@ from typing import Any
 from onceward.common.values import fingerprint
 from onceward.policy.expressions import work_limits
 from onceward.policy.expressions.cel.json_data import check_data
+from onceward.policy.expressions.cel.library import regexes
 from onceward.policy.expressions.cel.overloads import define, defines
 from onceward.policy.expressions.errors import ExpressionError
 
@@ -41,14 +42,10 @@ def _squash(text: str) -> str:
 @defines("findAll", "string, string -> dyn")
 def _find_all(text: str, pattern: str) -> list[Any]:
     """For each match: its text if the pattern has no group, its one group, or a list of its groups."""
-    import regex  # A pattern may backtrack, and `re` cannot be given a time limit.
-
-    try:
-        with work_limits.timeout() as seconds:
-            matches = regex.findall(pattern, text, timeout=seconds)
-    except (regex.error, ValueError, KeyError, OverflowError) as error:
-        # Some faults, such as flags that exclude each other, are not reported as `regex.error`.
-        raise ExpressionError(f"invalid regular expression: {error}") from None
+    work_limits.check_pattern(pattern)
+    compiled = regexes.compiled(pattern)
+    with work_limits.timeout() as seconds:
+        matches = compiled.findall(text, timeout=seconds)
     return [list(found) if isinstance(found, tuple) else found for found in matches]
 
 

@@ -8,14 +8,12 @@ there are no backreferences or lookarounds.
 import re
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any
 
 from onceward.policy.expressions import work_limits
+from onceward.policy.expressions.cel.library import regexes
 from onceward.policy.expressions.cel.overloads import defines
-from onceward.policy.expressions.errors import ExpressionError
 
 _MAX_REPEATS = 1000
-_LONG_PATTERN = 300
 _PERL_CLASSES = {"d": "0-9", "s": r"\t\n\f\r ", "w": "0-9A-Za-z_"}
 _POSIX_CLASSES = {
     "alnum": "0-9A-Za-z",
@@ -41,28 +39,15 @@ _CONTROL_CHARACTERS = dict(zip("afnrtv", "\a\f\n\r\t\v", strict=True))
 @defines("matches", "string, string -> bool")
 @defines(".matches", "string, string -> bool")
 def _matches(text: str, pattern: str) -> bool:
+    compiled = regexes.compiled(_translated(pattern))
     with work_limits.timeout() as seconds:
-        return _compiled(pattern).search(text, timeout=seconds) is not None
+        return compiled.search(text, timeout=seconds) is not None
 
 
 @lru_cache(maxsize=512)
-def _compiled(pattern: str) -> Any:
-    import regex  # A pattern may backtrack, and `re` cannot be given a time limit.
-
+def _translated(pattern: str) -> str:
     work_limits.check_pattern(pattern)
-    try:
-        translated = _Translator(pattern).translate()
-        if len(pattern) > _LONG_PATTERN:
-            # `regex` first prepares to search for a text that every match must contain. That can take the cube of the
-            # text's length, and has no timeout. With an alternative that never matches, there is no such text.
-            translated += "|(?!)"
-        return regex.compile(translated, regex.VERSION0, cache_pattern=False)
-    except regex.error as error:
-        raise _invalid(str(error).partition(" at position")[0]) from None
-
-
-def _invalid(problem: str) -> ExpressionError:
-    return ExpressionError(f"invalid regular expression: {problem}")
+    return _Translator(pattern).translate()
 
 
 def _literal(character: str) -> str:
@@ -82,10 +67,8 @@ def _other_cases() -> dict[str, str]:
 
 def _with_other_cases(members: str) -> str:
     """Widen the inside of a character class. The `i` flag of `regex` would also match the Turkish forms of i."""
-    import regex
-
     cases = _other_cases()
-    letters = set(regex.findall(f"[{members}]", "".join(cases)))
+    letters = set(regexes.compiled(f"[{members}]").findall("".join(cases)))
     return members + "".join(sorted({form for letter in letters for form in cases[letter]} - letters))
 
 
@@ -125,23 +108,23 @@ class _Translator:
             work_limits.check_time()
             repetition = self._take(r"(?:[*+?]|\{(0|[1-9][0-9]{0,8})(?:,(0|[1-9][0-9]{0,8})?)?\})\??")
             if repetition and follows_repetition:
-                raise _invalid("one repetition follows another")
+                raise regexes.invalid("one repetition follows another")
             if repetition:
                 self._repeat(repetition)
             else:
                 self._element()
             follows_repetition = repetition is not None
         if len(self._groups) > 1:
-            raise _invalid("missing )")
+            raise regexes.invalid("missing )")
         return "".join(self._group.pieces)
 
     def _repeat(self, repetition: re.Match[str]) -> None:
         pieces, repeats = self._group.pieces, self._group.repeats
         if not pieces or pieces[-1] == "|":
-            raise _invalid("there is nothing to repeat")
+            raise regexes.invalid("there is nothing to repeat")
         repeats[-1] *= max(int(repetition[2] or repetition[1] or 1), 1)
         if repeats[-1] > _MAX_REPEATS:
-            raise _invalid(f"it repeats more than {_MAX_REPEATS} times")
+            raise regexes.invalid(f"it repeats more than {_MAX_REPEATS} times")
         pieces[-1] = f"(?:{pieces[-1]}){repetition[0]}"
 
     def _element(self) -> None:
@@ -152,7 +135,7 @@ class _Translator:
             self._set_flags()
         elif self._take(r"\)"):
             if len(self._groups) == 1:
-                raise _invalid("unexpected )")
+                raise regexes.invalid("unexpected )")
             closed = self._groups.pop()
             self._group.add(f"(?:{''.join(closed.pieces)})", max(closed.repeats, default=1))
         elif self._take(r"\|"):
@@ -183,7 +166,7 @@ class _Translator:
     def _set_flags(self) -> None:
         found = self._take(r"([imsU]*)(?:-([imsU]+))?([:)])")
         if not found:
-            raise _invalid("RE2 has no such group or flag, and no lookaround")
+            raise regexes.invalid("RE2 has no such group or flag, and no lookaround")
         flags = (self._group.flags | set(found[1])) - set(found[2] or "")
         if found[3] == ":":
             self._groups.append(_Group(flags))
@@ -214,7 +197,7 @@ class _Translator:
         if not found:
             return None
         if found[2] not in _POSIX_CLASSES:
-            raise _invalid(f"there is no class {found[0]}")
+            raise regexes.invalid(f"there is no class {found[0]}")
         return self._in_any_case(_POSIX_CLASSES[found[2]]), bool(found[1])
 
     def _bracketed_class(self) -> str:
@@ -231,7 +214,7 @@ class _Translator:
             first = self._character()
             last = self._character() if self._take(r"-(?=[^\]])") else first
             if last < first:
-                raise _invalid(f"the range {first}-{last} is backwards")
+                raise regexes.invalid(f"the range {first}-{last} is backwards")
             included.append(self._in_any_case(f"{_literal(first)}-{_literal(last)}"))
         if not is_negated:
             return _one_of(included, complemented)
@@ -249,7 +232,7 @@ class _Translator:
         if found := self._take(r"\\([afnrtv]|[^0-9A-Za-z\x80-\U0010ffff])"):
             return _CONTROL_CHARACTERS.get(found[1], found[1])
         rest = self._pattern[self._position : self._position + 2]
-        raise _invalid(f"RE2 has no escape `{rest}`" if rest else "missing ]")
+        raise regexes.invalid(f"RE2 has no escape `{rest}`" if rest else "missing ]")
 
 
 def _one_of(included: list[str], complemented: list[str]) -> str:
