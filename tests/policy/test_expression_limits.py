@@ -2,7 +2,10 @@
 
 import pytest
 
+from onceward.common.values import InputError
 from onceward.policy import expressions
+from onceward.policy.config import yaml_loader
+from onceward.policy.config.root import Config
 from onceward.policy.expressions import work_limits
 
 MANY = list(range(9000))
@@ -144,3 +147,30 @@ async def test_padding_does_not_get_a_call_past_a_case_that_denies_it(world, pad
     answer = await agent.create({"title": "x"} | padding | {"tags": [*padding.get("tags", ()), "secret"]})
     assert (answer.code, world.desk.writes) == ("denied", [])
     assert (await agent.create({"title": "with no tags"})).ok
+
+
+@pytest.mark.parametrize(
+    "source", ["double('inf')", "double(args.s)", "[{'a': -1.0 / 0.0}]", "json('[1e999]')", "1e308 * 10.0"]
+)
+def test_no_expression_makes_a_number_that_json_cannot_hold(source):
+    scope = {"args": {"s": "NaN"}}
+    with pytest.raises(expressions.ExpressionError, match="gave infinity or NaN"):
+        expressions.evaluate(source, scope)
+    for template in ({"amount": f"{{{{ {source} }}}}"}, f"Refund {{{{ {source} }}}} euros"):
+        with pytest.raises(expressions.ExpressionError, match="gave infinity or NaN"):
+            expressions.render(template, scope)
+
+
+@pytest.mark.parametrize("source", ["result.items", "result.items.filter(it, it.id == 7)"])
+def test_infinity_in_a_reply_can_be_read_but_is_never_sent_on(source):
+    scope = {"result": {"items": [{"id": 7, "score": float("inf")}]}}
+    assert expressions.evaluate(source, scope) == scope["result"]["items"]
+    with pytest.raises(expressions.ExpressionError, match="gave infinity or NaN"):
+        expressions.render(f"{{{{ {source} }}}}", scope)
+
+
+@pytest.mark.parametrize("number", [".inf", "-.inf", ".nan", "1e999"])
+def test_a_template_in_the_configuration_cannot_spell_out_such_a_number(number):
+    text = f"tools:\n  pay:\n    follow_up: {{tool: note, arguments: {{amount: {number}}}}}"
+    with pytest.raises(InputError, match=r"a\.yaml:3: .*amount.* is not a finite number"):
+        yaml_loader.parse(text, Config, "a.yaml", {})

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import math
 import re
 import typing
 import unicodedata
@@ -139,9 +140,12 @@ class _Reader:
         verbatim = len(path) > 3 and path[0] == "servers" and path[-2] in ("args", "env", "headers")
         if not verbatim and node.tag in _TYPED_SCALARS:
             try:
-                return self.yaml.constructor.construct_object(node)
+                value = self.yaml.constructor.construct_object(node)
             except (KeyError, IndexError, ValueError):
                 raise self.problem(path, "not a value of the type that its tag names") from None
+            if isinstance(value, float) and not math.isfinite(value):
+                raise self.problem(path, f"`{text}` is not a finite number; put it in quotes if it is text")
+            return value
         if path and path[0] in _EXPANDED:
             return _VARIABLE.sub(lambda match: self.variable(match, path), text)
         return text

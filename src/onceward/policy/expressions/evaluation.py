@@ -1,5 +1,6 @@
 """Checks and evaluates expressions, and fills the `{{ ... }}` holes of templates."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar, cast
@@ -44,7 +45,12 @@ def evaluate(source: str, scope: Scope) -> Any:
     from onceward.policy.expressions.cel.engine import run
 
     used = names(source)
-    return run(source, {name: _needed_part(scope[name], fields) for name, fields in used.items() if name in scope})
+    data = {name: _needed_part(scope[name], fields) for name, fields in used.items() if name in scope}
+    value = run(source, data)
+    # Some servers write NaN in their replies. An expression may hand that on, or a lookup could not read them.
+    if not _is_finite(value) and _is_finite(data):
+        raise _not_finite(source)
+    return value
 
 
 def typed(source: str, scope: Scope, kind: type[T]) -> T:
@@ -98,8 +104,31 @@ def _filled(template: object, scope: Scope) -> object:
         return template
     source = _sole_hole(template)
     if source is not None:
-        return evaluate(source, scope)
-    return _HOLE.sub(lambda hole: as_text(evaluate(hole[1].strip(), scope)), template)
+        return _value_to_send(source, scope)
+    return _HOLE.sub(lambda hole: as_text(_value_to_send(hole[1].strip(), scope)), template)
+
+
+def _value_to_send(source: str, scope: Scope) -> Any:
+    value = evaluate(source, scope)
+    if not _is_finite(value):
+        raise _not_finite(source)
+    return value
+
+
+def _is_finite(value: object) -> bool:
+    """Whether every number in a value is finite."""
+    unvisited = [value]
+    while unvisited:
+        item = unvisited.pop()
+        if isinstance(item, dict | list):
+            unvisited += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, float) and not math.isfinite(item):
+            return False
+    return True
+
+
+def _not_finite(source: str) -> ExpressionError:
+    return ExpressionError(f"`{source}` gave infinity or NaN, which is not a JSON value")
 
 
 def _sole_hole(text: str) -> str | None:

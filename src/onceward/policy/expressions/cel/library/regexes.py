@@ -93,7 +93,8 @@ def _size(pattern: str) -> int:
 
 def _size_at_most(pattern: str) -> int:
     """Assume that whatever may be a repeated group holds the whole pattern."""
-    of_groups, of_others = [], []
+    of_groups: list[int] = []
+    of_others: list[int] = []
     for found in _ANY_REPETITION.finditer(pattern):
         before = pattern[found.start() - 1]
         (of_groups if before == ")" or before.isspace() else of_others).append(_copies(found[1]))
