@@ -5,9 +5,11 @@ A secret is known by the name of its field (`secret_names`), by a label beside i
 
 import json
 import re
+import shlex
 from collections.abc import Collection
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Any, Literal
 from urllib.parse import quote
 
 from onceward.common.values import Json, digest, dump, encode, load, visible
@@ -35,7 +37,17 @@ MAX_TRUNCATED_LENGTH = 4000
 # Fields that say what another field holds, as in `{"name": "API_KEY", "value": ...}` or, for a browser,
 # `{"element": "Password box", "text": ...}`. `name` does not describe `text`, since a message may have both.
 _PAGE_LABELS = ("element", "selector", "locator", "label", "placeholder", "field")
-_LABELS_OF = {"value": (*_PAGE_LABELS, "name", "key", "header", "type"), "text": _PAGE_LABELS}
+_NAME_LABELS = ("name", "key", "header", "variable", "parameter", "type")
+_LabelGives = Literal["name", "description", "name_or_description", "name_of_secret"]
+_LABELLED_FIELD = re.compile(r".{0,90}values?|text", re.IGNORECASE | re.ASCII)
+# Only this many fields of an object are taken for labels, since each labelled field is compared with them all.
+_MAX_LABELS = 100
+# The first of a pair such as `["Authorization", ...]`. A second item that reads like a name makes it a list of names.
+_PAIR_NAME = re.compile(r"(?!auth$)\w[\w-]*")
+_PLAIN_WORDS = re.compile(r"[A-Za-z]{1,20}(?:[ _.:/-][A-Za-z]{1,20})*+")
+# A list with more items or characters than these is not read as the words of a command.
+_MAX_COMMAND_WORDS = 100
+_MAX_COMMAND_LENGTH = 10_000
 # Beside one of these fields, `pass` is a password and not the result of a test.
 _LOGIN_FIELDS = frozenset(("user", "username", "login", "email", "host"))
 _JSON_START = re.compile(r"\s*[{\[]")
@@ -91,10 +103,10 @@ class Redactor:
             return True
         value = fields[name]
         min_length = secret_names.min_secret_length(name)
-        if min_length is None and name.lower() not in (*_LABELS_OF, "pass"):
+        if min_length is None and _LABELLED_FIELD.fullmatch(name):
+            min_length = 1 if _is_labelled_secret(fields, name) else None
+        elif min_length is None and name != "pass":
             self._ordinary_names.add(name)
-        if min_length is None and name.lower() in _LABELS_OF and _is_labelled_secret(fields, name.lower()):
-            min_length = 1
         if name == "pass" and not _LOGIN_FIELDS.isdisjoint(fields):
             min_length = 1
         return min_length is not None and _could_be_secret(value, min_length)
@@ -113,7 +125,7 @@ class Redactor:
             return redacted
         if isinstance(value, list):
             return [
-                HIDDEN if _follows_secret_option(value, index) else self._redact(item, depth + 1)
+                HIDDEN if _follows_its_name(value, index) else self._redact(item, depth + 1)
                 for index, item in enumerate(value)
             ]
         if self._secrets and type(value) in (int, float) and str(value) in self._secrets:
@@ -189,8 +201,10 @@ class Redactor:
             ):
                 return
             for index, item in enumerate(value):
-                hidden = in_hidden_field or _follows_secret_option(value, index)
+                hidden = in_hidden_field or _follows_its_name(value, index)
                 self._collect(item, depth + 1, values, in_hidden_field=hidden)
+            if _may_be_a_command(value):
+                self._collect(shlex.join(value), depth + 1, values, in_hidden_field=False)
         elif in_hidden_field and type(value) in (str, int, float) and value != HIDDEN:
             values += (str(value), secret_shapes.without_scheme(str(value)))
         elif not isinstance(value, str) or self._found.get(value) == ():
@@ -242,25 +256,59 @@ def _could_be_secret(value: object, min_length: int) -> bool:
 
 
 def _is_labelled_secret(fields: Json, name: str) -> bool:
-    for label in _LABELS_OF[name]:
-        description = fields.get(label) or fields.get(label.capitalize())
-        if not isinstance(description, str):
+    """Whether another field says that the one called `text`, `value` or `something_value` holds a secret."""
+    for label, description in islice(fields.items(), _MAX_LABELS):
+        if not isinstance(description, str) or len(label) > secret_names.MAX_NAME_LENGTH:
             continue
-        if secret_names.is_secret_name(description):
+        gives = _what_label_gives(label, name)
+        if gives == "name_of_secret" or (gives and secret_names.is_secret_name(description)):
             return True
-        # A name such as `TOKEN_TTL` has been judged by its last word. Other labels are descriptions, in any order.
-        is_description = label in _PAGE_LABELS or " " in description
+        # A name such as `TOKEN_TTL` has been judged by its last word. A description has its words in any order.
+        is_description = gives == "description" or (gives == "name_or_description" and " " in description)
         if is_description and secret_names.mentions_a_secret(description):
             return True
     return False
 
 
-def _follows_secret_option(items: list[Any], index: int) -> bool:
-    """Whether an item is the secret in a command's arguments, as in `["--api-key", ...]`."""
-    option = items[index - 1] if index else None
-    if not isinstance(option, str) or not option.startswith("--") or "=" in option:
+@lru_cache(maxsize=4096)
+def _what_label_gives(label: str, name: str) -> _LabelGives | None:
+    """Return what the field `label` says about the field `name`, or None if it is not its label."""
+    *subject, last_word = secret_names.words_of(name)
+    *label_subject, label_word = secret_names.words_of(label) or [""]
+    is_bare = not subject and not label_subject
+    if is_bare and label_word in _PAGE_LABELS:
+        return "description"
+    if last_word == "text":
+        return None
+    if subject == [*label_subject, label_word]:
+        return "name"  # As `setting` is to `setting_value`.
+    # `header_name` labels `header_value` and `value`, but not `timeout_value`.
+    if label_word not in _NAME_LABELS or (subject and label_subject and subject != label_subject):
+        return None
+    if label_subject == ["secret"]:
+        return "name_of_secret"
+    return "name_or_description" if is_bare else "name"
+
+
+def _follows_its_name(items: list[Any], index: int) -> bool:
+    """Whether an item is a secret that the one before it names: `["--api-key", ...]` or `["Authorization", ...]`."""
+    name, item = items[index - 1], items[index]
+    if not index or not isinstance(name, str) or not isinstance(item, str):
         return False
-    item = items[index]
-    min_length = secret_names.min_secret_length(option)
-    is_value = isinstance(item, str) and not item.startswith("--")
-    return is_value and min_length is not None and _could_be_secret(item, min_length)
+    if name.startswith("--"):
+        is_its_value = "=" not in name and not item.startswith("--")
+    else:
+        is_its_value = len(items) == 2 and _PAIR_NAME.fullmatch(name) is not None and not _reads_like_a_name(item)
+    min_length = secret_names.min_secret_length(name) if is_its_value else None
+    return min_length is not None and _could_be_secret(item, min_length)
+
+
+def _reads_like_a_name(text: str) -> bool:
+    return secret_shapes.without_scheme(text) == text and _PLAIN_WORDS.fullmatch(text) is not None
+
+
+def _may_be_a_command(items: list[Any]) -> bool:
+    if not 2 < len(items) <= _MAX_COMMAND_WORDS or not all(isinstance(item, str) for item in items):
+        return False
+    has_command_words = any(item.startswith("-") or item in ("set", "put") for item in items)
+    return has_command_words and sum(map(len, items)) <= _MAX_COMMAND_LENGTH

@@ -17,17 +17,27 @@ _GENERATED = (
 _SHORT_CODES = ("pin", "otp", "totp")
 _MIN_GENERATED_LENGTH = 8
 _MIN_CODE_LENGTH = 4
+_MIN_LENGTH_BY_LAST_WORD = {"pass": 1, "answer": 1, "code": _MIN_CODE_LENGTH, "codes": _MIN_CODE_LENGTH}
+# "fa" is what remains of "2fa".
+_BEFORE_CODE = {
+    *("recovery", "backup", "verification", "security", "access", "secret", "reset", "login", "auth", "authorization"),
+    *("mfa", "fa", "factor", "otp", "totp", "pin", "pass"),
+}
 # These last words mean a secret only after certain others.
 _SECRET_AFTER = {
     "key": {
         *("api", "access", "secret", "private", "signing", "encryption", "master", "license", "licence", "auth"),
         *("app", "application", "account", "subscription", "shared", "admin", "session", "service", "role", "hmac"),
+        *("recovery", "unseal"),
     },
     "keys": {"api", "access", "secret", "private"},
     "pass": {
         *("db", "database", "smtp", "mail", "ftp", "user", "admin", "root", "auth", "redis", "mysql", "proxy"),
         *("new", "old", "login"),
     },
+    "code": _BEFORE_CODE,
+    "codes": _BEFORE_CODE,
+    "answer": {"security", "secret"},
     "number": {"card"},
     "phrase": {"seed", "recovery", "pass"},
 }
@@ -87,7 +97,7 @@ def _min_length(name: str) -> int | None:
     # Among environment variables, `ANYTHING_KEY` and `ANYTHING_PASS` are nearly always secrets.
     is_variable = name.isupper() and name.endswith(("_KEY", "_PASS"))
     if last in _GENERATED or is_variable or before in _SECRET_AFTER.get(last, ()):
-        return 1 if last == "pass" else _MIN_GENERATED_LENGTH
+        return _MIN_LENGTH_BY_LAST_WORD.get(last, _MIN_GENERATED_LENGTH)
     return None
 
 

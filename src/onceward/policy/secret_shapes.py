@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from onceward.common.long_texts import remembered
-from onceward.policy import secret_names
+from onceward.policy import secret_commands, secret_names
 
 HIDDEN = "[redacted]"
 # A value that turns out to be no secret is searched for further names, unless it is longer than this.
@@ -94,12 +94,19 @@ _ROW_PIECE = re.compile(r"'((?:[^']++|'')*+)'?|[(),;]")
 # The end of what may be a secret's name, and what joins it to a value. It is searched for in lowercase text.
 _NAME_WORDS = _any_word((*secret_names.LAST_WORDS, *secret_names.SIGNED_URL_PARAMETERS))
 _NAME_WORD = re.compile(_NAME_WORDS)
+# A name and its value may each have a label, as in `"name": "API_KEY", "value": ...` and `--name API_KEY --value ...`.
+_VALUE_LABEL = r"""(?:\\?["'])?(?:,?\s{1,40}+|,)(?:(?:\\?["'])?value(?:\\?["'])? ?[:=] ?|--value[ =])"""
 _NAME_END = re.compile(
     rf"(?:{_NAME_WORDS})[a-z0-9_-]{{0,20}}+"
-    r"""(?P<joint>(?:\\?["'])?\]?[ \t]{0,20}+(?::=|=>|=(?!=)|:(?!:))[ \t]{0,20}+|>| is:? | )"""
+    rf"(?P<joint>{_VALUE_LABEL}|"
+    r"""(?:\\?["'])?\]?[ \t]{0,20}+(?::=|=>|=(?!=)|:(?!:))[ \t]{0,20}+|>| is:? | )"""
 )
 # The start of a name is found by matching the text before its end backwards.
 _NAME_CHARACTERS = re.compile(r"[\w.-]*")
+# These are read backwards too: the first word of "recovery code", and a command such as `npm config set NAME VALUE`.
+_WORD_BEFORE = re.compile(r" \w{1,20}")
+_SETTING_COMMAND = re.compile(r"[:/\w.]{0,60} (?:[a-z-]{1,20}-- )?(?:x?tes|gifnoc|VNE)\b")
+_BODY_OPTION = re.compile(r"(?:--body|-b)[ =]")
 _QUOTED = re.compile(r"""\\"((?:[^\\\n]|\\[^"\n])*+)|"((?:[^"\\\n]|\\.)*+)|'([^'\n]*+)""")
 _SCHEME = re.compile(r"(?:bearer|basic|token|digest|apikey|bot) +", re.IGNORECASE)
 # An unquoted value ends at a space or a quote, and also where a line break has been spelled out as `\n`.
@@ -130,6 +137,8 @@ def find_by_context(text: str) -> Iterator[Span]:
         if not _PLACEHOLDER.fullmatch(match[group]):
             yield Span(*match.span(group))
     yield from _inserted_secrets(text)
+    if secret_commands.may_be_in(text):
+        yield from _stored_secrets(text)
     # This one letter becomes two in lowercase, which would shift every position after it.
     lowercase = text.replace("İ", "I").lower()
     position = 0
@@ -140,6 +149,15 @@ def find_by_context(text: str) -> Iterator[Span]:
             position = max(position, span.end)
             if is_secret:
                 yield span
+
+
+def _stored_secrets(text: str) -> Iterator[Span]:
+    position = 0
+    while command := _search(secret_commands.START, text, position):
+        position = secret_commands.end_of(text, command)
+        for start, end in secret_commands.values(text, command, position):
+            if not stands_for_a_secret(text[start:end]):
+                yield Span(start, end)
 
 
 def _inserted_secrets(text: str) -> Iterator[Span]:
@@ -231,11 +249,22 @@ def _value_after(text: str, name_end: int, joint: str) -> tuple[Span, bool] | No
     before_name = backwards[len(name) :]
     in_query = joint == "=" and before_name.startswith(("?", "&"))
 
+    if name.lower() in ("code", "codes"):
+        name = _match(_WORD_BEFORE, before_name, 0)[::-1] + name
+
     min_length = secret_names.min_secret_length(name)
     if in_query and name.lower().endswith(secret_names.SIGNED_URL_PARAMETERS):
         min_length = 1
     if min_length is None:
         return None
+
+    if "value" in joint.lower():
+        joint = ": "
+    elif joint == " " and not _PROSE.fullmatch(name) and _SETTING_COMMAND.match(before_name):
+        start += len(_match(_BODY_OPTION, text, start))
+        if text.startswith("-", start):
+            return None
+        joint = ": "
 
     quoted = None if in_query or joint == ">" else _QUOTED.match(text, start)
     if quoted:
