@@ -12,6 +12,7 @@ from onceward.lifecycle import recovery
 from onceward.policy.step import Step
 from onceward.store.postgres import batching, notify, session, settings
 from onceward.store.store import open_store
+from onceward.store.tables import pauses
 from onceward.store.tables.steps import STEPS
 from onceward.store.tx import NOTIFY_CHANNEL, StoreError
 from support.freezing import FREEZE_ITSELF, freeze, thaw
@@ -292,14 +293,19 @@ async def test_a_ledger_that_is_made_while_a_process_connects_is_found(ledger):
 async def test_a_lone_write_takes_eight_round_trips_and_notifies_nobody(world, round_trips):
     agent = await world.open({"rate_limit": {"per_minute": 1000}})
     await agent.create()
-    commits = []
-    agent.proxy.store.listeners.append(commits.append)
+    sent = await round_trips(agent.proxy.store)
+    counts = []
+
+    def on_commit(tx):
+        if tx.changed:
+            counts.append(len(sent))
+        sent.clear()
+
+    agent.proxy.store.listeners.append(on_commit)
     with psycopg.connect(world.ledger, autocommit=True) as listener:
         listener.execute(f"LISTEN {NOTIFY_CHANNEL}")
-        sent = await round_trips(agent.proxy.store)
-        commits.clear()
         assert (await agent.create(B)).code == "ok"
-        assert len(sent) <= 4 * len(commits)
+        assert len(counts) == 2 and sum(counts) <= 8
         listener.execute(f"NOTIFY {NOTIFY_CHANNEL}, 'the end'")
         assert [notice.payload for notice in listener.notifies(stop_after=1)] == ["the end"]
 
@@ -313,6 +319,16 @@ async def test_a_change_to_a_step_that_another_process_follows_is_announced(stor
     step = Step(**{name: value.format(this=store.process) for name, value in follower.items()})
     await store.write(lambda tx: tx.changed.append(step))
     await asyncio.wait_for(other.changed(), LONGEST_WAIT)
+
+
+async def test_pauses_that_were_read_ahead_do_not_hide_one_that_the_transaction_adds(store):
+    pause = pauses.Pause("tool", "create_*", "", "pat", None, 1.0)
+
+    def add_and_list(tx):
+        pauses.add(tx, pause)
+        return pauses.current(tx)
+
+    assert await store.write(add_and_list) == [pause]
 
 
 async def test_a_step_that_does_not_get_the_expected_seq_is_not_committed(store):
