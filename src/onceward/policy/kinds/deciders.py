@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from onceward.policy.kinds import phrases
 from onceward.policy.kinds.finding import Finding, strongest
@@ -19,11 +20,18 @@ Judge = Callable[[str], Finding | None]
 
 _STATEMENT_ARGUMENTS = word_set("query queries statement statements stmt query_string query_text mutation document")
 
-# Each row holds the arguments named after a language, the words that speak of it, and its judge.
-_LANGUAGES: list[tuple[frozenset[str], re.Pattern[str], Judge]] = [
-    (word_set("graphql graphql_query gql"), re.compile(r"graph ?ql|\bgql\b", re.IGNORECASE), judge_graphql),
-    (word_set("cypher cypher_query"), re.compile(r"cypher|neo4j|memgraph", re.IGNORECASE), judge_cypher),
-    (
+
+class _Language(NamedTuple):
+    argument_names: frozenset[str]
+    mention: re.Pattern[str]
+    """The words with which a listing speaks of it."""
+    judge: Judge
+
+
+_LANGUAGES = [
+    _Language(word_set("graphql graphql_query gql"), re.compile(r"graph ?ql|\bgql\b", re.IGNORECASE), judge_graphql),
+    _Language(word_set("cypher cypher_query"), re.compile(r"cypher|neo4j|memgraph", re.IGNORECASE), judge_cypher),
+    _Language(
         word_set("sql sqls sql_query sql_queries sql_statement sql_statements sql_text sql_command sql_script"),
         re.compile(r"(?i:sql|postgres|duckdb|clickhouse|bigquery|snowflake|redshift)|\b(?:SELECT|INSERT)\b"),
         judge_sql,
@@ -71,7 +79,7 @@ class Decider:
 
 
 def find_decider(listing: Listing, purpose: Purpose) -> Decider | None:
-    if _leaves_the_work_open(listing, purpose):
+    if purpose.name_verb is None or _leaves_the_work_open(listing, purpose.name_verb):
         return (
             _statement_decider(listing, purpose)
             or _method_decider(listing, purpose)
@@ -80,18 +88,18 @@ def find_decider(listing: Listing, purpose: Purpose) -> Decider | None:
 
     # The tool's name says what it does. `save_query` only stores its statement, and `create_webhook` its method. In
     # `list_events` an action is a filter, and in `create_rule` it is a part of the rule.
-    verb = VERBS[purpose.name_verb or ""]
+    verb = VERBS[purpose.name_verb]
     if verb.kind == "read" or verb.plain:
         return None
     # Free text is an action in `edit_note`, but in `log_event` it is what gets logged.
     return _action_decider(listing, purpose, needs_choices=purpose.finding.kind == "create")
 
 
-def _leaves_the_work_open(listing: Listing, purpose: Purpose) -> bool:
-    """Say whether the tool's name, like `database` or `run_query`, leaves it to an argument to say what is done."""
-    if purpose.name_verb == "send":
+def _leaves_the_work_open(listing: Listing, name_verb: str) -> bool:
+    """Say whether the tool's name, like `run_query`, leaves it to an argument to say what is done."""
+    if name_verb == "send":
         return not _REQUESTS.isdisjoint(listing.name)
-    return purpose.name_verb is None or purpose.name_verb in CARRIERS
+    return name_verb in CARRIERS
 
 
 def _statement_decider(listing: Listing, purpose: Purpose) -> Decider | None:
@@ -103,21 +111,21 @@ def _statement_decider(listing: Listing, purpose: Purpose) -> Decider | None:
     else:
         otherwise = Finding("create", "it runs statements of any kind")
 
-    for own_names, _, judge in _LANGUAGES:
+    for language in _LANGUAGES:
         for argument in listing.arguments:
-            if argument.plain_name in own_names:
-                return Decider(argument, judge, otherwise)
+            if argument.plain_name in language.argument_names:
+                return Decider(argument, language.judge, otherwise)
 
     for argument in listing.arguments:
         if argument.plain_name not in _STATEMENT_ARGUMENTS:
             continue
         context = " ".join([*listing.name, listing.description, argument.description])
-        for _, mention, judge in _LANGUAGES:
-            if mention.search(context):
-                return Decider(argument, judge, otherwise)
+        for language in _LANGUAGES:
+            if language.mention.search(context):
+                return Decider(argument, language.judge, otherwise)
         if _DATABASE.search(context):
             # No language is named, so the query may be SQL or only words to search for.
-            return Decider(argument, judge_sql, Finding(purpose.finding.kind, purpose.finding.reason))
+            return Decider(argument, judge_sql, replace(purpose.finding, plain=False))
     return None
 
 

@@ -20,7 +20,8 @@ _PREAMBLE = word_set(
     this to tool use used user users using want wants when which will you batch bulk"""
 )
 _ARTICLES = word_set("a an the")
-_NEGATIONS = word_set("not never no without cannot t before after")
+# A verb after one of these is not what the tool does. "t" is what remains of "don't".
+_NOT_BEFORE_MAIN_VERB = word_set("not never no without cannot t before after")
 _CONJUNCTIONS = word_set("and or then")
 
 # A verb's object ends where one of these begins, so "add a comment with a label" adds a comment and not a label.
@@ -103,7 +104,7 @@ def sentence_phrase(words: list[str]) -> Phrase | None:
     for position, word in enumerate(words):
         is_preamble = word in _PREAMBLE or word in _ARTICLES
         verb = None if is_preamble else inflected_verb(word)
-        if verb and previous not in _NEGATIONS and previous not in _ARTICLES:
+        if verb and previous not in _NOT_BEFORE_MAIN_VERB and previous not in _ARTICLES:
             # Further into the sentence, a word that may be a noun needs a word such as "to" before it.
             surely_a_verb = verb.rank == Rank.ALWAYS_A_VERB or (verb.rank == Rank.USUALLY_A_VERB and word == verb.word)
             if in_preamble or surely_a_verb or previous in ("to", "that", "tool"):

@@ -162,7 +162,8 @@ def _judge_name(listing: Listing, named: Phrase, described: Phrase | None, sente
 
     finding = strongest(findings)
     if described and described.leads and described.verb != named.verb:
-        creating = [phrase for phrase in [described, *joined] if _overrules(phrase, finding, [described, *joined])]
+        all_described = [described, *joined]
+        creating = [phrase for phrase in all_described if _overrules(phrase, finding, all_described)]
         return strongest([finding, *(phrase.judge(_DESCRIPTION) for phrase in creating)])
     return finding
 

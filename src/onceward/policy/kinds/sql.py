@@ -191,7 +191,7 @@ def _judge_query(tokens: list[str]) -> Finding:
     if functions & _CHANGING_FUNCTIONS or "NEXTVAL" in tokens:
         return Finding("act", "the SQL calls a function that changes something")
     # A schema may have its own function with a familiar name, as in `billing.count(...)`.
-    calls_into_a_schema = any(tokens[at : at + 3 : 2] == [".", "("] for at in range(len(tokens)))
+    calls_into_a_schema = (".", "(") in zip(tokens, tokens[2:], strict=False)
     if functions or calls_into_a_schema:
         return Finding("read", "the SQL is a query that calls an unknown function")
     # FOR begins a clause that takes locks, or SQL Server's NEXT VALUE FOR.
@@ -203,7 +203,8 @@ def _changes(tokens: list[str]) -> list[Finding]:
     pairs = set(pairwise(tokens))
     handles_conflict = ("ON", "CONFLICT") in pairs or ("DUPLICATE", "KEY") in pairs
     updates_on_conflict = ("DO", "UPDATE") in pairs or ("KEY", "UPDATE") in pairs
-    has_one_insert = tokens.count("INSERT") == 1
+    # With several INSERTs, there is no telling which of them the clause belongs to.
+    is_upsert = handles_conflict and tokens.count("INSERT") == 1
     picks_rows = not {"LIMIT", "TOP", "SELECT"}.isdisjoint(tokens)
 
     findings = []
@@ -214,11 +215,7 @@ def _changes(tokens: list[str]) -> list[Finding]:
         if following[:1] == ["("] and token in ("INSERT", "REPLACE"):
             continue  # These are also the names of string functions.
         if token == "INSERT":
-            replaces = following[:1] in (["IGNORE"], ["OVERWRITE"]) or following in (
-                ["OR", "IGNORE"],
-                ["OR", "REPLACE"],
-            )
-            if replaces or (handles_conflict and has_one_insert):
+            if is_upsert or _allows_for_existing_rows(following):
                 findings.append(Finding("act" if updates_on_conflict else "set", "the SQL has an upsert"))
             else:
                 findings.append(Finding("create", "the SQL has INSERT", plain=True))
@@ -234,3 +231,10 @@ def _changes(tokens: list[str]) -> list[Finding]:
         else:
             findings.append(Finding("act", f"the SQL has {token}"))
     return findings
+
+
+def _allows_for_existing_rows(after_insert: list[str]) -> bool:
+    match after_insert:
+        case ["IGNORE" | "OVERWRITE", *_] | ["OR", "IGNORE" | "REPLACE"]:
+            return True
+    return False
