@@ -44,6 +44,21 @@ ERRORS = {
         'MCP error -32602: Invalid arguments for tool ship: [{"path": ["timeout"], "code": "invalid_type"}]',
         "Input validation error: 504 is not of type 'string'",
         "创建失败: 标题不能为空",
+        "Invoice 7 requires approval",
+        "Refunds over 500 need a manager's sign-off",
+        "This feature requires a paid plan",
+        "The quote needs to be approved before it can be sent",
+        "The vendor has not been approved",
+        "Order 7 is not eligible for a refund",
+        "Pull request is not mergeable",
+        "The invoice is not in draft status",
+        "Email address is not verified",
+        "Only open invoices can be paid",
+        "Cannot comment on a locked issue",
+        "Cannot add a task: the project is archived",
+        "The account is frozen and cannot make payments",
+        "Not enough credits",
+        "SKU-7 is out of stock",
     ],
     "forbidden": [
         "401",
@@ -127,6 +142,21 @@ ERRORS = {
         "The depot is closed",
         "Failed to ship the parcel",
         "Order 404 is on hold",
+        "The new invoice requires approval",
+        "Invoice 7 is a draft now, and requires approval",
+        "We have your order, but it needs review",
+        "Step 2 requires approval",
+        "Row 14: the vendor has not been approved",
+        "The remaining items are out of stock",
+        "The change needs approval to take effect",
+        "Cannot notify the owner: the account is disabled",
+        "Cannot operate on a closed database",
+        "Transaction 7 is not verified",
+        "The payment requires action",
+        '{"id": "inv_7", "status": "requires_approval"}',
+        "Invoice 7 is awaiting approval",
+        "Your comment must be approved before it appears",
+        "Approval required. The payment is held for review.",
         "assert 401 == 502",
         "Parcel 15029 weighs 4.503 kg",
         "Could not ship 'Invalid chair, forbidden fruit' today",
@@ -149,6 +179,11 @@ def test_a_sign_of_arrival_wins_over_every_refusal():
     signs = ["The request timed out", "HTTP 502", "Connection reset by peer", "The parcel was created"]
     for sign, refusal in itertools.product(signs, REFUSALS):
         assert meaning_of(f"{sign}. {refusal}").kind == "may_have_arrived", (sign, refusal)
+
+
+def test_a_reply_that_was_sent_as_a_success_may_describe_what_was_made():
+    assert meaning_of("Invoice 7 requires approval", marked_as_error=False).kind == "unclear"
+    assert meaning_of("Error: invoice 7 requires approval", marked_as_error=False).kind == "bad_request"
 
 
 def test_structured_content_is_read_with_the_text():

@@ -177,7 +177,7 @@ def _plain_refusal(reply: Answered, contract: ResolvedContract, sent: Sent) -> A
     # written something before it was refused.
     if contract.outcomes or sent.tool_started or is_refusal_of_own_request(text, sent.tool):
         return None
-    meaning = meaning_of(text, structured)
+    meaning = meaning_of(text, structured, marked_as_error=reply.is_error)
     if meaning.kind not in _REFUSALS or may_stop_halfway(sent.variables["args"]):
         return None
     return AttemptOutcome(

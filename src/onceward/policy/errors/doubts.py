@@ -68,9 +68,11 @@ _AFTER_THE_WRITE = whole_words(
     r"[1-9]\d* (?:out )?of \d+ (?:\w+ ){0,2}(?:failed|refused|rejected|invalid)|failed for [1-9]\d* (?:out )?of",
 )
 
+# These may match anywhere in an error. So unlike the list in `sentences`, this one leaves out words such as "closed",
+# with which refusals describe a state.
 _DONE = whole_words(
     r"created|sent|saved|added|posted|inserted|committed|submitted|published|uploaded|delivered|charged|written|wrote",
-    r"stored|queued|applied|updated|booked|placed|paid|merged|pushed|accepted|completed|recorded|opened|scheduled",
+    r"stored|queued|applied|updated|booked|placed|paid(?! plan| subscription)|merged|pushed|accepted|completed|recorded|opened|scheduled",
     r"issued|refunded|transferred|processed|executed|imported",
     r"filed|made|went through|succeeded|successful|successfully",
 )

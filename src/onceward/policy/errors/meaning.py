@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from onceward.policy.errors import doubts
+from onceward.policy.errors import doubts, preconditions
 from onceward.policy.errors.delays import retry_delay
 from onceward.policy.errors.excerpts import excerpt, own_words
 from onceward.policy.errors.refusals import SDK_ARGUMENT_CHECK, refusal_in
@@ -22,7 +22,7 @@ class ErrorMeaning(NamedTuple):
     """The seconds to wait, where a rate limit says."""
 
 
-def meaning_of(text: str, structured: object = None) -> ErrorMeaning:
+def meaning_of(text: str, structured: object = None, *, marked_as_error: bool = True) -> ErrorMeaning:
     """A wrong refusal lets a duplicate through, so any sign that the write arrived wins over signs of refusal."""
     error = excerpt(text, structured)
     if SDK_ARGUMENT_CHECK.match(error):
@@ -39,6 +39,9 @@ def meaning_of(text: str, structured: object = None) -> ErrorMeaning:
         return ErrorMeaning("may_have_arrived") if delay is None else ErrorMeaning("rate_limited", delay)
 
     refusal = refusal_in(words, statuses)
-    if refusal is None or (doubts.is_program_fault(words) and not statuses):
+    if refusal is None and preconditions.is_unmet(words, marked_as_error=marked_as_error):
+        refusal = "bad_request"
+    words_may_mislead = doubts.is_program_fault(words) or preconditions.may_be_held(words)
+    if refusal is None or (words_may_mislead and not statuses):
         return ErrorMeaning("unclear")
     return ErrorMeaning(refusal, retry_delay(error) if refusal == "rate_limited" else None)

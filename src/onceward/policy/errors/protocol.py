@@ -20,6 +20,7 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 # How the Python, TypeScript and Go SDKs and FastMCP word their own checks of a tool's name and arguments.
+# Each lettered group is the tool's name. They differ only because a pattern cannot give two groups one name.
 _SDK_CHECK = re.compile(
     r"(?:MCP error -3260[012]: )?(?:"
     r"Input validation error: "

@@ -9,7 +9,7 @@ from typing import Literal
 from onceward.policy.errors.patterns import any_of, whole_words
 from onceward.policy.errors.statuses import FORBIDDING, REFUSING
 
-Refusal = Literal["bad_request", "forbidden", "rate_limited"]
+RefusalKind = Literal["bad_request", "forbidden", "rate_limited"]
 
 # How the MCP SDKs and FastMCP report their own check of the arguments, which comes before the tool's code runs.
 SDK_ARGUMENT_CHECK = re.compile(
@@ -59,26 +59,26 @@ _BAD_REQUEST = whole_words(
     r"more (?:expressions|target columns) than|doesn't have a default value|incomplete input",
 )
 
-_RATE_LIMITED_ELSEWHERE = any_of("频繁|限流|频率(?:限制|超)|配额|レート制限")
-_FORBIDDEN_ELSEWHERE = any_of(
+_RATE_LIMITED_IN_OTHER_LANGUAGES = any_of("频繁|限流|频率(?:限制|超)|配额|レート制限")
+_FORBIDDEN_IN_OTHER_LANGUAGES = any_of(
     "未登录|请先登录|未授权|无权|没有权限|权限不足|(?:认证|鉴权)失败|権限がありません|권한이 없",
     "no autorizado|não autorizado|non autorisé|zugriff verweigert|доступ запрещ",
 )
-_BAD_REQUEST_ELSEWHERE = any_of(
+_BAD_REQUEST_IN_OTHER_LANGUAGES = any_of(
     "不存在|未找到|找不到|没有找到|无效|無效|不能为空|缺少|必填|必须|参数错误|格式错误|不正确|不合法|不支持|已存在|请先|请提供|超出范围",
     "見つかりません|存在しません|無効|必須|찾을 수 없|존재하지 않|필수",
     "no encontrad|não encontrad|no existe|não existe|inválid|introuvable|invalide|nicht gefunden|ungültig|не найден",
 )
 
 # In order of precedence, since some APIs report a rate limit with 403, and a bad token as "invalid".
-_REFUSALS: tuple[tuple[Refusal, set[int], re.Pattern[str], re.Pattern[str]], ...] = (
-    ("rate_limited", {429}, _RATE_LIMITED, _RATE_LIMITED_ELSEWHERE),
-    ("forbidden", FORBIDDING, _FORBIDDEN, _FORBIDDEN_ELSEWHERE),
-    ("bad_request", REFUSING, _BAD_REQUEST, _BAD_REQUEST_ELSEWHERE),
+_REFUSALS: tuple[tuple[RefusalKind, set[int], re.Pattern[str], re.Pattern[str]], ...] = (
+    ("rate_limited", {429}, _RATE_LIMITED, _RATE_LIMITED_IN_OTHER_LANGUAGES),
+    ("forbidden", FORBIDDING, _FORBIDDEN, _FORBIDDEN_IN_OTHER_LANGUAGES),
+    ("bad_request", REFUSING, _BAD_REQUEST, _BAD_REQUEST_IN_OTHER_LANGUAGES),
 )
 
 
-def refusal_in(words: str, statuses: set[int]) -> Refusal | None:
+def refusal_in(words: str, statuses: set[int]) -> RefusalKind | None:
     for refusal, its_statuses, english, other_languages in _REFUSALS:
         if statuses & its_statuses or english.search(words) or other_languages.search(words):
             return refusal
