@@ -24,22 +24,21 @@ SYSTEMS = ["apple-darwin", "pc-windows-msvc", "manylinux_2_28", "unknown-linux-m
 TARGETS = [(python, f"{cpu}-{system}") for python in PYTHONS for system in SYSTEMS for cpu in ("x86_64", "aarch64")]
 
 
-def resolve(python, platform, *options):
+def resolve(python, platform, *options, pins=""):
     command = [UV, "pip", "compile", PYPROJECT, "--extra=postgres", "--extra=otel", *options]
     command += ["--python", sys.executable, "--python-version", python, "--python-platform", platform]
     command += ["--quiet", "--no-header", "--no-annotate"]
-    result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
-    return set(result.stdout.splitlines())
+    return subprocess.run(command, input=pins, capture_output=True, encoding="utf-8", check=True).stdout
 
 
 def problem_of(target):
     try:
-        from_wheels = resolve(*target, "--only-binary=:all:")
         # A plain install takes the newest release of each dependency, even if only an older one has a wheel.
         newest = resolve(*target)
+        resolve(*target, "--only-binary=:all:", "--constraints=-", pins=newest)
     except subprocess.CalledProcessError as error:
         return error.stderr
-    return f"there is no wheel for {', '.join(sorted(newest - from_wheels))}" if newest != from_wheels else None
+    return None
 
 
 if __name__ == "__main__":
