@@ -84,6 +84,8 @@ def verdict(reply, *rules, **options):
         (said("Sent, and then: Input validation error: x"), "grave"),
         (said("429 Too Many Requests"), "retryable_failure"),
         (said("Ticket 15023 is archived"), "mild"),
+        (said("Invoice 7 requires approval"), "validation_failure"),
+        (said("Invoice 7 requires approval", is_error=False), "mild"),
         *[(said(text), "grave") for text in ("", " ", "Error executing tool send", "HTTP 503", "Read timed out")],
         *[(said(text), "grave") for text in ("ECONNRESET", "Connection aborted.", "fetch failed", "unexpected EOF")],
     ],

@@ -214,7 +214,7 @@ def test_an_added_argument_never_makes_a_call_different(arguments, value):
 def assert_screening_agrees(earlier_calls, later_calls):
     earlier = [Arguments(call) for call in earlier_calls]
     for needed in get_args(Resemblance):
-        screen = Screen(Earlier(number, call, needed) for number, call in enumerate(earlier))
+        screen = Screen([Earlier(number, call, needed) for number, call in enumerate(earlier)])
         for call in later_calls:
             later = Arguments(call)
             resembled = [number for number, it in enumerate(earlier) if rewording.resembles(it, later, needed)]

@@ -72,8 +72,8 @@ _AFTER_THE_WRITE = whole_words(
 # with which refusals describe a state.
 _DONE = whole_words(
     r"created|sent|saved|added|posted|inserted|committed|submitted|published|uploaded|delivered|charged|written|wrote",
-    r"stored|queued|applied|updated|booked|placed|paid(?! plan| subscription)|merged|pushed|accepted|completed|recorded|opened|scheduled",
-    r"issued|refunded|transferred|processed|executed|imported",
+    r"stored|queued|applied|updated|booked|placed|merged|pushed|accepted|completed|recorded|opened|scheduled",
+    r"issued|refunded|transferred|processed|executed|imported|paid(?! plan| subscription)",
     r"filed|made|went through|succeeded|successful|successfully",
 )
 _START_OF_CLAUSE = re.compile(r"[.,;:!] |\n| (?:but|and|yet|though|although|however|while) ")

@@ -3,7 +3,7 @@
 The quick tests here rule out only what `compare` would, so they change no verdict.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from onceward.policy.rewording.calls import Resemblance, resembles
@@ -19,20 +19,17 @@ class Earlier(NamedTuple):
 
 
 class Screen:
-    def __init__(self, calls: Iterable[Earlier]) -> None:
-        self._by_form: dict[Hashable, list[Earlier]] = {}
-        self._others: list[Earlier] = []
-        for call in calls:
-            if call.needed == "nearly_identical":
-                self._by_form.setdefault(call.arguments.form, []).append(call)
-            else:
-                self._others.append(call)
+    def __init__(self, calls: Sequence[Earlier]) -> None:
+        self._if_nearly_identical = [call for call in calls if call.needed == "nearly_identical"]
+        self._if_reworded = [call for call in calls if call.needed != "nearly_identical"]
 
     def resembled_by(self, later: Arguments) -> list[int]:
         """Return the numbers of the earlier calls that this one resembles as closely as they need."""
-        calls = self._others + self._by_form.get(later.form, []) if self._by_form else self._others
-        calls = _without_other_identifiers(calls, later)
-        calls = [call for call in calls if not _have_other_subjects(call.arguments, later)]
+        # Identifiers come first, since they cost least and often leave no need to read the call's texts at all.
+        strict = _without_other_identifiers(self._if_nearly_identical, later)
+        loose = _without_other_identifiers(self._if_reworded, later)
+        calls = [call for call in strict if call.arguments.form == later.form]
+        calls += [call for call in loose if not _have_other_subjects(call.arguments, later)]
         return [call.number for call in calls if resembles(call.arguments, later, call.needed)]
 
 
