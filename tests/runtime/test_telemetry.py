@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import sys
 import threading
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from onceward.runtime.telemetry.light_tracer import LightTracer
 from onceward.server.http import metrics
-from support.wire import until
+from support.wire import StdioClient, until
 from support.world import GATEWAY, LOOKED_UP, A, B
 
 pytestmark = pytest.mark.drivers("sqlite")
@@ -195,6 +196,26 @@ async def test_a_value_that_otlp_cannot_hold_costs_only_its_own_attribute(collec
     tracer.force_flush()
     await until(lambda: collector.spans)
     assert repr(attributes(collector.named("odd ?")[0])) == repr({"flag": True, "count": 1, "share": 0.5})
+
+
+OWN_PROVIDER = """
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider, export
+provider = TracerProvider(resource=Resource({"service.name": "host"}))
+provider.add_span_processor(export.BatchSpanProcessor(OTLPSpanExporter(headers={"exported-by": "host"})))
+trace.set_tracer_provider(provider)
+import onceward.__main__
+"""
+
+
+async def test_a_programs_own_provider_gets_the_spans(world, collector):
+    async with StdioClient([sys.executable, "-c", OWN_PROVIDER, *world.command()[3:]], env=collector.env) as client:
+        await client.call("create_ticket", A)
+        await until(lambda: len(collector.spans) == 3)
+    assert {headers["exported-by"] for _, headers in collector.requests} == {"host"}
+    assert collector.origins[0] == ({"service.name": "host"}, "onceward")
 
 
 async def test_with_no_exporter_the_callers_trace_passes_through_and_is_kept(world):

@@ -219,7 +219,8 @@ class _LastParsed:
         return dict(self._by_table[table][1])
 
     def variables(self, answered: Answered) -> Json:
-        if self._reply is None or self._reply[0].result is not answered.result or answered.result is None:
+        """Return `answered.variables()`, which parses the reply's text."""
+        if self._reply is None or answered.result is None or self._reply[0].result is not answered.result:
             self._reply = answered, answered.variables()
         return dict(self._reply[1])
 
