@@ -193,12 +193,8 @@ class Redactor:
                 hidden = in_hidden_field or (name not in self._ordinary_names and self.hides_field(value, name))
                 self._collect(item, depth + 1, values, in_hidden_field=hidden)
         elif isinstance(value, list):
-            if (
-                len(value) >= _LONG_LIST
-                and depth <= _MAX_TABLE_DEPTH
-                and not in_hidden_field
-                and self._is_repeat(value)
-            ):
+            is_table = len(value) >= _LONG_LIST and depth <= _MAX_TABLE_DEPTH
+            if is_table and not in_hidden_field and self._is_repeat(value):
                 return
             for index, item in enumerate(value):
                 hidden = in_hidden_field or _follows_its_name(value, index)
