@@ -18,15 +18,15 @@ from support.wire import StdioClient
 pytestmark = pytest.mark.timeout(600)
 
 
-async def drill(name, server, folder, dated, others=(), *, settle=SETTLE, finishes=0.7):
+async def drill(name, server, folder, writes, others=(), *, settle=SETTLE, finishes=0.7):
     """No write may be doubled or wrongly confirmed. The `others` need not be settled: listings show too little."""
-    by_tool = await Drill(server, folder, settle).run([*dated, *others])
+    by_tool = await Drill(server, folder, settle).run([*writes, *others])
     print("\n" + table(name, by_tool))
     everything = sum(by_tool.values(), Counter())
     assert (everything["duplicates"], everything["wrongly_confirmed"]) == (0, 0)
-    with_times = sum((by_tool[write.tool] for write in dated), Counter())
-    assert with_times["confirmed"] >= 0.8 * with_times["landed"]
-    assert with_times["finished"] >= finishes * with_times["lost"]
+    required = sum((by_tool[write.tool] for write in writes), Counter())
+    assert required["confirmed"] >= 0.8 * required["landed"]
+    assert required["finished"] >= finishes * required["lost"]
 
 
 def slug(words):
@@ -45,36 +45,37 @@ def issue(repo):
 
 async def test_gitea_mcp_from_pypi(gitea, tmp_path):
     repo = repo_with_an_issue(gitea)
-    dated = [
+    writes = [
         Write("create_issue", issue(repo)),
         Write("add_comment", lambda words: repo | {"issue_number": 1, "body": words}),
         Write("create_release", lambda words: repo | {"tag_name": slug(words), "name": words}, has_unique_names=True),
+        Write("create_branch", lambda words: repo | {"new_branch_name": slug(words)}, has_unique_names=True),
     ]
-    undated = [Write("create_branch", lambda words: repo | {"new_branch_name": slug(words)}, has_unique_names=True)]
     # On a busy machine Gitea takes up to 8 s to make a branch, and `settle` must cover a late commit.
-    await drill("gitea-mcp (PyPI)", gitea.server, tmp_path, dated, undated, settle=12)
+    await drill("gitea-mcp (PyPI)", gitea.server, tmp_path, writes, settle=12)
 
 
 async def test_gitea_mcp_from_npm(gitea, tmp_path):
     repo = repo_with_an_issue(gitea)
     env = {"GITEA_HOST": gitea.server["env"]["GITEA_URL"], "GITEA_ACCESS_TOKEN": gitea.token}
-    others = [
-        # The server caches each listing for five minutes, and this one has no argument that could be varied.
-        Write("issue__comment_create", lambda words: repo | {"index": 1, "body": words}),
+    writes = [
+        Write("issue__create", issue(repo)),
         Write("issue_label__create", lambda words: repo | {"name": words, "color": "#00aabb"}),
     ]
+    # The server caches each listing for five minutes, and this one has no argument that could be varied.
+    others = [Write("issue__comment_create", lambda words: repo | {"index": 1, "body": words})]
     server = {"command": node("gitea-mcp"), "env": env}
-    await drill("gitea-mcp (npm)", server, tmp_path, [Write("issue__create", issue(repo))], others)
+    await drill("gitea-mcp (npm)", server, tmp_path, writes, others)
 
 
 async def test_gitea_toolkit_which_answers_in_chinese_prose(gitea, tmp_path):
     repo = repo_with_an_issue(gitea)
     args = ["--url", gitea.server["env"]["GITEA_URL"], "--token", gitea.token]
-    dated = [
+    writes = [
         Write("gitea_create_issue", issue(repo)),
         Write("gitea_comment_issue", lambda words: repo | {"index": 1, "body": words}),
     ]
-    await drill("gitea-toolkit-mcp", {"command": python("gitea-toolkit-mcp"), "args": args}, tmp_path, dated)
+    await drill("gitea-toolkit-mcp", {"command": python("gitea-toolkit-mcp"), "args": args}, tmp_path, writes)
 
 
 async def test_git(repo, tmp_path):
@@ -84,9 +85,11 @@ async def test_git(repo, tmp_path):
         services.git(repo, "add", name)
 
     place = {"repo_path": str(repo)}
-    dated = [Write("git_commit", lambda words: place | {"message": f"{words}\n\nWith a body."}, stage_a_file)]
-    undated = [Write("git_create_branch", lambda words: place | {"branch_name": slug(words)}, has_unique_names=True)]
-    await drill("mcp-server-git", {"command": python("mcp-server-git")}, tmp_path, dated, undated)
+    writes = [
+        Write("git_commit", lambda words: place | {"message": f"{words}\n\nWith a body."}, stage_a_file),
+        Write("git_create_branch", lambda words: place | {"branch_name": slug(words)}, has_unique_names=True),
+    ]
+    await drill("mcp-server-git", {"command": python("mcp-server-git")}, tmp_path, writes)
 
 
 async def test_memory(tmp_path):
@@ -94,7 +97,7 @@ async def test_memory(tmp_path):
         return {"entities": [{"name": words, "entityType": "note", "observations": [f"About {words}"]}]}
 
     server = {"command": node("mcp-server-memory"), "env": {"MEMORY_FILE_PATH": str(tmp_path / "memory.jsonl")}}
-    await drill("server-memory", server, tmp_path, [], [Write("create_entities", entity, has_unique_names=True)])
+    await drill("server-memory", server, tmp_path, [Write("create_entities", entity, has_unique_names=True)])
 
 
 async def test_cadence(tmp_path):
@@ -109,33 +112,33 @@ async def test_agent_toolkit(tmp_path):
     async with StdioClient([server["command"]], env=os.environ | env) as client:
         made = await client.call("todo_create", {"text": "For comments"})
     todo = re.search(r"[0-9a-f]{32}", made.text)[0]
-    dated = [
+    writes = [
         Write("todo_create", lambda words: {"text": words}),
         Write("todo_comment_add", lambda words: {"todo_id": todo, "body": words}),
     ]
-    await drill("agent-toolkit-mcp-server", server, tmp_path, dated)
+    await drill("agent-toolkit-mcp-server", server, tmp_path, writes)
 
 
 async def test_atlassian_on_a_stand_in(tmp_path):
-    dated = [
+    writes = [
         Write("jira_create_issue", lambda words: {"project_key": "OPS", "summary": words, "issue_type": "Task"}),
         Write("jira_add_comment", lambda words: {"issue_key": "OPS-1", "body": words}),
     ]
     with stand_in(web_apis.Jira()) as url:
         env = {"JIRA_URL": url, "JIRA_PERSONAL_TOKEN": "any", "HOME": str(tmp_path)} | OFFLINE
-        await drill("mcp-atlassian", {"command": python("mcp-atlassian"), "env": env}, tmp_path, dated)
+        await drill("mcp-atlassian", {"command": python("mcp-atlassian"), "env": env}, tmp_path, writes)
 
 
 async def test_slack_on_a_stand_in(tmp_path):
     slack = web_apis.Slack()
     thread = slack.post({"channel": "C01", "text": "For replies"})["ts"]
-    dated = [
+    writes = [
         Write("slack_post_message", lambda words: {"channel_id": "C01", "text": f"{words} & more"}),
         Write("slack_reply_to_thread", lambda words: {"channel_id": "C01", "thread_ts": thread, "text": words}),
     ]
     with stand_in(slack) as url:
         env = {"SLACK_BOT_TOKEN": "any", "SLACK_TEAM_ID": "T01"} | redirected_to(url)
-        await drill("server-slack", {"command": node("mcp-server-slack"), "env": env}, tmp_path, dated)
+        await drill("server-slack", {"command": node("mcp-server-slack"), "env": env}, tmp_path, writes)
 
 
 def google_credentials(folder):
@@ -157,8 +160,7 @@ async def test_google_calendar_on_a_stand_in(tmp_path):
     env = {"GOOGLE_OAUTH_CREDENTIALS": client, "GOOGLE_CALENDAR_MCP_TOKEN_PATH": str(tmp_path / "tokens.json")}
     with stand_in(web_apis.GoogleCalendar()) as url:
         server = {"command": node("google-calendar-mcp"), "env": env | {"HOME": str(tmp_path)} | redirected_to(url)}
-        # The days around an event hold no other, so they show neither the lookup to work nor the server's clock.
-        await drill("google-calendar-mcp", server, tmp_path, [Write("create-event", event)], finishes=0.5)
+        await drill("google-calendar-mcp", server, tmp_path, [Write("create-event", event)])
 
 
 async def test_gmail_on_a_stand_in(tmp_path):
@@ -170,21 +172,49 @@ async def test_gmail_on_a_stand_in(tmp_path):
     with stand_in(web_apis.Gmail()) as url:
         server = {"command": node("gmail-mcp"), "env": env | redirected_to(url)}
         # Mails can only be searched for, and a search proves no absence.
-        await drill("server-gmail-autoauth-mcp", server, tmp_path, [mail], [label], finishes=0)
+        await drill("server-gmail-autoauth-mcp", server, tmp_path, [mail, label], finishes=0.25)
 
 
 async def test_stripe_on_a_stand_in(tmp_path):
     def price(words):
         return {"product": "prod_1", "unit_amount": int(words[-6:], 16), "currency": "usd"}
 
-    dated = [Write("create_product", lambda words: {"name": words}), Write("create_price", price)]
-    others = [
-        # A listed invoice shows nothing that would tell it from another of that customer's.
+    writes = [
+        Write("create_product", lambda words: {"name": words}),
+        Write("create_price", price),
         Write("create_invoice", lambda words: {"customer": f"cus_{words[-6:]}", "days_until_due": 30}),
+    ]
+    others = [
         # The server lists nothing of a customer but its id.
         Write("create_customer", lambda words: {"name": words, "email": f"{slug(words)}@example.com"}),
     ]
     with stand_in(web_apis.Stripe()) as url:
         env = {"STRIPE_SECRET_KEY": "sk_test_any"} | redirected_to(url)
         server = {"command": node("mcp"), "args": ["--tools=all"], "env": env}
-        await drill("@stripe/mcp", server, tmp_path, dated, others)
+        await drill("@stripe/mcp", server, tmp_path, writes, others)
+
+
+# These two servers are held out: no rule was written or changed with them at hand.
+
+
+async def test_airtable_on_a_stand_in(tmp_path):
+    table = {"baseId": "app1", "tableId": "tbl1"}
+    writes = [
+        Write("create_record", lambda words: table | {"fields": {"Name": words, "Notes": f"About {words}"}}),
+        Write("create_comment", lambda words: table | {"recordId": "rec1", "text": words}),
+    ]
+    with stand_in(web_apis.Airtable()) as url:
+        server = {"command": node("airtable-mcp-server"), "env": {"AIRTABLE_API_KEY": "any"} | redirected_to(url)}
+        await drill("airtable-mcp-server", server, tmp_path, writes)
+
+
+async def test_trello_on_a_stand_in(tmp_path):
+    writes = [
+        Write("add_card_to_list", lambda words: {"listId": "l1", "name": words, "description": f"About {words}"}),
+        Write("add_comment", lambda words: {"cardId": "c1", "text": words}),
+        Write("create_label", lambda words: {"boardId": "b1", "name": words, "color": "green"}),
+    ]
+    env = {"TRELLO_API_KEY": "any", "TRELLO_TOKEN": "any", "HOME": str(tmp_path)}
+    with stand_in(web_apis.Trello()) as url:
+        server = {"command": node("mcp-server-trello"), "env": env | redirected_to(url)}
+        await drill("mcp-server-trello", server, tmp_path, writes)

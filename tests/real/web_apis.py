@@ -163,3 +163,64 @@ class Stripe:
         wanted = query | {"object": kind}
         found = [each for each in reversed(self.objects) if wanted.items() <= each.items()]
         return 200, {"object": "list", "url": path, "has_more": len(found) > limit, "data": found[:limit]}
+
+
+def _now_in_milliseconds():
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class Airtable:
+    """One table's records, oldest first, and one record's comments, newest first."""
+
+    def __init__(self):
+        self.records, self.comments = [], []
+
+    def __call__(self, method, url, body):
+        path, query = path_and_query(url)
+        is_comment = path.endswith("/comments")
+        made = {"id": f"{'com' if is_comment else 'rec'}{uuid.uuid4().hex[:14]}", "createdTime": _now_in_milliseconds()}
+        if method == "POST" and is_comment:
+            author = {"id": "usr1", "email": "tests@example.com", "name": "Tests"}
+            self.comments.append(made | {"text": body["text"], "lastUpdatedTime": None, "author": author})
+            return 200, self.comments[-1]
+        if method == "POST":
+            self.records.append(made | {"fields": body["fields"]})
+            return 200, self.records[-1]
+        if is_comment:
+            if "offset" in query:
+                return 422, {"error": {"type": "INVALID_OFFSET_VALUE"}}  # An offset is a token, and none was given out.
+            return 200, {"comments": self.comments[::-1][: int(query.get("pageSize", 100))], "offset": None}
+        if path.count("/") == 3:
+            return 200, {"records": self.records[: int(query.get("maxRecords", 100))]}
+        found = [record for record in self.records if path.endswith(record["id"])]
+        return (200, found[0]) if found else (404, {"error": "NOT_FOUND"})
+
+
+class Trello:
+    """One list's cards, one card's comments and one board's labels. An id begins with the second of its creation."""
+
+    def __init__(self):
+        self.cards, self.comments, self.labels = [], [], []
+
+    def __call__(self, method, url, body):
+        path, query = path_and_query(url)
+        now = _now_in_milliseconds()
+        made = {"id": f"{int(time.time()):08x}{uuid.uuid4().hex[:16]}"}
+        match method, path.split("/")[2:]:
+            case "POST", ["cards"]:
+                self.cards.append(made | {"desc": "", "closed": False, "dateLastActivity": now} | body)
+                return 200, self.cards[-1]
+            case "POST", ["cards", card, "actions", "comments"]:
+                data = {"text": query["text"], "card": {"id": card, "name": "For comments"}}
+                self.comments.append(made | {"type": "commentCard", "date": now, "data": data})
+                return 200, self.comments[-1]
+            case "POST", ["boards", board, "labels"]:
+                self.labels.append(made | {"idBoard": board, "uses": 0} | body)
+                return 200, self.labels[-1]
+            case "GET", ["lists", _, "cards"] | ["members", "me", "cards"]:
+                return 200, self.cards if "lists" in path else []
+            case "GET", ["cards", _, "actions"]:
+                return 200, self.comments[::-1][: int(query.get("limit", 50))]
+            case "GET", ["boards", _, "labels"]:
+                return 200, self.labels
+        return 404, {"message": "The requested resource was not found."}
