@@ -8,6 +8,7 @@ import pytest
 
 from onceward.policy import lookups
 from onceward.policy.discovery import freshness
+from onceward.store.tables.steps import same_tool
 from support.notebook import Notebook
 from support.wire import ONCEWARD, StdioClient, until
 
@@ -310,3 +311,15 @@ async def test_doubts_are_settled_both_ways_on_a_shared_ledger(notebook, postgre
         notebook.fail_next(lands_after=0)
         assert (await client.call("add_note", {"book": "home", "title": "Water the plants"})).code == "reconciled"
     assert len(notebook.notes) == 3
+
+
+async def test_an_identical_step_in_doubt_contests_a_match_however_many_steps_came_since(world, notebook):
+    agent = await in_process(world, notebook, reply_within="1500ms")
+    notebook.fail_next()
+    await agent.other().call("add_note", NOTE)
+    for number in range(same_tool.MAX_EARLIER):
+        await agent.call("add_note", {"book": f"b{number}", "title": f"Note {number}"})
+    notebook.fail_next(lands_after=0)
+    answer = await agent.call("add_note", NOTE)
+    assert (answer.code, notebook.count(NOTE["title"])) == ("outcome_unknown", 1)
+    assert "may be another write's" in answer.text
