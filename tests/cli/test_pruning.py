@@ -264,6 +264,16 @@ async def test_the_command_removes_nothing_unless_it_is_told_how_long_to_keep(wo
     assert [step.namespace for step in await world.steps()] == ["two"]
 
 
+async def test_the_command_needs_no_secret_of_the_servers(world):
+    agent = await world.open()
+    await agent.create()
+    await agent.close()
+    await world.skip(40 * DAY)
+    servers = {"desk": {"url": "https://${UNSET_HOST}/mcp", "headers": {"Authorization": "${UNSET_TOKEN}"}}}
+    printed = await world.cli("prune", "--yes", "--config", world.config_file(servers=servers))
+    assert "in desk." in printed and "Removed 1 step" in printed
+
+
 async def test_nor_does_it_forget_an_old_run_and_its_submission_id(world):
     agent = await world.open(runs={"max_calls": 9}, keep="90d")
     run = (await agent.call("onceward_begin_run", {"submission_id": "s"})).value["run"]

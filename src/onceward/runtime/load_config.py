@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from onceward.common.system import is_postgres, read_bounded
 from onceward.policy.config import yaml_loader
 from onceward.policy.config.root import Config
@@ -36,3 +38,13 @@ def load_config(path: str | os.PathLike[str], *, servers: bool = True) -> Config
         if server.command:
             resolved_servers[name] = server.model_copy(update={"cwd": beside_file(server.cwd or ".")})
     return config.model_copy(update={"store": store, "servers": resolved_servers})
+
+
+class _ServerNames(BaseModel):
+    servers: dict[str, object] = {}
+
+
+def server_names(file: Path) -> list[str]:
+    """Return the names of a configuration's servers without reading their settings, which may need secrets."""
+    text = read_bounded(file, yaml_loader.MAX_BYTES)
+    return list(yaml_loader.parse(text, _ServerNames, str(file), os.environ, skip=("servers.*.*",)).servers)

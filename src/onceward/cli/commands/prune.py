@@ -32,7 +32,7 @@ async def command(store: Store, keep: str | None, namespace: str | None, dry_run
     from onceward.runtime.load_config import load_config
 
     config_path = ledger.given_config()
-    config = load_config(config_path) if config_path else Config()
+    config = load_config(config_path, servers=False) if config_path else Config()
     keep_seconds = config.keep if keep is None else options.parse_duration("--keep", keep)
     # Each namespace's own repeat window applies too, where a proxy has recorded it.
     keep_seconds = max(keep_seconds, config.repeat_window)
@@ -89,13 +89,16 @@ async def _make_room(store: Store, keep: float | None, scope: retention.Scope | 
 
 def _scope_of(config: "Config", path: Path) -> retention.Scope:
     """Return the namespaces in which a proxy with this configuration keeps its steps."""
+    from onceward.runtime.load_config import server_names
+
     if config.namespace:
         return retention.Scope([config.namespace], config.namespace)
-    if not config.servers:
+    servers = server_names(path)
+    if not servers:
         raise InputError(f"{path} names no servers, so say which steps are its own with --namespace")
     if ledger.given_store() or config.store:
         # In a ledger that was named explicitly, each server's name is its namespace.
-        return retention.Scope(list(config.servers), "")
+        return retention.Scope(servers, "")
     # All of a user's projects share the default ledger, so there the namespace is the configuration's path.
     namespace = str(path.resolve())
     return retention.Scope([namespace], namespace)

@@ -104,6 +104,12 @@ class _Reader:
         self.lines: dict[KeyPath, int] = {(): 1}
         self.values_read = 0
 
+    def _is_skipped(self, path: KeyPath) -> bool:
+        return any(
+            len(pattern) == len(path) and all(part in ("*", key) for part, key in zip(pattern, path, strict=True))
+            for pattern in self.skip
+        )
+
     def document(self, text: bytes | str) -> object:
         try:
             root = self.yaml.compose(text)
@@ -179,8 +185,7 @@ class _Reader:
                 raise self.problem(here, "a key's colon must be followed by a plain space")
             if key.value in found:
                 raise self.problem(here, "given twice")
-            is_skipped = here in self.skip or (len(here) == 3 and (here[0], "*", here[2]) in self.skip)
-            if not is_skipped:
+            if not self._is_skipped(here):
                 found[key.value] = self.value(item, here)
             # A key with nothing after it, such as `tools:` with all below it commented out, counts as left out.
             if item.tag == _TAG + "null" and item.value == "" and found.get(key.value) is None:
