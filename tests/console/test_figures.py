@@ -125,7 +125,9 @@ async def test_a_known_mix_gives_the_same_figures_everywhere_and_each_links_to_e
     for figure in ("confirmed", "failed", "doubted", "duplicates"):
         assert metrics[(f"{figure}_total",)] == counts[figure]
     assert [metrics["settled_total", who] for who in ("proxy", "agent", "person")] == [2, 1, 1]
-    assert (metrics[("repeats_stopped_total",)], metrics["server_failing", "desk"]) == (1, 0)
+    # A counter cannot fall, so it still has the write that its caller went on to repeat on purpose.
+    assert metrics[("repeats_stopped_total",)] == printed["repeats_stopped"] + counts["delayed"]
+    assert metrics["server_failing", "desk"] == 0
 
     async def steps_at(link):
         page = (await host.http.get(html.unescape(link))).text

@@ -42,6 +42,11 @@ def totals_since(tx: Tx, tenant: str | None, since: int) -> Counter[str]:
     return totals
 
 
+def repeats_stopped(totals: Counter[str]) -> int:
+    """The first release's name for `duplicates_prevented`. What that release counted is still kept under it."""
+    return totals["duplicates_prevented"] + totals["repeats_stopped"]
+
+
 def turned_away_by_server(totals: Counter[str]) -> Counter[str]:
     prefix = tallies.TURNED_AWAY
     return Counter({name.removeprefix(prefix): calls for name, calls in totals.items() if name.startswith(prefix)})
@@ -86,7 +91,7 @@ def summary(tx: Tx, tenant: str | None, days: int) -> Json:
         "since": since,
         **{figure: totals[figure] for figure in FIGURES if not figure.startswith("would_have_")},
         "would_have": {name: totals[f"would_have_{name}"] for name in get_args(WouldHave)},
-        "repeats_stopped": totals["duplicates_prevented"],
+        "repeats_stopped": repeats_stopped(totals),
         "turned_away": turned_away_by_server(totals).total(),
         "unresolved_by_queue": dict(doubts),
         "oldest_unresolved_seconds": oldest_age,

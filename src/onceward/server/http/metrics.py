@@ -67,11 +67,10 @@ def _from_ledger(tx: Tx, tenant: str | None) -> list[Metric]:
             CounterMetricFamily(f"onceward_{name}", description, totals[name])
             for name, description in _COUNTER_DESCRIPTIONS.items()
         ),
-        # The first release kept its count of these under the name of the metric.
         CounterMetricFamily(
             "onceward_repeats_stopped",
-            "Writes whose retry was answered without a second effect.",
-            totals["retries_answered"] + totals["repeats_stopped"],
+            "Writes whose repeat was not run. One stays counted if its caller later repeats it on purpose.",
+            stats.repeats_stopped(totals),
         ),
         _writes(standing),
         _turned_away(totals),
