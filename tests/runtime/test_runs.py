@@ -195,10 +195,12 @@ async def test_a_branch_is_held_to_what_it_declared_and_cannot_escape_by_droppin
         (acme, "create_ticket", A),
         (below, "open_task", A),
         (below, "create_ticket", A | {"customer": "initech"}),
-        (None, "create_ticket", A | {"customer": "initech"}),
         (await begin(agent, submission_id="another"), "create_ticket", A | {"customer": "globex"}),
     ):
         assert (await agent.call(name, arguments | {"onceward_run": handle})).code == "denied"
+    unnamed = await agent.create(A | {"customer": "acme"})
+    assert unnamed.code == "invalid_arguments" and "`onceward_run`" in unnamed.text
+    assert "Correct the call." in unnamed.text and "another way" not in unnamed.text
     assert "max_depth" in (await delegate(agent, below, {})).text
     assert (await agent.create(A | {"customer": "acme", "onceward_run": below})).code == "ok"
     assert [write["arguments"] for write in world.desk.writes] == [A | {"customer": "acme"}]

@@ -99,7 +99,8 @@ def refusal(
         return None
     if not lineage:
         if write and contract.runs and contract.runs.fanout and not step.observed:
-            return Refusal("denied", "a write must carry the handle of its run or branch, as `onceward_run`")
+            reason = "a write must carry the handle of its run or branch, as `onceward_run`"
+            return Refusal("invalid_arguments", reason)
         return None
     if stopped := why_stopped(lineage):
         return stopped
