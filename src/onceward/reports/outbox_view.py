@@ -1,10 +1,10 @@
 """The messages in the outbox, as operators see them."""
 
-from onceward.common.values import Json
+from onceward.common.values import Json, visible
 from onceward.policy.redaction import hide_secrets
 from onceward.reports.operator_text import counted
 from onceward.store import redaction
-from onceward.store.tables import outbox, steps
+from onceward.store.tables import outbox, steps, targets
 from onceward.store.tables.outbox import OutboxMessage
 from onceward.store.tables.steps.schedule import OVERDUE
 from onceward.store.tx import Tx
@@ -44,10 +44,35 @@ def _record(tx: Tx, message: OutboxMessage) -> Json:
         "step": message.step,
         "attempts": message.attempts,
         "error": _redacted_error(tx, message),
+        "held_up": _why_held_up(tx, message),
         "created": message.created,
         "due": message.due,
         "what": _summary(message),
     }
+
+
+def _why_held_up(tx: Tx, message: OutboxMessage) -> str | None:
+    """Say why no running proxy can take a pending call, or return None if one can."""
+    if message.kind != "call" or message.state != "pending":
+        return None
+    server = outbox.body_of(message)["server"]
+    name = visible(server, 64)
+    known = targets.routes_by_namespace(tx, server)
+    if message.address.endswith(f"/{server}"):
+        namespace = message.address.removesuffix(f"/{server}")
+        if message.address == outbox.default_address(server):
+            namespace = targets.default_namespace(tx, server)
+        if known and namespace not in known:
+            others = ", ".join(visible(other, 200) for other in list(known)[:3])
+            return f"no proxy has {name} in the call's namespace; enqueue it with the one that you mean: {others}"
+        routes = known.get(namespace, [])
+    else:
+        # An undo or a follow-up may be addressed to one route, and not to a server's name.
+        routes = [message.address]
+    serving = [served for route in routes for served in targets.serving(tx, route)]
+    if not serving:
+        return f"no running proxy has its server {name}"
+    return None if any(served.is_up for served in serving) else f"its server {name} is down"
 
 
 def _redacted_error(tx: Tx, message: OutboxMessage) -> str | None:

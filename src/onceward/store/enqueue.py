@@ -25,7 +25,8 @@ def enqueue(
     """Have a proxy make this call once the connection's transaction commits, and never if it rolls back.
 
     `connection` is a `sqlite3` or `psycopg` connection to the ledger's database. `key` names the write, as a
-    program's idempotency key does. Returns the id of the outbox row.
+    program's idempotency key does. Give `namespace` if the proxy sets one, or if several projects in the ledger have a
+    server of this name. Returns the id of the outbox row.
     """
     # On an async connection the statement would never be awaited, and the call would be lost without an error.
     if inspect.iscoroutinefunction(connection.commit):
@@ -41,7 +42,7 @@ def enqueue(
         "principal": principal or os_user(),
         "program_key": key,
     }
-    address = outbox.server_address(namespace or server, server)
+    address = outbox.server_address(namespace, server) if namespace else outbox.default_address(server)
     message = outbox.call_message(address, tenant, time.time(), body)
     sql, values = outbox.OUTBOX.insertion(message)
     if isinstance(connection, sqlite3.Connection):

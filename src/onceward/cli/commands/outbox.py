@@ -74,5 +74,6 @@ async def _redeliver_all(store: Store, tenant: str | None) -> int:
 
 def _row(record: Json, now: float) -> list[str]:
     age = operator_text.duration(now - record["created"])
-    cells = [visible(str(record[name] or ""), 100) for name in ("what", "step", "attempts", "error")]
-    return [visible(record["id"]), age, _STATES[record["state"]], *cells]
+    state = "held up" if record["held_up"] else _STATES[record["state"]]
+    cells = [visible(str(record[name] or ""), 100) for name in ("what", "step", "attempts")]
+    return [visible(record["id"]), age, state, *cells, record["held_up"] or visible(record["error"] or "", 100)]

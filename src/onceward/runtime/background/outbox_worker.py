@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Mapping
 
 from onceward.capabilities.interfaces import Downstream
 from onceward.lifecycle.admission import Blocked, Stopped
@@ -15,8 +16,9 @@ from onceward.runtime.calls import Call, NoPeer
 from onceward.runtime.services import Services
 from onceward.runtime.write.admit import WriteHandler
 from onceward.runtime.write.prepare import Origin, PreparedWrite
-from onceward.store.tables import outbox
+from onceward.store.tables import outbox, targets
 from onceward.store.tables.outbox import OutboxMessage
+from onceward.store.tx import Tx
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +52,15 @@ class OutboxWorker:
         }
         # A call is addressed either to one exact route, or to whichever target a server's name has.
         self._servers: list[tuple[str, Downstream]] = []
+        # The addresses of calls that name no namespace and may be this proxy's, with its namespace and the server.
+        self._default_addresses: dict[str, tuple[str, str]] = {}
         for route, server in catalog.served.items():
-            by_name = outbox.server_address(catalog.namespace(server), server.name)
-            self._servers += [(route, server), (by_name, server)]
+            namespace = catalog.namespace(server)
+            self._servers += [(route, server), (outbox.server_address(namespace, server.name), server)]
+            if namespace != server.name:
+                address = outbox.default_address(server.name)
+                self._servers.append((address, server))
+                self._default_addresses[address] = (namespace, server.name)
 
     def capacities(self) -> dict[str, int]:
         """The addresses that can be delivered to now, each with the number of deliveries that may start.
@@ -62,6 +70,20 @@ class OutboxWorker:
         servers_up = [address for address, server in self._servers if not server.problem]
         room = {address: MAX_DELIVERIES_AT_ONCE - self._running[address] for address in [*servers_up, *self._webhooks]}
         return {address: count for address, count in room.items() if count > 0}
+
+    def next_due(self, tx: Tx, capacities: Mapping[str, int]) -> float | None:
+        return outbox.next_due(tx, [address for address in capacities if self._may_take(tx, address)])
+
+    def take(self, tx: Tx, capacities: Mapping[str, int]) -> list[OutboxMessage]:
+        return outbox.take(tx, {address: most for address, most in capacities.items() if self._may_take(tx, address)})
+
+    def _may_take(self, tx: Tx, address: str) -> bool:
+        """A call that names no namespace is left alone if it could be meant for another project's server."""
+        if address not in self._default_addresses:
+            return True
+        namespace, server = self._default_addresses[address]
+        has_messages = outbox.next_due(tx, [address]) is not None
+        return has_messages and targets.default_namespace(tx, server) == namespace
 
     def start(self, message: OutboxMessage) -> "asyncio.Task[None]":
         self._running[message.address] += 1

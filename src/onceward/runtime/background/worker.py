@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from onceward.capabilities.catalog import Catalog
@@ -16,8 +16,8 @@ from onceward.runtime.reconciler import Reconciler
 from onceward.runtime.services import Services
 from onceward.runtime.tasks import Signal
 from onceward.runtime.write.sender import Sender
-from onceward.store.tables import outbox, targets
 from onceward.store.tables import runs as run_table
+from onceward.store.tables import targets
 from onceward.store.tables.steps import schedule
 from onceward.store.tables.steps.schedule import Capacity
 from onceward.store.tx import StoreError, Tx
@@ -95,7 +95,7 @@ class Worker:
             for claimed in await store.write(recovery.claim_due, capacities, services.random.random()):
                 self._start(claimed)
         if outlook.messages_due_in <= 0:
-            for message in await store.write(outbox.take, addresses):
+            for message in await store.write(self._outbox_worker.take, addresses):
                 self._outbox_worker.start(message).add_done_callback(self._signal.wake)
         if routes_changed or outlook.has_dead_processes:
             await self._escalate_where_targets_have_gone()
@@ -137,9 +137,9 @@ class Worker:
         if services.config.runs:
             await services.store.write(runs.expire_all, await services.store.read(run_table.ids_with_max_duration))
 
-    def _outlook(self, tx: Tx, capacities: Mapping[str, Capacity], addresses: Iterable[str]) -> _Outlook:
+    def _outlook(self, tx: Tx, capacities: Mapping[str, Capacity], addresses: Mapping[str, int]) -> _Outlook:
         steps_due_in = recovery.next_due(tx, capacities)
-        messages_due_in = outbox.next_due(tx, addresses)
+        messages_due_in = self._outbox_worker.next_due(tx, addresses)
         return _Outlook(
             has_dead_processes=bool(self._services.store.dead(tx)),
             steps_due_in=POLL if steps_due_in is None else steps_due_in,
@@ -192,5 +192,11 @@ def _served(process: str, route: str, server: Downstream) -> targets.Served:
 def _describe(catalog: Catalog, server: Downstream) -> targets.Description:
     target = server.target
     return targets.Description(
-        catalog.route(server), catalog.namespace(server), server.name, target.tenant, target.words, target.checksums
+        catalog.route(server),
+        catalog.namespace(server),
+        server.name,
+        target.tenant,
+        target.words,
+        target.checksums,
+        int(not catalog.config.namespace),
     )

@@ -122,6 +122,7 @@ CREATE TABLE ow_targets (
     tenant TEXT,
     words TEXT NOT NULL,
     checksums TEXT NOT NULL,
+    namespace_is_derived INTEGER NOT NULL,
     seen DOUBLE PRECISION NOT NULL
 );
 CREATE TABLE ow_served (

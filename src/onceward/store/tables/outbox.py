@@ -60,6 +60,11 @@ def server_address(namespace: str, server: str) -> str:
     return f"{namespace}/{server}"
 
 
+def default_address(server: str) -> str:
+    """The address of an enqueued call that names no namespace."""
+    return server_address(server, server)
+
+
 def call_message(address: str, tenant: str, now: float, body: Json, step: str | None = None) -> OutboxMessage:
     return OutboxMessage(f"call_{secrets.token_hex(10)}", "call", address, tenant, encode(body), now, now, step=step)
 

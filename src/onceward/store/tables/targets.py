@@ -27,6 +27,8 @@ class Description(NamedTuple):
     """None for a connection that all tenants share."""
     words: str
     checksums: Mapping[str, str]
+    namespace_is_derived: int
+    """Whether the proxy chose the namespace itself, because its configuration has no `namespace`."""
 
 
 class Served(NamedTuple):
@@ -47,10 +49,11 @@ def register(tx: Tx, served: Collection[Served], descriptions: Collection[Descri
     forget_process(tx, tx.process)
     for row in served:
         tx.execute("INSERT INTO ow_served VALUES (?,?,?,?,?,?)", row)
-    for *fields, checksums in descriptions:
+    for *fields, checksums, is_derived in descriptions:
         tx.execute(
-            "INSERT INTO ow_targets VALUES (?,?,?,?,?,?,?) ON CONFLICT (route) DO UPDATE SET seen = excluded.seen",
-            (*fields, encode(checksums), tx.now),
+            "INSERT INTO ow_targets VALUES (?,?,?,?,?,?,?,?) ON CONFLICT (route) DO UPDATE SET "
+            "namespace_is_derived = excluded.namespace_is_derived, seen = excluded.seen",
+            (*fields, encode(checksums), is_derived, tx.now),
         )
     unused = "route NOT IN (SELECT route FROM ow_served)"
     tx.execute(f"DELETE FROM ow_targets WHERE seen < ? AND {unused}", (tx.now - _KEEP_DESCRIPTION,))
@@ -99,9 +102,35 @@ def listed_tools(tx: Tx) -> dict[str, set[str]]:
 
 
 def description(tx: Tx, route: str | None) -> Description | None:
-    query = "SELECT route, namespace, server, tenant, words, checksums FROM ow_targets WHERE route = ?"
+    query = f"SELECT {', '.join(Description._fields)} FROM ow_targets WHERE route = ?"
     row = tx.execute(query, (route,)).fetchone()
-    return Description._make((*row[:-1], json.loads(row[-1]))) if row else None
+    if row is None:
+        return None
+    *fields, checksums, is_derived = row
+    return Description._make((*fields, json.loads(checksums), is_derived))
+
+
+def routes_by_namespace(tx: Tx, server: str) -> dict[str, list[str]]:
+    """Return the routes that proxies have or lately had to a server of this name."""
+    routes: dict[str, list[str]] = {}
+    query = "SELECT namespace, route FROM ow_targets WHERE server = ? ORDER BY namespace"
+    for namespace, route in tx.execute(query, (server,)).fetchall():
+        routes.setdefault(namespace, []).append(route)
+    return routes
+
+
+def default_namespace(tx: Tx, server: str) -> str:
+    """Return the namespace of an enqueued call that names none.
+
+    That is the server's name, as in a ledger that `store` names. But an application cannot know a namespace that a
+    proxy made from a path, so that one is taken if no other has such a server.
+    """
+    query = "SELECT DISTINCT namespace, namespace_is_derived FROM ow_targets WHERE server = ?"
+    found = tx.execute(query, (server,)).fetchall()
+    if len(found) == 1:
+        namespace, is_derived = found[0]
+        return str(namespace) if is_derived else server
+    return server
 
 
 def running_routes_for(tx: Tx, step: Step) -> list[str]:
