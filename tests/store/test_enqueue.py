@@ -73,6 +73,7 @@ async def test_a_call_that_no_proxy_can_take_says_why(world, driver):
         "no running proxy has its server dsk",
         "no proxy has desk in the call's namespace; enqueue it with the one that you mean: staging",
     ]
+    assert "staging" not in await world.cli("outbox", "--tenant", "local")
     await agent.close()
     add(world, driver, A, namespace="staging")
     listing = await world.cli("outbox")

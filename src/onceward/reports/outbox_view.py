@@ -17,7 +17,7 @@ def requeued(count: int) -> str:
 
 def latest(tx: Tx, state: str, tenant: str | None, limit: int, skip: int = 0) -> list[Json]:
     """Describe the newest messages that are `pending`, `delivered` or `dead`."""
-    return [_record(tx, message) for message in outbox.latest_in_state(tx, state, tenant, limit, skip)]
+    return [_record(tx, message, tenant) for message in outbox.latest_in_state(tx, state, tenant, limit, skip)]
 
 
 def count(tx: Tx, state: str, tenant: str | None) -> int:
@@ -34,7 +34,7 @@ def count_overdue(tx: Tx, tenant: str | None) -> int:
     return outbox.count_due_before(tx, tx.now - OVERDUE, tenant)
 
 
-def _record(tx: Tx, message: OutboxMessage) -> Json:
+def _record(tx: Tx, message: OutboxMessage, tenant: str | None) -> Json:
     """Describe a message without its body, because the arguments in a call's body are not redacted."""
     return {
         "id": message.id,
@@ -44,14 +44,14 @@ def _record(tx: Tx, message: OutboxMessage) -> Json:
         "step": message.step,
         "attempts": message.attempts,
         "error": _redacted_error(tx, message),
-        "held_up": _why_held_up(tx, message),
+        "held_up": _why_held_up(tx, message, tenant),
         "created": message.created,
         "due": message.due,
         "what": _summary(message),
     }
 
 
-def _why_held_up(tx: Tx, message: OutboxMessage) -> str | None:
+def _why_held_up(tx: Tx, message: OutboxMessage, tenant: str | None) -> str | None:
     """Say why no running proxy can take a pending call, or return None if one can."""
     if message.kind != "call" or message.state != "pending":
         return None
@@ -63,8 +63,10 @@ def _why_held_up(tx: Tx, message: OutboxMessage) -> str | None:
         if message.address == outbox.default_address(server):
             namespace = targets.default_namespace(tx, server)
         if known and namespace not in known:
+            advice = f"no proxy has {name} in the call's namespace; enqueue it with the one that you mean"
             others = ", ".join(visible(other, 200) for other in list(known)[:3])
-            return f"no proxy has {name} in the call's namespace; enqueue it with the one that you mean: {others}"
+            # Those may be other tenants' projects, so only a view of all tenants names them.
+            return advice if tenant else f"{advice}: {others}"
         routes = known.get(namespace, [])
     else:
         # An undo or a follow-up may be addressed to one route, and not to a server's name.
