@@ -18,7 +18,10 @@ from ruamel.yaml import YAML
 from onceward.cli import onceward
 from onceward.policy.config import yaml_loader
 from onceward.policy.config.root import Config
+from onceward.policy.figures import FIGURES
+from onceward.policy.refusals import Code
 from onceward.policy.states import MOVES
+from onceward.reports.event_text import SENTENCES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
@@ -102,6 +105,11 @@ def test_each_file_that_the_architecture_names_exists():
 def test_the_state_diagram_is_the_state_table():
     moves = "".join(f"    {state} --> {to}: {move}\n" for (state, move), to in MOVES.items())
     assert f"```mermaid\nstateDiagram-v2\n    [*] --> planned\n{moves}```" in text(ROOT / "docs/design/concepts.md")
+
+
+def test_every_code_event_and_figure_is_in_the_manual():
+    words = set(re.findall(r"`(\w+)`", " ".join(map(text, PAGES))))
+    assert {*typing.get_args(Code), *SENTENCES, *FIGURES} <= words
 
 
 def test_every_key_and_command_is_in_the_manual():
