@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import json
 
 import pytest
 
 from onceward.runtime import waiters
 from onceward.runtime.write import wait
+from onceward.server.http import streams
 from support.kinds import ACT, CREATE, READ, SET, TOOLS, changed, codes, keyed, waiting_callers
 from support.wire import TIMED_OUT, HttpClient, SseClient, until
 
@@ -196,3 +198,28 @@ async def test_on_cancel_finish_lets_a_stopped_write_finish(world):
     world.desk.open("gate")
     await world.step(state="confirmed")
     assert world.desk.cancelled == []
+
+
+@pytest.mark.parametrize("size", [10, 150_000, 1_000_000])
+async def test_a_caller_who_hangs_up_has_not_heard_its_answer_however_large_its_request(world, url, size, monkeypatch):
+    # A ping would find the connection closed, but most answers come before the first one.
+    monkeypatch.setattr(streams, "_PING_INTERVAL_SECONDS", 3600)
+    name, arguments = changed(ACT, padding="x" * size)
+    params = {"name": name, "arguments": arguments}
+    body = json.dumps({"jsonrpc": "2.0", "id": "lost", "method": "tools/call", "params": params}).encode()
+    world.desk.next_write("apply", ("wait", "gate"), "reply")
+    async with HttpClient(url) as client:
+        # The body comes once the proxy is waiting for it, as the end of any large body does.
+        request = client.http.build_request("POST", url, content=body, headers={"Expect": "100-continue"})
+        head = [f"POST {request.url.path} HTTP/1.1", *map(": ".join, request.headers.items()), "", ""]
+        reader, writer = await asyncio.open_connection(request.url.host, request.url.port)
+        writer.write("\r\n".join(head).encode())
+        await reader.readuntil(b"100 Continue\r\n\r\n")
+        writer.write(body)
+        await world.effects(1)
+        writer.close()
+        await world.step(waiters="")
+        world.desk.open("gate")
+        await world.step(state="confirmed")
+        assert await codes(client, (name, arguments)) == ["replayed"]
+    assert len(world.desk.effects) == 1

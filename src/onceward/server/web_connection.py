@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from starlette.types import Scope
 from uvicorn import Config
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
@@ -25,6 +26,8 @@ def watch_for_disconnect(scope: Scope) -> Disconnect:
 class _DisconnectWatch:
     """A connection sends one response at a time, so only its latest response has to be told of a disconnect."""
 
+    flow: FlowControl
+
     def __init__(self) -> None:
         self._disconnect: Disconnect | None = None
         self._is_lost = False
@@ -33,6 +36,9 @@ class _DisconnectWatch:
         self._disconnect = asyncio.get_running_loop().create_future()
         if self._is_lost:
             self._disconnect.set_result(None)
+        else:
+            # uvicorn stops reading after a large part of a body, even the last, and only a read finds a disconnect.
+            self.flow.resume_reading()
         return self._disconnect
 
     def note_lost(self) -> None:
@@ -48,6 +54,7 @@ class WebConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast("asyncio.Transport", _GatheringTransport(transport, self.loop)))
+        self._watch.flow = self.flow
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
