@@ -163,7 +163,8 @@ async def test_a_merge_that_is_killed_is_finished_once_by_the_next_processes(wor
     assert system.unmerged_ledgers() == []
 
 
-async def test_an_older_step_that_is_copied_does_not_hide_the_same_write_of_just_now(world, places):
+@pytest.mark.parametrize("in_flight", [False, True])
+async def test_an_older_step_that_is_copied_does_not_hide_the_same_write_of_just_now(world, places, in_flight):
     world.ledger = places.earlier
     agent = await world.open(namespace="shop")
     await agent.create(A)
@@ -172,8 +173,15 @@ async def test_an_older_step_that_is_copied_does_not_hide_the_same_write_of_just
         day_earlier = (f"{name} = {name} - 86400" for name in ("created", "changed", "outcome_seen_at"))
         connection.execute(f"UPDATE ow_steps_v2 SET {', '.join(day_earlier)}")
     running = await places.serve(env=places.client | {"ONCEWARD_STORE": places.standard}, namespace="shop")
-    recent = await running.call("create_ticket", A)
+    world.desk.next_write("apply", ("wait", "gate"), "reply")
+    call = running.spawn(running.call("create_ticket", A))
+    await world.effects(2)
+    if not in_flight:
+        world.desk.open("gate")
+        await call
     await places.command("steps", "printer")
+    world.desk.open("gate")
+    recent = await call
     again = await running.call("create_ticket", A)
     assert (again.step["id"], again.value) == (recent.step["id"], recent.value)
     assert len(world.desk.effects) == 2
@@ -215,6 +223,15 @@ async def test_a_link_to_the_ledger_in_use_is_not_another_ledger(places):
     Path(places.earlier).parent.mkdir(parents=True)
     os.link(places.standard, places.earlier)
     assert system.unmerged_ledgers() == []
+
+
+@pytest.mark.skipif(WINDOWS or os.geteuid() != 0, reason="only root can give a file away")
+async def test_another_users_ledger_is_not_merged_though_their_variable_was_inherited(places):
+    await places.fill(places.earlier, (A, "a"))
+    await places.fill(places.standard, (B, "b"))
+    os.chown(places.earlier, 12345, 12345)
+    assert A["title"] not in (await places.command("steps")).stdout
+    assert B["title"] not in (await places.command("steps", "--store", places.earlier)).stdout
 
 
 async def test_a_damaged_ledger_is_named_and_stops_nothing(places):

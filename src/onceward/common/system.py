@@ -41,7 +41,12 @@ def unmerged_ledgers() -> list[Path]:
     found = [folder / LEDGER_FILE for folder in _folders_with_a_ledger()]
     # One file can have two paths, through a link or through Windows' redirection for a packaged program.
     others = [ledger for ledger in found if not (in_use.exists() and ledger.samefile(in_use))]
-    return [ledger for ledger in others if not merged_into(ledger)]
+    return [ledger for ledger in others if not merged_into(ledger) and not _is_another_users(ledger)]
+
+
+def _is_another_users(ledger: Path) -> bool:
+    """`su` keeps the variable that leads to a user's ledger, and gives another home folder."""
+    return sys.platform != "win32" and ledger.stat().st_uid != os.geteuid()
 
 
 def describe_unmerged(ledger: Path) -> str:

@@ -56,15 +56,17 @@ def _number_steps(tx: Tx) -> None:
     """Choose a `seq` for each step that will be copied, above all those that are in use.
 
     The repeat rules take a higher `seq` for a later write. So the target's own steps in the same namespaces get new
-    numbers too, all in the order in which they were made. A step that a process is busy with keeps its number.
+    numbers too, all in the order in which they were made. A step that a process is busy with keeps its number,
+    unless a copied step is the same write, and would then pass for the later of the two.
     """
     tx.execute("CREATE TEMP TABLE numbers (copied INTEGER, old INTEGER, new INTEGER, PRIMARY KEY (copied, old))")
     tx.execute(
-        "WITH new_steps AS MATERIALIZED (SELECT seq, created, namespace FROM source.ow_steps_v2 "
-        "WHERE id NOT IN (SELECT id FROM main.ow_steps_v2)) "
+        "WITH new_steps AS MATERIALIZED (SELECT seq, created, namespace, call_hash, identity "
+        "FROM source.ow_steps_v2 WHERE id NOT IN (SELECT id FROM main.ow_steps_v2)) "
         "INSERT INTO numbers SELECT copied, seq, ? + ROW_NUMBER() OVER (ORDER BY created, copied, seq) FROM ("
         "SELECT 1 AS copied, seq, created FROM new_steps UNION ALL SELECT 0, seq, created FROM main.ow_steps_v2 "
-        "WHERE namespace IN (SELECT namespace FROM new_steps) AND owner IS NULL AND waiters = '')",
+        "WHERE namespace IN (SELECT namespace FROM new_steps) AND ((owner IS NULL AND waiters = '') "
+        "OR call_hash IN (SELECT call_hash FROM new_steps) OR identity IN (SELECT identity FROM new_steps)))",
         (words.newest_seq(tx),),
     )
 
