@@ -19,7 +19,7 @@ from support.freezing import FREEZE_ITSELF, freeze, thaw
 from support.notes import ask, bump, count, put
 from support.postgres import PASSWORD, Postgres, short_lease
 from support.wire import LONGEST_WAIT, Program, until
-from support.world import B
+from support.world import A, B
 
 pytestmark = pytest.mark.drivers("postgres")
 
@@ -350,3 +350,18 @@ async def test_a_process_that_was_taken_for_dead_while_cut_off_enlists_with_its_
     postgres.sql(f"SELECT pg_terminate_backend({backend}, 60000)")
     await other.write(recovery.recover_dead_processes, other.dead)
     assert await store.write_unsynced(ask, "SELECT id FROM ow_processes") == [(store.process,)]
+
+
+async def test_a_role_that_was_granted_only_the_tables_can_write(world, postgres):
+    await (await world.open()).close()
+    [(schema,)] = postgres.sql("SELECT current_schema()", world.ledger)
+    role = f"user_of_{schema}"
+    postgres.sql(
+        f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'; GRANT ALL ON SCHEMA {schema} TO {role}; "
+        f"GRANT ALL ON ALL TABLES IN SCHEMA {schema} TO {role}"
+    )
+    world.ledger = world.ledger.replace("//onceward:", f"//{role}:")
+    agent = await world.open()
+    answers = await asyncio.gather(*[agent.create(B, key=f"order-{number}") for number in range(5)])
+    assert (await agent.create(A)).ok
+    assert len(world.desk.effects) == 1 + sum(answer.code == "ok" for answer in answers) > 1

@@ -86,6 +86,7 @@ class Pipeline:
         """The `EXECUTE` command for each signature, which is a statement's text and its parameters' types."""
         self._queued: list[tuple[bytes, Result | None]] = []
         self._next_seq: Result | None = None
+        self.may_read_next_seq = False
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Result:
         signature = (sql, *map(type, parameters))
@@ -101,10 +102,13 @@ class Pipeline:
 
     def read_next_seq_ahead(self) -> None:
         """Queue the query that this transaction's first `insert` needs, to go with whatever is sent before that."""
-        self._next_seq = self.execute(NEXT_STEP_SEQ)
+        if self.may_read_next_seq:
+            self._next_seq = self.execute(NEXT_STEP_SEQ)
 
     def insert(self, sql: str, parameters: Sequence[Any], /) -> int:
         """Queue the insert. Under the write lock, the step's `seq` is known to be the next value of its sequence."""
+        if not self.may_read_next_seq:
+            return int(self.execute(sql + " RETURNING seq", parameters).fetchone()[0])
         seq: int = (self._next_seq or self.execute(NEXT_STEP_SEQ)).fetchone()[0]
         self._next_seq = None
         # Should it get another all the same, this divides by zero, and so nothing is committed.

@@ -233,6 +233,7 @@ class Session:
             server = settings.check_server(pipeline, self._address.name)
             self._schema = server.schema
             self.lease = server.lease
+            pipeline.may_read_next_seq = server.may_read_next_seq
             if self._writes:
                 settings.configure_writer(pipeline, server, self._stall_timeout)
             else:

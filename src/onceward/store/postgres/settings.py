@@ -19,7 +19,8 @@ SELECT COALESCE(
         (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
     )::int,
     current_setting('onceward.lease', true), current_setting('fsync'), current_setting('server_encoding'),
-    current_setting('synchronous_commit')
+    current_setting('synchronous_commit'),
+    COALESCE(has_sequence_privilege(to_regclass('ow_steps_seq_seq'), 'SELECT'), true)
 """
 _FOR_ALL: dict[str, object] = {
     # With fewer digits, times would be rounded.
@@ -35,11 +36,14 @@ class Server(NamedTuple):
     """The oid of the ledger's schema."""
     lease: float
     synchronous_commit: str
+    may_read_next_seq: bool
+    """A role that has been granted only the tables can insert a step, but cannot read the steps' sequence."""
 
 
 def check_server(connection: Executor, ledger: str) -> Server:
     """Read what the driver needs to know about a server, and refuse one that cannot keep a ledger."""
-    schema, lease_setting, fsync, encoding, synchronous_commit = connection.execute(SERVER_FACTS).fetchone()
+    facts = connection.execute(SERVER_FACTS).fetchone()
+    schema, lease_setting, fsync, encoding, synchronous_commit, may_read_next_seq = facts
     try:
         lease = float(lease_setting or DEFAULT_LEASE)
     except ValueError:
@@ -56,7 +60,7 @@ def check_server(connection: Executor, ledger: str) -> Server:
             f"and must be a number of seconds from {MIN_LEASE} to {MAX_LEASE}"
         )
     else:
-        return Server(schema, lease, synchronous_commit)
+        return Server(schema, lease, synchronous_commit, may_read_next_seq)
     raise StoreError(f"cannot open the ledger {ledger}: {problem}")
 
 

@@ -131,6 +131,8 @@ class Speculation:
         self, pipeline: Pipeline, new_tx: Callable[[Connection], Tx], functions: Sequence[Function]
     ) -> tuple[Tx, list[Any]]:
         try:
+            if not pipeline.may_read_next_seq:
+                raise SpeculationFailed
             recorder, tx, results = _record(pipeline, new_tx, functions)
             _execute_and_compare(pipeline, recorder.cursors)
         except (SpeculationFailed, psycopg.Error) as error:
