@@ -1,5 +1,7 @@
 """With no configuration, secrets are hidden wherever they could be read, and erased when no step needs them."""
 
+import asyncio
+import gc
 import json
 import subprocess
 import sys
@@ -10,12 +12,13 @@ import pytest
 from onceward.lifecycle import attempts, compensation, erasure
 from onceward.policy.outcomes import AttemptOutcome
 from onceward.policy.replies import Answered
+from onceward.policy.rewording import Arguments
 from onceward.runtime.background import eraser
 from onceward.store import redaction
 from onceward.store.tables import contracts, payloads
 from proofs.formats.released import Release
 from support.wire import StdioClient, until
-from support.world import GATEWAY, NO_LOOKUP, PERSON, A
+from support.world import GATEWAY, NO_LOOKUP, PERSON, A, B
 
 pytestmark = pytest.mark.drivers("sqlite", "postgres")
 
@@ -234,6 +237,38 @@ async def test_a_batch_that_runs_out_of_time_leaves_its_other_steps_for_the_next
     store = await world.store()
     assert len((await store.read(erasure.examine)).findings) == 1
     assert await eraser.erase(store) == 3
+
+
+async def test_a_long_backlog_is_erased_with_fewer_pauses_for_each_step(world, monkeypatch):
+    monkeypatch.setattr(erasure, "BATCH_SECONDS", 60)
+    agent = await world.open(LAX)
+    await asyncio.gather(*[agent.create(A | {"order_id": number}) for number in range(500)])
+    await agent.create(CALL)
+    await agent.close()
+    await world.skip(HOUR)
+    sizes, carry_out = [], erasure.carry_out
+    monkeypatch.setattr(erasure, "carry_out", lambda tx, it: sizes.append(len(it.findings)) or carry_out(tx, it))
+    assert await eraser.erase(await world.store()) == 1
+    assert sizes[0] == erasure.BATCH and max(sizes) > 2 * erasure.BATCH
+
+
+async def test_the_arguments_that_were_kept_for_comparing_calls_leave_memory_too(world):
+    password = "made-up-mule-9"
+
+    def is_remembered():
+        gc.collect()
+        kept = [it for it in gc.get_objects() if type(it) is Arguments]
+        return any(password in field.values for arguments in kept for field in arguments.fields.values())
+
+    agent = await world.open(LAX | NO_LOOKUP)
+    world.desk.next_write(GATEWAY)
+    doubt = await agent.create(A | {"password": password})
+    await agent.create(B)
+    assert is_remembered()
+    await world.resolve(doubt, "not-applied")
+    await world.skip(HOUR)
+    assert await eraser.erase(await world.store()) == 1
+    assert not is_remembered()
 
 
 async def test_a_notice_quotes_an_earlier_call_and_its_answer_without_them(world):

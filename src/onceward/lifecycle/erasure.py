@@ -25,6 +25,8 @@ from onceward.store.tx import Tx
 
 # A batch is small, because the proxy's other reads wait while it is examined.
 BATCH = 25
+# The most steps in a batch, when many are waiting.
+LARGEST_BATCH = 1000
 # Large steps take long, so a batch also ends after this many seconds of CPU.
 BATCH_SECONDS = 0.1
 # The seconds after which a step is examined again, when there is no telling how long its secrets will be needed.
@@ -60,16 +62,19 @@ class Batch(NamedTuple):
     """The newest of the steps that were examined for the first time."""
 
 
-def examine(tx: Tx) -> Batch:
+def examine(tx: Tx, size: int = BATCH) -> Batch:
     """Examine the next few steps. There are no findings when no step is due."""
-    new = list(takewhile(lambda step: erasures.is_old_enough(tx, step), erasures.never_examined(tx, BATCH)))
-    distinct = {step.id: step for step in (*erasures.due(tx, BATCH), *new)}
-    deadline = time.thread_time() + BATCH_SECONDS
+    new = list(takewhile(lambda step: erasures.is_old_enough(tx, step), erasures.never_examined(tx, size)))
+    distinct = {step.id: step for step in (*erasures.due(tx, size), *new)}
+    cpu_deadline = time.thread_time() + BATCH_SECONDS
+    deadline = time.monotonic() + BATCH_SECONDS
     findings: dict[str, Finding] = {}
     with payloads.preloaded(tx, distinct.values()):
         for step in distinct.values():
             findings[step.id] = _examine(tx, step)
-            if time.thread_time() >= deadline:
+            # On a distant Postgres, most of a long batch's time is spent waiting.
+            is_long = len(findings) >= BATCH and time.monotonic() >= deadline
+            if is_long or time.thread_time() >= cpu_deadline:
                 break
     examined_new = list(takewhile(lambda step: step.id in findings, new))
     return Batch(list(findings.values()), examined_new[-1] if examined_new else None)
@@ -78,8 +83,12 @@ def examine(tx: Tx) -> Batch:
 def carry_out(tx: Tx, batch: Batch) -> int:
     """Act on the findings, and return from how many steps secrets were erased."""
     count = 0
+    versions = {finding.step.id: finding.step.version for finding in batch.findings}
+    changed = {step.id for step in steps.changed_since(tx, versions)}
     for examined, erasure, recheck_at in batch.findings:
-        step = steps.latest(tx, examined)
+        # Most steps need nothing, and are spared a query of their own.
+        needs_nothing = erasure is None and recheck_at is None and examined.id not in changed
+        step = examined if needs_nothing else steps.latest(tx, examined)
         if step is None:
             continue
         if step.version != examined.version:

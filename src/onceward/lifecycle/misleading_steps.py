@@ -1,7 +1,7 @@
 """Finding the steps that a call may be a rewording of, among those whose outcome its caller may have missed.
 
 A caller can have dozens of such steps for a day, and each of its writes is compared with them. So a transaction lists
-them once for all of its calls, and a process reads the arguments of each only once.
+them once for all of its calls, and a process remembers the arguments of each until the eraser's next round.
 """
 
 from collections.abc import Hashable
@@ -16,9 +16,10 @@ from onceward.store.tables import payloads, steps
 from onceward.store.tables.steps import matching
 from onceward.store.tx import Tx
 
-# These two bound the memory that is used. Arguments with more characters are read again by each transaction.
+# These bound the memory that is used. Arguments with more characters or fields are read again by each transaction.
 _MAX_REMEMBERED_STEPS = 1024
 _MAX_REMEMBERED_SIZE = 10_000
+_MAX_REMEMBERED_FIELDS = 32
 
 
 class _Listing(NamedTuple):
@@ -67,6 +68,11 @@ class MisleadingSteps:
         return _Listing(Screen(screened), erased)
 
 
+def forget_arguments() -> None:
+    """Drop the remembered arguments, which may hold secrets."""
+    _place_for.cache_clear()
+
+
 def _arguments_of(tx: Tx, step: StepBrief, key_argument: str) -> Arguments | None:
     """Return a step's arguments without its keys, or None if its secrets have been erased from them."""
     place = _place_for(step.seq, step.key, step.call_hash, step.version, key_argument)
@@ -76,8 +82,9 @@ def _arguments_of(tx: Tx, step: StepBrief, key_argument: str) -> Arguments | Non
     if intent.erased:
         return None
     arguments = Arguments(send_key.removed(intent.arguments, step.key, key_argument))
+    is_small = arguments.size <= _MAX_REMEMBERED_SIZE and len(arguments.fields) <= _MAX_REMEMBERED_FIELDS
     # A query whose result is only guessed finds no intent, and so gives an unreadable one.
-    if not intent.unreadable and arguments.size <= _MAX_REMEMBERED_SIZE:
+    if is_small and not intent.unreadable:
         place.append(arguments)
     return arguments
 

@@ -6,7 +6,7 @@ Each step's stored contract says how long it needs them, so any process can do t
 import asyncio
 import logging
 
-from onceward.lifecycle import erasure
+from onceward.lifecycle import erasure, misleading_steps
 from onceward.store.base import Store
 from onceward.store.tables import outbox
 from onceward.store.tx import StoreError
@@ -18,6 +18,8 @@ FIRST_ROUND = 5.0
 ROUND_EVERY = 60.0
 # The seconds that a proxy waits between batches, so that erasing takes a small share of its time.
 PAUSE = 0.05
+# Each batch of a round has this many more steps than the last, so that erasing keeps up with a high rate of writes.
+BATCH_GROWTH = 5
 
 
 async def forever(store: Store) -> None:
@@ -40,7 +42,12 @@ async def erase(store: Store, *, pause: float = 0) -> int:
     while await store.read(outbox.may_have_old_arguments):
         count += await store.write_unsynced(outbox.drop_old_arguments)
         await asyncio.sleep(pause)
-    while (batch := await store.read(erasure.examine)).findings:
+    size = erasure.BATCH
+    while (batch := await store.read(erasure.examine, size)).findings:
         count += await store.write_unsynced(erasure.carry_out, batch)
+        # A batch that ran out of time has fewer findings than its size, and so keeps the next one small.
+        size = min(len(batch.findings) + BATCH_GROWTH, erasure.LARGEST_BATCH)
         await asyncio.sleep(pause)
+    # Any process may have erased a step whose arguments this one remembers.
+    misleading_steps.forget_arguments()
     return count
