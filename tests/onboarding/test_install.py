@@ -363,6 +363,25 @@ def test_the_shells_ledger_is_named_in_the_entry(run, monkeypatch):
     assert Path(CURSOR).read_bytes() == before.replace(b'"x"', b'"y"')
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have one encoding for paths")
+@pytest.mark.parametrize("what", ["the path of this installation", "the ledger's path"])
+def test_a_path_that_the_locale_cannot_read_is_named_as_the_cause(run, tmp_path, what):
+    before = save_servers(a={"command": "x"})
+    accented = tmp_path / "caf\u00e9"
+    accented.symlink_to(sys.prefix)
+    python = accented / "bin/python" if "installation" in what else sys.executable
+
+    def install(locale):
+        env = {"LC_ALL": locale, "PYTHONUTF8": "0", "ONCEWARD_STORE": str(accented / "ledger.db"), "COLUMNS": "300"}
+        command = [python, "-m", "onceward", "install", "--yes"]
+        return subprocess.run(command, env=os.environ | env, capture_output=True, check=False).stdout
+
+    assert f"{what} has a character that this locale's encoding (ascii) cannot read".encode() in install("C")
+    assert Path(CURSOR).read_bytes() == before
+    install("C.UTF-8")
+    assert entry(CURSOR).mapping("env") == {"ONCEWARD_STORE": str(accented / "ledger.db")}
+
+
 def test_an_entry_that_moves_the_home_folder_still_uses_the_commands_ledger(run, home):
     variable = "USERPROFILE" if sys.platform == "win32" else "HOME"
     moved, same = ({"command": sys.executable, "env": {variable: str(folder)}} for folder in (home / "server", home))

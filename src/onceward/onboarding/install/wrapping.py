@@ -6,6 +6,7 @@ the server, so the server starts as it would have without the proxy.
 
 import ipaddress
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -59,7 +60,7 @@ def wrapped(entry: Entry, name: str, choices: Choices, *, is_shared: bool) -> Js
     store = os.environ.get(STORE_VARIABLE) or (variable_that_moves_home(entry) and str(default_ledger()))
     if store and not is_shared and STORE_VARIABLE not in entry.mapping("env"):
         location = store if is_postgres(store) else str(Path(store).expanduser().absolute())
-        settings = _with_env(settings, {STORE_VARIABLE: location})
+        settings = _with_env(settings, {STORE_VARIABLE: _as_text(location, "the ledger's path")})
     return settings
 
 
@@ -83,9 +84,21 @@ def launcher_for(entry: Entry, *, is_shared: bool) -> list[str]:
         return [launcher.NAME]
     # These variables are meant for the server, and could make the proxy import the server's libraries.
     sets_python_paths = not entry.mapping("env").keys().isdisjoint({"PYTHONPATH", "PYTHONHOME"})
-    return (
-        launcher.isolated_command() if sets_python_paths or entry.settings.get("envFile") else launcher.full_command()
-    )
+    needs_isolation = sets_python_paths or entry.settings.get("envFile")
+    program, *options = launcher.isolated_command() if needs_isolation else launcher.full_command()
+    return [_as_text(program, "the path of this installation"), *options]
+
+
+def _as_text(path: str, what: str) -> str:
+    """Python stands surrogates in for the bytes that the locale cannot decode, and no client's file can hold those."""
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        raise InputError(
+            f"{what} has a character that this locale's encoding ({sys.getfilesystemencoding()}) cannot read; "
+            "run this with a locale that can, such as LC_ALL=C.UTF-8"
+        ) from None
+    return path
 
 
 def with_command_line(settings: Json, words: list[str]) -> Json:
