@@ -565,3 +565,11 @@ def test_an_earlier_write_in_another_place_shows_that_a_recent_match_is_older(ma
 def test_a_number_of_days_is_recognised_in_a_deadline_of_an_object_that_shows_whose_it_is(listed, kind):
     options = {"made_by": "create_invoice", "read": tool("list_invoices", customer={})}
     assert verdict([listed | {"created": NOW}], {"customer": "c1", "days_until_due": 30}, **options) == kind
+
+
+def test_a_time_that_the_write_gives_as_a_number_does_not_date_its_object():
+    hinge = {"id": "h", "title": "Oil the hinge", "timestamp": int(SENT) - 60}
+    write = CARD | {"timestamp": 1_600_000_000}
+    step = Step(seq=1, state="confirmed", reason="answered", first_sent=SENT - 60, changed=SENT - 59)
+    other = Write(step, {"title": "Oil the hinge"}, {"id": "h"})
+    assert verdict([hinge, write | {"id": "c"}], write, others=[other]) == "maybe"

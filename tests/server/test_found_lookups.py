@@ -1,11 +1,13 @@
 """Doubts on a server that has no contract, through a real proxy process. Effects are counted at the server."""
 
+import asyncio
 import contextlib
 import json
 import subprocess
 
 import pytest
 
+from onceward.lifecycle import reconciliation
 from onceward.policy import lookups
 from onceward.policy.discovery import freshness
 from onceward.store.tables.steps import same_tool
@@ -323,3 +325,44 @@ async def test_an_identical_step_in_doubt_contests_a_match_however_many_steps_ca
     answer = await agent.call("add_note", NOTE)
     assert (answer.code, notebook.count(NOTE["title"])) == ("outcome_unknown", 1)
     assert "may be another write's" in answer.text
+
+
+async def test_pages_in_an_unstable_order_prove_no_absence(world, notebook):
+    notebook.set_up(paging="offset")
+    notebook.restyle(unstable=True)
+    fill(notebook, 7)
+    agent = await in_process(world, notebook, tools={"add_note": QUICK}, reply_within="3s")
+    notebook.fail_next(lands_after=0)
+    assert ((await agent.call("add_note", NOTE)).code, notebook.count(NOTE["title"])) == ("outcome_unknown", 1)
+
+
+async def test_a_write_that_gives_its_own_time_of_creation_is_not_absent_for_being_old(world, notebook):
+    fill(notebook, 2)
+    agent = await in_process(world, notebook, tools={"add_note": QUICK}, reply_within="3s")
+    notebook.fail_next(lands_after=0)
+    answer = await agent.call("add_note", NOTE | {"createdAt": "2020-05-06T07:08:09Z"})
+    assert (answer.code, notebook.count(NOTE["title"])) == ("outcome_unknown", 1)
+    assert "list_notes found a match" in answer.text
+
+
+async def test_a_request_id_around_a_cached_listing_does_not_make_it_fresh(world, notebook, monkeypatch):
+    monkeypatch.setattr(lookups, "FOUND_SETTLE", 1.5)
+    monkeypatch.setattr(reconciliation, "FOUND_PAUSES", (0.1,))
+    notebook.set_up(cached=True)
+    notebook.restyle(stamped=True)
+    fill(notebook, 2)
+    agent = await in_process(world, notebook, reply_within="4s")
+    await agent.call("list_notes", {"book": "home"})
+    notebook.fail_next(lands_after=0)
+    assert ((await agent.call("add_note", NOTE)).code, notebook.count(NOTE["title"])) == ("outcome_unknown", 1)
+
+
+async def test_the_object_of_a_step_that_spelt_the_place_differently_is_not_taken_for_this_one(world, notebook):
+    notebook.restyle(any_case=True)
+    fill(notebook, 2)
+    agent = await in_process(world, notebook, reply_within="3s")
+    notebook.fail_next()
+    lost = asyncio.create_task(agent.call("add_note", NOTE | {"book": "Home"}))
+    await until(lambda: notebook.calls("add_note"))
+    assert (await agent.other().call("add_note", NOTE)).code == "ok"
+    assert ((await lost).code, notebook.count(NOTE["title"])) == ("outcome_unknown", 1)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from onceward.policy.discovery import freshness
+from onceward.policy.discovery.search import Search
 from onceward.runtime import undated_tools
 from support.notebook import Notebook
 from support.wire import until
@@ -120,3 +121,32 @@ async def test_a_write_that_a_cache_has_hidden_is_confirmed_when_that_runs_out(w
 
     await until(is_confirmed)
     assert (answer.code, notebook.count(NOTE["title"])) == ("outcome_unknown", 1)
+
+
+async def test_a_renamed_object_with_no_id_is_not_taken_for_a_lost_write(world, notebook, monkeypatch):
+    notebook.restyle(no_ids=True)
+    notebook.add(NOTE | {"title": "Water the plants"})
+    agent, _ = await after_a_doubt(world, notebook, reply_within="3s")
+    add_page = Search.add_page
+
+    def rename_after_the_reading(*arguments):
+        notebook.rename("Water the plants", NOTE["title"])
+        return add_page(*arguments)
+
+    monkeypatch.setattr(Search, "add_page", rename_after_the_reading)
+    notebook.fail_next()
+    assert (await agent.call("add_note", NOTE)).code == "outcome_unknown"
+
+
+async def test_writes_that_are_sent_together_wait_behind_one_reading_at_most(world, notebook):
+    agent, _ = await after_a_doubt(world, notebook)
+    notebook.break_listing("silence")
+    reads = len(notebook.calls("list_notes"))
+    answers = await asyncio.gather(*(agent.call("add_note", {"book": f"b{n}", "title": f"Note {n}"}) for n in range(8)))
+    assert all(answer.ok for answer in answers)
+    assert len(notebook.calls("list_notes")) == reads + 1
+
+
+async def test_one_tenants_doubt_causes_no_reading_for_another(world, notebook):
+    agent, _ = await after_a_doubt(world, notebook)
+    assert await reads_for_writes(agent.other(tenant="acme"), notebook, 2) == 0

@@ -45,12 +45,20 @@ class Notebook:
 
     def break_listing(self, how):
         """From now on a listing gets an "error", or else "silence"."""
-        (self.folder / "style.json").write_text(json.dumps(self.style | {"broken": how}))
+        self.restyle(broken=how)
+
+    def restyle(self, **changes):
+        """`no_ids`, `any_case` (of a book's name), `stamped` (with a request id) and `unstable` (order) are flags."""
+        (self.folder / "style.json").write_text(json.dumps(self.style | changes))
 
     def add(self, note, *, age=0):
         note = {"id": len(self.notes) + 1, **note, "at": time.time() - age}
         self._append("notes", note)
         return note
+
+    def rename(self, title, new_title):
+        path = self.folder / "notes.jsonl"
+        path.write_text(path.read_text().replace(title, new_title))
 
     def clear(self):
         (self.folder / "notes.jsonl").unlink()
@@ -95,6 +103,8 @@ class Notebook:
         text, is_error = handlers.get(params["name"], self._add)(params["arguments"])
         if self.style["cached"] and params["name"] == "list_notes":
             text = self._cache.setdefault(json.dumps(params["arguments"]), text)
+        if self.style.get("stamped") and params["name"] == "list_notes":
+            text = json.dumps(json.loads(text) | {"request": request["id"]})
         return {"result": {"content": [{"type": "text", "text": text}], "isError": is_error}}
 
     def _tools(self):
@@ -130,12 +140,15 @@ class Notebook:
 
     def _list(self, arguments):
         style = self.style
-        notes = [self._shown(note) for note in self.notes if note["book"] == arguments["book"] and not style["blind"]]
+        book = arguments["book"].lower() if style.get("any_case") else arguments["book"]
+        notes = [self._shown(note) for note in self.notes if note["book"] == book and not style["blind"]]
         more = {}
         if style["paging"]:
             start = int(arguments.get("cursor", arguments.get("offset", (arguments.get("page", 1) - 1) * PAGE_SIZE)))
             if style["paging"] == "cursor" and start + PAGE_SIZE < len(notes):
                 more = {"nextCursor": str(start + PAGE_SIZE)}
+            if style.get("unstable") and start:
+                notes = notes[-1:] + notes[1:-1] + notes[:1]
             notes = notes[start : start + PAGE_SIZE]
         if style["form"] == "prose":
             lines = [f"- #{note['id']} **{note['title']}** (created {note.get('createdAt')})" for note in notes]
@@ -146,9 +159,11 @@ class Notebook:
 
     def _shown(self, note):
         created = datetime.fromtimestamp(note.pop("at") + self.style["clock_ahead"], UTC)
+        if self.style.get("no_ids"):
+            del note["id"]
         if "pin" in note:
             note["code"] = note.pop("pin")
-        return note | ({"createdAt": created.isoformat(timespec="seconds")} if self.style["dated"] else {})
+        return ({"createdAt": created.isoformat(timespec="seconds")} if self.style["dated"] else {}) | note
 
 
 if __name__ == "__main__":

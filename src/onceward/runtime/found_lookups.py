@@ -3,7 +3,7 @@
 import logging
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -55,8 +55,8 @@ class FoundLookups:
         self._reader = reader
         self._freshness: defaultdict[tuple[str, str], Freshness] = defaultdict(Freshness)
         """By route and read tool."""
-        self._longest_pages: Counter[tuple[str, str]] = Counter()
-        """The most objects that a page has had, by route and read tool."""
+        self._longest_pages: Counter[tuple[str, ...]] = Counter()
+        """The most objects that a page has had, by tenant, route, read tool and the names of its arguments."""
         self._absences: OrderedDict[_Absence, None] = OrderedDict()
         """A set, with its oldest member first."""
 
@@ -86,19 +86,19 @@ class FoundLookups:
     async def read_before(self, step: Step, arguments: Json) -> Json:
         """If a recent doubt has shown that the step's tool needs a baseline, read one and return it under its name."""
         undated_tools, began = self._services.undated_tools, self._services.store.clock()
-        read = undated_tools.take(step, began)
-        if read is None or self._spends_a_budget(step, read):
-            return {}
-        try:
-            for search in self._searches(step, arguments, [read], began):
-                await self._read(search, step, BASELINE_SECONDS)
-                if not search.reading.error:
-                    return {baseline.name_of(search): asdict(Baseline.of(search, began))}
+        with undated_tools.take(step, began) as read:
+            if read is None or self._spends_a_budget(step, read):
+                return {}
+            try:
+                for search in self._searches(step, arguments, [read], began):
+                    await self._read(search, step, BASELINE_SECONDS)
+                    if not search.reading.error:
+                        return {baseline.name_of(search): asdict(Baseline.of(search, began))}
+                    undated_tools.remove(step)
+            except Exception:
+                # Nobody asked for this reading, so not even a fault in it may keep the write from being sent.
+                log.exception("the reading before step %s failed", step.id)
                 undated_tools.remove(step)
-        except Exception:
-            # Nobody asked for this reading, so not even a fault in it may keep the write from being sent.
-            log.exception("the reading before step %s failed", step.id)
-            undated_tools.remove(step)
         return {}
 
     def _spends_a_budget(self, step: Step, read: str) -> bool:
@@ -145,7 +145,7 @@ class FoundLookups:
         history = History(was_absent=absence in self._absences)
         if before:
             max_age = self._freshness[step.route, search.reading.tool].max_age
-            history = History(history.was_absent, before.unchanged(search, max_age), before.added(search, max_age))
+            history = replace(history, unchanged=before.unchanged(search, max_age), added=before.added(search, max_age))
         evidence = Evidence(search, step, others, history)
         finding = evidence.finding(discreet=discreet)
         if finding.kind == "maybe" and (undated := evidence.undated_matches()):
@@ -198,8 +198,10 @@ class FoundLookups:
         if not reading.error:
             freshness = self._freshness[step.route, reading.tool]
             freshness.note(_query(step, reading.query), search.digest, began, search.ended)
-            search.allow_for_page_of(self._longest_pages[step.route, reading.tool])
-            self._longest_pages[step.route, reading.tool] = search.longest_page
+            # A server's own limit may differ between accounts, and between a filtered listing and a whole one.
+            listing = (step.tenant, step.route, reading.tool, *sorted(reading.query))
+            search.allow_for_page_of(self._longest_pages[listing])
+            self._longest_pages[listing] = search.longest_page
 
     def _may_be_cached(self, step: Step, read: str, arguments: Json) -> bool:
         return self._freshness[step.route, read].may_be_cached(_query(step, arguments), self._services.store.clock())

@@ -23,7 +23,7 @@ class Baseline:
     """The objects and the other texts that resembled the write, each by all that was shown of it."""
     is_whole: bool
     round_count: int | None
-    """As in `Pager`."""
+    """The number of objects, if only its being round suggests that the listing was cut short."""
     began: float
     avoids_cache: bool
     digest: str
@@ -79,10 +79,11 @@ class Baseline:
         return all(name in remaining for name in self.names)
 
     def _is_continued_by(self, search: Search, added: set[Item]) -> bool:
-        """If the two readings have nothing in common, the first may have failed without saying so."""
+        """Whether nothing has left the listing. What has left may have been renamed, or have let an old object in."""
         if not self.names:
+            # If other objects have appeared too, the first reading may have failed without saying so.
             return added.issuperset(search.items)
-        return not set(self.names).isdisjoint(map(_name, search.items))
+        return Counter(self.names) <= Counter(map(_name, search.items))
 
 
 def name_of(search: Search) -> str:
@@ -99,4 +100,4 @@ def _content(item: Item) -> str:
 
 
 def _name(item: Item) -> str:
-    return fingerprint(item.id)[:_HASH_LENGTH] if item.id else _content(item)
+    return item.identity[:_HASH_LENGTH]

@@ -19,7 +19,7 @@ MAX_NESTING = 4
 # Fields that only wrap an object's own fields. Any other nested object is another thing, such as its author.
 _WRAPPERS = word_set("fields attributes properties metadata meta node data")
 _IDS = ("id", "uuid", "uid", "gid", "key", "number", "sha", "hash", "ts")
-_CREATED = word_set(
+CREATED = word_set(
     """created created_at created_on created_time created_date created_date_time create_time create_date create_at
     creation_date creation_time creation_timestamp date_created time_created inserted_at added_at posted_at
     joined_at"""
@@ -118,7 +118,7 @@ def item_of(source: object, asked: Asked) -> Item:
         moments = (times.of_field(value.value, asked) for name, value in fields.items() if name in names)
         return next(filter(None, moments), None)
 
-    created = time_in(_CREATED)
+    created = time_in(CREATED)
     updated = time_in(_UPDATED)
     own_id = next((str(fields[name].value) for name in _IDS if name in fields), None)
     return Item(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from onceward.common.values import fingerprint
 from onceward.policy.discovery.times import Moment
 from onceward.policy.discovery.values import Value
 
@@ -24,6 +25,11 @@ class Item:
     is_prose: bool = False
     is_only_a_name: bool = False
     """It is a line of a listing that gives one name on each line and nothing else."""
+
+    @cached_property
+    def identity(self) -> str:
+        """A hash that names it in another reading: that of its id, or else of all that is shown of it."""
+        return fingerprint(self.id or self.source)
 
     @cached_property
     def words(self) -> str:

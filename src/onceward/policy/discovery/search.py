@@ -10,7 +10,7 @@ from onceward.policy.discovery.candidates import Candidate
 from onceward.policy.discovery.items import Item
 from onceward.policy.discovery.paging import Pager
 from onceward.policy.discovery.times import Asked
-from onceward.policy.discovery.values import Written
+from onceward.policy.discovery.values import Written, values_in
 from onceward.policy.errors.disguised import reports_failure
 from onceward.policy.lookups import Reading
 from onceward.policy.replies import Answered
@@ -35,6 +35,8 @@ class Search:
         self.written = Written(write_arguments, filled.passed)
         self.sent = sent
         """When the write was first sent."""
+        self.may_be_backdated = any(value.name in documents.CREATED for value in values_in(write_arguments))
+        """The write gives a time of creation, so its object may be listed as an old one, and among the old ones."""
         self._pager = Pager(candidate.source, lambda paging: may_be_cached(filled.arguments | paging))
         self.avoids_cache = self._pager.avoids_cache
         """Its query is one that nobody is likely to have asked lately."""
@@ -45,11 +47,11 @@ class Search:
         """The time of the oldest object that was read, if the older ones were left unread because none can matter."""
         self.ended = sent
         """When its last page came."""
-        self.digest = ""
-        """A hash of all that the tool has answered."""
         self.longest_page = 0
         """The most objects that the tool is known to give on one page."""
         self._seen: Counter[str] = Counter()
+        self._last_page: list[str] = []
+        self._has_stable_order = True
 
     @classmethod
     def of(
@@ -60,9 +62,14 @@ class Search:
         return cls(candidate, filled, write_arguments, sent, may_be_cached) if filled else None
 
     @property
+    def digest(self) -> str:
+        """A hash of which objects were listed. The rest of an answer may change although they come from a cache."""
+        return fingerprint(sorted(item.identity for item in self.items))
+
+    @property
     def round_count(self) -> int | None:
-        """As in `Pager`."""
-        return self._pager.round_count
+        """The length of the last page, if only that round number suggests that the listing was cut short."""
+        return self._pager.round_count if self._has_stable_order else None
 
     def allow_for_page_of(self, length: int) -> None:
         """The tool has given a page this long, so it does not cut its listings at any smaller size."""
@@ -79,12 +86,13 @@ class Search:
         if len(text) > MAX_PAGE_LENGTH:
             return self._stop(f"{reading.tool} answered with more than {MAX_PAGE_LENGTH:,} characters")
         self.ended = asked.ended
-        self.digest = fingerprint(self.digest, text, (reply.result or {}).get("structuredContent"))
         page = documents.read_page(reply, candidate.thing, asked, inside_parent=candidate.reads_parent)
         new_items = self._unseen(page.items[:MAX_ITEMS])
         self.items += new_items
         self.longest_page = max(self.longest_page, len(page.items))
         self.other_text += page.other_text
+        if not self._has_stable_order:
+            reading.complete = False
         if len(self.items) >= MAX_ITEMS:
             reading.complete = False
             return {}
@@ -108,12 +116,17 @@ class Search:
 
     def _unseen(self, items: list[Item]) -> list[Item]:
         """Pages shift while they are read, so an object may come twice. Two alike on one page are two objects."""
+        names = [fingerprint(item.id, item.source if item.is_prose or not item.id else None) for item in items]
         on_this_page: Counter[str] = Counter()
         unseen = []
-        for item in items:
-            name = fingerprint(item.id, item.source if item.is_prose or not item.id else None)
+        for name, item in zip(names, items, strict=True):
             on_this_page[name] += 1
             if on_this_page[name] > self._seen[name]:
                 unseen.append(item)
+        # A shift repeats the end of one page at the start of the next. Any other repeat may hide an object.
+        repeated = len(items) - len(unseen)
+        if repeated and names[:repeated] != self._last_page[-repeated:]:
+            self._has_stable_order = False
         self._seen |= on_this_page
+        self._last_page = names
         return unseen

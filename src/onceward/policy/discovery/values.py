@@ -140,11 +140,16 @@ class Written:
         self.main = [value for value in self.values if best and value.path == best.path]
         """The value that tells most, such as the title. A batch has several, and a write may have none."""
 
-        self.has_times = any(isinstance(value.value, str) and times.mentioned(value.value) for value in self.values)
+        self.has_times = any(map(_is_a_time, self.values))
         """Whether it holds a date, which must not be taken for the time at which its object was made."""
 
         self.placement = {value for value in self.values if value not in self.main and _may_place(value)}
         """The values that may keep its object out of a listing which shows others, such as a recipient or a flag."""
+
+
+def _is_a_time(value: Value) -> bool:
+    """A number may count the seconds since 1970, unless its name says that it is an id."""
+    return (isinstance(value.value, str) or not value.is_identifier) and times.mentioned(str(value.value))
 
 
 def _can_be_main(value: Value) -> bool:

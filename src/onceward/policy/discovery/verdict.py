@@ -207,12 +207,17 @@ class Evidence:
                 self._contested.add(item)
 
     def _find_stray_object_of(self, other: Write, written: Written) -> None:
-        """A server that ignores a filter also lists what was written to other places. Those may reuse an id."""
+        """A write to another place is listed too if the server ignores a filter, or if the place has two names.
+
+        Each place may count its own ids, so an object that is also like this write may be either step's.
+        """
         for item in self._search.items:
             is_theirs = (
                 item.id in other.ids and likeness(item, written) == "same" and _was_made_during(item, other.step)
             )
-            if is_theirs and likeness(item, self._search.written) != "same":
+            if is_theirs and likeness(item, self._search.written) == "same":
+                self._contested.add(item)
+            elif is_theirs:
                 self._owners.setdefault(item, other)
 
     def _cannot_be_ours(self, item: Item, other: Step) -> bool:
@@ -241,6 +246,8 @@ class Evidence:
 
     def _is_too_old(self, item: Item) -> bool:
         """Whether the object cannot be this write's. For an exact match, allow that either clock may have been set."""
+        if self._search.may_be_backdated:
+            return item in self._history.unchanged
         if self._age(item) != "old" or item in self._history.added:
             return False
         known_to_be_older = (self._numbered_before, self._dated_before, self._created_before, self._history.unchanged)
@@ -255,7 +262,10 @@ class Evidence:
     def _could_show_absence(self) -> bool:
         search = self._search
         may_be_out_of_period = search.filled.filters_by_time and search.written.has_times
-        has_all_new = search.reading.complete or self._reaches_past_an_earlier_write()
+        if search.may_be_backdated:
+            has_all_new = search.reading.complete and search.read_back_to is None
+        else:
+            has_all_new = search.reading.complete or self._reaches_past_an_earlier_write()
         is_whole = has_all_new and not search.filled.searches and not may_be_out_of_period
         return is_whole and bool(search.written.main) and (search.candidate.makes_new or self._would_have_made_one())
 
