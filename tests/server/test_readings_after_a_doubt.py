@@ -97,12 +97,19 @@ async def test_of_identical_writes_sent_together_the_lost_one_is_not_confirmed(w
 
 
 @pytest.mark.parametrize("lands_after", [0, None])
-async def test_a_cache_that_the_reading_has_filled_decides_nothing(world, notebook, lands_after):
+async def test_a_listing_that_may_be_cached_decides_nothing(world, notebook, lands_after):
     notebook.set_up(dated=False, cached=True)
     agent, _ = await after_a_doubt(world, notebook, reply_within="1500ms")
     notebook.fail_next(lands_after=lands_after)
     assert (await agent.call("add_note", NOTE | {"book": "work"})).code == "outcome_unknown"
     assert len(notebook.calls("add_note")) == 2
+
+
+async def test_no_reading_fills_a_cache_from_which_a_caller_would_miss_its_write(world, notebook):
+    notebook.set_up(dated=False, cached=True)
+    agent, _ = await after_a_doubt(world, notebook)
+    await agent.call("add_note", NOTE | {"book": "work"})
+    assert NOTE["title"] in (await agent.call("list_notes", {"book": "work"})).text
 
 
 async def test_a_write_that_a_cache_has_hidden_is_confirmed_when_that_runs_out(world, notebook, monkeypatch):
@@ -150,3 +157,48 @@ async def test_writes_that_are_sent_together_wait_behind_one_reading_at_most(wor
 async def test_one_tenants_doubt_causes_no_reading_for_another(world, notebook):
     agent, _ = await after_a_doubt(world, notebook)
     assert await reads_for_writes(agent.other(tenant="acme"), notebook, 2) == 0
+
+
+async def test_a_write_that_waits_for_approval_has_its_reading_when_it_is_sent(world, notebook):
+    tools = {"add_note": QUICK | {"approval": {"when": "args.title.startsWith('Call')"}}}
+    agent, _ = await after_a_doubt(world, notebook, tools=tools, reply_within="1500ms")
+    waiting = await agent.call("add_note", NOTE)
+    notebook.add(NOTE)
+    notebook.fail_next()
+    await world.decide(waiting)
+    await world.step(waiting, reason="absent")
+    assert notebook.count(NOTE["title"]) == 1
+
+
+async def test_a_queued_write_is_confirmed_by_its_reading(world, notebook):
+    agent, _ = await after_a_doubt(world, notebook, tools={"add_note": QUICK | {"delivery": "queued"}})
+    await world.step(escalated=1)
+    notebook.fail_next(lands_after=0)
+    await world.step(await agent.call("add_note", NOTE), state="confirmed", external_id="2")
+    assert notebook.count(NOTE["title"]) == 1
+
+
+async def test_a_write_is_made_once_if_its_process_is_killed_during_the_reading(world, notebook):
+    settings = {"servers": {"book": {"command": notebook.command[0], "args": notebook.command[1:]}}}
+    client = await world.serve(**settings)
+    notebook.fail_next(lands_after=0)
+    await client.call("add_note", EARLIER)
+    notebook.break_listing("silence")
+    reads = len(notebook.calls("list_notes"))
+    call = asyncio.ensure_future(client.call("add_note", NOTE))
+    await until(lambda: len(notebook.calls("list_notes")) > reads)
+    await client.kill()
+    call.cancel()
+    notebook.break_listing(None)
+    answer = await (await world.serve(**settings)).call("add_note", NOTE)
+    assert (answer.ok, notebook.count(NOTE["title"])) == (True, 1)
+
+
+async def test_the_identical_write_of_another_process_is_not_taken_for_a_lost_one(world, notebook):
+    agent, _ = await after_a_doubt(world, notebook, tools={"add_note": {"reconcile": {"settle": "2s"}}})
+    elsewhere = (await start(world, notebook)).other()
+    notebook.fail_next()
+    lost = asyncio.ensure_future(agent.call("add_note", NOTE))
+    await until(lambda: len(notebook.calls("add_note")) == 2 and not (notebook.folder / "fault.json").exists())
+    assert (await elsewhere.call("add_note", NOTE)).code == "ok"
+    assert ((await lost).code, notebook.count(NOTE["title"])) == ("ok", 2)

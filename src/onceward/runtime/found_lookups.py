@@ -91,6 +91,8 @@ class FoundLookups:
                 return {}
             try:
                 for search in self._searches(step, arguments, [read], began):
+                    if self._max_age(search, step) > ages.PRECISE:
+                        continue  # It could fill a cache, from which callers would get a listing without this write.
                     await self._read(search, step, BASELINE_SECONDS)
                     if not search.reading.error:
                         return {baseline.name_of(search): asdict(Baseline.of(search, began))}
