@@ -573,3 +573,20 @@ def test_a_time_that_the_write_gives_as_a_number_does_not_date_its_object():
     step = Step(seq=1, state="confirmed", reason="answered", first_sent=SENT - 60, changed=SENT - 59)
     other = Write(step, {"title": "Oil the hinge"}, {"id": "h"})
     assert verdict([hinge, write | {"id": "c"}], write, others=[other]) == "maybe"
+
+
+@pytest.mark.parametrize(
+    ("board", "state", "reply", "kind"),
+    [
+        ("Garden", "dispatched", None, "maybe"),
+        ("Garden", "confirmed", "Done", "maybe"),
+        ("b17", "dispatched", None, "maybe"),
+        ("shed", "confirmed", {"id": "c"}, "maybe"),
+        ("Garden", "confirmed", {"id": "d"}, "found"),
+        ("shed", "dispatched", None, "found"),
+    ],
+)
+def test_a_match_may_be_that_of_a_step_which_names_the_place_in_another_way(board, state, reply, kind):
+    step = Step(seq=1, state=state, reason="answered", first_sent=SENT - 1, changed=SENT + 2)
+    options = {"read": tool("list_cards", "board"), "others": [Write(step, CARD | {"board": board}, reply)]}
+    assert verdict([CARD | {"id": "c", "created_at": NOW}], CARD | {"board": "garden"}, **options) == kind

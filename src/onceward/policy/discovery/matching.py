@@ -48,6 +48,12 @@ def is_placed_like(item: Item, written: Written) -> bool:
     return all(_shows(item, value) for value in written.placement)
 
 
+def may_be_same_place(one: Written, other: Written) -> bool:
+    """Two writes may name one place in different ways, or one of them may leave it to the server's default."""
+    pairs = [(ours, theirs) for ours in one.passed for theirs in other.passed if ours.path == theirs.path]
+    return all(ours.loose == theirs.loose or not _have_same_form(ours, theirs) for ours, theirs in pairs)
+
+
 def has_same_shape(item: Item, written: Written) -> bool:
     """Whether an object has the field in which the write's object would show its main value.
 
@@ -74,9 +80,12 @@ def _is_elsewhere(item: Item, place: Value) -> bool:
     own = item.fields.get(place.name)
     if own is None or place.name in _OWN_IDS:
         return False
-    # A place may be asked for by its name and listed by its id. Only an id is likely to have digits.
-    is_same_form = any(map(str.isdigit, own.tidy)) == any(map(str.isdigit, place.tidy))
-    return is_same_form and _contradicts(item, place)
+    return _have_same_form(own, place) and _contradicts(item, place)
+
+
+def _have_same_form(one: Value, other: Value) -> bool:
+    """A place may be given by its name or by its id. Only an id is likely to have digits."""
+    return any(map(str.isdigit, one.tidy)) == any(map(str.isdigit, other.tidy))
 
 
 def _has_failed(item: Item, written: Written) -> bool:

@@ -14,7 +14,7 @@ from onceward.policy import conversations, outcomes
 from onceward.policy.discovery import ages, documents
 from onceward.policy.discovery.ages import Age, Clock, Known
 from onceward.policy.discovery.items import Item
-from onceward.policy.discovery.matching import has_same_shape, is_placed_like, likeness
+from onceward.policy.discovery.matching import has_same_shape, is_placed_like, likeness, may_be_same_place
 from onceward.policy.discovery.search import Search
 from onceward.policy.discovery.topics import nouns_of
 from onceward.policy.discovery.values import Value, Written
@@ -211,13 +211,16 @@ class Evidence:
 
         Each place may count its own ids, so an object that is also like this write may be either step's.
         """
+        ours = self._search.written
+        may_be_here = not other.ids and may_be_same_place(ours, written)
         for item in self._search.items:
-            is_theirs = (
-                item.id in other.ids and likeness(item, written) == "same" and _was_made_during(item, other.step)
-            )
-            if is_theirs and likeness(item, self._search.written) == "same":
+            if not (may_be_here or item.id in other.ids) or likeness(item, written) != "same":
+                continue
+            if other.step.state == "confirmed" and not _was_made_during(item, other.step):
+                continue
+            if likeness(item, ours) == "same":
                 self._contested.add(item)
-            elif is_theirs:
+            elif item.id in other.ids:
                 self._owners.setdefault(item, other)
 
     def _cannot_be_ours(self, item: Item, other: Step) -> bool:
