@@ -1,6 +1,7 @@
 """What the example scripts share: an agent, which is the SDK's client, and a person, who uses the command line."""
 
 import asyncio
+import io
 import json
 import os
 import shlex
@@ -56,6 +57,8 @@ class Stage:
 @asynccontextmanager
 async def stage(example: str) -> AsyncIterator[Stage]:
     """Start `onceward serve` on an example's configuration, as a client would."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # On Windows, a pipe's own encoding lacks some of what commands print.
     with tempfile.TemporaryDirectory() as data:
         proxy = StdioServerParameters(
             command=sys.executable,

@@ -14,7 +14,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def play(name):
-    done = subprocess.run([sys.executable, EXAMPLES / f"{name}.py"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, EXAMPLES / f"{name}.py"], capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     codes = re.findall(r"^agent> .*\n +(\w+):", done.stdout, re.MULTILINE)
     return " ".join(codes), done.stdout.rpartition("holds:\n")[2].splitlines(), " ".join(done.stdout.split())

@@ -186,7 +186,7 @@ def test_a_damaged_store_url_is_refused_without_its_password():
         data = b"postgresql://" + data[13:]
         if data.count(b"sesame") == 1 and b"@" in data.partition(b":sesame")[2]:
             with refusing(data, InputError):
-                assert "sesame" not in Address(os.fsdecode(data)).name
+                assert "sesame" not in Address(data.decode(errors="surrogateescape")).name
 
 
 def test_a_reply_of_any_shape_gets_a_verdict_from_every_presets_rules_and_lookups():

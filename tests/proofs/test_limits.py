@@ -66,6 +66,7 @@ async def test_a_long_key_is_refused(world):
     await is_unharmed(world, client)
 
 
+@pytest.mark.windows_lacks("FIFO")
 async def test_a_request_past_the_number_in_flight_is_refused(world):
     client = await capped(world)
     os.mkfifo(stopper := world.desk.folder / "reads.jsonl")  # The helpdesk hangs as it notes its first read.

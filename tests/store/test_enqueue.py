@@ -1,5 +1,6 @@
 """A guarded call in an application's own transaction."""
 
+import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -82,7 +83,14 @@ async def test_a_call_that_no_proxy_can_take_says_why(world, driver):
 
 
 @pytest.mark.drivers("postgres")
-async def test_a_connection_whose_statement_would_never_be_awaited_is_refused(ledger):
-    async with await psycopg.AsyncConnection.connect(ledger) as connection:
-        with pytest.raises(TypeError, match="synchronous"):
+def test_a_connection_whose_statement_would_never_be_awaited_is_refused(ledger):
+    async def add_asynchronously():
+        async with await psycopg.AsyncConnection.connect(ledger) as connection:
             enqueue(connection, "desk", "create_ticket", A)
+
+    # psycopg cannot use the event loop that is Windows' default.
+    with (
+        asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner,
+        pytest.raises(TypeError, match="synchronous"),
+    ):
+        runner.run(add_asynchronously())

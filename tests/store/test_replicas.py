@@ -167,8 +167,10 @@ async def test_a_replica_that_is_frozen_before_its_send_is_fenced_off(world, rep
     slow, second, _ = await replicas(hooks=["freezing:hook"], hook_timeout=600)
     call = slow.spawn(create(slow, key="k"))
     await until((world.folder / "froze").exists)
-    with frozen(slow):
+    try:
         await settled(second, A, "k")
+    finally:
+        thaw(slow.program.process.pid)
     await call
     assert (await create(slow, B)).code == "ok"
     assert [write["arguments"] for write in world.desk.writes] == [A, B]
