@@ -23,7 +23,7 @@ def test_the_guide_quotes_its_example():
 
 
 def test_every_example_pauses_on_the_codes_that_the_guide_names():
-    codes = re.findall(r"`(\w+)`", re.search(r"It pauses on (.*?)\.", GUIDE, re.S)[1])
+    codes = re.findall(r"`(\w+)`", re.search(r"`UNSETTLED` codes, which are (.*?)\.", GUIDE, re.S)[1])
     for program in PROGRAMS.values():
         unsettled = re.search(r"UNSETTLED = (.*)", program.read_text(encoding="utf-8"))[1]
         assert re.findall(r"\w+", unsettled) == codes

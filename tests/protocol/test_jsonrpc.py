@@ -45,7 +45,7 @@ def test_a_servers_nan_and_infinity_are_passed_on_and_stored_as_they_came():
     data = b'{"id":1,"result":{"x":[NaN,-Infinity,0.5,null]}}'
     assert dump(parse(data)) == dump(object_or_empty(dumps(parse(data)))) == data
     assert evaluate("result.x[1] < 0.0 && result.x[0] != 0.5", parse(data)) is True
-    assert dump(evaluate("[1.0 / 0.0]", {})) == b"[Infinity]"
+    assert dump(evaluate("[result.x[1]]", parse(data))) == b"[-Infinity]"
 
 
 def test_a_byte_order_mark_and_a_carriage_return_are_ignored():
