@@ -41,6 +41,8 @@ class Table(Generic[R]):
         self._defaults = (_NO_DEFAULT,) * required + kind.__struct_defaults__
         self._positions = {name: position for position, name in enumerate(self._names)}
         self._select = f"SELECT {', '.join(self._names)} FROM {name} "
+        self._insert_statement = cache(self._build_insert)
+        self._update_statement = cache(self._build_update)
 
     def select(self, tx: Tx, clause: str, *parameters: object) -> list[R]:
         """`clause` is the part of the query that follows the table's name."""
@@ -52,39 +54,36 @@ class Table(Generic[R]):
 
     def insertion(self, item: R) -> tuple[str, Row]:
         """The statement that inserts an item, and its parameters."""
-        names, values = self._differences(self._defaults, item)
-        return _insert_statement(self.name, names), values
+        differs, values = self._differences(self._defaults, item)
+        return self._insert_statement(differs), values
 
     def update(self, tx: Tx, old: Row, item: R) -> None:
         """Write the fields that differ from `old`. The table must have the columns `id` and `version`."""
-        names, values = self._differences(old, item)
+        differs, values = self._differences(old, item)
         row_id = old[self._positions["id"]]
         version = old[self._positions["version"]]
-        if tx.execute(_update_statement(self.name, names), (*values, row_id, version)).rowcount != 1:
+        if tx.execute(self._update_statement(differs), (*values, row_id, version)).rowcount != 1:
             raise StaleRow(f"{self.name} {row_id}")
 
-    def _differences(self, old: Row, item: R) -> tuple[tuple[str, ...], Row]:
-        """The names and the new values of the fields that differ.
+    def _differences(self, old: Row, item: R) -> tuple[bytes, Row]:
+        """A byte for each field that says whether it differs, and the new values of those that do.
 
         This runs for every write, so it avoids a loop, and compares identities. A field that was given an equal value
         may then be written needlessly, which does no harm.
         """
         new = self.row(item)
-        differs = tuple(map(is_not, old, new))
-        return tuple(compress(self._names, differs)), tuple(compress(new, differs))
+        differs = bytes(map(is_not, old, new))
+        return differs, tuple(compress(new, differs))
+
+    def _build_insert(self, differs: bytes) -> str:
+        names = list(compress(self._names, differs))
+        return f"INSERT INTO {self.name} ({', '.join(names)}) VALUES ({marks(names)})"
+
+    def _build_update(self, differs: bytes) -> str:
+        assignments = ", ".join(f"{name} = ?" for name in compress(self._names, differs))
+        return f"UPDATE {self.name} SET {assignments} WHERE id = ? AND version = ?"
 
 
 def marks(values: Sized) -> str:
     """A `?` for each value, with commas between them."""
     return ",".join("?" * len(values))
-
-
-@cache
-def _insert_statement(table: str, names: tuple[str, ...]) -> str:
-    return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks(names)})"
-
-
-@cache
-def _update_statement(table: str, names: tuple[str, ...]) -> str:
-    assignments = ", ".join(f"{name} = ?" for name in names)
-    return f"UPDATE {table} SET {assignments} WHERE id = ? AND version = ?"
