@@ -20,6 +20,7 @@ from onceward.common.system import default_store, os_user
 from onceward.common.values import InputError
 from onceward.policy.callers import Caller
 from onceward.policy.config.root import Config
+from onceward.server import tuning
 from onceward.server.private_streams import private_streams
 from onceward.store import suspension
 
@@ -249,6 +250,7 @@ class Proxy:
         async def main() -> None:
             with _handling_signals(on_signal), suspension.only_between_transactions():
                 async with self:
+                    tuning.import_protocol_models()
                     self.dispatcher()
                     # All that has been imported lives until the process ends, so collections need not examine it.
                     gc.freeze()
@@ -256,7 +258,7 @@ class Proxy:
                     if not self._stop_serving.is_set():
                         await serve()
 
-        _tune_memory_for_speed()
+        tuning.tune_memory()
         if sys.platform == "win32":
             asyncio.run(main())
         else:
@@ -288,12 +290,3 @@ def _handling_signals(on_signal: Callable[[signal.Signals], None]) -> Iterator[N
             previous_handler = signal.signal(number, handle)
             restore.callback(signal.signal, number, previous_handler)
         yield
-
-
-def _tune_memory_for_speed() -> None:
-    """These settings affect the whole process, so they are made only when the proxy is the main program."""
-    # With Python's default threshold, a collection comes every few calls and takes a tenth of the proxy's time.
-    gc.set_threshold(50_000)
-    # glibc maps fresh pages for every large block, until it has seen a larger one freed. Allocating and freeing 8 MiB
-    # once makes it reuse memory for messages up to that size.
-    bytes(8 * 2**20)
