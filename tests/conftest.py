@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -21,6 +22,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if WINDOWS and (marker := item.get_closest_marker("windows_lacks")):
             item.add_marker(pytest.mark.skip(reason=f"Windows has no {marker.args[0]}"))
+
+
+def pytest_collection_finish():
+    # Thousands of collected tests live as long as the process, and each garbage collection would examine them again.
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
