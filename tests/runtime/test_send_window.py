@@ -57,6 +57,8 @@ async def test_writes_that_queue_for_longer_than_their_timeout_use_up_no_attempt
 
     await until(all_confirmed)
     assert sorted(call["n"] for call in server.calls) == list(range(WRITES))
+    # Only a request that had been begun when it was given up reaches the server, as a `ping`.
+    assert server.pings < WRITES
 
 
 async def test_a_proxy_that_is_frozen_in_the_middle_of_a_request_does_not_finish_it(world, server):

@@ -19,6 +19,8 @@ class Recorder:
     def __init__(self, folder, *tools):
         self._path = folder / "calls.jsonl"
         self._path.touch()
+        self._pings = folder / "calls.jsonl.pings"
+        self._pings.touch()
         self.busy = folder / "calls.jsonl.busy"
         self.command = [sys.executable, "-S", __file__, str(self._path), *tools]
 
@@ -28,6 +30,10 @@ class Recorder:
     @property
     def calls(self):
         return [json.loads(line) for line in self._path.read_text(encoding="utf-8").split("\n")[:-1]]
+
+    @property
+    def pings(self):
+        return self._pings.stat().st_size
 
 
 def lines(busy):
@@ -51,6 +57,9 @@ def serve(path, tools):
         if message["method"] == "initialize":
             about = {"name": "recorder", "version": "1"}
             result = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about}
+        elif message["method"] == "ping":
+            with Path(f"{path}.pings").open("a") as file:
+                file.write(".")
         elif message["method"] == "tools/list":
             result = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in tools]}
         elif message["method"] == "tools/call":

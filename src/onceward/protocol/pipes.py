@@ -193,6 +193,15 @@ class Writer:
         """Send a message without keeping it in memory twice. If it is not written, `on_unsent` gets an empty one."""
         self._add(_Line({}, encoded + b"\n", None))
 
+    def withdraw(self, request_id: object) -> bool:
+        """Drop a request that has a `may_send`, if none of it has been written. Return whether it was dropped."""
+        for position, line in enumerate(self._queue):
+            if line.may_send and line.message["id"] == request_id and not line.written:
+                del self._queue[position]
+                self.backlog_bytes -= len(line.data)
+                return True
+        return False
+
     def _add(self, line: _Line) -> None:
         if not self._open:
             self._on_unsent(line.message, False)

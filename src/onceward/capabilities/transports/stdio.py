@@ -8,7 +8,7 @@ from onceward.capabilities.transports.process import ServerProcess
 from onceward.common.values import Json
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.replies import NeverSent
-from onceward.protocol.jsonrpc import RequestId
+from onceward.protocol.jsonrpc import CANCELLED, RequestId, member
 from onceward.protocol.pipes import Reader, Writer
 
 # Seconds from the first sign that a server has ended until we report it. Its last replies and its exit status may still
@@ -32,6 +32,9 @@ class StdioTransport:
         self._process.exited.add_done_callback(lambda _: self._begin_closing())
 
     def send(self, message: Json, may_send: Callable[[], bool] | None = None) -> None:
+        # A server that reads slowly would never catch up if it had to read every request that has been given up.
+        if message.get("method") == CANCELLED and self._writer.withdraw(member(message, "params").get("requestId")):
+            return
         self._writer.send(message, may_send)
 
     def _on_unsent(self, message: Json, withheld: bool) -> None:
