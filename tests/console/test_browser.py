@@ -65,6 +65,7 @@ async def test_a_person_logs_in_approves_a_write_and_resolves_a_doubt_as_they_ar
     await page.goto(urljoin(inside, f"/steps/{pending.step['id']}"), wait_until="commit")
     await expect(page).to_have_url(inside)
     await expect(page.locator(".timeline")).to_be_visible()
+    await page.wait_for_load_state()  # The script that notices the outage comes from the console too.
     console.process.terminate()
     assert await console.process.wait() == 0 or WINDOWS  # There, `terminate` kills.
     await expect(page.locator("#offline")).to_be_visible()

@@ -12,8 +12,9 @@ from onceward.policy.replies import Answered, Rejected, Reply, Silent
 
 # The seconds that an injected 429 asks the proxy to wait.
 RETRY_AFTER = 1.0
+# The same, where the proxy is to be killed during that wait. On a busy machine the kill can take more than a second.
+_RETRY_AFTER_BEFORE_KILL = 4.0
 _CONNECTION_LOST = Silent("the connection was lost")
-_RATE_LIMITED = Rejected("429 Too Many Requests", 429, RETRY_AFTER)
 
 
 class FaultInjector:
@@ -81,14 +82,18 @@ class FaultInjector:
                 return _CONNECTION_LOST
             case "request_withheld":
                 await self.released.wait()
-                return _RATE_LIMITED
+                return self._rate_limited()
             case "late_commit":
                 self.delivered += 1
                 self._forward(server, params, after=self._late_commit_delay)
                 return _error("504 Gateway Timeout")
             case "rate_limited":
-                return _RATE_LIMITED
+                return self._rate_limited()
         assert_never(fault)
+
+    def _rate_limited(self) -> Rejected:
+        retry_after = _RETRY_AFTER_BEFORE_KILL if self.kill_at == "backoff" else RETRY_AFTER
+        return Rejected("429 Too Many Requests", 429, retry_after)
 
     async def _deliver_write(self, server: str, params: Json) -> Reply:
         self.delivered += 1
