@@ -173,6 +173,8 @@ async def pages(location: str, step: str, run: str) -> list[bool]:
     """Time the console's pages. Like the other measurements, it returns whether each target was met."""
     links: list[str] = []
     async with open_store(location) as store:
+        # The writes that were measured on SQLite are moved to Postgres before a proxy has indexed them.
+        await indexing.catch_up(store, await store.read(word_index.newest_seq) + 1, math.inf)
         console = Console(store, "http://localhost", LoginMethods(on_link=links.append))
         console.offer_link()
         transport = httpx2.ASGITransport(console)
@@ -265,8 +267,6 @@ async def idling(location: str) -> list[bool]:
     with tempfile.TemporaryDirectory() as folder:
         async with open_store(location) as store:
             newest = await store.read(word_index.newest_seq)
-            await indexing.catch_up(store, newest + 1, math.inf)
-
             await store.write(mark_examined_up_to, 1)
             async with Stdio(proxy(folder, store=location)) as client:
                 await asyncio.sleep(eraser.FIRST_ROUND + 1)
