@@ -195,7 +195,10 @@ class _Pair:
         if call.fate == "answered" and not faults(["outage"], call.began, call.ended, call.process):
             return False
         # A lost notice about one step makes the next one look deliberate, and then each further new key runs.
-        changes = [change for step in self._own_steps for change in pairwise(step.commits)]
+        # That step may belong to an earlier intent, which this one repeats on purpose.
+        intents = {self._retry.intent, *self._evidence.repeated_by(self._retry.intent)}
+        steps = [step for step in self._evidence.record.steps.values() if step.intent in intents]
+        changes = [change for step in steps for change in pairwise(step.commits)]
         for before, after in changes:
             if after.process != call.process or after.at < call.began or not self._notes_an_answer(before, after):
                 continue
