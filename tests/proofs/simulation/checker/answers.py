@@ -47,10 +47,10 @@ def _was_worded_like_another(evidence, intent):
     """A loose paraphrase names no order, so two intents can make the very same call. No proxy can tell those apart."""
     calls = evidence.record.calls
     return any(
-        own.code == "replayed" and other.intent != intent and (other.step, other.arguments) == (own.step, own.arguments)
+        calls[evidence.record.steps[own.step].call].arguments == own.arguments
         for own in calls
-        if own.intent == intent and own.paraphrased
-        for other in calls
+        if own.intent == intent and own.paraphrased and own.code in ("replayed", "reconciled")
+        if evidence.record.steps[own.step].intent != intent
     )
 
 

@@ -18,7 +18,7 @@ PERMITTED = {
     "paraphrased": "a retry was so loosely reworded that it looked like another write",
     "unheard": "the ledger had committed an answer, which was then lost",
     "unnoticed": "a reworded retry came before the ledger could know that the earlier call's caller had left",
-    "overtaken": "an abandoned call lay in a stalled proxy until after a notice, and so looked deliberate",
+    "overtaken": "an abandoned call lay in a stalled proxy until its retry was answered, and so looked deliberate",
     "cleared": "a reworded retry came after its principal had said of another call that it was a different write",
     "lapsed": "the repeat window, or `settle` before a replay, had passed on the ledger's clock",
 }
@@ -100,6 +100,8 @@ class _Pair:
             return None
         if self._tool.kind == "act" and any(map(self._got_servers_answer, self._calls_heard)):
             return "repeated"
+        if self._tool.kind == "act" and self._was_overtaken_by(self._got_servers_answer):
+            return "overtaken"
         if self._retry.key_is_programs:
             # An error ends an act and frees its key, whether or not anyone hears it.
             return (
@@ -124,13 +126,17 @@ class _Pair:
         """Look for the reason in what the agent was told, or what the ledger thought that it was told."""
         if any(map(self._shows_earlier_call, self._calls_heard)) or self._knew_of_repeating():
             return "insisted"
-        if self._retry.ended < self._admitted and any(map(self._shows_earlier_call, self._calls_before)):
+        if self._was_overtaken_by(self._shows_earlier_call):
             return "overtaken"
         if self._is_reworded and self._was_told_how_it_stood():
             return "reworded"
         if any(map(self._lost_its_answer, self._calls_before)):
             return "unheard"
         return None
+
+    def _was_overtaken_by(self, has_answer):
+        """Whether the second effect's call was admitted after it had been given up and another had such an answer."""
+        return self._retry.ended < self._admitted and any(map(has_answer, self._calls_before))
 
     def _reason_for_rewording(self):
         if self._retry.number < self._original.number:
