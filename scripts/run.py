@@ -21,10 +21,10 @@ TYPE_CHECKS = [
 ]
 # The tests wait as much as they work, so they run on more workers than a small machine has cores.
 JOBS = {
-    "demo": ("", [["onceward", "demo"]]),
-    "test": ("[test]", [["pytest", "-q", "-n", "4", "--dist", "worksteal"]]),
-    "lint": ("[test,lint]", [["ruff", "check"], ["ruff", "format", "--check"], *TYPE_CHECKS, ["lint-imports"]]),
-    "benchmark": ("[test]", [["python", "benchmarks/run.py"]]),
+    "demo": ([], [["onceward", "demo"]]),
+    "test": (["test"], [["pytest", "-q", "-n", "4", "--dist", "worksteal"]]),
+    "lint": (["test", "lint"], [["ruff", "check"], ["ruff", "format", "--check"], *TYPE_CHECKS, ["lint-imports"]]),
+    "benchmark": (["test"], [["python", "benchmarks/run.py"]]),
 }
 
 
@@ -37,14 +37,17 @@ def run(*words):
 
 
 def install(extras):
-    wanted, stamp = (ROOT / "pyproject.toml").read_bytes(), HOME / f"installed{extras}"
-    if stamp.exists() and stamp.read_bytes() == wanted:
+    wanted = (ROOT / "pyproject.toml").read_bytes()
+    stamps = [HOME / f"installed-{part}" for part in ("package", *extras)]
+    if all(stamp.exists() and stamp.read_bytes() == wanted for stamp in stamps):
         return
     print(f"Installing into {HOME} ...", file=sys.stderr)
     if not any(BIN.glob("pip*")):
         venv.create(HOME, with_pip=True)
-    run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extras}")
-    stamp.write_bytes(wanted)
+    package = f".[{','.join(extras)}]" if extras else "."
+    run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", package)
+    for stamp in stamps:
+        stamp.write_bytes(wanted)
 
 
 if __name__ == "__main__":
