@@ -1,7 +1,8 @@
 """What both drivers share: the `Store` interface, and group commit.
 
 Writes that arrive while a commit is under way wait, and then all go into the next transaction. One sync to disk
-therefore serves many callers.
+therefore serves many callers. A commit costs about as much as a whole small write, so while callers write side by side,
+the next one also waits for the work that the event loop has in hand. A lone write does not wait.
 """
 
 import asyncio
@@ -27,6 +28,11 @@ T = TypeVar("T")
 MAX_BATCH = 256
 # How many seconds a write waits for the write lock before it fails.
 LOCK_TIMEOUT = 10
+# A batch is taken to be complete once the event loop has turned this often and brought no write. An idle turn takes
+# microseconds, and a message needs several to get from its socket to the queue.
+_QUIET_TURNS = 8
+# The most seconds that a batch is given to fill, which matters when the loop is never idle.
+_LONGEST_FILL = 0.01
 
 
 class _QueuedWrite(Struct, frozen=True):
@@ -51,6 +57,7 @@ class Store(ABC):
         self.on_work: list[Callable[[], None]] = []
         """Called when another process has left work for a worker. Only the Postgres driver can tell."""
         self._queue: list[_QueuedWrite] = []
+        self._last_batch_size = 0
         self._prerequisites: list[Function] = []
         self._writer: asyncio.Task[None] | None = None
 
@@ -168,11 +175,23 @@ class Store(ABC):
         """Empty the queue. Only one such task runs, and it is never cancelled, so no transaction is left open."""
         try:
             while self._queue:
+                if len(self._queue) > 1 or self._last_batch_size > 1:
+                    await self._let_batch_fill()
                 batch = self._queue[:MAX_BATCH]
                 del self._queue[:MAX_BATCH]
+                self._last_batch_size = len(batch)
                 await self._write_batch(batch)
         finally:
             self._writer = None
+
+    async def _let_batch_fill(self) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _LONGEST_FILL
+        quiet_turns = 0
+        while quiet_turns < _QUIET_TURNS and len(self._queue) < MAX_BATCH and loop.time() < deadline:
+            size = len(self._queue)
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if len(self._queue) == size else 0
 
     async def _write_batch(self, batch: list[_QueuedWrite]) -> None:
         prerequisites = list(self._prerequisites)
