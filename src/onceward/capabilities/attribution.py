@@ -7,7 +7,8 @@ reach another principal, end user or conversation, so where there is any doubt i
 import asyncio
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from onceward.capabilities.client_profile import ClientProfile
 from onceward.capabilities.interfaces import Peer
@@ -23,8 +24,7 @@ Principal = tuple[str, str, str | None, str | None] | None
 """A tenant and a principal with its end user and conversation, or None for a request that has no caller waiting."""
 
 
-@dataclass(slots=True)
-class OpenRequest:
+class OpenRequest(Struct):
     """A request to a server, whose reply is being waited for."""
 
     method: str

@@ -1,8 +1,9 @@
 """The first transaction of a write. It finds the step that the call repeats, or creates a new one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, structs
 
 from onceward.common.values import Json, digest
 from onceward.lifecycle import approvals, budgets, counting, dispatch, fanout, runs, transitions, waiters
@@ -26,8 +27,7 @@ MAX_STOPPED_CALLS = 8
 """How many possible rewordings a step remembers having stopped."""
 
 
-@dataclass(slots=True, kw_only=True)
-class Draft:
+class Draft(Struct, kw_only=True):
     """A call, prepared as far as it can be without the ledger."""
 
     step: Step
@@ -49,7 +49,7 @@ class Draft:
     """That argument is the tool's own, so its server sees the model's key."""
     can_look_up: bool = False
     """A lookup could say whether an earlier step's effect is still there, and none has been made for this call."""
-    presence: dict[str, Presence] = field(default_factory=dict)
+    presence: dict[str, Presence] = {}
     """What such a lookup found, by the id of the step."""
     refusal: Refusal | None = None
     """Why it may not run. A call that only repeats a step is not refused, so that its caller learns the outcome."""
@@ -66,22 +66,19 @@ class Draft:
     """The id of the outbox message that the call came from."""
 
 
-@dataclass(slots=True)
-class Created:
+class Created(Struct):
     """The call is a new write. If the step has an owner, this process must now send it."""
 
     step: Step
 
 
-@dataclass(slots=True)
-class Joined:
+class Joined(Struct):
     """The call repeats this step, and gets its answer."""
 
     step: Step
 
 
-@dataclass(slots=True)
-class Stopped:
+class Stopped(Struct):
     """The call is not run, because it may repeat an earlier step or conflicts with one."""
 
     code: Literal["possible_duplicate", "outcome_unknown", "key_conflict"]
@@ -94,15 +91,13 @@ class Stopped:
     """It was also stopped by a step that may be someone else's, of which nothing is said."""
 
 
-@dataclass(slots=True)
-class Blocked:
+class Blocked(Struct):
     """The same call has just failed, and that step's cooldown or denial answers this one too."""
 
     step: Step
 
 
-@dataclass(slots=True)
-class WrongKey:
+class WrongKey(Struct):
     """The draft was made with the wrong downstream key, and must be made again.
 
     A call that repeats a failed step inherits that step's key, which can be part of its arguments.
@@ -112,8 +107,7 @@ class WrongKey:
     """The key to use, or None for the call's own."""
 
 
-@dataclass(slots=True)
-class LookUpFirst:
+class LookUpFirst(Struct):
     """The call would get this step's result. Find out whether that still holds, and then ask again."""
 
     step: Step
@@ -148,7 +142,7 @@ def judge(tx: Tx, draft: Draft, call: Step) -> Judgment | Refusal:
     if isinstance(lineage, Refusal):
         return lineage
     if call.submission:
-        draft = replace(draft, keys=_keys_in_submission(draft.keys, call.submission))
+        draft = structs.replace(draft, keys=_keys_in_submission(draft.keys, call.submission))
     new_call = NewCall(
         step=call,
         contract=draft.contract,

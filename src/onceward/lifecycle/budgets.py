@@ -52,7 +52,7 @@ def take(tx: Tx, step: Step, contract: ResolvedContract, *, write: bool = True, 
     caps = spending.caps_of(step, contract) if cost else []
 
     # No budget may leave a doubt standing, so a lookup's cost is counted and never refused.
-    over_cap = None if lookup else spending.refusal(tx, caps, cost)
+    over_cap = spending.refusal(tx, caps, cost) if caps and not lookup else None
     if over_cap and over_cap.limit is None:
         return over_cap
     is_saved = step.seq > 0

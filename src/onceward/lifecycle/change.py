@@ -50,7 +50,7 @@ class StepChange:
         step.state = states.after(step.state, move)
         step.reason = reason
         step.changed = self.tx.now
-        self._add_event(event, {"reason": reason} | data)
+        self._add_event(event, {"reason": reason, **data} if reason else data)
 
     def _add_event(self, event: str, data: Json) -> None:
         given = {name: value for name, value in data.items() if value is not None}

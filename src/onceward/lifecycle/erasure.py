@@ -7,7 +7,7 @@ Searching can take long, so `examine` does it in a read, and `carry_out` then on
 """
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -151,9 +151,9 @@ def plan(tx: Tx, step: Step) -> Erasure | None:
     if isinstance(redact, redaction.HideEverything):
         return None  # A later release may be able to read the step, and may need all of it.
     intent = payloads.intent(tx, step)
-    redacted_intent = replace(intent, arguments=redact(intent.arguments), params=redact(intent.params))
+    redacted_intent = structs.replace(intent, arguments=redact(intent.arguments), params=redact(intent.params))
     erasure = Erasure(
-        intent=replace(redacted_intent, erased=True), fields=redaction.changed_fields(step, redact), reply=None
+        intent=structs.replace(redacted_intent, erased=True), fields=redaction.changed_fields(step, redact), reply=None
     )
 
     reply = payloads.reply(tx, step)

@@ -55,6 +55,8 @@ class LedgerHistory:
 
     def similar(self) -> list[Step]:
         tx, step, existing = self._tx, self._call.step, self._what_exists()
+        if not (existing.misleading or existing.same_outline):
+            return []
         found = []
         if existing.misleading:
             search = matching.search_for_misleading(step, self._misleading_since, existing)

@@ -9,7 +9,6 @@ observed step by them.
 """
 
 import math
-from dataclasses import replace
 
 from msgspec import structs
 
@@ -36,7 +35,7 @@ def begin(tx: Tx, draft: Draft, turned_away: Refusal | None, reply_within: float
     `turned_away` is the refusal that the call would have got before it reached the ledger.
     """
     program_keys = [key_hash for kind, key_hash in draft.keys if kind == "program"]
-    draft = replace(draft, keys=[(kind, marked(key_hash, "observed")) for kind, key_hash in draft.keys])
+    draft = structs.replace(draft, keys=[(kind, marked(key_hash, "observed")) for kind, key_hash in draft.keys])
     step = steps.copy(draft.step)
     step.call_hash = marked(step.call_hash, "observed")
     if turned_away:

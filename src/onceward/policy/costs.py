@@ -22,14 +22,19 @@ class Cost(NamedTuple):
     """What the step keeps in `cost_by`."""
 
 
+FREE = Cost()
+
+
 def cost_of(contract: ResolvedContract, variables: Json) -> Cost | Refusal:
     """Work out a call's cost. One that cannot be worked out is refused only if something limits the cost."""
+    if not (contract.cost or contract.cost_limits):
+        return FREE
     try:
         amount = _amount(contract.cost, variables) if isinstance(contract.cost, str) else contract.cost
     except expressions.ExpressionError as error:
         if contract.limits_cost:
             return Refusal("invalid_arguments", f"its cost cannot be worked out: {error}")
-        return Cost()
+        return FREE
     try:
         groups = {limit.by: _group(limit.by, variables) for limit in contract.cost_limits if limit.by}
     except expressions.ExpressionError as error:

@@ -1,19 +1,18 @@
 """What a step sends, and what expressions see of a call."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from onceward.common.values import Json
 from onceward.policy.callers import Caller
 from onceward.policy.step import Step
 
 
-@dataclass(slots=True, kw_only=True)
-class Intent:
+class Intent(Struct, kw_only=True):
     """The large part of a step. It never changes, except that its secrets are erased once it no longer needs them."""
 
     arguments: Json
     """Exactly what goes downstream."""
-    params: Json = field(default_factory=dict)
+    params: Json = {}
     """The request's other parameters, such as `_meta`."""
     target: str = ""
     """The URL or command line of the server, in words for a person."""

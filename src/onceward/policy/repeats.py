@@ -13,7 +13,6 @@ this one may be a rewording of.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -111,8 +110,7 @@ class History(Protocol):
         """Whether any of those later writes may have changed what the step made, and did not only add more."""
 
 
-@dataclass(slots=True)
-class NewCall:
+class NewCall(Struct):
     """A call that is being admitted."""
 
     step: Step
@@ -245,13 +243,14 @@ def _same_write(call: NewCall, step: Step, rule: RepeatRule) -> Decision:
 def _by_arguments(call: NewCall, history: History) -> Decision:
     if call.contract.is_harmless:
         return _repeat_of_harmless(call, history) or Decision("run", "harmless")
+    return _repeat_of_identical(call, history) or _rewording(call, history) or Decision("run", "new")
+
+
+def _repeat_of_identical(call: NewCall, history: History) -> Decision | None:
     identical = [step for step in history.identical() if not _passed_other_target(call, step)]
-    return (
-        _repeat_of_unfinished(call, identical)
-        or _repeat_of_finished(call, history, identical)
-        or _rewording(call, history)
-        or Decision("run", "new")
-    )
+    if not identical:
+        return None
+    return _repeat_of_unfinished(call, identical) or _repeat_of_finished(call, history, identical)
 
 
 def _passed_other_target(call: NewCall, step: Step) -> bool:
@@ -322,7 +321,7 @@ def _is_deliberate_batch(call: NewCall, step: Step) -> bool:
 
 def _repeat_of_finished(call: NewCall, history: History, identical: Sequence[Step]) -> Decision | None:
     contract = call.contract
-    if identical and _is_unheard_error(call, identical[0]):
+    if _is_unheard_error(call, identical[0]):
         return Decision("ask", "unheard", identical[:1])
     applied = [step for step in identical if step.effect == "applied"]
     if not applied:

@@ -13,8 +13,9 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from onceward.common.values import Json, dump
 from onceward.protocol.jsonrpc import Collector
@@ -130,8 +131,7 @@ class Reader:
         self._open = False
 
 
-@dataclass(slots=True)
-class _Line:
+class _Line(Struct):
     message: Json
     data: bytes
     may_send: Callable[[], bool] | None

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import structs
@@ -196,7 +196,7 @@ def all_events(tx: Tx, step: Step, redact: Redactor) -> list[StoredEvent]:
 
 
 def redacted_intent(intent: Intent, redact: Redactor) -> Intent:
-    return replace(intent, arguments=redact(intent.arguments), params={}, target=hide_secrets(intent.target))
+    return structs.replace(intent, arguments=redact(intent.arguments), params={}, target=hide_secrets(intent.target))
 
 
 def intent_record(step: Step, intent: Intent) -> Json:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from msgspec import Struct
+
 from onceward.capabilities.interfaces import CannotAsk, Peer
 from onceward.common.values import Json
 from onceward.policy.callers import Caller
@@ -30,14 +32,13 @@ class Client(Protocol):
         """The ledger's name for the client, or None if it is known to cancel the calls that it gives up on."""
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     name: str
     """The name under which the proxy lists the tool, which may have a prefix."""
     arguments: Json
     peer: Peer
     """The client that made the call."""
-    params: Json = field(default_factory=dict)
+    params: Json = {}
     """The request's other parameters, to be passed on. Their `_meta` lacks the proxy's keys and the protocol's."""
     key: object = None
     """The idempotency key that a program gave. It has not been validated."""

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Iterable
-from dataclasses import replace
 from random import Random, SystemRandom
 from typing import Self
 
 import anyio
+from msgspec import structs
 
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.tool import Tool
@@ -174,7 +174,7 @@ class Engine:
         if telemetry is None:
             return await self._observed.call(tool, call)
         # The span puts its context into the parameters that it is given, and that must not go downstream.
-        traced = replace(call, params=dict(call.params))
+        traced = structs.replace(call, params=dict(call.params))
         return await telemetry.call(tool, traced, lambda tool, _: self._observed.call(tool, call))
 
     def _learn_from_cancellation(self, call: Call) -> None:

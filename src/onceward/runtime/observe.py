@@ -1,7 +1,6 @@
 """The path of an observed call. It is sent as it came and answered by its server alone, and is recorded on the side."""
 
 import asyncio
-from dataclasses import replace
 from functools import partial
 
 from msgspec import structs
@@ -58,9 +57,9 @@ async def draft_of(
         # Guarded calls may share the run, and its budget.
         run=None,
     )
-    encoded_intent = payloads.encode_intent(replace(intent, arguments=arguments, params=call.params))
-    draft = replace(draft, step=step, intent=encoded_intent, contract=contract.as_observed)
-    return (replace(draft, keys=()) if contract.mode == "read" else draft), refusal
+    encoded_intent = payloads.encode_intent(structs.replace(intent, arguments=arguments, params=call.params))
+    draft = structs.replace(draft, step=step, intent=encoded_intent, contract=contract.as_observed)
+    return (structs.replace(draft, keys=()) if contract.mode == "read" else draft), refusal
 
 
 def _arguments_to_send(tool: Tool, call: Call) -> Json:

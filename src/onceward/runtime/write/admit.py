@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from dataclasses import replace
+
+from msgspec import structs
 
 from onceward.capabilities.tool import Tool
 from onceward.lifecycle import approvals
@@ -222,12 +223,12 @@ class _Admission:
         draft.can_look_up = self._presence is None and self._reconciler.can_look_up(prepared.tool, prepared.contract)
         draft.presence = self._presence or {}
         if self._tried:
-            draft = replace(draft, counted=True, waited=draft.waited + self.waited)
+            draft = structs.replace(draft, counted=True, waited=draft.waited + self.waited)
         self._tried = True
         problem = self._prepared.tool.server.problem
         is_sent_now = not (draft.refusal or draft.approval or draft.step.outlives_caller)
         if problem and is_sent_now:
             # The ledger is asked all the same, since a repeat can be answered without the server.
             self.server_down = Refusal("unavailable", problem)
-            return replace(draft, refusal=self.server_down)
+            return structs.replace(draft, refusal=self.server_down)
         return draft

@@ -10,7 +10,7 @@ from onceward.lifecycle.fanout import Launch
 from onceward.policy import expressions, rewording, send_key
 from onceward.policy.callers import Caller
 from onceward.policy.config.resolved import ResolvedContract
-from onceward.policy.costs import Cost, cost_of
+from onceward.policy.costs import FREE, Cost, cost_of
 from onceward.policy.hook_types import RequireApproval, ToolCall
 from onceward.policy.intent import Intent, call_variables
 from onceward.policy.refusals import Refusal
@@ -159,7 +159,7 @@ class PreparedWrite:
         cost = cost_of(contract, variables)
         if isinstance(cost, Refusal):
             refusal = refusal or cost
-            cost = Cost()
+            cost = FREE
         encoded_intent = payloads.encode_intent(intent)
         is_outlined = not (contract.is_harmless or self._has_program_key) and len(encoded_intent) <= _MAX_OUTLINED
         outline = rewording.outline(result.arguments) if is_outlined else None

@@ -1,11 +1,10 @@
 """A request whose headers are quick to look up."""
 
-from functools import cached_property
 from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.types import Scope
+from starlette.types import Receive, Scope
 
 
 class _IndexedHeaders(Headers):
@@ -24,6 +23,10 @@ class _IndexedHeaders(Headers):
 
 
 class IndexedRequest(Request):
-    @cached_property
+    def __init__(self, scope: Scope, receive: Receive) -> None:
+        super().__init__(scope, receive)
+        self._indexed_headers = _IndexedHeaders(scope)
+
+    @property
     def headers(self) -> Headers:
-        return _IndexedHeaders(self.scope)
+        return self._indexed_headers

@@ -1,7 +1,8 @@
 """Lists the tools that a caller may use, and routes each call to the engine or to a built-in tool."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+
+from msgspec import structs
 
 from onceward.capabilities.catalog import Catalog
 from onceward.capabilities.interfaces import Peer
@@ -81,7 +82,7 @@ class ToolRouter:
     async def _call_builtin(self, call: Call) -> Answered | Refusal:
         # A model is told to pass its run's handle in every call, so each built-in tool accepts one.
         run = call.arguments.get(RUN_ARGUMENT) if call.run is None else call.run
-        call = replace(call, arguments=without(call.arguments, RUN_ARGUMENT), run=run)
+        call = structs.replace(call, arguments=without(call.arguments, RUN_ARGUMENT), run=run)
         if problem := _BUILTIN_SCHEMAS[call.name].problem(call.arguments):
             return Refusal("invalid_arguments", problem)
         step_id = call.arguments.get("step")

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import structs
+
 from onceward.common.values import Json, dumps, encode, object_or_empty
 from onceward.policy.intent import Intent
 from onceward.policy.replies import Answered
@@ -30,7 +32,7 @@ _DROPPED = "its large arguments or result are no longer kept"
 
 def encode_intent(intent: Intent) -> str:
     """Return the stored form. Callers do this outside the transaction, since arguments can be large."""
-    fields = {name: value for name in Intent.__slots__ if (value := getattr(intent, name))}
+    fields = {name: value for name, value in structs.asdict(intent).items() if value}
     return dumps({"arguments": intent.arguments} | fields)
 
 
@@ -46,7 +48,7 @@ def replace_intent(tx: Tx, step: Step, new: Intent) -> None:
 def intent(tx: Tx, step: "Step | StepBrief") -> Intent:
     """Return the step's intent, or an empty or shortened one that is marked `unreadable`."""
     body = _load(tx, "ow_intents", step)
-    if not isinstance(body.get("arguments"), dict) or not body.keys() <= set(Intent.__slots__):
+    if not isinstance(body.get("arguments"), dict) or not body.keys() <= set(Intent.__struct_fields__):
         return Intent(arguments={}, unreadable="its stored arguments are missing, damaged, or from a later release")
     return Intent(**body)
 
