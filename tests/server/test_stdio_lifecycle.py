@@ -108,6 +108,44 @@ async def test_no_descendant_outlives_a_killed_proxy(tmp_path, wrap):
             await asyncio.sleep(0.5)
 
 
+def noting_each_start(record, command):
+    """A command that adds its pid and its `ONCEWARD_` variables to a file, and then runs another."""
+    note = "print(os.getpid(), *[n for n in os.environ if n.startswith('ONCEWARD_')], file=open(sys.argv[1], 'a'))"
+    return [
+        sys.executable,
+        "-Sc",
+        f"import os, subprocess, sys; {note}; subprocess.run(sys.argv[2:])",
+        record,
+        *command,
+    ]
+
+
+async def test_wrap_runs_one_copy_of_its_server_and_another_when_that_has_ended(tmp_path):
+    puppet, starts = Puppet(tmp_path), tmp_path / "starts"
+    command = [*ONCEWARD, "wrap", "puppet", "--", *noting_each_start(starts, puppet.command)]
+    async with StdioClient(command, env=os.environ | {"ONCEWARD_STORE": str(tmp_path / "ledger.db")}) as client:
+        assert (await client.call("change", {"n": 1})).code == "ok"
+        assert len(starts.read_text().split()) == 1
+        await client.call("look", {"do": "exit"})
+        assert (await client.call("change", {"n": 2})).code == "ok"
+    assert len(set(starts.read_text().split())) == 2
+    assert len(puppet.calls("change")) == 2
+
+
+@pytest.mark.windows_lacks("FIFOs")
+async def test_wrap_starts_its_server_before_it_reads_its_configuration_and_ends_it_if_that_is_wrong(tmp_path):
+    puppet, starts, config = Puppet(tmp_path, "stubborn"), tmp_path / "starts", tmp_path / "onceward.yaml"
+    os.mkfifo(config)
+    wrap = [*ONCEWARD, "wrap", "puppet", "--config", config, "--store", tmp_path / "ledger.db", "--"]
+    async with Program([*wrap, *noting_each_start(starts, puppet.command)]) as proxy:
+        pid = int(await until(lambda: starts.exists() and starts.read_text()))
+        config.write_text("toools: {}")
+        assert await proxy.process.wait() == 1
+        assert "did you mean `tools`?" in proxy.log
+    await until(lambda: not alive(pid))
+    assert puppet.received() == []
+
+
 @pytest.mark.parametrize("source", ["file", "pipe"])
 def test_a_script_of_requests_is_answered_and_a_hook_cannot_print_among_the_answers(tmp_path, serve, source):
     (tmp_path / "noisy.py").write_text(NOISY_HOOK)

@@ -1,16 +1,21 @@
 import logging
 import os
+import re
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from onceward.capabilities.transports import child
 from onceward.cli import options
 from onceward.cli.logs import log_to_stderr, say_waiting_for_client
 from onceward.common.values import InputError, Json, visible
+from onceward.policy.config.patterns import NAME_FORM
 
 if TYPE_CHECKING:
     from onceward.policy.config.root import Config
+    from onceward.policy.config.servers import ServerConfig
 
 log = logging.getLogger(__name__)
 
@@ -74,13 +79,6 @@ def command(
     \b
         onceward wrap git -- uvx mcp-server-git
     """
-    from pydantic import TypeAdapter, ValidationError
-
-    from onceward.policy.config.layering import with_flags
-    from onceward.policy.config.root import Config, Name
-    from onceward.policy.config.servers import ServerConfig
-    from onceward.server.proxy import Proxy
-
     log_to_stderr()
     if url and url_env:
         raise InputError("give --url or --url-env, not both")
@@ -89,11 +87,10 @@ def command(
     has_command = bool(server_command and server_command[0])
     if has_command == bool(url):
         raise InputError("give the server's command after `--`, or else its --url: onceward wrap NAME -- COMMAND...")
-    try:
-        TypeAdapter(Name).validate_python(name)
-    except ValidationError:
-        raise InputError(f"`{name}` cannot be the NAME: use up to 64 letters, digits, `_`, `.` and `-`") from None
+    if not re.fullmatch(NAME_FORM, name):
+        raise InputError(f"`{name}` cannot be the NAME: use up to 64 letters, digits, `_`, `.` and `-`")
     settings: Json = {"preset": preset, "account": account}
+    early_start: AbstractContextManager[None] = nullcontext()
     if url:
         settings |= {"url": url, "headers": _headers(header_env, bearer_env)}
     elif header_env or bearer_env:
@@ -101,29 +98,48 @@ def command(
     else:
         # Some clients expand a `~` in an entry's command, but not in the arguments, where that command now is.
         program = os.path.expanduser(server_command[0])  # noqa: PTH111 - pathlib raises on `~.name`
-        settings |= {"command": program, "args": server_command[1:], "inherit_env": True}
+        args = list(server_command[1:])
+        settings |= {"command": program, "args": args, "inherit_env": True}
+        early_start = child.started_early(child.Command(program, args, child.whole_environment()))
+
+    with early_start:
+        from onceward.policy.config.layering import with_flags
+        from onceward.server.proxy import Proxy
+
+        servers = {name: _server(settings)}
+        config = with_flags(
+            _config_in(path), options.split_globs(read), options.split_globs(repeatable), options.split_globs(approve)
+        )
+        config = _with_durations(config, timeout, reply_within)
+        config = config.model_copy(update={"servers": servers, "observe": observe or config.observe})
+        say_waiting_for_client()
+        # In the default ledger, this is the namespace. A local server may act on the folder that it runs in, so the
+        # same NAME in two folders must not share steps.
+        home = name if url else f"{name} {Path.cwd()}"
+        Proxy(config, store=store, home=home).run()
+
+
+def _server(settings: Json) -> "ServerConfig":
+    from pydantic import ValidationError
+
+    from onceward.policy.config.servers import ServerConfig
+
     try:
-        server = ServerConfig.model_validate(settings)
+        return ServerConfig.model_validate(settings)
     except ValidationError as error:
         problem = error.errors()[0]
         option = "--header-env" if "headers" in problem["loc"] else "--url"
         raise InputError(f"{option}: {problem['msg'].removeprefix('Value error, ')}") from None
 
-    config = Config()
-    if path:
-        from onceward.runtime.load_config import load_config
 
-        config = load_config(path, servers=False)
-    config = with_flags(
-        config, options.split_globs(read), options.split_globs(repeatable), options.split_globs(approve)
-    )
-    config = _with_durations(config, timeout, reply_within)
-    config = config.model_copy(update={"servers": {name: server}, "observe": observe or config.observe})
-    say_waiting_for_client()
-    # In the default ledger, this is the namespace. A local server may act on the folder that it runs in, so the same
-    # NAME in two folders must not share steps.
-    home = name if url else f"{name} {Path.cwd()}"
-    Proxy(config, store=store, home=home).run()
+def _config_in(path: Path | None) -> "Config":
+    from onceward.policy.config.root import Config
+
+    if path is None:
+        return Config()
+    from onceward.runtime.load_config import load_config
+
+    return load_config(path, servers=False)
 
 
 def _required_variable(option: str, variable: str) -> str:

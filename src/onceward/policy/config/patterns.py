@@ -1,6 +1,8 @@
-"""Patterns that name tools: `NAME`, `SERVER/NAME`, or a glob of either."""
+"""The form of a server's name, and the patterns that name tools: `NAME`, `SERVER/NAME`, or a glob of either."""
 
 from fnmatch import fnmatchcase
+
+NAME_FORM = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 
 
 def is_glob(pattern: str) -> bool:

@@ -10,13 +10,13 @@ from onceward.common.secret_files import names_a_file
 from onceward.policy.config.auth import MIN_TOKEN, Auth, Capacity, PrintableName
 from onceward.policy.config.contracts import ApprovalRule, Contract, Vias
 from onceward.policy.config.limits import Limits, RunLimits
-from onceward.policy.config.patterns import may_overlap
+from onceward.policy.config.patterns import NAME_FORM, may_overlap
 from onceward.policy.config.resolved import Risk
 from onceward.policy.config.servers import ServerConfig
 from onceward.policy.config.types import Count, Duration, Model, Names, Secret, Url, checked_url, listed, or_in_a_file
 
 Announcement = Literal["approval_requested", "escalated", "duplicate_detected", "follow_up"]
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+Name = Annotated[str, StringConstraints(pattern=f"^{NAME_FORM}$")]
 
 # The Standard Webhooks specification asks for a signing key of at least this many bytes.
 _MIN_KEY_BYTES = 24
