@@ -10,6 +10,7 @@ from msgspec.structs import fields
 from onceward.policy.runs import Run
 from onceward.policy.step import Step
 from onceward.store import migrate
+from onceward.store.base import MAX_BATCH
 from onceward.store.store import open_store
 from onceward.store.tables import meta
 from onceward.store.tables.outbox import OUTBOX, OutboxMessage
@@ -36,6 +37,16 @@ def migrations(monkeypatch, tmp_path):
 
 async def test_functions_run_in_order_and_each_sees_those_before_it(store):
     assert await asyncio.gather(*[store.write(bump) for _ in range(300)]) == list(range(1, 301))
+
+
+async def test_writes_that_come_in_successive_turns_of_the_loop_share_a_commit_until_it_is_full(store, monkeypatch):
+    monkeypatch.setattr("onceward.store.base._LONGEST_FILL", 3600)
+    writes = [store.write(lambda tx: tx)]
+    for _ in range(MAX_BATCH + 9):
+        writes.append(store.write(lambda tx: tx))
+        await asyncio.sleep(0)
+    transactions = await asyncio.gather(*writes)
+    assert transactions.count(transactions[0]) == MAX_BATCH
 
 
 async def test_functions_of_two_processes_run_as_if_alone(store, other):

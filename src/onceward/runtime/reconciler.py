@@ -147,7 +147,7 @@ class Reconciler:
         `settle` must have passed on the ledger's clock, and also on this process's monotonic clock since its first
         lookup. So absence rests on two lookups that far apart, and no jump of a clock can shorten the wait.
         """
-        now = asyncio.get_running_loop().time()
+        now = self._services.loop.time()
         doubt = (step.id, step.settle_from)
         is_first = doubt not in self._first_lookup_at
         if is_first:

@@ -1,5 +1,6 @@
 """What the parts of the runtime share."""
 
+import asyncio
 import base64
 from dataclasses import dataclass, field
 from random import Random
@@ -43,6 +44,8 @@ class Services:
     waiters: WaiterRegistry
     breaker: Breaker
     refusals: RefusalLog
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    """Every write needs it several times, and on Python 3.11 asking asyncio for it takes a system call."""
     telemetry: "Telemetry | None" = None
     undated_tools: UndatedTools = field(default_factory=UndatedTools)
     _keys_made: int = 0

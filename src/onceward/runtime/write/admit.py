@@ -62,8 +62,8 @@ class WriteHandler:
     async def call(
         self, tool: Tool, contract: ResolvedContract, call: Call, origin: Origin | None = None
     ) -> Answered | Refusal:
-        services, loop = self._services, asyncio.get_running_loop()
-        began = loop.time()
+        services = self._services
+        began = services.loop.time()
         prepared = PreparedWrite(services, tool, contract, call, origin)
         request_state = call.params.get("requestState")
         try:
@@ -101,7 +101,7 @@ class WriteHandler:
         )
         if call.detach:
             return await self._responder.wait_and_answer(waiter, 0, form_answer="none")
-        time_left = services.reply_within(contract) - (loop.time() - began)
+        time_left = services.reply_within(contract) - (services.loop.time() - began)
         return await self._responder.wait_and_answer(waiter, time_left, form_answer=form_answer)
 
     async def _read_unrecorded(self, prepared: PreparedWrite, error: StoreError) -> Answered | None:
@@ -177,14 +177,14 @@ class _Admission:
         self._draft, self._intent = prepared.freeze(prepared.own_key)
         self._presence: dict[str, Presence] | None = None
         """What a lookup said about the step that the call repeats, or None if none has been made."""
-        self._began = asyncio.get_running_loop().time()
+        self._began = services.loop.time()
         self._tried = False
         self.server_down: Refusal | None = None
         """The refusal that the latest try offered to the ledger because the server was down."""
 
     @property
     def waited(self) -> float:
-        return asyncio.get_running_loop().time() - self._began
+        return self._services.loop.time() - self._began
 
     async def try_once(self) -> Verdict:
         prepared = self._prepared

@@ -59,7 +59,7 @@ class Attempt:
         """The transport has been allowed to write the request's last bytes."""
         self._postponed = False
         """The request was held back because its time had passed, or because its server's process had been replaced."""
-        self._loop = asyncio.get_running_loop()
+        self._loop = services.loop
         self._began = self._loop.time()
         self._last_activity = self._began
         """The timeout counts from here, so the request's departure, progress and questions restart it."""

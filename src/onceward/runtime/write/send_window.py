@@ -4,7 +4,6 @@ Recovery assumes that nothing leaves after a step's `send_by`, so a process that
 process that is only kept waiting, by a busy server or by its own queues, asks the ledger for more time.
 """
 
-import asyncio
 import contextlib
 
 from msgspec import Struct
@@ -24,7 +23,7 @@ class ClockReading(Struct, frozen=True):
 
 def read_clocks(services: Services) -> ClockReading:
     """Call this just before the commit that allows a send. The send window is measured from this moment."""
-    return ClockReading(services.store.clock(), asyncio.get_running_loop().time())
+    return ClockReading(services.store.clock(), services.loop.time())
 
 
 class SendWindow:

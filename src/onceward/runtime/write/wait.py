@@ -75,7 +75,7 @@ class Responder:
             return None
         write = self._services.background.write_until_committed
         seconds_left = SLOW_ANSWER - client.waited
-        return asyncio.get_running_loop().call_later(seconds_left, write, waiters.note_long_wait, waiter.step.id, name)
+        return self._services.loop.call_later(seconds_left, write, waiters.note_long_wait, waiter.step.id, name)
 
     def leave(self, waiter_id: str, step_id: str | None, client: Client | None, *, owns_write: bool) -> None:
         """Record that a caller left with no answer. `step_id` is None if it left before it learned of its step.
@@ -97,7 +97,6 @@ class Responder:
         self, waiter: Waiter, max_wait: float, form_answer: approvals.Answer | None, polling: bool
     ) -> Answered:
         services = self._services
-        loop = asyncio.get_running_loop()
         peer_to_ask = None if polling else waiter.peer
         while True:
             if result := self._result_of_own_attempt(waiter):
@@ -121,9 +120,9 @@ class Responder:
             if _is_running(step, now) and not polling:
                 await waiter.signal.sleep(seconds)
             else:
-                began = loop.time()
+                began = services.loop.time()
                 await self._sleep_with_heartbeat(waiter, seconds)
-                max_wait -= loop.time() - began
+                max_wait -= services.loop.time() - began
         report = await self._record_answer(waiter)
         if not (waiter.peer and may_see_neighbours(waiter.peer.caller, report.step)):
             report = report._replace(also_pending=())
