@@ -31,7 +31,9 @@ LOCK_TIMEOUT = 10
 # A batch is taken to be complete once the event loop has turned this often and brought no write. An idle turn takes
 # microseconds, and a message needs several to get from its socket to the queue.
 _QUIET_TURNS = 8
-# The most seconds that a batch is given to fill, which matters when the loop is never idle.
+# It is also complete after this long without a write, because turns are slow while the loop is busy with reads.
+_QUIET_SECONDS = 0.001
+# The most seconds that a batch is given to fill while writes keep coming.
 _LONGEST_FILL = 0.01
 
 
@@ -185,13 +187,19 @@ class Store(ABC):
             self._writer = None
 
     async def _let_batch_fill(self) -> None:
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + _LONGEST_FILL
-        quiet_turns = 0
-        while quiet_turns < _QUIET_TURNS and len(self._queue) < MAX_BATCH and loop.time() < deadline:
-            size = len(self._queue)
+        deadline = time.perf_counter() + _LONGEST_FILL
+        while len(self._queue) < MAX_BATCH and time.perf_counter() < deadline:
+            if not await self._another_write_arrives():
+                return
+
+    async def _another_write_arrives(self) -> bool:
+        size = len(self._queue)
+        deadline = time.perf_counter() + _QUIET_SECONDS
+        for _ in range(_QUIET_TURNS):
             await asyncio.sleep(0)
-            quiet_turns = quiet_turns + 1 if len(self._queue) == size else 0
+            if len(self._queue) > size or time.perf_counter() > deadline:
+                break
+        return len(self._queue) > size
 
     async def _write_batch(self, batch: list[_QueuedWrite]) -> None:
         prerequisites = list(self._prerequisites)
