@@ -175,8 +175,8 @@ def megabytes(client):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{client.process.pid}/status").read_text())[1]) * 1024 / 1e6
 
 
-def cpu_seconds(client):
-    tasks = Path(f"/proc/{client.process.pid}/task").iterdir()
+def cpu_seconds(client, *, main_thread=False):
+    tasks = Path(f"/proc/{client.process.pid}/task").glob(str(client.process.pid) if main_thread else "*")
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
 

@@ -83,12 +83,18 @@ def command(name, folder, port):
     return onceward(folder, port)
 
 
+def client_of(name, transport, folder, prefix=()):
+    """A client that starts the proxy when it is entered. `prefix` goes before the proxy's command."""
+    port = free_port() if transport == "HTTP" else None
+    words = [*prefix, *command(name, folder, port)]
+    return Http(words, port) if port else Stdio(words)
+
+
 async def measure(name, transport, seconds):
     with tempfile.TemporaryDirectory() as folder:
-        port = free_port() if transport == "HTTP" else None
-        words = command(name, folder, port)
+        client = client_of(name, transport, folder)
         began = time.perf_counter()
-        async with Http(words, port) if port else Stdio(words) as client:
+        async with client:
             await client.tools()
             figures = {"start s": time.perf_counter() - began}
             for kind, tool in (("write", "create"), ("read", "echo")):

@@ -1,5 +1,6 @@
 """Onceward alone, through each interface and on work of many shapes. The first row is what the others vary."""
 
+import asyncio
 import contextlib
 import secrets
 import tempfile
@@ -91,6 +92,13 @@ class Bench:
         await client.call("create", same, key="k")
         return await self.calls(client, arguments=lambda: same, reads=False, code="replayed", key="k")
 
+    async def among_reads(self):
+        client = await self.stdio()
+        writes, reads = await asyncio.gather(
+            load([client], "create", 4, self.seconds), load([client], "echo", 16, self.seconds)
+        )
+        return {"writes/s": writes[0], "write ms": writes[1], "reads/s": reads[0], "read ms": reads[1]}
+
     async def in_a_run(self):
         client = await self.stdio(**FULL)
         run = (await client.call("onceward_begin_run")).value["run"]
@@ -124,6 +132,7 @@ def cases(postgres):
         "with OpenTelemetry": Bench.traced,
         "a key with each write": shape(arguments=fresh(idempotency_key=lambda: secrets.token_hex(8)), reads=False),
         "replays": Bench.replays,
+        "4 writes and 16 reads in flight": Bench.among_reads,
         "queued delivery": shape(lambda bench: bench.stdio(tools={"create": {"delivery": "queued"}}), reads=False),
         "one `resource` for all": shape(
             lambda bench: bench.stdio(tools={"create": {"resource": "tenant"}}), reads=False
