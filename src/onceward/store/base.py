@@ -2,7 +2,7 @@
 
 Writes that arrive while a commit is under way wait, and then all go into the next transaction. One sync to disk
 therefore serves many callers. A commit costs about as much as a whole small write, so while callers write side by side,
-the next one also waits for the work that the event loop has in hand. A lone write does not wait.
+the next commit also waits a moment for more writes to arrive. A caller that writes alone is not kept waiting.
 """
 
 import asyncio
@@ -60,6 +60,8 @@ class Store(ABC):
         """Called when another process has left work for a worker. Only the Postgres driver can tell."""
         self._queue: list[_QueuedWrite] = []
         self._last_batch_size = 0
+        self._timer: Callable[[], float] = time.perf_counter
+        """Times the filling of a batch. The event loop's clock may count only whole milliseconds."""
         self._prerequisites: list[Function] = []
         self._writer: asyncio.Task[None] | None = None
 
@@ -177,7 +179,8 @@ class Store(ABC):
         """Empty the queue. Only one such task runs, and it is never cancelled, so no transaction is left open."""
         try:
             while self._queue:
-                if len(self._queue) > 1 or self._last_batch_size > 1:
+                callers_write_side_by_side = len(self._queue) > 1 or self._last_batch_size > 1
+                if callers_write_side_by_side:
                     await self._let_batch_fill()
                 batch = self._queue[:MAX_BATCH]
                 del self._queue[:MAX_BATCH]
@@ -187,17 +190,17 @@ class Store(ABC):
             self._writer = None
 
     async def _let_batch_fill(self) -> None:
-        deadline = time.perf_counter() + _LONGEST_FILL
-        while len(self._queue) < MAX_BATCH and time.perf_counter() < deadline:
+        deadline = self._timer() + _LONGEST_FILL
+        while len(self._queue) < MAX_BATCH and self._timer() < deadline:
             if not await self._another_write_arrives():
                 return
 
     async def _another_write_arrives(self) -> bool:
         size = len(self._queue)
-        deadline = time.perf_counter() + _QUIET_SECONDS
+        deadline = self._timer() + _QUIET_SECONDS
         for _ in range(_QUIET_TURNS):
             await asyncio.sleep(0)
-            if len(self._queue) > size or time.perf_counter() > deadline:
+            if len(self._queue) > size or self._timer() > deadline:
                 break
         return len(self._queue) > size
 

@@ -40,6 +40,7 @@ class SimulatedStore(Store):
         """`owner` is the `Process`. A store with none is a person's, and never fails."""
         super().__init__(episode.clock)
         self.process = name
+        self._timer = episode.clock  # Real time would make a seed play differently from run to run.
         self._episode = episode
         self._owner = owner
         self.lease_lost = False
