@@ -132,18 +132,25 @@ async def test_wrap_runs_one_copy_of_its_server_and_another_when_that_has_ended(
     assert len(puppet.calls("change")) == 2
 
 
-@pytest.mark.windows_lacks("FIFOs")
-async def test_wrap_starts_its_server_before_it_reads_its_configuration_and_ends_it_if_that_is_wrong(tmp_path):
-    puppet, starts, config = Puppet(tmp_path, "stubborn"), tmp_path / "starts", tmp_path / "onceward.yaml"
-    os.mkfifo(config)
-    wrap = [*ONCEWARD, "wrap", "puppet", "--config", config, "--store", tmp_path / "ledger.db", "--"]
-    async with Program([*wrap, *noting_each_start(starts, puppet.command)]) as proxy:
+@pytest.mark.windows_lacks("servers that outlive their parent")
+async def test_wrap_starts_its_server_before_the_proxy_loads_and_ends_it_if_the_proxy_fails(tmp_path):
+    puppet, starts = Puppet(tmp_path, "stubborn"), tmp_path / "starts"
+    without_pydantic = [sys.executable, "-c", "import sys; sys.modules['pydantic'] = None; import onceward.__main__"]
+    async with Program(
+        [*without_pydantic, "wrap", "puppet", "--", *noting_each_start(starts, puppet.command)]
+    ) as proxy:
         pid = int(await until(lambda: starts.exists() and starts.read_text()))
-        config.write_text("toools: {}")
         assert await proxy.process.wait() == 1
-        assert "did you mean `tools`?" in proxy.log
     await until(lambda: not alive(pid))
     assert puppet.received() == []
+
+
+@pytest.mark.parametrize("option", ["--timeout=0s", "--reply-within=soon", "--config=missing.yaml"])
+def test_wrap_starts_nothing_when_an_option_is_wrong(tmp_path, option):
+    command = [*ONCEWARD, "wrap", "puppet", option, "--", sys.executable, "-Sc", "print('ran', file=open(2, 'w'))"]
+    done = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert "ran" not in done.stderr.split()
 
 
 @pytest.mark.parametrize("source", ["file", "pipe"])

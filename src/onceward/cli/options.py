@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from onceward.common.durations import seconds
 from onceward.common.values import InputError
 from onceward.policy.step import FOREVER
 
@@ -43,8 +44,6 @@ def split_globs(values: Iterable[str]) -> list[str]:
 
 def parse_duration(option: str, text: str) -> float:
     """Turn a duration such as `90d` into seconds. `option` is named in the error if the text is not a duration."""
-    from onceward.policy.config.types import seconds
-
     try:
         return min(seconds(text), FOREVER)
     except ValueError as error:

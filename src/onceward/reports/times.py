@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from onceward.common.durations import seconds
 from onceward.common.values import shown
 
 _EXAMPLES = "2h, 3 days ago, yesterday, monday, 14:30, 5 March or 2026-03-05 14:30"
@@ -97,9 +98,6 @@ def _week_or_month(words: str, now: datetime) -> Period:
 
 
 def _time_ago(words: str, now: datetime) -> Period:
-    # This imports pydantic, which commands that only list steps do without.
-    from onceward.policy.config.types import seconds
-
     duration = re.sub(r"^(the )?(last |past |an? )| ago$", "", words)
     if duration != words and duration.isalpha():
         duration = f"1 {duration}"

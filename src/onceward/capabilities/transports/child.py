@@ -24,7 +24,7 @@ class Command(NamedTuple):
     cwd: str | None = None
 
 
-def whole_environment() -> dict[str, str]:
+def inherited_environment() -> dict[str, str]:
     """Return this process's variables, less those that are meant for the proxy."""
     return {name: value for name, value in os.environ.items() if not name.startswith("ONCEWARD_")}
 
@@ -127,23 +127,24 @@ _started_early: list[Child] = []
 
 @contextlib.contextmanager
 def started_early(command: Command) -> Iterator[None]:
-    """Start a command now, for the first `start` of its program and arguments within the block to take over.
+    """Start a server now, so that it loads while the proxy does. Within the block, `start` returns this process once.
 
-    A server then loads while the proxy does. If it cannot be run, that `start` tries again and reports why.
+    If the command cannot be run, `start` tries it again and reports why.
     """
     with contextlib.suppress(OSError, ValueError):
         _started_early.append(Child(command))
     try:
         yield
     finally:
-        # One that nothing has taken sees the end of its input, and in any case ends with this process.
+        # An unused server sees the end of its input. If it ignores that, it is ended as after a crash of the proxy.
         while _started_early:
             _started_early.pop().close_pipes()
 
 
 def start(command: Command) -> Child:
+    """Return the process that was started early with this very command, or else start one."""
     for child in _started_early:
-        if (child.command.program, child.command.args) == (command.program, command.args):
+        if child.command == command:
             _started_early.remove(child)
             return child
     return Child(command)

@@ -24,7 +24,7 @@ INHERITED_VARIABLES = (
 
 def environment(config: ServerConfig) -> dict[str, str]:
     if config.inherit_env:
-        inherited = child.whole_environment()
+        inherited = child.inherited_environment()
     else:
         inherited = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
     return {**inherited, **config.env}

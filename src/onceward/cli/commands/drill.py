@@ -6,13 +6,12 @@ import click
 
 from onceward.cli import options, terminal
 from onceward.cli.logs import log_to_stderr
+from onceward.common.durations import seconds
 from onceward.common.values import InputError
 
 
 def _parse_duration(ctx: click.Context, option: click.Parameter, text: str) -> float:
     """Turn a duration into seconds. A number without a unit is taken as seconds."""
-    from onceward.policy.config.types import seconds
-
     try:
         value = seconds(f"{text}s" if text[-1:].isdigit() else text)
     except ValueError as error:

@@ -4,10 +4,10 @@ import secrets
 import click
 
 from onceward.cli import ledger, options, terminal
+from onceward.common.durations import seconds
 from onceward.common.values import InputError, Json, visible
 from onceward.policy.callers import Caller
 from onceward.policy.config.auth import Credential, checked_name, token_hash
-from onceward.policy.config.types import seconds
 from onceward.reports import operator_text
 from onceward.store.store import Store
 from onceward.store.tables import tokens

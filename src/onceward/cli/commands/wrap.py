@@ -89,6 +89,10 @@ def command(
         raise InputError("give the server's command after `--`, or else its --url: onceward wrap NAME -- COMMAND...")
     if not re.fullmatch(NAME_FORM, name):
         raise InputError(f"`{name}` cannot be the NAME: use up to 64 letters, digits, `_`, `.` and `-`")
+    timeout_seconds = options.parse_duration("--timeout", timeout) if timeout else None
+    if timeout_seconds == 0:
+        raise InputError("--timeout must be longer than 0s")
+    reply_seconds = options.parse_duration("--reply-within", reply_within) if reply_within else None
     settings: Json = {"preset": preset, "account": account}
     early_start: AbstractContextManager[None] = nullcontext()
     if url:
@@ -100,17 +104,20 @@ def command(
         program = os.path.expanduser(server_command[0])  # noqa: PTH111 - pathlib raises on `~.name`
         args = list(server_command[1:])
         settings |= {"command": program, "args": args, "inherit_env": True}
-        early_start = child.started_early(child.Command(program, args, child.whole_environment()))
+        # A configuration file is read first, because the hooks that it loads may set variables for the server.
+        if path is None:
+            early_start = child.started_early(child.Command(program, args, child.inherited_environment()))
 
     with early_start:
         from onceward.policy.config.layering import with_flags
         from onceward.server.proxy import Proxy
 
         servers = {name: _server(settings)}
+        config = _load_config(path)
         config = with_flags(
-            _config_in(path), options.split_globs(read), options.split_globs(repeatable), options.split_globs(approve)
+            config, options.split_globs(read), options.split_globs(repeatable), options.split_globs(approve)
         )
-        config = _with_durations(config, timeout, reply_within)
+        config = _with_durations(config, timeout_seconds, reply_seconds)
         config = config.model_copy(update={"servers": servers, "observe": observe or config.observe})
         say_waiting_for_client()
         # In the default ledger, this is the namespace. A local server may act on the folder that it runs in, so the
@@ -132,7 +139,7 @@ def _server(settings: Json) -> "ServerConfig":
         raise InputError(f"{option}: {problem['msg'].removeprefix('Value error, ')}") from None
 
 
-def _config_in(path: Path | None) -> "Config":
+def _load_config(path: Path | None) -> "Config":
     from onceward.policy.config.root import Config
 
     if path is None:
@@ -165,16 +172,13 @@ def _headers(assignments: tuple[str, ...], token_variable: str | None) -> dict[s
     return headers
 
 
-def _with_durations(config: "Config", timeout: str | None, reply_within: str | None) -> "Config":
+def _with_durations(config: "Config", timeout: float | None, reply_within: float | None) -> "Config":
     from onceward.policy.config.contracts import Contract
     from onceward.policy.config.layering import overlaid
 
-    if reply_within:
-        config = config.model_copy(update={"reply_within": options.parse_duration("--reply-within", reply_within)})
-    if timeout:
-        seconds = options.parse_duration("--timeout", timeout)
-        if seconds <= 0:
-            raise InputError("--timeout must be longer than 0s")
-        every_tool = overlaid(config.tools.get("*", Contract()), Contract(timeout=seconds))
+    if reply_within is not None:
+        config = config.model_copy(update={"reply_within": reply_within})
+    if timeout is not None:
+        every_tool = overlaid(config.tools.get("*", Contract()), Contract(timeout=timeout))
         config = config.model_copy(update={"tools": {**config.tools, "*": every_tool}})
     return config
