@@ -136,6 +136,30 @@ async def test_logs_and_updates_reach_only_those_they_are_for(url, puppet):
         await until(lambda: puppet.received("resources/unsubscribe"))
 
 
+async def test_an_update_that_comes_while_its_subscription_is_being_made_is_delivered(url):
+    async with HttpClient(url, headers={"Who": "alice"}) as alice:
+        await alice.listen()
+        await alice.request("resources/subscribe", {"uri": "puppet://busy"})
+        await alice.call("look", {"do": "announce:prompts"})
+        await until(lambda: alice.heard("prompts/list_changed"))
+        assert alice.heard("resources/updated") == [{"uri": "puppet://busy"}]
+
+
+async def test_the_last_subscriber_to_leave_does_not_end_a_subscription_that_is_being_made(url, puppet):
+    resource = {"uri": "puppet://do/gate:open"}
+    async with HttpClient(url, headers={"Who": "alice"}) as alice, HttpClient(url, headers={"Who": "bob"}) as bob:
+        puppet.open_gate("open")
+        await alice.request("resources/subscribe", resource)
+        (puppet.record.parent / "open").unlink()
+        subscribing = asyncio.create_task(bob.request("resources/subscribe", resource))
+        await until(lambda: len(puppet.received("resources/subscribe")) == 2)
+        await alice.request("resources/unsubscribe", resource)
+        puppet.open_gate("open")
+        await subscribing
+        await bob.call("look")
+        assert puppet.received("resources/unsubscribe") == []
+
+
 async def test_foreign_origins_and_hosts_and_bad_bodies_are_refused(url, puppet):
     write = call(1, "change", "")
     cases = [

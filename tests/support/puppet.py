@@ -180,7 +180,12 @@ class Server:
             case "completion/complete":
                 self.perform(params, params["argument"]["value"])
                 return {"completion": {"values": [self.name, params["ref"].get("name") or params["ref"]["uri"]]}}
-            case "resources/subscribe" | "resources/unsubscribe" | "logging/setLevel" | "puppet/wave":
+            case "resources/subscribe":
+                self.perform(params, params["uri"].partition("://do/")[2])
+                if params["uri"] == "puppet://busy":
+                    self.perform(params, "update:puppet://other update:puppet://busy")
+                return {}
+            case "resources/unsubscribe" | "logging/setLevel" | "puppet/wave":
                 return {}
         return None
 

@@ -19,6 +19,15 @@ from onceward.server.mcp.resources import ResourceRouter
 from onceward.server.mcp.session import ClientRequest, SendMessage, Session
 
 
+@dataclass(slots=True, eq=False)
+class _PendingSubscription:
+    """A subscription that its server has not confirmed yet, although it may already be sending updates."""
+
+    uri: str
+    updates: dict[tuple[str, str], Json] = field(default_factory=dict)
+    """The updates that have come meanwhile, by the server's name and the URI."""
+
+
 @dataclass(slots=True)
 class _Subscriber:
     tenant: str
@@ -27,6 +36,19 @@ class _Subscriber:
     """The methods of the list change notifications that it wants."""
     resources: dict[str, Downstream] = field(default_factory=dict)
     """The URIs that it has subscribed to, and the server of each."""
+    pending: list[_PendingSubscription] = field(default_factory=list)
+
+    def needs(self, server: Downstream, uri: str) -> bool:
+        """Whether it relies on our subscription to this resource at the server, or is about to."""
+        return self.resources.get(uri) is server or any(each.uri == uri for each in self.pending)
+
+    def take_update(self, server: Downstream, params: Json) -> None:
+        uri = str(params.get("uri"))
+        if self.watches(server, uri):
+            self.send(notification(versions.UPDATED, params))
+        else:
+            for subscription in self.pending:
+                subscription.updates[server.name, uri] = params
 
     def watches(self, server: Downstream, uri: str) -> bool:
         """Whether it has subscribed to this resource, or to one that contains it."""
@@ -125,20 +147,30 @@ class Subscriptions:
                 # With only one client, whatever a server sends must be meant for it.
                 wanted = method != versions.LOG or versions.meets_log_level(params, owner.log_level)
             else:
-                wanted = method == versions.UPDATED and subscriber.watches(server, str(params.get("uri")))
+                if method == versions.UPDATED:
+                    subscriber.take_update(server, params)
+                continue
             if wanted:
                 subscriber.send(notification(method, params))
 
     async def _watch(self, subscriber: _Subscriber, uri: str, request: ClientRequest) -> Json:
         router = self._router_of_tenant(subscriber.tenant)
-        server, result = await router.send_to_owner(uri, "resources/subscribe", {"uri": uri}, request, request)
+        pending = _PendingSubscription(uri)
+        subscriber.pending.append(pending)
+        try:
+            server, result = await router.send_to_owner(uri, "resources/subscribe", {"uri": uri}, request, request)
+        finally:
+            subscriber.pending.remove(pending)
         subscriber.resources[uri] = server
+        for (server_name, _), params in pending.updates.items():
+            if server_name == server.name:
+                subscriber.take_update(server, params)
         return result
 
     def _unwatch(self, subscriber: _Subscriber, uri: str) -> None:
         """Subscribers share the subscription at the server, so it ends only when the last of them leaves."""
         server = subscriber.resources.pop(uri, None)
-        if server and not any(other.resources.get(uri) is server for other in self._subscribers.values()):
+        if server and not any(other.needs(server, uri) for other in self._subscribers.values()):
             self._send_in_background(server, "resources/unsubscribe", uri, subscriber.tenant)
 
     def _resubscribe_on_replaced_servers(self, subscriber: _Subscriber) -> None:
